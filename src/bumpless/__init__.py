@@ -1,0 +1,1 @@
+"""Learned controllers on real setpoints, behind limits they cannot change."""
