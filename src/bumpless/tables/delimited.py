@@ -1,0 +1,122 @@
+"""Text tables: DuckDB splits the cells, and this finds the header and the data among the rows."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+
+import duckdb
+
+from bumpless.errors import BumplessError, TooLargeError
+
+HEAD_LINES = 200  # the header, and the first row of data, lie within these
+MOST_COLUMNS = 5_000
+
+NUMBER = r"[-+]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?"
+SPACED_NUMBERS = re.compile(rf"\s*{NUMBER}(?:\s+{NUMBER})+\s*")
+VALUE = re.compile(rf"{NUMBER}|\d+[-/.: ].*\d.*")  # a number, a date or a time
+NOT_A_ROW = ("```", "sep=")  # a code fence, and Excel's hint
+SUMMARY = "(?i)(grand )?(totals?|sum|average|mean):?"
+
+Row = Sequence[str]
+
+
+def load_delimited(database: duckdb.DuckDBPyConnection, path: Path, scratch: Path) -> list[str] | None:
+    """Fills `cells` with the rows of data. Returns the header, if the file has one."""
+    tidy = scratch / "table.csv"
+    with path.open(encoding="utf-8-sig", errors="replace") as source, tidy.open("w", encoding="utf-8") as target:
+        head, lines = _tidy_lines(path, source)
+        target.writelines(lines)
+
+    unquoted = [re.sub(r'"[^"]*"', "", line) for line in head]
+    separator = _separator(database, unquoted[len(head) // 2 :], scratch)
+    width = 1 + max(line.count(separator) for line in unquoted)
+    if width > MOST_COLUMNS:
+        raise TooLargeError(f"{path} has {width:,} columns; the most is {MOST_COLUMNS:,}.")
+    names = [f"c{i}" for i in range(width + 1)]  # one to spare, where a row that is too long shows
+    sheet = database.read_csv(
+        str(tidy), auto_detect=False, sep=separator, quotechar='"', escapechar='"', header=False,
+        columns=dict.fromkeys(names, "varchar"), null_padding=True, parallel=False,
+    )  # fmt: skip
+    trimmed = sheet.select(", ".join(f"nullif(trim({name}, ' \"'), '') as {name}" for name in names))
+    trimmed.filter(f"coalesce({', '.join(names)}) is not null").create("cells")
+
+    rows = [[cell or "" for cell in row] for row in database.table("cells").limit(HEAD_LINES).fetchall()]
+    header, start = _find_header(rows)
+    database.execute("delete from cells where rowid < ? or regexp_full_match(c0, ?)", [start, SUMMARY])
+    if header is not None:
+        width = max(i for i, name in enumerate(header) if name) + 1
+    _refuse_long_rows(database, path, names[width:])
+    return header
+
+
+def _tidy_lines(path: Path, source: Iterable[str]) -> tuple[list[str], Iterator[str]]:
+    """The first lines, and all of them, without what misleads DuckDB: blank lines, and columns aligned by spaces."""
+    lines: Iterator[str] = (line for line in source if not line.isspace() and not line.startswith(NOT_A_ROW))
+    head = list(islice(lines, HEAD_LINES))
+    if not head:
+        raise BumplessError(f"{path} is empty.")
+    if any("\0" in line for line in head):
+        raise BumplessError(f"{path} is not UTF-8 text. Save it as CSV UTF-8, or as Parquet named *.parquet.")
+    if _mostly(_is_spaced(line) for line in head[len(head) // 2 :]):
+        return [_with_tabs(line) for line in head], map(_with_tabs, chain(head, lines))
+    return head, chain(head, lines)
+
+
+def _is_spaced(line: str) -> bool:
+    return "\t" not in line and ", " not in line and SPACED_NUMBERS.fullmatch(line) is not None
+
+
+def _with_tabs(line: str) -> str:
+    return "\t".join(line.removeprefix("#").split()) + "\n"
+
+
+def _separator(database: duckdb.DuckDBPyConnection, lines: Sequence[str], scratch: Path) -> str:
+    """DuckDB's choice for these lines of data, except that it would split `1,5;2,5` at the decimal commas."""
+    for mark in "\t;":
+        if _mostly(re.search(rf"\d,\d+ *{mark}|{mark} *-?\d+,\d", line) is not None for line in lines):
+            return mark
+    sample = scratch / "sample.csv"
+    sample.write_text("".join(lines), encoding="utf-8")
+    query = "select Delimiter from sniff_csv(?, ignore_errors = true, all_varchar = true)"
+    return str(database.execute(query, [str(sample)]).fetchall()[0][0])
+
+
+def _mostly(findings: Iterable[bool]) -> bool:
+    found = list(findings)
+    return 2 * sum(found) > len(found)
+
+
+def _find_header(rows: Sequence[Row]) -> tuple[list[str] | None, int]:
+    """The column names and the place of the first row of data.
+
+    DuckDB takes a padded title, or a row of group names, for the header, and a row of units for data.
+    Here the header is the row with the most different names that stands above the values.
+    """
+    if not rows:
+        return None, 0
+    top = [cell for cell in rows[0] if cell]
+    if len(top) > 2 and top == [str(i) for i in range(len(top))]:
+        return list(rows[0]), 1  # pandas numbers the columns that have no name
+    width = max(sum(map(bool, row)) for row in rows)
+    first_full = next((i for i, row in enumerate(rows) if 2 * _count_values(row) > width), len(rows))
+    names = [len({cell for cell in row if cell and not VALUE.fullmatch(cell)}) for row in rows[:first_full]]
+    if not names:
+        return None, 0
+    place = names.index(max(names))
+    if _count_values(rows[place]) >= names[place]:
+        return None, 0 if first_full == len(rows) else first_full
+    below = place + 1
+    is_units = below + 1 < len(rows) and not _count_values(rows[below]) and _count_values(rows[below + 1])
+    return [name.removeprefix("# ") for name in rows[place]], below + bool(is_units)
+
+
+def _count_values(row: Row) -> int:
+    return sum(VALUE.fullmatch(cell) is not None for cell in row)
+
+
+def _refuse_long_rows(database: duckdb.DuckDBPyConnection, path: Path, spare: Sequence[str]) -> None:
+    """A stray separator shifts every value after it into the wrong column."""
+    if rows := database.table("cells").filter(f"coalesce({', '.join(spare)}) is not null").limit(1).fetchall():
+        cells = " | ".join(cell for cell in rows[0] if cell)
+        raise BumplessError(f"{path} has a row with more cells than there are columns: {cells[:200]}")
