@@ -1,0 +1,181 @@
+"""Loading a bundle, which checks it, and writing one."""
+
+import re
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from bumpless.arrays import Floats
+from bumpless.bundle.actor import Actor, time_limit
+from bumpless.bundle.archive import ACTOR, MANIFEST, MONITOR, Files, read_files, sha256
+from bumpless.bundle.manifest import FORMAT, Example, Manifest
+from bumpless.control.monitor import Monitor
+from bumpless.errors import BumplessError, ConflictError
+from bumpless.plant import Limits
+from bumpless.plant.limits import SLUG
+
+EXAMPLES = 16
+REPLAY_LIMIT_S = 5.0
+DECISION_LIMIT_S = 0.1
+# Processors and batch sizes round float32 differently. This is a share of the largest example action.
+REPLAY_TOLERANCE = 1e-3
+
+
+@dataclass(frozen=True)
+class Bundle:
+    manifest: Manifest
+    actor: Actor
+    monitor: Monitor | None
+
+    @property
+    def version(self) -> str:
+        return self.manifest.version
+
+    @property
+    def plant(self) -> str:
+        return self.manifest.plant
+
+    @property
+    def signals(self) -> Sequence[str]:
+        return self.manifest.signals
+
+    @property
+    def actions(self) -> Sequence[str]:
+        return self.manifest.actions
+
+
+def load_bundle(path: Path) -> Bundle:
+    """From a folder or a zip file."""
+    try:
+        return open_bundle(read_files(path))
+    except BumplessError as error:
+        raise type(error)(f"{path}: {error}") from None
+
+
+def open_bundle(files: Files, *, vetted: bool = False) -> Bundle:
+    """Checks the hashes and the graph and replays the examples. A `vetted` graph has passed its checks before."""
+    manifest = read_manifest(files)
+    if not vetted:
+        from bumpless.bundle.graph import parse_graph  # the deciding process does without the onnx package
+
+        parse_graph(files[ACTOR])
+    monitor = Monitor.from_json(files[MONITOR]) if MONITOR in files else None
+    if monitor and list(monitor.signals) != manifest.signals:
+        raise BumplessError("the monitor and the manifest name different signals")
+    bundle = Bundle(manifest, Actor(files[ACTOR], len(manifest.actions)), monitor)
+    _replay_examples(bundle)
+    if not vetted:
+        _check_speed(bundle)
+    return bundle
+
+
+def read_manifest(files: Files) -> Manifest:
+    for name in (MANIFEST, ACTOR):
+        if name not in files:
+            raise BumplessError(f"the bundle has no {name}")
+    try:
+        manifest = Manifest.model_validate_json(files[MANIFEST])
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = "".join(f"{step}: " for step in first["loc"])
+        raise BumplessError(f"{MANIFEST}: {place}{first['msg'].removeprefix('Value error, ')}") from None
+    for name in sorted((files.keys() | manifest.files.keys()) - {MANIFEST}):
+        if name not in files:
+            raise BumplessError(f"the bundle has no {name}")
+        if manifest.files.get(name) != sha256(files[name]):
+            raise BumplessError(f"{name} does not match its hash in the manifest")
+    return manifest
+
+
+def check_destination(folder: Path) -> None:
+    """Raises unless a bundle can be written to `folder`, whose name is the version."""
+    if not re.fullmatch(SLUG, folder.name):
+        raise BumplessError(f"`{folder.name}` cannot name a version: use up to 64 letters, digits, `.`, `_` and `-`")
+    if folder.exists():
+        raise ConflictError(f"{folder} exists, and a version never changes: choose another name")
+
+
+def write_bundle(
+    folder: Path,
+    plant: Limits,
+    model: bytes,
+    monitor: Monitor | None,
+    example_states: Floats,
+    about: Mapping[str, Mapping[str, Any]],
+) -> Bundle:
+    """Writes the version named by `folder`, whole or not at all.
+
+    The model reads the plant's signals and sets its actions, in the plant's order.
+    `about` holds the manifest's `scaling`, `training` and `scores`.
+    """
+    check_destination(folder)
+    files = {ACTOR: model, **({MONITOR: monitor.to_json()} if monitor else {})}
+    manifest = Manifest(
+        format=FORMAT,
+        version=folder.name,
+        plant=plant.plant,
+        signals=list(plant.signals),
+        actions=list(plant.actions),
+        files={name: sha256(content) for name, content in files.items()},
+        examples=_examples(Actor(model, len(plant.actions)), plant, example_states),
+        **{section: dict(values) for section, values in about.items()},
+    )
+    files[MANIFEST] = manifest.model_dump_json(indent=1).encode() + b"\n"
+    bundle = open_bundle(files)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
+        draft = Path(scratch, folder.name)
+        draft.mkdir()
+        for name, content in files.items():
+            (draft / name).write_bytes(content)
+        draft.rename(folder)
+    return bundle
+
+
+def _examples(actor: Actor, plant: Limits, states: Floats) -> list[Example]:
+    states = states[np.linspace(0, len(states) - 1, min(EXAMPLES, len(states))).astype(int)].astype(np.float64)
+    bounds = np.array([(action.min, action.max) for action in plant.action.values()])
+    previous = np.linspace(bounds[:, 0], bounds[:, 1], len(states))
+    actions = _run(actor, states, previous)
+    if not np.isfinite(actions).all():
+        state = states[~np.isfinite(actions).all(axis=1)][0]
+        raise BumplessError(f"the model's action is not finite for the state {state.tolist()}")
+    rows = zip(states.tolist(), previous.tolist(), actions.tolist(), strict=True)
+    return [Example(state=state, previous=last, action=action) for state, last, action in rows]
+
+
+def _run(actor: Actor, states: Floats, previous: Floats) -> Floats:
+    with time_limit(REPLAY_LIMIT_S) as options:
+        return actor.run(states, previous, options=options)[0]
+
+
+def _replay_examples(bundle: Bundle) -> None:
+    examples = bundle.manifest.examples
+    states, previous, expected = (
+        np.array([getattr(example, part) for example in examples]) for part in ("state", "previous", "action")
+    )
+    tolerance = REPLAY_TOLERANCE * np.abs(expected).max(axis=0) + 1e-5
+    # One row alone as well: a device's action must not depend on who else is in the batch.
+    for rows in (slice(None), slice(1), slice(-1, None)):
+        actions = _run(bundle.actor, states[rows], previous[rows])
+        wrong = ~(np.abs(actions - expected[rows]) <= tolerance).all(axis=1)
+        if wrong.any():
+            row = wrong.argmax()
+            raise BumplessError(
+                f"the model does not repeat its examples: for the state {states[rows][row].tolist()} "
+                f"it gives {actions[row].tolist()}, not {expected[rows][row].tolist()}"
+            )
+
+
+def _check_speed(bundle: Bundle) -> None:
+    example = bundle.manifest.examples[0]
+    started = time.thread_time()  # not the wall clock: a busy machine is not the model's fault
+    _run(bundle.actor, np.array([example.state]), np.array([example.previous]))
+    if time.thread_time() - started > DECISION_LIMIT_S:
+        raise BumplessError(f"the model takes more than {DECISION_LIMIT_S:g} s for one state")

@@ -1,0 +1,123 @@
+"""The last step of every decision. It knows the limits and nothing about who is asking.
+
+From weakest to strongest: the rate limit, the interlocks (the earlier one wins), the bounds.
+Every function works on floats and on arrays alike. A bad reading is NaN.
+"""
+
+import math
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import NamedTuple
+
+from bumpless.control.elementwise import FLOATS, Ops, Value, clip
+from bumpless.plant.limits import Action, FromSignal, Limit, Limits, Span, When
+
+# How far, in steps, a limit may miss a multiple of the resolution through rounding and still count as on it.
+ROUNDING = 1e-6
+
+
+class Window(NamedTuple):
+    """What the bounds and interlocks leave of one action."""
+
+    low: Value
+    high: Value
+    doubt: Value  # a bad reading left the limits unknown or in conflict, so only `safe` is left
+    imposed: dict[str, tuple[Value, Value]]  # each interlock's own limits, open where it does not apply
+
+
+def may_hold(ops: Ops, when: When, readings: Mapping[str, Value]) -> tuple[Value, Value]:
+    """Where no good reading rules the condition out, and where that rests on a bad one."""
+    possible, unseen = True, False
+    for signal, condition in when.items():
+        value, (above, below) = readings[signal], condition.range
+        bad = ops.isnan(value)
+        possible = possible & (((value > above) & (value < below)) | bad)
+        unseen = unseen | bad
+    return possible, possible & unseen
+
+
+def limit_value(limit: Limit | None, readings: Mapping[str, Value], default: float) -> Value:
+    if isinstance(limit, FromSignal):
+        return readings[limit.signal]
+    return default if limit is None else limit
+
+
+def allowed_window(ops: Ops, limits: Limits, name: str, readings: Mapping[str, Value]) -> Window:
+    action = limits.action[name]
+    low, high, doubt, imposed = action.min, action.max, False, {}
+    # The tightest limits of all the interlocks that apply, and of those that apply only for want of a reading.
+    tightest = presumed = (low, high)
+    for interlock in limits.interlocks:
+        if name not in interlock.then:
+            continue
+        applies, unseen = may_hold(ops, interlock.when, readings)
+        floor, ceiling, unknown = _imposed(ops, interlock.then[name], applies, readings)
+        imposed[interlock.name] = ops.where(unknown, math.inf, floor), ceiling
+        doubt = doubt | unknown
+        floor, ceiling = (clip(ops, end, action.min, action.max) for end in (floor, ceiling))
+        tightest = _narrowed(ops, tightest, floor, ceiling, applies)
+        presumed = _narrowed(ops, presumed, floor, ceiling, unseen)
+        high = ops.where(unseen, high, clip(ops, ceiling, low, high))
+        low = ops.where(unseen, low, clip(ops, floor, low, high))
+    if not imposed:
+        return Window(low, high, doubt, imposed)
+    doubt = doubt | (presumed[0] > tightest[1]) | (presumed[1] < tightest[0])
+    low, high = (clip(ops, ops.where(doubt, action.safe, end), low, high) for end in presumed)
+    return Window(low, high, doubt, imposed)
+
+
+def _imposed(ops: Ops, span: Span, applies: Value, readings: Mapping[str, Value]) -> tuple[Value, Value, Value]:
+    floor = ops.where(applies, limit_value(span.min, readings, -math.inf), -math.inf)
+    ceiling = ops.where(applies, limit_value(span.max, readings, math.inf), math.inf)
+    no_floor, no_ceiling = ops.isnan(floor), ops.isnan(ceiling)
+    return ops.where(no_floor, -math.inf, floor), ops.where(no_ceiling, math.inf, ceiling), no_floor | no_ceiling
+
+
+def _narrowed(ops: Ops, ends: tuple[Value, Value], floor: Value, ceiling: Value, where: Value) -> tuple[Value, Value]:
+    low, high = ends
+    return ops.where(where, ops.maximum(low, floor), low), ops.where(where, ops.minimum(high, ceiling), high)
+
+
+def allowed_move(ops: Ops, max_step: Value, elapsed_s: Value, period_s: float) -> Value:
+    share = clip(ops, elapsed_s / period_s, 0.0, 1.0)
+    return max_step * ops.where(ops.isfinite(max_step), share, 1.0)
+
+
+def within_reach(ops: Ops, low: Value, high: Value, start: Value, move: Value) -> tuple[Value, Value]:
+    """The part of a window that one move from `start` reaches, else its nearest end. A NaN start reaches all."""
+    free = ops.isnan(start)
+    start, move = ops.where(free, low, start), ops.where(free, math.inf, move)
+    lowest, highest = start - move, start + move
+    # The sum may round outwards, and the limit must hold exactly for whoever subtracts the two actions.
+    lowest = ops.where(start - lowest > move, ops.nextafter(lowest, start), lowest)
+    highest = ops.where(highest - start > move, ops.nextafter(highest, start), highest)
+    return clip(ops, lowest, low, high), clip(ops, highest, low, high)
+
+
+def finite_or_safe(ops: Ops, wanted: Value, safe: Value) -> Value:
+    return ops.where(ops.isfinite(wanted), wanted, safe)
+
+
+def rounded(ops: Ops, value: Value, low: Value, high: Value, resolution: float) -> Value:
+    """The nearest multiple of the resolution between `low` and `high`. If there is none, the limits win."""
+    first, last = -ops.floor(ROUNDING - low / resolution), ops.floor(high / resolution + ROUNDING)
+    steps = clip(ops, ops.floor(value / resolution + 0.5), first, last)
+    exact = Fraction(str(resolution))  # so that three steps of 0.1 are 0.3
+    multiple = steps * float(exact.numerator) / float(exact.denominator) + 0.0  # adding zero clears a minus zero
+    return ops.where(first > last, value, clip(ops, multiple, low, high))
+
+
+def max_step(action: Action) -> float:
+    return action.max_step or math.inf
+
+
+def confine(
+    limits: Limits, name: str, wanted: float, readings: Mapping[str, float], start: float, elapsed_s: float
+) -> float:
+    """The whole envelope for one action of one device. `start` is NaN where no rate limit applies."""
+    action = limits.action[name]
+    window = allowed_window(FLOATS, limits, name, readings)
+    move = allowed_move(FLOATS, max_step(action), elapsed_s, limits.period_s)
+    low, high = within_reach(FLOATS, window.low, window.high, start, move)
+    value = clip(FLOATS, finite_or_safe(FLOATS, wanted, action.safe), low, high)
+    return float(rounded(FLOATS, value, low, high, action.resolution) if action.resolution else value)

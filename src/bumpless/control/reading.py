@@ -1,0 +1,66 @@
+"""What a caller sent for one signal, and whether it can be trusted."""
+
+import math
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from bumpless.control.elementwise import Value
+from bumpless.plant import Signal
+
+# Epoch times above this are milliseconds: as seconds they would be past the year 5000.
+FIRST_MILLISECONDS = 1e11
+
+
+class Reading(NamedTuple):
+    value: float  # NaN unless it is a number marked good
+    absent: bool = False
+    age_s: float = 0.0
+
+
+def to_number(sent: Any) -> float:
+    """Numbers, numeric strings and booleans are numbers. All else is NaN."""
+    try:
+        return float(sent)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+
+
+def to_seconds(sent: Any) -> float:
+    """Epoch seconds from ISO 8601 (UTC unless it names a zone), epoch seconds or milliseconds. All else is NaN."""
+    number = to_number(sent)
+    if math.isfinite(number):
+        return number / 1000 if abs(number) > FIRST_MILLISECONDS else number
+    try:
+        moment = datetime.fromisoformat(sent)
+    except (TypeError, ValueError):
+        return math.nan
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def read(sent: Any, now: float) -> Reading:
+    """A bare value, or `{"value": ..., "time": ..., "good": ...}`."""
+    if not isinstance(sent, Mapping):
+        return Reading(to_number(sent), absent=sent is None)
+    value, time, good = sent.get("value"), sent.get("time"), sent.get("good", True)
+    # A reading dated in the future vouches for itself no better than an old one.
+    age_s = 0.0 if time is None else abs(now - to_seconds(time))
+    # An unknown key may be a quality flag under another name, so it is not passed over.
+    understood = math.isfinite(age_s) and sent.keys() <= {"value", "time", "good"}
+    if not understood or str(good).lower() not in ("true", "1", "1.0"):
+        return Reading(math.nan)
+    return Reading(to_number(value), value is None, age_s)
+
+
+def max_age(signal: Signal) -> float:
+    return signal.max_age_s or math.inf
+
+
+def is_good(value: Value, low: Value, high: Value, age_s: Value, max_age_s: Value) -> Value:
+    return (value >= low) & (value <= high) & (age_s <= max_age_s)
+
+
+def trusted(sent: Any, signal: Signal, now: float) -> float:
+    """One reading's value, or NaN if it is bad."""
+    value, _, age_s = read(sent, now)
+    return value if is_good(value, *signal.range, age_s, max_age(signal)) else math.nan

@@ -1,0 +1,69 @@
+"""What goes into a decision, what it remembers, and what comes out. A row is a device."""
+
+from dataclasses import dataclass, fields
+from typing import Final, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bumpless.arrays import Codes, Flags, Floats, Floats32
+from bumpless.control.reasons import Reasons
+
+# From the least to the most restrictive. Arrays hold a position in these tuples.
+MODES: Final = ("auto", "fallback", "manual", "stop")
+SOURCES: Final = ("policy", "fallback", "manual", "safe")
+
+
+class Mode:
+    AUTO, FALLBACK, MANUAL, STOP = range(len(MODES))
+
+
+class Source:
+    POLICY, FALLBACK, MANUAL, SAFE = range(len(SOURCES))
+
+
+@dataclass(slots=True)
+class Inputs:
+    """Columns follow the plant file's order. Only `state` is needed."""
+
+    state: Floats  # NaN where there is no good number
+    absent: Flags | None = None  # tells a reading that was not sent from one that was garbled
+    age_s: Floats | None = None
+    elapsed_s: Floats | None = None  # since the device's last decision; one period if not given
+    applied: Floats | None = None  # NaN where not sent; infinite where garbled
+    baseline: Floats | None = None  # for `external` fallbacks
+    mode: Codes | None = None
+    manual: Floats | None = None  # the operator's value; NaN holds the actuator where it is
+
+
+@dataclass(slots=True)
+class Memory:
+    """NaN stands for "not known yet"."""
+
+    recovering: Floats  # one column: clean readings still wanted before the policy resumes
+    action: Floats  # the last one sent
+    integral: Floats  # a column for each PID fallback
+    measured: Floats  # what each PID last measured
+    last_good: Floats  # a column for each signal that may be imputed
+    gap_s: Floats  # how long each of those has been bad
+    learned: Floats32  # the monitor's memory, then the policy's; all zeros for a version new to the device
+
+    def plant_part(self) -> Floats:
+        """All but `learned`, as one table."""
+        parts = self.recovering, self.action, self.integral, self.measured, self.last_good, self.gap_s
+        return np.concatenate(parts, axis=1)
+
+    def take(self, rows: ArrayLike) -> Self:
+        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+
+@dataclass(slots=True)
+class Decisions:
+    action: Floats  # what is sent
+    proposed: Floats  # the policy's own proposal, before any guard; NaN where it made none
+    wanted: Floats  # what the chosen source asked of the envelope
+    source: Codes
+    anomaly: Floats  # NaN where the state was not scored
+    state: Floats  # as the policy and the fallback saw it: imputed where allowed, NaN where bad
+    start: Floats  # where the rate limit counted from; NaN with no history
+    reasons: Reasons

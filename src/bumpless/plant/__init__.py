@@ -1,0 +1,16 @@
+"""The plant file: one kind of process, with its signals, limits and fallback."""
+
+from bumpless.plant.limits import Action, Condition, Interlock, Limits, Signal
+from bumpless.plant.schema import Expectation, Plant, load_plant, parse_plant
+
+__all__ = [
+    "Action",
+    "Condition",
+    "Expectation",
+    "Interlock",
+    "Limits",
+    "Plant",
+    "Signal",
+    "load_plant",
+    "parse_plant",
+]

@@ -1,0 +1,201 @@
+"""The part of a plant file that the envelope needs. The client fetches just this."""
+
+import math
+from collections.abc import Iterable, Mapping
+from fractions import Fraction
+from functools import cached_property
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Discriminator, Field, StringConstraints, Tag, model_validator
+
+from bumpless.errors import listed
+from bumpless.yamlfile import ContradictionError, Section
+
+MAX_SIGNALS = 2000
+MAX_ACTIONS = 500
+LARGEST = 3e38  # policies compute in float32
+
+
+def _not_a_switch(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("expected a number")
+    return value
+
+
+SLUG = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
+Slug = Annotated[str, StringConstraints(pattern=SLUG)]
+Name = Annotated[str, StringConstraints(min_length=1, max_length=128, pattern=r"^[^\x00-\x1f\x7f]*$")]
+Number = Annotated[float, BeforeValidator(_not_a_switch), Field(ge=-LARGEST, le=LARGEST)]
+Positive = Annotated[Number, Field(gt=0)]
+
+
+def _check_order(low: float | None, high: float | None, message: str, *, may_equal: bool = False) -> None:
+    if low is not None and high is not None and (low > high or (low == high and not may_equal)):
+        raise ValueError(message.format(f"{low:g}", f"{high:g}"))
+
+
+def check_known(names: Iterable[str], known: Mapping[str, object], kind: str, *place: str | int) -> None:
+    for name in names:
+        if name not in known:
+            raise ContradictionError(f"there is no {kind} `{name}`; there are: {listed(known)}", *place)
+
+
+class Signal(Section):
+    unit: str = ""
+    min: Number | None = None
+    max: Number | None = None
+    max_age_s: Positive | None = None
+    impute: bool = False
+    impute_for_s: Positive | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        _check_order(self.min, self.max, "min {} is above max {}", may_equal=True)
+        if self.impute_for_s is not None and not self.impute:
+            raise ValueError("`impute_for_s` needs `impute: true`")
+        return self
+
+    @property
+    def range(self) -> tuple[float, float]:
+        return -LARGEST if self.min is None else self.min, LARGEST if self.max is None else self.max
+
+
+class Action(Section):
+    unit: str = ""
+    min: Number
+    max: Number
+    safe: Number
+    max_step: Positive | None = None
+    resolution: Annotated[Number, Field(ge=1e-12)] | None = None
+    tolerance: Annotated[Number, Field(ge=0)] | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        _check_order(self.min, self.max, "min {} is not below max {}")
+        self.check_inside(self.safe, "safe")
+        _check_order(self.resolution, self.max_step, "resolution {} is above max_step {}", may_equal=True)
+        if self.resolution and Fraction(str(self.safe)) % Fraction(str(self.resolution)):
+            raise ContradictionError(f"{self.safe:g} is not a multiple of resolution {self.resolution:g}", "safe")
+        return self
+
+    def check_inside(self, value: float, *place: str | int) -> None:
+        if not self.min <= value <= self.max:
+            raise ContradictionError(f"{value:g} is outside the bounds {self.min:g}..{self.max:g}", *place)
+
+    @property
+    def follows_within(self) -> float:
+        """How far `applied` may be from the last action and still count as following it."""
+        return 0.02 * (self.max - self.min) if self.tolerance is None else self.tolerance
+
+
+class Condition(Section):
+    """Holds where a reading is strictly above `above` and strictly below `below`."""
+
+    above: Number | None = None
+    below: Number | None = None
+
+    @model_validator(mode="after")
+    def _can_hold(self) -> Self:
+        if self.above is None and self.below is None:
+            raise ValueError("needs `above`, `below` or both")
+        _check_order(self.above, self.below, "nothing is above {} and below {}")
+        return self
+
+    @property
+    def range(self) -> tuple[float, float]:
+        return -math.inf if self.above is None else self.above, math.inf if self.below is None else self.below
+
+
+When = dict[str, Condition]
+
+
+class FromSignal(Section):
+    signal: str
+
+
+Limit = Annotated[
+    Annotated[Number, Tag("[number]")] | Annotated[FromSignal, Tag("[signal]")],
+    Discriminator(lambda value: "[signal]" if isinstance(value, dict | FromSignal) else "[number]"),
+]
+
+
+class Span(Section):
+    min: Limit | None = None
+    max: Limit | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError("needs `min`, `max` or both")
+        _check_order(*self.fixed, "min {} is above max {}", may_equal=True)
+        return self
+
+    @property
+    def fixed(self) -> tuple[float, float]:
+        """The ends that are numbers; the others are open."""
+        return (
+            self.min if isinstance(self.min, float) else -math.inf,
+            self.max if isinstance(self.max, float) else math.inf,
+        )
+
+    @property
+    def signals(self) -> list[str]:
+        return [end.signal for end in (self.min, self.max) if isinstance(end, FromSignal)]
+
+
+class Interlock(Section):
+    name: Name
+    when: When = Field(default_factory=dict)
+    then: dict[str, Span] = Field(min_length=1)
+
+
+class Limits(Section):
+    plant: Slug
+    period_s: Positive
+    valid_for_s: Positive | None = None
+    state: dict[Name, Signal] = Field(min_length=1, max_length=MAX_SIGNALS)
+    action: dict[Name, Action] = Field(min_length=1, max_length=MAX_ACTIONS)
+    interlocks: list[Interlock] = Field(default_factory=list, max_length=1000)
+
+    @cached_property
+    def signals(self) -> tuple[str, ...]:
+        return tuple(self.state)
+
+    @cached_property
+    def actions(self) -> tuple[str, ...]:
+        return tuple(self.action)
+
+    @cached_property
+    def validity_s(self) -> float:
+        """How long an answer may be acted on."""
+        return self.valid_for_s or 3 * self.period_s
+
+    @model_validator(mode="after")
+    def _limits_agree(self) -> Self:
+        _check_order(self.period_s, self.valid_for_s, "period_s {} is above valid_for_s {}", may_equal=True)
+        check_distinct([interlock.name for interlock in self.interlocks], "interlocks")
+        for index, interlock in enumerate(self.interlocks):
+            self.check_when(interlock.when, "interlocks", index, "when")
+            self.check_then(interlock.then, "interlocks", index, "then")
+        return self
+
+    def check_when(self, when: When, *place: str | int) -> None:
+        check_known(when, self.state, "signal", *place)
+        for name, condition in when.items():
+            (above, below), (low, high) = condition.range, self.state[name].range
+            if above >= high or below <= low:
+                raise ContradictionError(f"can never hold: `{name}` ranges over {low:g}..{high:g}", *place, name)
+
+    def check_then(self, then: Mapping[str, Span], *place: str | int) -> None:
+        check_known(then, self.action, "action", *place)
+        for name, span in then.items():
+            check_known(span.signals, self.state, "signal", *place, name)
+            (low, high), action = span.fixed, self.action[name]
+            if low > action.max or high < action.min:
+                raise ContradictionError(f"leaves nothing of the bounds {action.min:g}..{action.max:g}", *place, name)
+
+
+def check_distinct(names: list[str], section: str) -> None:
+    for index, name in enumerate(names):
+        if name in names[:index]:
+            raise ContradictionError(f"the name `{name}` is used twice", section, index, "name")
