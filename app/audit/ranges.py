@@ -1,0 +1,43 @@
+"""The values that an audit gives to a signal, even one that declares no `min` or `max`."""
+
+import math
+from typing import NamedTuple
+
+from bumpless.bundle import Bundle
+from bumpless.plant import Condition, Plant
+from bumpless.plant.limits import LARGEST
+
+
+class Range(NamedTuple):
+    low: float
+    high: float
+    guessed: bool  # an end that nothing declares was taken from the bundle's examples
+
+    @property
+    def middle(self) -> float:
+        return self.low / 2 + self.high / 2
+
+
+def example_values(bundle: Bundle, name: str) -> list[float]:
+    if name not in bundle.signals:
+        return []
+    column = bundle.signals.index(name)
+    return [example.state[column] for example in bundle.manifest.examples]
+
+
+def signal_range(plant: Plant, bundle: Bundle, name: str, condition: Condition | None = None) -> Range:
+    """Both ends are included. An open end lies as far beyond the examples as they are wide."""
+    low, high = plant.state[name].range
+    if condition:
+        above, below = condition.range
+        low, high = max(low, math.nextafter(above, math.inf)), min(high, math.nextafter(below, -math.inf))
+    no_low, no_high = low == -LARGEST, high == LARGEST
+    if not (no_low or no_high):
+        return Range(low, high, guessed=False)
+    seen = example_values(bundle, name) or [0.0]
+    width = max(seen) - min(seen) or max(1.0, abs(seen[0]))
+    if no_low:
+        low = max(low, min(*seen, high) - width)
+    if no_high:
+        high = min(high, max(*seen, low) + width)
+    return Range(low, high, guessed=True)
