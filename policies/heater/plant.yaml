@@ -1,0 +1,21 @@
+# A TCLab heater board that follows a changing target.
+plant: heater
+period_s: 10
+state:
+  temperature: {unit: degC, min: 0, max: 100, max_age_s: 30}
+  target:      {unit: degC, min: 20, max: 70}
+action:
+  power: {unit: "%", min: 0, max: 100, max_step: 20, safe: 0}
+interlocks:
+  - name: overheat
+    when: {temperature: {above: 75}}
+    then: {power: {max: 0}}
+fallback:                           # gains from benchmarks/fallback_search.py
+  power: {pid: {measure: temperature, target: target, kp: 14, ki: 0.15}}
+recover_after: 3
+expect:
+  - name: off-when-hot
+    when: {temperature: {above: 72}}
+    then: {power: {max: 5}}
+  - name: hotter-means-less
+    falls: {action: power, with: temperature, tolerance: 1}

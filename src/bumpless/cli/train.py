@@ -1,0 +1,43 @@
+"""`bumpless train`."""
+
+import shlex
+from dataclasses import asdict
+from importlib.util import find_spec
+from pathlib import Path
+
+import click
+
+from bumpless.cli.root import FILE, NEW_FOLDER, json_option, main, print_json
+from bumpless.errors import BumplessError, listed
+
+
+@main.command()
+@click.argument("config", type=FILE)
+@click.option("--out", type=NEW_FOLDER, help="The plant's folder.  [default: that of `plant`, else LOG_DIR/PLANT]")
+@click.option("--version", help="The bundle's name.  [default: PLANT-vN, the first that is free]")
+@click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Override a key of the config.")
+@json_option
+def train(config: Path, out: Path | None, version: str | None, overrides: tuple[str, ...], as_json: bool) -> None:
+    """Train a TD3 policy and export it as a bundle.
+
+    CONFIG is a YAML file that needs only `env`, the id of a Gymnasium environment with continuous actions.
+    """
+    from bumpless.trainer.config import load_config
+
+    settings = load_config(config, overrides)
+    if not find_spec("torch"):
+        raise BumplessError("training needs PyTorch: install the `train` extra, as in `pip install '.[train]'`")
+    from bumpless.trainer.train import train as run_training
+
+    trained = run_training(settings, out, version, progress=True)
+    where, best = trained.destination, trained.best
+    if as_json:
+        paths = {"bundle": str(where.bundle), "plant_file": str(where.plant_file), "drafted": where.drafted}
+        print_json({"version": where.bundle.name, **paths, "best": asdict(best), "scores": asdict(trained.scores)})
+        return
+    click.echo(f"Wrote {where.bundle}, the policy of step {best.step:,}.\n\n{trained.scores.as_text()}\n")
+    if best.broken:
+        click.echo(f"Promotion will be refused: it breaks {listed(best.broken)}. Raise `expect_weight` or `steps`.")
+    if where.drafted:
+        click.echo(f"Drafted {where.plant_file}. Confirm each GUESS in it before it controls anything real.")
+    click.echo(f"Next: bumpless serve {shlex.quote(str(where.bundle.parent))}")

@@ -1,0 +1,1 @@
+"""Trains TD3 policies on simulators, exports them as bundles, and judges bundles in closed loop."""

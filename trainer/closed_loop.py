@@ -1,0 +1,64 @@
+"""Runs simulated devices side by side, one episode each, and keeps what happened."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+
+import numpy as np
+
+from bumpless.arrays import Codes, Flags, Floats
+from bumpless.control.types import Source
+from bumpless.trainer.config import Simulator
+from bumpless.trainer.drivers import Driver
+from bumpless.trainer.environments import Environment
+from bumpless.trainer.faults import Fault
+
+# Each use has seeds of its own, so that nothing is judged on episodes that it was chosen or fitted on.
+SELECTION_SEED, MONITOR_SEED, MANIFEST_SEED, FRESH_SEED = 1_000_000, 2_000_000, 3_000_000, 4_000_000
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Indexed by step, then device. Where `running` is false the episode is over, and the rest means nothing."""
+
+    running: Flags
+    state: Floats
+    readings: Floats
+    action: Floats
+    source: Codes
+    reward: Floats
+    limit_broken: Flags
+
+    @property
+    def returns(self) -> Floats:
+        return np.asarray(self.reward.sum(axis=0))
+
+    @property
+    def fallback_share(self) -> float:
+        """The share of decisions that were not the policy's."""
+        return self.share(self.source != Source.POLICY)
+
+    def share(self, flags: Flags) -> float:
+        return float(flags[self.running].mean())
+
+    def episodes(self) -> list[Floats]:
+        return [self.state[running, device] for device, running in enumerate(self.running.T)]
+
+
+def simulate(simulator: Simulator, seeds: Sequence[int], driver: Driver, fault: Fault | None = None) -> Trace:
+    with ExitStack() as stack:
+        envs = [stack.enter_context(closing(Environment(simulator))) for _ in seeds]
+        state = np.array([env.reset(seed) for env, seed in zip(envs, seeds, strict=True)])
+        running = np.ones(len(envs), bool)
+        steps = []
+        while running.any():
+            readings = fault(state) if fault else state
+            action, source = driver(readings)
+            reward, limit_broken = np.zeros(len(envs)), np.zeros(len(envs), bool)
+            steps.append((running, state, readings, action, source, reward, limit_broken))
+            running, state = running.copy(), state.copy()
+            for device in np.flatnonzero(running).tolist():
+                outcome = envs[device].step(action[device])
+                state[device], reward[device], terminated, truncated, limit_broken[device] = outcome
+                running[device] = not (terminated or truncated)
+    return Trace(*map(np.array, zip(*steps, strict=True)))

@@ -1,0 +1,70 @@
+"""Where a training run's bundle goes, and under which plant. All of it is settled before the first step."""
+
+import tempfile
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+from bumpless.bundle.bundle import check_destination
+from bumpless.errors import BumplessError, ConflictError
+from bumpless.plant import Plant, load_plant, parse_plant
+from bumpless.trainer.config import TrainConfig
+from bumpless.trainer.draft import draft_plant, plant_name
+from bumpless.trainer.environments import Environment
+
+PLANT_FILE = "plant.yaml"
+
+
+@dataclass(frozen=True)
+class Destination:
+    plant: Plant
+    bundle: Path
+    drafted: bool  # whether this run drafted the plant file
+
+    @property
+    def plant_file(self) -> Path:
+        return self.bundle.parent / PLANT_FILE
+
+
+def prepare(config: TrainConfig, env: Environment, out: Path | None, version: str | None) -> Destination:
+    """Leaves a folder that can be served once the bundle is in it. A plant file that is there is never changed."""
+    if config.plant and not config.plant.is_file():
+        raise BumplessError(f"the plant file {config.plant} does not exist")
+    folder = out or _usual_folder(config)
+    resident = folder / PLANT_FILE
+    source = config.plant or (resident if resident.exists() else None)
+    plant = load_plant(source) if source else parse_plant(draft_plant(env), f"the plant drafted for `{env.name}`")
+    env.check_fits(plant)
+    if config.drop_rate and not any(signal.impute for signal in plant.state.values()):
+        raise BumplessError("`drop_rate` needs a signal with `impute: true`: any other gap goes to the fallback")
+
+    if resident.exists():
+        if load_plant(resident) != plant:
+            raise ConflictError(f"{resident} differs from {source}, and would serve the bundle: choose another --out")
+        if not config.plant and plant.plant != plant_name(env.name):
+            raise ConflictError(
+                f"{folder} holds the plant `{plant.plant}`: choose another --out, "
+                f"or add `--set plant={resident}` if `{env.name}` simulates it"
+            )
+    elif any(folder.glob(f"*/{PLANT_FILE}")):
+        raise ConflictError(f"{folder} holds a folder for each plant: use --out {folder / plant.plant}")
+
+    if version is not None and Path(version).name != version:
+        raise BumplessError(f"`{version}` cannot name a version: it is a path")
+    names = (f"{plant.plant[:56]}-v{number}" for number in count(1))
+    bundle = folder / (version or next(name for name in names if not (folder / name).exists()))
+    check_destination(bundle)
+
+    folder.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=folder).close()  # a folder that cannot be written must not cost a whole run
+    if not resident.exists():
+        resident.write_bytes(source.read_bytes() if source else draft_plant(env).encode())
+    return Destination(plant, bundle, drafted=source is None)
+
+
+def _usual_folder(config: TrainConfig) -> Path:
+    if config.plant is None:
+        return config.log_dir / plant_name(config.env)
+    if config.plant.name == PLANT_FILE:
+        return config.plant.parent
+    return config.log_dir / load_plant(config.plant).plant

@@ -1,0 +1,97 @@
+"""Who sets the actions of simulated devices. Each driver serves one run, and remembers its devices through it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from bumpless.arrays import Codes, Floats
+from bumpless.control.batch_envelope import BatchEnvelope
+from bumpless.control.controller import Controller
+from bumpless.control.learned import Learned, Policy, Version
+from bumpless.control.monitor import Monitor
+from bumpless.control.reasons import Reasons
+from bumpless.control.types import Inputs, Mode, Source
+from bumpless.plant import Plant
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A version that is not a bundle yet."""
+
+    plant: str
+    signals: Sequence[str]
+    actions: Sequence[str]
+    actor: Policy
+    monitor: Monitor | None = None
+    version: str = "candidate"
+
+    @classmethod
+    def of(cls, plant: Plant, actor: Policy, monitor: Monitor | None = None) -> "Candidate":
+        return cls(plant.plant, plant.signals, plant.actions, actor, monitor)
+
+
+class Answer(NamedTuple):
+    action: Floats
+    source: Codes
+
+
+class Driver(Protocol):
+    def __call__(self, readings: Floats) -> Answer: ...
+
+
+class Guarded:
+    """The service's own decision. With no version, the fallback acts alone."""
+
+    def __init__(self, plant: Plant, version: Version | None, devices: int) -> None:
+        self._controller = Controller(plant, version)
+        self._memory = self._controller.fresh_memory(devices)
+
+    def __call__(self, readings: Floats) -> Answer:
+        decisions, self._memory = self._controller.decide(self._inputs(readings), self._memory)
+        return Answer(decisions.action, decisions.source)
+
+    def _inputs(self, readings: Floats) -> Inputs:
+        return Inputs(readings)
+
+
+class Operated(Guarded):
+    """As a real plant is run: now the policy, now the fallback, now an operator who holds some value for a while."""
+
+    def __init__(self, plant: Plant, version: Version | None, devices: int, steps: int, seed: int) -> None:
+        super().__init__(plant, version, devices)
+        self._rng = np.random.default_rng(seed)
+        self._bounds = BatchEnvelope(plant)
+        self._change_rate = np.geomspace(1, 20, devices) / steps  # some keep at it all episode, some are restless
+        self._mode, self._manual = self._draw()
+
+    def _draw(self) -> tuple[Codes, Floats]:
+        devices, low, high = len(self._change_rate), self._bounds.low, self._bounds.high
+        mode = self._rng.choice([Mode.AUTO, Mode.FALLBACK, Mode.MANUAL, Mode.STOP], devices, p=[0.3, 0.15, 0.5, 0.05])
+        share = self._rng.uniform(-0.2, 1.2, (devices, len(low))).clip(0, 1)  # operators like the ends
+        return mode.astype(np.int8), low + share * (high - low)
+
+    def _inputs(self, readings: Floats) -> Inputs:
+        changing = self._rng.random(len(readings)) < self._change_rate
+        if changing.any():
+            mode, manual = self._draw()
+            self._mode[changing], self._manual[changing] = mode[changing], manual[changing]
+        return Inputs(readings, mode=self._mode, manual=self._manual)
+
+
+class Bare:
+    """The policy wired straight to the actuators, which stay where they are when it gives no number."""
+
+    def __init__(self, plant: Plant, version: Version, devices: int) -> None:
+        self._policy = Learned(Candidate(version.plant, version.signals, version.actions, version.actor), plant)
+        self._memory = np.zeros((devices, self._policy.memory_size), np.float32)
+        self._action = np.tile(BatchEnvelope(plant).safe, (devices, 1))
+
+    def __call__(self, readings: Floats) -> Answer:
+        everyone = np.ones(len(readings), bool)
+        proposed, _, self._memory = self._policy.consult(
+            readings, None, everyone, self._action, self._memory, Reasons(len(readings))
+        )
+        self._action = np.where(np.isfinite(proposed), proposed, self._action)
+        return Answer(self._action, np.full(len(readings), Source.POLICY, np.int8))

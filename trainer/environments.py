@@ -1,0 +1,93 @@
+"""Any Gymnasium environment with continuous actions, made to look like a plant: flat, float64 and of finite length."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+import bumpless.simulators  # noqa: F401 (registers the shipped plants)
+from bumpless.arrays import Floats
+from bumpless.errors import BumplessError, TooLargeError
+from bumpless.plant import Limits
+from bumpless.plant.limits import MAX_ACTIONS, MAX_SIGNALS
+from bumpless.trainer.config import Simulator
+
+DEFAULT_EPISODE_STEPS = 1_000  # for an environment that states no limit, and so might never end
+
+
+class Environment:
+    def __init__(self, simulator: Simulator) -> None:
+        self.name = simulator.env
+        self._env = _make(simulator)
+        stated = self._env.spec.max_episode_steps if self._env.spec else None
+        self.episode_steps = simulator.episode_steps or stated or DEFAULT_EPISODE_STEPS
+        self._steps = 0
+
+        self._states, self._actions = self._env.observation_space, self._continuous(self._env.action_space)
+        if not self._states.is_np_flattenable:
+            raise BumplessError(f"`{self.name}` has observations of no fixed size: {self._states}")
+        if spaces.flatdim(self._states) > MAX_SIGNALS or self._actions.low.size > MAX_ACTIONS:
+            raise TooLargeError(f"`{self.name}` has more than {MAX_SIGNALS:,} signals or {MAX_ACTIONS} actions")
+        flat = spaces.flatten_space(self._states)
+        assert isinstance(flat, spaces.Box)
+        self.state_low, self.state_high, self.action_low, self.action_high = (
+            np.asarray(ends, np.float64).ravel()
+            for ends in (flat.low, flat.high, self._actions.low, self._actions.high)
+        )
+
+    @property
+    def model(self) -> gymnasium.Env[Any, Any]:
+        """The user's own object, under Gymnasium's wrappers."""
+        return self._env.unwrapped
+
+    def reset(self, seed: int | None = None) -> Floats:
+        self._steps = 0
+        return self._flat(self._env.reset(seed=seed)[0])
+
+    def step(self, action: Floats) -> tuple[Floats, float, bool, bool, bool]:
+        """State, reward, whether it truly ended, whether time ran out, and whether the process broke a limit."""
+        shaped = action.astype(self._actions.dtype).reshape(self._actions.shape)
+        observation, reward, terminated, truncated, info = self._env.step(shaped)
+        self._steps += 1
+        if not np.isfinite(reward := np.asarray(reward, np.float64).item()):
+            raise BumplessError(f"`{self.name}` gave the reward {reward} for the action {action.tolist()}")
+        out_of_time = truncated or self._steps >= self.episode_steps
+        return self._flat(observation), reward, bool(terminated), bool(out_of_time), bool(info.get("limit_broken"))
+
+    def close(self) -> None:
+        self._env.close()  # type: ignore[no-untyped-call]
+
+    def check_fits(self, plant: Limits) -> None:
+        sizes, wanted = (len(self.state_low), len(self.action_low)), (len(plant.signals), len(plant.actions))
+        if sizes != wanted:
+            raise BumplessError(
+                f"`{self.name}` has {sizes[0]} signals and {sizes[1]} actions, "
+                f"but the plant `{plant.plant}` has {wanted[0]} and {wanted[1]}"
+            )
+        for (name, action), low, high in zip(plant.action.items(), self.action_low, self.action_high, strict=True):
+            rounding = 1e-6 * max(abs(action.min), abs(action.max))  # spaces are often float32
+            if action.min < low - rounding or action.max > high + rounding:
+                raise BumplessError(
+                    f"the plant `{plant.plant}` lets `{name}` range over {action.min:g}..{action.max:g}, "
+                    f"but `{self.name}` takes only {low:g}..{high:g}"
+                )
+
+    def _continuous(self, space: spaces.Space[Any]) -> spaces.Box:
+        if not isinstance(space, spaces.Box) or not np.issubdtype(space.dtype, np.floating):
+            raise BumplessError(f"TD3 needs continuous actions (a Box of floats), and `{self.name}` takes {space}")
+        return space
+
+    def _flat(self, observation: Any) -> Floats:
+        state = np.array(spaces.flatten(self._states, observation), np.float64)
+        if not np.isfinite(state).all():
+            raise BumplessError(f"`{self.name}` gave an observation that is not finite: {state.tolist()}")
+        return state
+
+
+def _make(simulator: Simulator) -> gymnasium.Env[Any, Any]:
+    arguments: dict[str, Any] = {"max_episode_steps": simulator.episode_steps, **simulator.env_args}
+    try:
+        return gymnasium.make(simulator.env, disable_env_checker=True, **arguments)
+    except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
+        raise BumplessError(f"cannot make the environment `{simulator.env}`: {error}") from None

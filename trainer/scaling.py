@@ -1,0 +1,64 @@
+"""Between engineering units and the small numbers that networks like."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bumpless.arrays import Floats, Floats32
+
+
+@dataclass(frozen=True)
+class Normalization:
+    """`(inputs - mean) * scale`, kept within `limit` either way."""
+
+    mean: Floats32
+    scale: Floats32
+    limit: float = 10.0
+
+    @classmethod
+    def none(cls, width: int) -> "Normalization":
+        return cls(np.zeros(width, np.float32), np.ones(width, np.float32), float(np.finfo(np.float32).max))
+
+    def __call__(self, inputs: Floats | Floats32) -> Floats32:
+        scaled = (inputs.astype(np.float32) - self.mean) * self.scale
+        return np.minimum(np.maximum(scaled, -self.limit), self.limit)
+
+
+class RunningMoments:
+    """Mean and spread of every row seen so far, by Welford's method."""
+
+    def __init__(self, width: int) -> None:
+        self._count = 0
+        self.mean = np.zeros(width)
+        self._squares = np.zeros(width)
+
+    def add(self, row: Floats) -> None:
+        self._count += 1
+        surprise = row - self.mean
+        self.mean += surprise / self._count
+        self._squares += surprise * (row - self.mean)
+
+    @property
+    def spread(self) -> Floats:
+        return np.sqrt(self._squares / self._count)
+
+    def normalization(self) -> Normalization:
+        """An input that has never varied is ignored: nothing was learnt about it, and 1 / 0 is no scale."""
+        spread = self.spread
+        varied = spread > np.maximum(1e-7 * np.abs(self.mean), 1e-30)  # by more than float32 can lose
+        scale = np.divide(1, spread, out=np.zeros_like(spread), where=varied)
+        return Normalization(self.mean.astype(np.float32), scale.astype(np.float32))
+
+
+class ActionScale:
+    """Maps each action's own range to -1..1."""
+
+    def __init__(self, low: Floats, high: Floats) -> None:
+        self.middle = (low + high) / 2
+        self.half_range = (high - low) / 2
+
+    def to_plant(self, unit: Floats | Floats32) -> Floats:
+        return self.middle + self.half_range * unit
+
+    def to_unit(self, action: Floats) -> Floats:
+        return (action - self.middle) / self.half_range

@@ -1,0 +1,80 @@
+"""TD3 (Fujimoto, van Hoof and Meger, 2018): the whole update, and its arithmetic."""
+
+from collections.abc import Callable
+
+import torch
+
+from bumpless.trainer.config import TrainConfig
+from bumpless.trainer.networks import Actor, Perceptrons
+from bumpless.trainer.replay import Batch
+
+
+def smoothed(action: torch.Tensor, noise: torch.Tensor, noise_clip: float) -> torch.Tensor:
+    """The noise is clipped first, then the action."""
+    return (action + noise.clamp(-noise_clip, noise_clip)).clamp(-1, 1)
+
+
+def td_target(reward: torch.Tensor, terminated: torch.Tensor, next_values: torch.Tensor, gamma: float) -> torch.Tensor:
+    """What the critics should have said, by the least hopeful of `next_values` [critic, row, 1]."""
+    assert reward.shape == terminated.shape == next_values.shape[1:]
+    return reward + gamma * (1 - terminated) * next_values.amin(dim=0)
+
+
+def critic_loss(values: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+    """Each critic's mean squared error, summed over the critics."""
+    assert values.shape[1:] == target.shape
+    return (values - target).square().sum() / len(target)
+
+
+class TD3:
+    """Learns from batches whose inputs are normalized. `actor_penalty`, if given, joins the actor's loss."""
+
+    def __init__(
+        self, inputs: int, actions: int, config: TrainConfig, actor_penalty: Callable[[], torch.Tensor] | None = None
+    ) -> None:
+        self.config = config
+        self.actor_penalty = actor_penalty
+        self.generator = torch.Generator().manual_seed(config.seed)
+        self.actor = Actor(Perceptrons.random(1, [inputs, *config.hidden_sizes, actions], self.generator))
+        self.critics = Perceptrons.random(2, [inputs + actions, *config.hidden_sizes, 1], self.generator)
+        self.first_critic = self.critics.first()
+        self.target_actor = self.actor.copy()
+        self.target_critics = self.critics.copy()
+        self.actor_optimizer = torch.optim.Adam(self.actor.network.parameters, config.lr, fused=True)
+        self.critic_optimizer = torch.optim.Adam(self.critics.parameters, config.lr, fused=True)
+        self.updates = 0
+
+    def update(self, batch: Batch) -> None:
+        config = self.config
+
+        noise = torch.normal(0, config.policy_noise, batch.action.shape, generator=self.generator)
+        next_action = smoothed(self.target_actor(batch.next_inputs), noise, config.noise_clip)
+        next_values = self.target_critics(torch.cat([batch.next_inputs, next_action], dim=1))
+        target = td_target(batch.reward, batch.terminated, next_values, config.gamma)
+
+        values = self.critics(torch.cat([batch.inputs, batch.action], dim=1))
+        descend(self.critic_optimizer, critic_loss(values, target))
+
+        self.updates += 1
+        if self.updates % config.policy_delay:
+            return
+
+        actor_loss = -self.first_critic(torch.cat([batch.inputs, self.actor(batch.inputs)], dim=1)).mean()
+        if self.actor_penalty:
+            actor_loss = actor_loss + self.actor_penalty()
+        descend(self.actor_optimizer, actor_loss)
+
+        follow(self.target_actor.network, self.actor.network, config.tau)
+        follow(self.target_critics, self.critics, config.tau)
+
+
+def descend(optimizer: torch.optim.Optimizer, loss: torch.Tensor) -> None:
+    optimizer.zero_grad()
+    torch.autograd.backward(loss)
+    optimizer.step()
+
+
+@torch.no_grad()
+def follow(target: Perceptrons, live: Perceptrons, tau: float) -> None:
+    """Polyak averaging."""
+    torch._foreach_lerp_(target.parameters, live.parameters, tau)

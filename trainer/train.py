@@ -1,0 +1,58 @@
+"""From a config to a bundle."""
+
+from contextlib import closing
+from dataclasses import asdict, dataclass
+from importlib.metadata import version as installed
+from pathlib import Path
+
+import numpy as np
+
+from bumpless.bundle import Actor, write_bundle
+from bumpless.trainer.closed_loop import MANIFEST_SEED
+from bumpless.trainer.config import TrainConfig
+from bumpless.trainer.destination import Destination, prepare
+from bumpless.trainer.drivers import Candidate
+from bumpless.trainer.environments import Environment
+from bumpless.trainer.evaluation import Comparison, compare
+from bumpless.trainer.export import check_parity, describe_scaling, to_onnx
+from bumpless.trainer.learning import Evaluation, Learner
+from bumpless.trainer.survey import fit_monitor, survey
+
+MANIFEST_EPISODES = 20
+
+
+@dataclass(frozen=True)
+class Trained:
+    destination: Destination
+    best: Evaluation
+    scores: Comparison
+
+
+def train(
+    config: TrainConfig, out: Path | None = None, version: str | None = None, *, progress: bool = False
+) -> Trained:
+    with closing(Environment(config)) as env:
+        destination = prepare(config, env, out, version)
+        plant = destination.plant
+        imputer = fit_monitor(plant, survey(config, plant, None, env.episode_steps)) if config.drop_rate else None
+        learner = Learner(env, plant, config, imputer)
+        policy, best = learner.learn(progress=progress)
+
+    actor = Actor(to_onnx(policy), len(plant.actions))
+    explored = learner.rig.episodes()
+    parity = check_parity(policy, actor, np.concatenate(explored))
+    operated = survey(config, plant, Candidate.of(plant, actor), env.episode_steps)
+    monitor = fit_monitor(plant, explored + operated)
+    seeds = range(MANIFEST_SEED, MANIFEST_SEED + MANIFEST_EPISODES)
+    scores = compare(config, plant, Candidate.of(plant, actor, monitor), seeds)
+
+    training = {
+        "config": config.model_dump(mode="json", exclude={"plant", "log_dir"}),  # paths mean nothing elsewhere
+        "best_step": best.step,
+        "evaluations": [asdict(evaluation) for evaluation in learner.evaluations],
+        "onnx_parity": parity,
+        "packages": {name: installed(name) for name in ("bumpless", "torch", "gymnasium")},
+    }
+    about = {"scaling": describe_scaling(policy), "training": training, "scores": asdict(scores)}
+    write_bundle(destination.bundle, plant, actor.model, monitor, np.concatenate(operated), about)
+    return Trained(destination, best, scores)
