@@ -51,9 +51,8 @@ class Actor:
         self.inputs = frozenset(inputs)
         self._outputs = ["action", "next_memory"] if "memory" in inputs else ["action"]
         if "state" not in inputs or not self.inputs <= {"state", "previous", "missing", "memory"}:
-            raise BumplessError(
-                f"the model takes {listed(inputs)}; it must take `state` and may take `previous`, `missing` and `memory`"
-            )
+            allowed = "it must take `state`, and may take `previous`, `missing` and `memory`"
+            raise BumplessError(f"the model takes {listed(inputs)}; {allowed}")
         if lacking := [name for name in self._outputs if name not in outputs]:
             raise BumplessError(f"the model lacks the output {listed(lacking)}")
         shape = inputs["memory"].shape if "memory" in inputs else [None, 0]

@@ -25,7 +25,7 @@ def parse_graph(content: bytes) -> onnx.ModelProto:
     if len(content) > MAX_BYTES:
         raise TooLargeError(f"the model is larger than {MAX_BYTES >> 20} MB")
     try:
-        model = onnx.ModelProto.FromString(content)
+        model: onnx.ModelProto = onnx.ModelProto.FromString(content)
     except DecodeError:
         raise BumplessError("the model is not an ONNX file") from None
     if not model.graph.output:

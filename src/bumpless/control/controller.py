@@ -10,7 +10,7 @@ from bumpless.control.fallback import Fallbacks
 from bumpless.control.learned import Learned, Opinion, Version
 from bumpless.control.reasons import Reasons
 from bumpless.control.screen import Screen, Screened
-from bumpless.control.types import MODES, Decisions, Inputs, Memory, Mode, Source
+from bumpless.control.types import Decisions, Inputs, Memory, Mode, Source
 from bumpless.plant import Plant
 
 
@@ -76,7 +76,7 @@ class Controller:
 
         action, excess, doubt = self._envelope.confine(wanted, screened.measured, limited_from, elapsed_s, reasons)
         if np.count_nonzero(no_history):
-            reasons.add("no_history", no_history.any(axis=1))
+            reasons.add("no_history", np.logical_or.reduce(no_history, axis=1))
         if np.count_nonzero(forced_safe := doubt | ~np.isfinite(wanted)):
             source[forced_safe.all(axis=1)] = Source.SAFE
 
@@ -110,6 +110,6 @@ class Controller:
             reasons.add("recovering", sound & recovering)
         if mode is None:
             return source
-        reasons.add("mode", mode[:, None] == np.arange(Mode.FALLBACK, len(MODES)), MODES[Mode.FALLBACK :])
+        reasons.add("mode", mode != Mode.AUTO)
         # Modes and sources are ranked alike, so the more restrictive of the two has the say.
         return np.maximum(source, mode)

@@ -88,8 +88,7 @@ class Learned:
             if count:
                 flags = None if imputed is None else imputed[clean]
                 part, suspects[clean] = self._consult(state[clean], flags, previous[clean], memory[clean])
-                for whole, rows in zip(opinion, part, strict=True):
-                    whole[clean] = rows
+                opinion.proposed[clean], opinion.anomaly[clean], opinion.memory[clean] = part
         if np.count_nonzero(anomalous := opinion.anomaly > 1):
             reasons.add("anomaly", suspects, self._signals)
             reasons.add("anomaly", anomalous & ~suspects.any(axis=1))

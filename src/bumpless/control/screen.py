@@ -78,7 +78,9 @@ class Screen:
         imputed = ~good & ~bad
         self._explain(inputs, bad, reasons)
         reasons.add("imputed", imputed, self._limits.signals)
-        return Screened(columns, Columns(usable, self._positions), imputed, ~bad.any(axis=1), last_good, gap_s)
+        return Screened(
+            columns, Columns(usable, self._positions), imputed, ~np.logical_or.reduce(bad, axis=1), last_good, gap_s
+        )
 
     def start(self, applied: Floats | None, last_action: Floats, reasons: Reasons) -> Floats:
         """Where each actuator is: as reported, else as last told, else NaN."""

@@ -1,0 +1,54 @@
+"""Listing, making and revoking keys."""
+
+from datetime import datetime
+
+from fastapi import APIRouter
+from pydantic import BaseModel
+
+from bumpless.app.access.guard import ADMIN, Admin, TheService
+from bumpless.app.access.keys import Role
+from bumpless.app.journal.views import Saved
+from bumpless.app.times import moment
+from bumpless.plant.limits import Slug
+from bumpless.yamlfile import Section
+
+router = APIRouter(prefix="/keys", tags=["keys"], dependencies=[ADMIN])
+
+
+class KeyWanted(Section):
+    name: Slug
+    role: Role
+
+
+class KeyView(BaseModel):
+    name: str
+    role: Role
+    created: datetime
+
+
+class KeyList(BaseModel):
+    keys: list[KeyView]
+
+
+class NewKey(Saved):
+    name: str
+    role: Role
+    key: str
+
+
+@router.get("", summary="List keys")
+async def list_keys(service: TheService) -> KeyList:
+    keys = service.keys.by_name.values()
+    return KeyList(keys=[KeyView(name=key.name, role=key.role, created=moment(key.created)) for key in keys])
+
+
+@router.post("", summary="Make a key", status_code=201)
+async def create_key(wanted: KeyWanted, service: TheService, admin: Admin) -> NewKey:
+    """The key is shown this once."""
+    secret, saved = await service.keys.create(wanted.name, wanted.role, admin.name)
+    return NewKey(name=wanted.name, role=wanted.role, key=secret, saved=saved)
+
+
+@router.delete("/{name}", summary="Revoke a key")
+async def revoke_key(name: str, service: TheService, admin: Admin) -> Saved:
+    return Saved(saved=await service.keys.revoke(name, admin.name))

@@ -1,0 +1,101 @@
+"""From requests as they were sent to the arrays that a decision takes. Serving and replay both go through here."""
+
+import math
+import struct
+from collections.abc import Iterable, Mapping, Sequence
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from bumpless.app.act.request import ActRequest
+from bumpless.arrays import Floats
+from bumpless.control.reading import read, to_number
+from bumpless.control.types import MODES, Inputs
+from bumpless.errors import BumplessError, listed
+from bumpless.plant import Limits
+
+MAX_IGNORED = 20
+
+Notes = dict[int, list[str]]  # by row: reasons that only the request's own spelling shows
+
+
+def check_length(plant: Limits, request: ActRequest) -> None:
+    state = request["state"]
+    if type(state) is list and len(state) != len(plant.signals):
+        raise BumplessError(f"state: expected {len(plant.signals)} values ({listed(plant.signals)}), got {len(state)}")
+
+
+def to_inputs(
+    plant: Limits,
+    requests: Sequence[ActRequest],
+    clocks: Sequence[float],
+    elapsed_s: Sequence[float],
+    modes: Sequence[tuple[str, Mapping[str, float] | None]],
+) -> tuple[Inputs, Notes]:
+    notes: Notes = {}
+    inputs = _readings(plant, requests, clocks, notes)
+    inputs.elapsed_s = np.array(elapsed_s)
+    inputs.applied = _actions(plant, [request.get("applied") for request in requests], "applied", notes)
+    inputs.baseline = _actions(plant, [request.get("baseline") for request in requests], "baseline", notes)
+    if any(mode != "auto" for mode, _ in modes):
+        inputs.mode = np.array([MODES.index(mode) for mode, _ in modes], np.int8)
+        inputs.manual = _actions(plant, [manual for _, manual in modes], "manual", {})
+    return inputs, notes
+
+
+def _readings(plant: Limits, requests: Sequence[ActRequest], clocks: Sequence[float], notes: Notes) -> Inputs:
+    names, count = plant.signals, len(plant.signals)
+    # The repeated name makes `pick` give a tuple even for one signal. The last number is dropped below.
+    pick, pack = itemgetter(*names, names[0]), struct.Struct(f"{count + 1}d").pack
+    rows, detailed = [], {}
+    for row, request in enumerate(requests):
+        state = request["state"]
+        try:
+            if len(state) == count:
+                rows.append(pack(*state, 0) if type(state) is list else pack(*pick(state)))
+                continue
+        except (KeyError, struct.error):
+            pass  # anything but a plain number for each signal is read one by one
+        by_name = state if isinstance(state, dict) else dict(zip(names, state, strict=True))
+        _note_unknown(by_name, plant.state, "", notes, row)
+        detailed[row] = [read(by_name.get(name), clocks[row]) for name in names]
+        rows.append(pack(*(reading.value for reading in detailed[row]), 0))
+
+    inputs = Inputs(np.frombuffer(b"".join(rows)).reshape(len(rows), -1)[:, :count].copy())
+    if detailed:
+        inputs.absent, inputs.age_s = np.zeros(inputs.state.shape, bool), np.zeros(inputs.state.shape)
+        for row, readings in detailed.items():
+            _, inputs.absent[row], inputs.age_s[row] = zip(*readings, strict=True)
+    return inputs
+
+
+def _actions(plant: Limits, sent: list[Any], field: str, notes: Notes) -> Floats | None:
+    """NaN where nothing was sent, and infinite where it was no number."""
+    if sent.count(None) == len(sent):
+        return None
+    names, rows = plant.actions, []
+    for row, values in enumerate(sent):
+        if isinstance(values, dict):
+            _note_unknown(values, plant.action, f"{field}.", notes, row)
+            values = [values.get(name) for name in names]
+        elif values is None:
+            values = [None] * len(names)
+        elif not isinstance(values, list):
+            values = [values]
+        rows.append([_action(value) for value in values] if len(values) == len(names) else [math.inf] * len(names))
+    return np.array(rows)
+
+
+def _action(sent: Any) -> float:
+    if sent is None:
+        return math.nan
+    number = to_number(sent)
+    return number if math.isfinite(number) else math.inf
+
+
+def _note_unknown(sent: Iterable[str], known: Mapping[str, object], prefix: str, notes: Notes, row: int) -> None:
+    if unknown := [name for name in sent if name not in known]:
+        # Postgres cannot turn \u0000 in JSON into text, so it would break the user's own queries.
+        names = [name[:128].replace("\0", "\ufffd") for name in unknown[:MAX_IGNORED]]
+        notes.setdefault(row, []).extend(f"ignored:{prefix}{name}" for name in names)

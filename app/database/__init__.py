@@ -1,0 +1,1 @@
+"""The database. Only worker processes import this."""

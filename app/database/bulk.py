@@ -1,0 +1,62 @@
+"""Writing many rows fast. Rows hold what the driver takes: ids as hex, JSON and times as text."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from sqlalchemy import Connection, Table
+from sqlalchemy.dialects import postgresql, sqlite
+
+from bumpless.app.database.connection import is_postgres
+
+Rows = Iterable[Sequence[Any]]
+
+
+def append(connection: Connection, table: Table, rows: Rows) -> None:
+    """Each row has every column, in the table's order."""
+    if is_postgres(connection):
+        _copy(connection, table.name, table, rows)
+    else:
+        _driver(connection).executemany(_insert(table), rows)
+
+
+def update_or_append(connection: Connection, table: Table, rows: Rows) -> None:
+    """As `append`, but where the key is present the row's non-null values replace the stored ones."""
+    (key,) = table.primary_key.columns.keys()
+    others = [name for name in table.columns.keys() if name != key]  # noqa: SIM118
+    merge = f"ON CONFLICT ({key}) DO UPDATE SET " + ", ".join(
+        f"{name} = coalesce(excluded.{name}, {table.name}.{name})" for name in others
+    )
+    if is_postgres(connection):
+        staged = f"staged_{table.name}"  # COPY itself has no ON CONFLICT
+        connection.exec_driver_sql(
+            f"CREATE TEMP TABLE IF NOT EXISTS {staged} (LIKE {table.name}) ON COMMIT DELETE ROWS"
+        )
+        _copy(connection, staged, table, rows)
+        connection.exec_driver_sql(f"INSERT INTO {table.name} SELECT * FROM {staged} {merge}")
+    else:
+        _driver(connection).executemany(f"{_insert(table)} {merge}", rows)
+
+
+def insert_new(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
+    """For a few rows of ordinary Python values. Rows whose key is present are left out."""
+    insert = postgresql.insert(table) if is_postgres(connection) else sqlite.insert(table)
+    if rows:
+        connection.execute(insert.on_conflict_do_nothing(), rows)
+
+
+def _driver(connection: Connection) -> Any:
+    return connection.connection.driver_connection
+
+
+def _columns(table: Table) -> str:
+    return ", ".join(table.columns.keys())
+
+
+def _insert(table: Table) -> str:
+    return f"INSERT INTO {table.name} ({_columns(table)}) VALUES ({', '.join('?' * len(table.columns))})"
+
+
+def _copy(connection: Connection, name: str, table: Table, rows: Rows) -> None:
+    with _driver(connection).cursor() as cursor, cursor.copy(f"COPY {name} ({_columns(table)}) FROM STDIN") as copy:
+        for row in rows:
+            copy.write_row(row)

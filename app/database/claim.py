@@ -1,0 +1,85 @@
+"""Making the database this service's own: one service at a time, and an up-to-date schema."""
+
+import threading
+import time
+from contextlib import suppress
+from functools import cache
+from importlib.resources import files
+
+from filelock import FileLock, Timeout
+from sqlalchemy import Connection, inspect, text
+from sqlalchemy.exc import DBAPIError
+
+from bumpless.app.database.connection import reaching, transaction
+from bumpless.errors import ConflictError
+from bumpless.migrations import HEAD
+
+ADVISORY_LOCK = int.from_bytes(b"bumpless")
+# The process of a service that was just killed takes a moment to let go.
+PATIENCE_S = 2.0
+
+_claiming = threading.Lock()
+_lock_holders: dict[str, Connection] = {}
+
+
+def claim(url: str) -> None:
+    """Takes the lock, or checks that it is still held."""
+    with _claiming, reaching(url) as engine:
+        if engine.dialect.name == "sqlite":
+            taken = _lock_file(f"{engine.url.database}.lock")
+        else:
+            taken = _still_holds(url) or _lock_postgres(url, engine.connect())
+    if not taken:
+        raise ConflictError("another Bumpless service is using this database, and two would not share device memory")
+
+
+def migrate(url: str) -> None:
+    with transaction(url, timeout_s=3600) as connection:
+        if inspect(connection).has_table("alembic_version") and _revision(connection) == HEAD:
+            return
+        from alembic import command  # takes a while, and is needed once a release
+        from alembic.config import Config
+
+        if connection.dialect.name == "sqlite":
+            connection.exec_driver_sql("BEGIN IMMEDIATE")  # its driver would commit each CREATE by itself
+        config = Config(attributes={"connection": connection})
+        config.set_main_option("script_location", str(files("bumpless.migrations")).replace("%", "%%"))
+        command.upgrade(config, HEAD)
+
+
+def _revision(connection: Connection) -> str | None:
+    revision: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
+    if revision and revision > HEAD:
+        raise ConflictError(f"the database is from a later release (schema {revision}; this release has {HEAD})")
+    return revision
+
+
+def _still_holds(url: str) -> bool:
+    if url in _lock_holders:
+        with suppress(DBAPIError):
+            return bool(_lock_holders[url].scalar(text("SELECT true")))
+        _lock_holders.pop(url).close()
+    return False
+
+
+def _lock_postgres(url: str, connection: Connection) -> bool:
+    connection.execution_options(isolation_level="AUTOCOMMIT")
+    deadline = time.monotonic() + PATIENCE_S
+    while not connection.scalar(text("SELECT pg_try_advisory_lock(:key)"), {"key": ADVISORY_LOCK}):
+        if time.monotonic() > deadline:
+            connection.close()
+            return False
+        time.sleep(0.05)
+    _lock_holders[url] = connection
+    return True
+
+
+@cache
+def _file_lock(path: str) -> FileLock:
+    return FileLock(path, timeout=PATIENCE_S, thread_local=False)
+
+
+def _lock_file(path: str) -> bool:
+    with suppress(Timeout):
+        _file_lock(path).acquire()
+    return _file_lock(path).is_locked

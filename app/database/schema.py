@@ -1,0 +1,97 @@
+"""The tables, for SQLite and Postgres alike. Each change here needs a migration."""
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    DateTime,
+    Double,
+    Index,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    Uuid,
+)
+
+metadata = MetaData()
+Id = Uuid(as_uuid=False)
+Time = DateTime(timezone=True)
+Json = JSON(none_as_null=True)
+
+decisions = Table(
+    "decisions",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("writer", Text, nullable=False),
+    Column("seq", BigInteger, nullable=False),
+    Column("time", Time, nullable=False),
+    Column("plant", Text, nullable=False),
+    Column("plant_hash", Text, nullable=False),
+    Column("device", Text, nullable=False),
+    Column("device_group", Text),
+    Column("version", Text),
+    Column("source", Text, nullable=False),
+    Column("reasons", Json, nullable=False),
+    Column("anomaly", Double),
+    Column("proposed", Json),
+    Column("action", Json, nullable=False),
+    Column("request", Text, nullable=False),  # text, since a request may hold NaN, which JSON columns refuse
+    Column("shadow", Json),
+    # The rest is what replay needs.
+    Column("mode", Text, nullable=False),
+    Column("manual", Json),
+    Column("clock", Double, nullable=False),
+    Column("elapsed_s", Double, nullable=False),
+    Column("memory", LargeBinary, nullable=False),
+    Column("checkpoint", LargeBinary),
+    Index("decisions_by_device", "device", "id"),
+)
+
+# No foreign key: an outcome may arrive before its decision has shipped.
+outcomes = Table(
+    "outcomes",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("reward", Double),
+    Column("not_applied", Boolean),
+)
+
+writers = Table(
+    "writers",
+    metadata,
+    Column("writer", Text, primary_key=True),
+    Column("position", BigInteger, nullable=False),  # of the last batch shipped
+    Column("last_seq", BigInteger, nullable=False),
+    Column("expired_seq", BigInteger, nullable=False),  # the last one that retention removed
+)
+
+gaps = Table(
+    "gaps",
+    metadata,
+    Column("writer", Text, primary_key=True),
+    Column("first_seq", BigInteger, primary_key=True, autoincrement=False),
+    Column("last_seq", BigInteger, nullable=False),
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("id", BigInteger, primary_key=True, autoincrement=False),
+    Column("time", Time, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("plant", Text),
+    Column("subject", Text, nullable=False),
+    Column("action", Text, nullable=False),
+    Column("who", Text, nullable=False),
+    Column("why", Text),
+    Column("state", Json, nullable=False),
+)
+
+files = Table(
+    "files",
+    metadata,
+    Column("hash", Text, primary_key=True),
+    Column("content", LargeBinary, nullable=False),
+)

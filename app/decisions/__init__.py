@@ -1,0 +1,1 @@
+"""The decision log: the spool, the shipper, and reading the log back."""

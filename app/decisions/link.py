@@ -1,0 +1,102 @@
+"""Keeps the database in step with the data folder. Nothing that decides ever waits for this."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+from bumpless.app.decisions import device_file
+from bumpless.app.decisions.recorder import Recorder
+from bumpless.app.journal.journal import Journal
+from bumpless.app.rollout.versions import Versions
+from bumpless.app.settings import Settings
+from bumpless.app.store import Store
+from bumpless.app.workers.worker import Worker
+
+CALL_TIMEOUT_S = 20.0
+MIGRATION_TIMEOUT_S = 3600.0
+FRESHNESS_WAIT_S = 1.0
+
+
+class DatabaseLink:
+    """Functions are named rather than imported, to keep SQLAlchemy out of the deciding process."""
+
+    def __init__(
+        self, settings: Settings, recorder: Recorder, journal: Journal, versions: Versions, store: Store
+    ) -> None:
+        self._settings, self._recorder, self._journal = settings, recorder, journal
+        self._versions, self._store = versions, store
+        self.worker = Worker("database", niceness=5)
+        self._connecting, self._shipping = asyncio.Lock(), asyncio.Lock()
+        self._mirrored: set[int] | None = None  # None until first contact
+        self._shipped = self._remembered = 0  # spool positions
+        self._shipped_seq = 0
+
+    @property
+    def backlog(self) -> int:
+        """Decisions of this run that are not in the database yet."""
+        return self._recorder.seq - self._shipped_seq
+
+    async def call(self, function: str, *args: Any, timeout_s: float = CALL_TIMEOUT_S) -> Any:
+        """Runs `function(database URL, *args)` in the database process. It is named from `bumpless.app` down."""
+        return await self.worker.within(timeout_s).run_named(f"bumpless.app.{function}", self._settings.database, *args)
+
+    async def claim(self) -> None:
+        await self.call("database.claim:claim")
+
+    async def connect(self) -> None:
+        """Claims and migrates the database and takes in its events, unless that has been done."""
+        async with self._connecting:
+            if self._mirrored is None:
+                await self.claim()
+                await self.call("database.claim:migrate", timeout_s=MIGRATION_TIMEOUT_S)
+                events = await self.call("journal.mirror:pull", self._store)
+                self._journal.merge(events)
+                self._mirrored = {event.id for event in events}
+
+    async def ship(self) -> None:
+        """Sends all that is on disk now."""
+        upto = self._recorder.position
+        async with self._shipping:
+            await self.connect()
+            await self._mirror()
+            while self._shipped < upto:
+                self._shipped, last_seqs = await self.call(
+                    "decisions.shipper:ship",
+                    self._settings.spool,
+                    self._shipped,
+                    upto,
+                    self._store,
+                    self._versions.hashes,
+                )
+                self._shipped_seq = last_seqs.get(self._recorder.writer, self._shipped_seq)
+
+    async def freshen(self) -> None:
+        """Gives the latest decisions a moment to arrive, so that a caller finds what it has just been answered."""
+        upto = self._recorder.position
+        with suppress(TimeoutError):
+            async with asyncio.timeout(FRESHNESS_WAIT_S):
+                while self._shipped < upto:
+                    await asyncio.sleep(0.01)
+
+    async def remember_devices(self) -> None:
+        settings, upto = self._settings, self._recorder.position
+        if self._remembered < upto:
+            self._remembered = await self.worker.within(CALL_TIMEOUT_S).run(
+                device_file.catch_up, settings.devices, settings.spool, upto, settings.max_devices
+            )
+
+    async def trim_spool(self) -> None:
+        await self._recorder.trim(min(self._shipped, self._remembered))
+
+    async def expire(self) -> None:
+        while self._mirrored is not None and await self.call(
+            "decisions.retention:expire", self._settings.retention_days
+        ):
+            pass
+
+    async def _mirror(self) -> None:
+        assert self._mirrored is not None
+        if len(self._mirrored) < len(self._journal.events):
+            events = [event for event in self._journal.events if event.id not in self._mirrored]
+            await self.call("journal.mirror:push", self._store, events, dict(self._journal.unsaved_files))
+            self._mirrored.update(event.id for event in events)

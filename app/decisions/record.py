@@ -1,0 +1,66 @@
+"""What is written for each decision. The spool holds these as MessagePack arrays: only ever add fields at the end."""
+
+import msgspec
+
+CHECKPOINT_EVERY = 32  # decisions of one device
+
+
+class Record(msgspec.Struct, array_like=True, gc=False):
+    """A device's latest record is also its memory."""
+
+    id: str
+    seq: int
+    time: float
+    plant: str
+    plant_hash: str
+    device: str
+    group: str | None
+    version: str | None
+    source: str
+    reasons: list[str]
+    anomaly: float  # NaN if the state was not scored
+    proposed: list[float]  # in the order of `action`; NaN if the policy made no proposal
+    action: dict[str, float]
+    request: bytes
+    retry_key: int | None  # of a request that has a `request_id`
+    shadow_version: str | None
+    mode: str
+    manual: dict[str, float] | None
+    clock: float  # the time that the decision went by: the caller's, under --caller-clock
+    elapsed_s: float
+    memory_before: bytes
+    memory_after: bytes
+    checkpoint: bytes | None  # the version's memory before, now and then; empty when it starts afresh
+    learned_after: bytes
+    since_checkpoint: int
+
+
+class Outcome(msgspec.Struct, array_like=True, gc=False):
+    """What became of a decision. None leaves what is known as it is."""
+
+    id: str
+    reward: float | None
+    not_applied: bool | None = None
+
+
+class Batch(msgspec.Struct, array_like=True):
+    """What one sync puts on disk."""
+
+    writer: str
+    records: list[Record] = []
+    outcomes: list[Outcome] = []
+    lost: tuple[int, int] | None = None  # first and last sequence number
+
+
+encode = msgspec.msgpack.Encoder().encode
+decode_batch = msgspec.msgpack.Decoder(Batch).decode
+decode_record = msgspec.msgpack.Decoder(Record).decode
+
+
+def id_prefix(seconds: float) -> str:
+    """An id is 32 hex digits: 12 of milliseconds since 1970, 8 of the writer and 12 of the sequence number."""
+    return f"{int(seconds * 1000):012x}"
+
+
+def first_id_at(seconds: float) -> str:
+    return id_prefix(seconds).ljust(32, "0")

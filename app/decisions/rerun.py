@@ -1,0 +1,110 @@
+"""Decides stored requests again, with the code that decided them first. Replay and shadow mode both rest on this."""
+
+import math
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from bumpless.app.act import memory
+from bumpless.app.act.inputs import to_inputs
+from bumpless.app.act.request import parse_request
+from bumpless.app.store import Store
+from bumpless.control.types import SOURCES, Decisions
+from bumpless.errors import BumplessError, NotFoundError
+
+MAX_DEVICES = 500_000
+
+
+class Stored(NamedTuple):
+    """What went into a decision, and the version to decide it with now."""
+
+    id: str
+    plant: str
+    plant_hash: str
+    device: str
+    version: str | None
+    request: bytes
+    mode: str
+    manual: dict[str, float] | None
+    clock: float
+    elapsed_s: float
+    memory: bytes
+    checkpoint: bytes | None  # None goes on from the device's decision before
+
+
+class Redone(NamedTuple):
+    action: dict[str, float]
+    proposed: dict[str, float] | None
+    source: str
+    reasons: list[str]
+    anomaly: float | None
+    state: dict[str, float]
+    start: dict[str, float]
+    wanted: dict[str, float]
+
+
+class Rerun:
+    """Carries each device's learned memory from one call to the next."""
+
+    def __init__(self) -> None:
+        self._learned: OrderedDict[tuple[str, str], tuple[str | None, bytes]] = OrderedDict()
+
+    def knows(self, plant: str, device: str) -> bool:
+        return (plant, device) in self._learned
+
+    def run(
+        self, entries: Sequence[Stored], store: Store, bundle_hashes: Mapping[str, str]
+    ) -> Iterator[tuple[Stored, Redone | BumplessError]]:
+        for one_each in memory.in_passes(entries, lambda entry: (entry.plant, entry.device)):
+            groups: defaultdict[tuple[str, str | None], list[Stored]] = defaultdict(list)
+            for entry in one_each:
+                groups[entry.plant_hash, entry.version].append(entry)
+            for group in groups.values():
+                try:
+                    yield from zip(group, self._decide(group, store, bundle_hashes), strict=True)
+                except BumplessError as error:
+                    yield from ((entry, error) for entry in group)
+
+    def _decide(self, entries: list[Stored], store: Store, bundle_hashes: Mapping[str, str]) -> list[Redone]:
+        version = entries[0].version
+        if version is not None and version not in bundle_hashes:
+            raise NotFoundError(f"there is no version `{version}`")
+        controller = store.controller(entries[0].plant_hash, bundle_hashes[version] if version else None)
+        inputs, _ = to_inputs(
+            controller.plant,
+            [parse_request(entry.request) for entry in entries],
+            [entry.clock for entry in entries],
+            [entry.elapsed_s for entry in entries],
+            [(entry.mode, entry.manual) for entry in entries],
+        )
+        before = memory.unpack(controller, [entry.memory for entry in entries], list(map(self._recall, entries)))
+        decisions, after = controller.decide(inputs, before)
+        for entry, learned in zip(entries, memory.pack(after)[1], strict=True):
+            self._learned[entry.plant, entry.device] = version, learned
+            self._learned.move_to_end((entry.plant, entry.device))
+        while len(self._learned) > MAX_DEVICES:
+            self._learned.popitem(last=False)
+        return _by_row(decisions, controller.plant.signals, controller.plant.actions)
+
+    def _recall(self, entry: Stored) -> bytes:
+        if entry.checkpoint is not None:
+            return entry.checkpoint
+        version, learned = self._learned.get((entry.plant, entry.device), (None, b""))
+        return learned if version == entry.version else b""
+
+
+def _by_row(decisions: Decisions, signals: Sequence[str], actions: Sequence[str]) -> list[Redone]:
+    def named(names: Sequence[str], table: Any) -> list[dict[str, float]]:
+        return [dict(zip(names, row, strict=True)) for row in table.tolist()]
+
+    columns = (
+        named(actions, decisions.action),
+        [None if math.isnan(each[actions[0]]) else each for each in named(actions, decisions.proposed)],
+        [SOURCES[code] for code in decisions.source.tolist()],
+        decisions.reasons.lists(),
+        [None if math.isnan(score) else score for score in decisions.anomaly.tolist()],
+        named(signals, decisions.state),
+        named(actions, decisions.start),
+        named(actions, decisions.wanted),
+    )
+    return [Redone(*row) for row in zip(*columns, strict=True)]

@@ -1,0 +1,122 @@
+"""Reading, verifying and replaying the log."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Query, Response
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+
+from bumpless.app.access.guard import VIEW, TheService
+from bumpless.app.decisions.filters import DecisionId, Page, ReplayWanted
+from bumpless.app.http import json_response
+from bumpless.app.service import Service
+from bumpless.errors import BumplessError, NotFoundError
+
+WHOLE_LOG_TIMEOUT_S = 3600.0
+
+router = APIRouter(tags=["log"], dependencies=[VIEW])
+
+
+class Decision(BaseModel):
+    id: str
+    time: datetime
+    plant: str
+    device: str
+    group: str | None
+    version: str | None
+    source: str
+    mode: str
+    reasons: list[str]
+    anomaly: float | None
+    proposed: dict[str, float | None] | None = Field(description="The policy's own proposal, before any guard.")
+    action: dict[str, float]
+    shadow: dict[str, Any] | None = Field(description="What the candidate in shadow would have sent.")
+    reward: float | None
+    not_applied: bool = Field(description="The device's next request showed that it had not followed this action.")
+    request: dict[str, Any]
+    clock: float
+    elapsed_s: float
+    plant_hash: str
+    writer: str
+    seq: int
+
+
+class Steps(BaseModel):
+    state: dict[str, float | None] = Field(description="After screening: imputed where allowed, null where bad.")
+    wanted: dict[str, float | None] = Field(description="What the chosen source asked of the envelope.")
+    start: dict[str, float | None] = Field(description="Where the rate limit counted from.")
+
+
+class Explained(Decision):
+    steps: Steps | None
+    definition: dict[str, Any] | None = Field(description="The plant file that it was made under.")
+
+
+class DecisionPage(BaseModel):
+    decisions: list[Decision]
+    next: str | None
+
+
+class Gap(BaseModel):
+    kind: Literal["missing", "doubled", "lost_unlogged", "unknown_writer"]
+    writer: str
+    first_seq: int
+    last_seq: int
+
+
+class Verification(BaseModel):
+    ok: bool
+    decisions: int
+    writers: int
+    expired: int
+    gaps: list[Gap]
+    backlog: int = Field(description="Decisions that are still in the spool, and so were not checked.")
+
+
+class Replay(BaseModel):
+    replayed: int
+    different: int
+    failed: int
+    errors: dict[str, int]
+    differences: list[dict[str, Any]]
+
+
+@router.get("/decisions", summary="List decisions", response_model=DecisionPage)
+async def list_decisions(wanted: Annotated[Page, Query()], service: TheService) -> Response:
+    await service.database.freshen()
+    return json_response(await service.database.call("decisions.queries:page", wanted))
+
+
+@router.get("/decisions/{id}", summary="Explain one decision", response_model=Explained)
+async def show_decision(id: str, service: TheService) -> Response:
+    try:
+        decision_id = TypeAdapter(DecisionId).validate_python(id)
+    except ValidationError:
+        raise NotFoundError("there is no such decision: an id is 32 hex digits") from None
+    return json_response(
+        await _analyse(service, "replay:explain", 30, service.store, service.versions.hashes, decision_id)
+    )
+
+
+@router.get("/log/verify", summary="Check the log for gaps")
+async def verify(service: TheService) -> Verification:
+    report = await _analyse(service, "verify:verify", WHOLE_LOG_TIMEOUT_S)
+    return Verification(**report, backlog=service.database.backlog)
+
+
+@router.get("/log/replay", summary="Recompute stored decisions")
+async def replay(wanted: Annotated[ReplayWanted, Query()], service: TheService) -> Replay:
+    """With `with_version`, each decision starts from the state and the last action that were really there."""
+    if wanted.with_version:
+        plant = service.versions.get(wanted.with_version).plant
+        if wanted.plant not in (None, plant):
+            raise BumplessError(f"`{wanted.with_version}` is a version of `{plant}`, not of `{wanted.plant}`")
+        wanted.plant = plant
+    arguments = service.store, service.versions.hashes, wanted
+    return Replay(**await _analyse(service, "replay:replay", WHOLE_LOG_TIMEOUT_S, *arguments))
+
+
+async def _analyse(service: Service, function: str, timeout_s: float, *args: object) -> Any:
+    await service.database.freshen()
+    calls = service.analyst.within(timeout_s)
+    return await calls.run_named(f"bumpless.app.decisions.{function}", service.settings.database, *args)

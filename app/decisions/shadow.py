@@ -1,0 +1,52 @@
+"""What a candidate in shadow would have sent. It is worked out at shipping, where it cannot affect any answer."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from bumpless.app.decisions.record import Record
+from bumpless.app.decisions.rerun import Redone, Rerun, Stored
+from bumpless.app.store import Store
+
+# For each shipment. Past it the rest is skipped, so that a slow candidate cannot hold up the log either.
+BUDGET_S = 2.0
+AT_A_TIME = 256
+
+_rerun = Rerun()
+
+
+def run_shadows(records: list[Record], store: Store, bundle_hashes: Mapping[str, str]) -> dict[str, dict[str, Any]]:
+    """By decision id. The candidate starts from the action really sent, and keeps its own memory."""
+    skipped = "skipped: the candidate was too slow to keep up"
+    shadows = {record.id: {"version": record.shadow_version, "error": skipped} for record in records}
+    deadline = time.thread_time() + BUDGET_S
+    for start in range(0, len(records), AT_A_TIME):
+        entries = [_entry(record) for record in records[start : start + AT_A_TIME]]
+        for entry, result in _rerun.run(entries, store, bundle_hashes):
+            shadows[entry.id] = {"version": entry.version, **_shown(result)}
+            if time.thread_time() > deadline:
+                return shadows
+    return shadows
+
+
+def _shown(result: Redone | Exception) -> dict[str, Any]:
+    if isinstance(result, Exception):
+        return {"error": str(result)}
+    return {name: getattr(result, name) for name in ("action", "proposed", "source", "reasons", "anomaly")}
+
+
+def _entry(record: Record) -> Stored:
+    return Stored(
+        record.id,
+        record.plant,
+        record.plant_hash,
+        record.device,
+        record.shadow_version,
+        record.request,
+        record.mode,
+        record.manual,
+        record.clock,
+        record.elapsed_s,
+        record.memory_before,
+        checkpoint=None,
+    )

@@ -1,0 +1,108 @@
+"""Moves the spool into the database, exactly once. Runs in the database process."""
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection
+
+from bumpless.app.database import bulk, schema
+from bumpless.app.database.connection import transaction
+from bumpless.app.decisions.record import Batch, Outcome, Record
+from bumpless.app.decisions.spool import read_batches
+from bumpless.app.store import Store
+from bumpless.app.times import moment
+
+SHIPMENT_BYTES = 8 << 20
+
+to_json = msgspec.json.Encoder().encode
+
+
+def ship(
+    url: str, spool: Path, after: int, upto: int, store: Store, bundle_hashes: Mapping[str, str]
+) -> tuple[int, dict[str, int]]:
+    """Ships some of the batches between two positions. Returns the position reached, and each writer's last number."""
+    batches = list(read_batches(spool, after, upto, SHIPMENT_BYTES))
+    shadowed = [record for _, batch in batches for record in batch.records if record.shadow_version]
+    shadows: Mapping[str, Any] = {}
+    if shadowed:
+        from bumpless.app.decisions.shadow import run_shadows
+
+        shadows = run_shadows(shadowed, store, bundle_hashes)
+    last_seqs = {}
+    for writer, own in groupby(batches, key=lambda entry: entry[1].writer):
+        with transaction(url) as connection:
+            last_seqs[writer] = _ship_writer(connection, writer, list(own), shadows)
+    return batches[-1][0] if batches else upto, last_seqs
+
+
+def _ship_writer(
+    connection: Connection, writer: str, batches: list[tuple[int, Batch]], shadows: Mapping[str, Any]
+) -> int:
+    """The writer's position moves in the same transaction as its rows, so that a repeat skips them."""
+    writers = schema.writers
+    bulk.insert_new(connection, writers, [{"writer": writer, "position": 0, "last_seq": 0, "expired_seq": 0}])
+    progress = connection.execute(writers.select().where(writers.c.writer == writer).with_for_update()).one()
+    fresh = [batch for position, batch in batches if position > progress.position]
+    if not fresh:
+        return int(progress.last_seq)
+
+    records = [record for batch in fresh for record in batch.records]
+    bulk.append(connection, schema.decisions, _rows(writer, records, shadows))
+    if outcomes := _latest([outcome for batch in fresh for outcome in batch.outcomes]):
+        bulk.update_or_append(connection, schema.outcomes, map(msgspec.structs.astuple, outcomes))
+    lost = [batch.lost for batch in fresh if batch.lost]
+    bulk.insert_new(connection, schema.gaps, [{"writer": writer, "first_seq": a, "last_seq": b} for a, b in lost])
+
+    last_seq: int = max([progress.last_seq, *(record.seq for record in records), *(last for _, last in lost)])
+    connection.execute(
+        writers.update().where(writers.c.writer == writer), {"position": batches[-1][0], "last_seq": last_seq}
+    )
+    return last_seq
+
+
+def _rows(writer: str, records: list[Record], shadows: Mapping[str, Any]) -> Iterator[tuple[Any, ...]]:
+    for record in records:
+        consulted = record.proposed[0] == record.proposed[0]  # not NaN
+        yield (
+            record.id,
+            writer,
+            record.seq,
+            _timestamp(record.time),
+            record.plant,
+            record.plant_hash,
+            record.device,
+            record.group,
+            record.version,
+            record.source,
+            to_json(record.reasons).decode(),
+            record.anomaly if record.anomaly == record.anomaly else None,
+            to_json(dict(zip(record.action, record.proposed, strict=True))).decode() if consulted else None,
+            to_json(record.action).decode(),
+            record.request.decode(),
+            to_json(shadows[record.id]).decode() if record.shadow_version else None,
+            record.mode,
+            to_json(record.manual).decode() if record.manual else None,
+            record.clock,
+            record.elapsed_s,
+            record.memory_before,
+            record.checkpoint,
+        )
+
+
+@lru_cache(maxsize=1)
+def _timestamp(seconds: float) -> str:
+    """As SQLAlchemy stores times in SQLite. Postgres reads it in the session's zone, which is UTC."""
+    return f"{moment(seconds):%Y-%m-%d %H:%M:%S.%f}"
+
+
+def _latest(outcomes: list[Outcome]) -> list[Outcome]:
+    merged: dict[str, Outcome] = {}
+    for outcome in outcomes:
+        known = merged.setdefault(outcome.id, outcome)
+        known.reward = known.reward if outcome.reward is None else outcome.reward
+        known.not_applied = known.not_applied or outcome.not_applied
+    return list(merged.values())

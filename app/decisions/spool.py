@@ -1,0 +1,51 @@
+"""The spool: a SQLite file with one row for each batch. The deciding process writes it and the shipper reads it."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+from bumpless.app.decisions.record import Batch, decode_batch
+from bumpless.app.disk import open_synced
+
+SCHEMA = """
+    CREATE TABLE IF NOT EXISTS batches (position INTEGER PRIMARY KEY, content BLOB NOT NULL);
+    PRAGMA secure_delete = OFF;
+    PRAGMA journal_size_limit = 67108864;
+"""
+
+
+class Spool:
+    def __init__(self, path: Path) -> None:
+        self._file = open_synced(path, SCHEMA)
+
+    def span(self) -> tuple[int, int]:
+        """The first and last position. The last batch is never trimmed, so positions go on rising."""
+        (first,) = self._file.execute("SELECT min(position) FROM batches").fetchone()
+        (last,) = self._file.execute("SELECT max(position) FROM batches").fetchone()
+        return first or 1, last or 0
+
+    def append(self, position: int, content: bytes) -> None:
+        self._file.execute("INSERT INTO batches VALUES (?, ?)", (position, content))
+
+    def rewrite_from(self, position: int, contents: list[bytes]) -> None:
+        """Also removes what a write that was given up on left behind: answers that were never sent."""
+        with self._file:
+            self._file.execute("BEGIN")
+            self._file.execute("DELETE FROM batches WHERE position >= ?", (position,))
+            self._file.executemany("INSERT INTO batches VALUES (?, ?)", enumerate(contents, position))
+
+    def trim(self, before: int) -> None:
+        self._file.execute("DELETE FROM batches WHERE position < ?", (before,))
+
+
+def read_batches(path: Path, after: int, upto: int, most_bytes: int) -> Iterator[tuple[int, Batch]]:
+    with closing(sqlite3.connect(path)) as file:
+        query = "SELECT position, content FROM batches WHERE position > ? AND position <= ? ORDER BY position"
+        contents = []
+        for position, content in file.execute(query, (after, upto)):
+            contents.append((position, content))
+            if (most_bytes := most_bytes - len(content)) <= 0:
+                break
+    # Decoded once the file is closed: an open reader keeps the writer's log from being recycled.
+    return ((position, decode_batch(content)) for position, content in contents)

@@ -1,0 +1,67 @@
+"""The service's state, in Prometheus's terms. No label holds a device or a caller's text."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from bumpless.app.plants.status import summarize
+from bumpless.app.service import Service
+from bumpless.control.types import MODES
+
+
+class ServiceMetrics(Collector):
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    def collect(self) -> Iterable[Metric]:
+        yield from self._decisions()
+        yield from self._plants()
+        yield from self._log()
+
+    def _decisions(self) -> Iterator[Metric]:
+        tally, plants = self._service.tally, self._service.catalog.served
+        made = {(plant, version or "", source): count for (plant, version, source), count in tally.decisions.items()}
+        reasons = {(plant, code): count for plant in plants for code, count in tally.reason_codes(plant).items()}
+        yield _counter("decisions", "Decisions, by who acted.", ["plant", "version", "source"], made)
+        yield _counter("reasons", "Reasons given, by code.", ["plant", "reason"], reasons)
+        yield _counter("shed", "Requests refused for overload.", [], {(): tally.shed})
+        yield from tally.batch_seconds.collect()
+
+    def _plants(self) -> Iterator[Metric]:
+        plants = [summarize(self._service, served) for served in self._service.catalog.served.values()]
+        devices = {
+            (each.plant, state): getattr(each.device_counts, state)
+            for each in plants
+            for state in ("known", "silent", "not_applied")
+        }
+        modes = {(each.plant, mode): each.mode == mode for each in plants for mode in MODES}
+        candidates = {(e.plant, e.rollout.candidate): e.rollout.percent for e in plants if e.rollout.candidate}
+        problems = {(each.plant,): len(each.problems) for each in plants}
+        yield _gauge("devices", "Devices in memory.", ["plant", "state"], devices)
+        yield _gauge("mode", "1 for the plant's mode.", ["plant", "mode"], modes)
+        yield _gauge("candidate_percent", "The candidate's share of devices.", ["plant", "version"], candidates)
+        yield _gauge("plant_problems", "A broken plant file, or a version in use that fails it.", ["plant"], problems)
+        yield _counter("devices_forgotten", "Devices dropped from memory.", [], {(): self._service.devices.forgotten})
+
+    def _log(self) -> Iterator[Metric]:
+        service = self._service
+        yield _gauge("spool_up", "1 while records reach the disk.", [], {(): service.recorder.healthy})
+        yield _gauge("database_up", "1 while shipping works.", [], {(): "database" not in service.problems.current})
+        yield _gauge("backlog", "Decisions of this run not yet in the database.", [], {(): service.database.backlog})
+        yield _counter("records_lost", "Unlogged records that overflowed the buffer.", [], {(): service.recorder.lost})
+
+
+def _counter(name: str, meaning: str, labels: Sequence[str], samples: Mapping[Any, float]) -> Metric:
+    return _filled(CounterMetricFamily(f"bumpless_{name}", meaning, labels=labels), samples)
+
+
+def _gauge(name: str, meaning: str, labels: Sequence[str], samples: Mapping[Any, float]) -> Metric:
+    return _filled(GaugeMetricFamily(f"bumpless_{name}", meaning, labels=labels), samples)
+
+
+def _filled(family: CounterMetricFamily | GaugeMetricFamily, samples: Mapping[Any, float]) -> Metric:
+    for labels, value in samples.items():
+        family.add_metric(labels, value)
+    return family

@@ -1,0 +1,109 @@
+"""What all routes share: errors as problem documents, and bounded bodies."""
+
+from codecs import BOM_UTF8
+from http import HTTPStatus
+from typing import Any
+
+import msgspec
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from bumpless.app.act.request import describe
+from bumpless.errors import BumplessError, TooLargeError
+
+PROBLEM = "application/problem+json"
+SMALL_BODY_BYTES = 1 << 20
+ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+
+
+class Problem(BaseModel):
+    title: str
+    status: int
+    detail: str
+
+
+def problem_document(status: int, detail: str) -> dict[str, Any]:
+    return {"title": HTTPStatus(status).phrase, "status": status, "detail": detail}
+
+
+def problem(status: int, detail: str, headers: Any = None) -> Response:
+    content = msgspec.json.encode(problem_document(status, detail.encode(errors="replace").decode()))
+    return Response(content, status, headers or ADVICE.get(status), PROBLEM)
+
+
+def problem_for(error: BumplessError) -> Response:
+    return problem(error.status, str(error))
+
+
+def json_response(content: bytes) -> Response:
+    """For JSON that is already encoded."""
+    return Response(content, media_type="application/json")
+
+
+def answer_errors_as_problems(app: FastAPI) -> None:
+    @app.exception_handler(BumplessError)
+    async def refused(_: Request, error: BumplessError) -> Response:
+        return problem_for(error)
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(_: Request, error: RequestValidationError) -> Response:
+        return problem(422, describe([{**each, "loc": each["loc"][1:] or each["loc"]} for each in error.errors()]))  # type: ignore[typeddict-item]
+
+    @app.exception_handler(HTTPException)
+    async def unroutable(request: Request, error: HTTPException) -> Response:
+        if isinstance(error.__cause__, BumplessError):  # raised while FastAPI read the body
+            return problem_for(error.__cause__)
+        return problem(error.status_code, f"{request.method} {request.url.path}: {error.detail}", error.headers)
+
+    @app.exception_handler(Exception)
+    async def failed(_: Request, __: Exception) -> Response:
+        return problem(500, "the service failed; its log has the cause")
+
+
+async def read_body(receive: Receive, limit: int) -> bytes:
+    chunks, size = [], 0
+    while True:
+        message = await receive()
+        if message["type"] != "http.request":
+            raise BumplessError("the caller hung up")
+        chunks.append(message["body"])
+        if (size := size + len(message["body"])) > limit:
+            raise TooLargeError(f"the body is larger than {limit:,} bytes")
+        if not message.get("more_body"):
+            return b"".join(chunks).removeprefix(BOM_UTF8)
+
+
+class JsonBodies:
+    """Has FastAPI read each body as JSON, whatever its label, and no more of it than a small body needs.
+
+    Routes that take large bodies read `scope["unbounded_receive"]` with a limit of their own, once the key is checked.
+    """
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        others = [header for header in scope["headers"] if header[0] != b"content-type"]
+        scope["headers"] = [*others, (b"content-type", b"application/json")]
+        scope["unbounded_receive"] = receive
+        unread = True
+
+        async def bounded() -> Message:
+            nonlocal unread
+            if not unread:
+                return await receive()
+            unread = False
+            return {"type": "http.request", "body": await read_body(receive, SMALL_BODY_BYTES)}
+
+        return await self._app(scope, bounded, send)
+
+
+async def large_body(request: Request, limit: int) -> bytes:
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise TooLargeError(f"the body is larger than {limit:,} bytes")
+    return await read_body(request.scope["unbounded_receive"], limit)

@@ -1,0 +1,1 @@
+"""What control needs to remember: keys, versions, rollouts, modes and plant files."""

@@ -1,0 +1,1 @@
+"""The plants being served: their files, modes and devices."""

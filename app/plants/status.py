@@ -1,0 +1,122 @@
+"""How a plant and its devices stand."""
+
+import math
+import time
+from collections import Counter
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from bumpless.app.decisions.record import Record
+from bumpless.app.journal.views import EventView
+from bumpless.app.plants.catalog import ServedPlant
+from bumpless.app.plants.modes import ModeName
+from bumpless.app.rollout.views import RolloutView, rollout_view
+from bumpless.app.service import Service
+from bumpless.app.times import moment
+
+
+class DeviceView(BaseModel):
+    device: str
+    group: str | None
+    last_seen: datetime
+    decision: str
+    action: dict[str, float]
+    source: str
+    version: str | None
+    reasons: list[str]
+    anomaly: float | None
+    mode: ModeName
+    silent: bool = Field(description="Its last answer has expired, and it has not asked again.")
+    not_applied: bool = Field(description="Its actuator was not where the decision before had put it.")
+
+
+class DeviceCounts(BaseModel):
+    known: int
+    silent: int
+    not_applied: int
+    by_source: dict[str, int] = Field(description="Of those that are not silent.")
+
+
+class PlantSummary(BaseModel):
+    plant: str
+    plant_hash: str
+    mode: ModeName
+    manual: dict[str, float] | None
+    rollout: RolloutView
+    device_counts: DeviceCounts
+    problems: list[str]
+
+
+class PlantStatus(PlantSummary):
+    definition: dict[str, Any] = Field(description="The plant file in force.")
+    device_modes: dict[str, ModeName]
+    devices: list[DeviceView] = Field(description="Those that need attention first, then by name.")
+    history: list[EventView] = Field(description="Newest first.")
+
+
+def is_silent(record: Record, served: ServedPlant, now: float) -> bool:
+    return now - record.time > served.plant.validity_s
+
+
+def is_not_applied(record: Record) -> bool:
+    return any(reason.startswith("not_applied") for reason in record.reasons)
+
+
+def count_devices(records: list[Record], served: ServedPlant) -> DeviceCounts:
+    now = time.time()
+    heard = [record for record in records if not is_silent(record, served, now)]
+    return DeviceCounts(
+        known=len(records),
+        silent=len(records) - len(heard),
+        not_applied=sum(map(is_not_applied, heard)),
+        by_source=Counter(record.source for record in heard),
+    )
+
+
+def summarize(service: Service, served: ServedPlant) -> PlantSummary:
+    setting = service.modes.of_plant(served.name)
+    problems = [service.catalog.problem(served), *service.rollouts.problems(served)]
+    return PlantSummary(
+        plant=served.name,
+        plant_hash=served.hash,
+        mode=setting.mode,
+        manual=setting.action,
+        rollout=rollout_view(service, served),
+        device_counts=count_devices(service.devices.of(served.name), served),
+        problems=[problem for problem in problems if problem],
+    )
+
+
+def status(service: Service, served: ServedPlant, search: str, limit: int) -> PlantStatus:
+    now = time.time()
+
+    def urgency(record: Record) -> tuple[bool, bool, str]:
+        return not is_not_applied(record) and record.source == "policy", is_silent(record, served, now), record.device
+
+    records = [record for record in service.devices.of(served.name) if search in record.device]
+    return PlantStatus(
+        **dict(summarize(service, served)),
+        definition=served.plant.model_dump(mode="json", by_alias=True),
+        device_modes={device: setting.mode for device, setting in service.modes.overrides(served.name).items()},
+        devices=[_device(service, served, record, now) for record in sorted(records, key=urgency)[:limit]],
+        history=[EventView.of(event) for event in service.journal.history(served.name)],
+    )
+
+
+def _device(service: Service, served: ServedPlant, record: Record, now: float) -> DeviceView:
+    return DeviceView(
+        device=record.device,
+        group=record.group,
+        last_seen=moment(record.time),
+        decision=record.id,
+        action=record.action,
+        source=record.source,
+        version=record.version,
+        reasons=record.reasons,
+        anomaly=None if math.isnan(record.anomaly) else record.anomaly,
+        mode=service.modes.of((record.plant, record.device)).mode,
+        silent=is_silent(record, served, now),
+        not_applied=is_not_applied(record),
+    )

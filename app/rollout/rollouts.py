@@ -1,0 +1,79 @@
+"""Each plant's rollout, and the controllers of the versions in it."""
+
+import asyncio
+
+import msgspec
+
+from bumpless.app.journal.event import Event
+from bumpless.app.journal.journal import Journal
+from bumpless.app.plants.catalog import ServedPlant
+from bumpless.app.problems import Problems
+from bumpless.app.rollout.rollout import Rollout
+from bumpless.app.rollout.versions import Versions
+from bumpless.app.store import Store
+from bumpless.control.controller import Controller
+from bumpless.errors import BumplessError
+
+NO_ROLLOUT = Rollout()
+
+
+class Rollouts:
+    def __init__(self, journal: Journal, versions: Versions, store: Store, problems: Problems) -> None:
+        self._journal, self._versions, self._store, self._problems = journal, versions, store, problems
+        self._by_plant: dict[str, Rollout] = {}
+        journal.follow("rollout", self._apply)
+
+    def of(self, plant: str) -> Rollout:
+        return self._by_plant.get(plant, NO_ROLLOUT)
+
+    def assign(
+        self, served: ServedPlant, device: str, group: str | None, clock: float
+    ) -> tuple[str | None, str | None]:
+        """The version that acts, and the one in shadow."""
+        return self._by_plant.get(served.name, NO_ROLLOUT).assign(device, group)
+
+    async def change(self, plant: str, rollout: Rollout, version: str, action: str, who: str, why: str | None) -> bool:
+        return await self._journal.record("rollout", plant, version, action, who, why, rollout)
+
+    def controller(self, served: ServedPlant, version: str | None) -> Controller:
+        """Always gives one: where a version no longer loads or fits its plant, the fallback acts."""
+        if version not in served.controllers:
+            try:
+                served.controllers[version] = self._load(served, version)
+                self._problems.clear(f"version {version}")
+            except (BumplessError, OSError) as error:
+                served.controllers[version] = Controller(served.plant)
+                self._problems.report(f"version {version}", f"{error} (the fallback acts in its place)")
+        return served.controllers[version]
+
+    async def preload(self, served: ServedPlant, version: str) -> None:
+        """Raises if the version cannot serve, before any device depends on it."""
+        served.controllers[version] = await asyncio.to_thread(self._load, served, version)
+
+    async def review(self, served: ServedPlant) -> None:
+        """Loads and judges the versions in use under the plant file in force, and lets go of the others."""
+        rollout = self.of(served.name)
+        in_use = [name for name in (rollout.live, rollout.candidate) if name]
+        for name in served.controllers.keys() - {None, *in_use, *rollout.earlier[-1:]}:
+            del served.controllers[name]
+        for name in in_use:
+            if self.controller(served, name).version:
+                await self._versions.findings(served, self._versions.get(name))
+
+    def problems(self, served: ServedPlant) -> list[str]:
+        rollout, found = self.of(served.name), []
+        for name in filter(None, (rollout.live, rollout.candidate)):
+            if problem := self._problems.current.get(f"version {name}"):
+                found.append(problem)
+            findings = self._versions.known_findings(served, self._versions.get(name)) or []
+            found += [
+                f"`{name}` fails the expectation `{each.name}`" for each in findings if each.verdict == "violated"
+            ]
+        return found
+
+    def _load(self, served: ServedPlant, version: str | None) -> Controller:
+        return Controller(served.plant, self._store.bundle(self._versions.get(version).hash) if version else None)
+
+    def _apply(self, event: Event) -> None:
+        assert event.plant is not None
+        self._by_plant[event.plant] = msgspec.convert(event.state, Rollout)

@@ -1,0 +1,100 @@
+"""Uploading, listing, promoting and rolling back versions."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Body, Request, Response
+
+from bumpless.app.access.guard import VIEW, Admin, TheService
+from bumpless.app.http import large_body
+from bumpless.app.journal.views import Reason
+from bumpless.app.rollout import promotion
+from bumpless.app.rollout.promotion import Promotion
+from bumpless.app.rollout.rollout import Rollout
+from bumpless.app.rollout.versions import Version
+from bumpless.app.rollout.views import Step, VersionDetail, VersionList, VersionView, rollout_view, version_view
+from bumpless.app.service import Service
+from bumpless.bundle import archive
+from bumpless.yamlfile import Section
+
+router = APIRouter(prefix="/policies", tags=["policies"])
+
+ZIP_BODY = {
+    "requestBody": {
+        "required": True,
+        "content": {"application/zip": {"schema": {"type": "string", "format": "binary"}}},
+    }
+}
+
+
+class Rollback(Section):
+    reason: Reason | None = None
+
+
+@router.get("", summary="List versions", dependencies=[VIEW])
+async def list_versions(service: TheService, plant: str | None = None) -> VersionList:
+    if plant is not None:
+        service.catalog.get(plant)
+    versions = [version for version in service.versions.by_name.values() if plant in (None, version.plant)]
+    return VersionList(policies=[version_view(service, version) for version in versions])
+
+
+@router.get("/{version}", summary="Show a version", dependencies=[VIEW])
+async def show_version(version: str, service: TheService) -> VersionDetail:
+    found = service.versions.get(version)
+    served = service.catalog.served.get(found.plant)
+    return VersionDetail(
+        **dict(version_view(service, found)),
+        manifest=await service.versions.manifest(found),
+        expect=service.versions.known_findings(served, found) if served else None,
+    )
+
+
+@router.put("/{version}", summary="Upload a zipped bundle", status_code=201, openapi_extra=ZIP_BODY)
+async def upload(version: str, request: Request, response: Response, service: TheService, admin: Admin) -> VersionView:
+    """Never promotes. The same bundle again answers 200, and another under the same name 409."""
+    found, is_new = await service.versions.register(await large_body(request, archive.MAX_BYTES), version, admin.name)
+    response.status_code = 201 if is_new else 200
+    return version_view(service, found)
+
+
+@router.post("/{version}/promote", summary="Promote a version")
+async def promote(
+    version: str,
+    service: TheService,
+    admin: Admin,
+    wanted: Annotated[Promotion | None, Body(examples=[{"percent": 10, "reason": "first trial"}])] = None,
+) -> Step:
+    found = service.versions.get(version)
+    before = service.rollouts.of(found.plant)
+    saved = await promotion.promote(service, found, wanted or Promotion.model_validate({}), admin.name)
+    after = service.rollouts.of(found.plant)
+    step = _step(service, found, after, saved)
+    if before.candidate not in (None, version, after.candidate):
+        step.notes.append(f"`{before.candidate}` is no longer the candidate")
+    if step.devices_known and not step.devices_reached and not after.in_shadow:
+        step.notes.append("this step reaches none of the known devices; name some with `devices`")
+    return step
+
+
+@router.post("/{version}/rollback", summary="Roll a version back")
+async def rollback(version: str, service: TheService, admin: Admin, wanted: Rollback | None = None) -> Step:
+    """Its devices return to the previous live version, else to the fallback."""
+    found = service.versions.get(version)
+    service.catalog.get(found.plant)
+    before = service.rollouts.of(found.plant)
+    saved = await promotion.roll_back(service, found, admin.name, wanted.reason if wanted else None)
+    return _step(service, found, before, saved)
+
+
+def _step(service: Service, version: Version, counted: Rollout, saved: bool) -> Step:
+    known = service.devices.of(version.plant)
+    return Step(
+        version=version.name,
+        plant=version.plant,
+        stage=service.rollouts.of(version.plant).stage(version.name),
+        devices_reached=sum(counted.assign(record.device, record.group)[0] == version.name for record in known),
+        devices_known=len(known),
+        rollout=rollout_view(service, service.catalog.get(version.plant)),
+        notes=[],
+        saved=saved,
+    )

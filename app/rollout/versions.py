@@ -1,0 +1,97 @@
+"""The versions that the service knows. Registering one never promotes it."""
+
+import asyncio
+from pathlib import Path
+from typing import NamedTuple
+
+from bumpless.app.audit.findings import Finding
+from bumpless.app.journal.event import Event
+from bumpless.app.journal.journal import Journal
+from bumpless.app.plants.catalog import Catalog, ServedPlant
+from bumpless.app.problems import Problems
+from bumpless.app.rollout import vetting
+from bumpless.app.store import Store
+from bumpless.app.workers.worker import Worker
+from bumpless.bundle import Manifest, archive
+from bumpless.errors import BumplessError, ConflictError, NotFoundError, UnavailableError, listed
+
+VETTING_TIMEOUT_S = 60.0
+JUDGING_TIMEOUT_S = 300.0
+
+
+class Version(NamedTuple):
+    name: str
+    plant: str
+    hash: str
+    registered: float
+    by: str
+
+
+class Versions:
+    def __init__(self, journal: Journal, store: Store, catalog: Catalog, analyst: Worker, problems: Problems) -> None:
+        self._journal, self._store, self._catalog = journal, store, catalog
+        self._analyst, self._problems = analyst, problems
+        self.by_name: dict[str, Version] = {}
+        self.hashes: dict[str, str] = {}
+        self._findings: dict[tuple[str, str], list[Finding]] = {}  # by plant hash and bundle hash
+        journal.follow("version", self._apply)
+
+    def get(self, name: str) -> Version:
+        if name not in self.by_name:
+            raise NotFoundError(f"there is no version `{name}`; there are: {listed(self.by_name)}")
+        return self.by_name[name]
+
+    async def manifest(self, version: Version) -> Manifest:
+        files = await asyncio.to_thread(lambda: archive.unzip(self._store.read(version.hash)))
+        return Manifest.model_validate_json(files[archive.MANIFEST])
+
+    async def register(self, source: bytes | Path, name: str | None, who: str) -> tuple[Version, bool]:
+        """The version, and whether it is new."""
+        plants = {served.name: served.plant for served in self._catalog.served.values()}
+        manifest, content = await self._analyst.within(VETTING_TIMEOUT_S).run(vetting.vet, source, name, plants)
+        name, digest = manifest.version, await asyncio.to_thread(archive.sha256, content)
+        self._check_unchanged(name, digest)
+        try:
+            await asyncio.to_thread(self._store.write, digest, content)
+        except OSError as error:
+            raise UnavailableError(f"the bundle cannot be saved: {error}") from None
+        self._check_unchanged(name, digest)
+        if is_new := name not in self.by_name:
+            await self._journal.record("version", manifest.plant, name, "register", who, None, {"hash": digest})
+        return self.by_name[name], is_new
+
+    async def register_found(self, served: ServedPlant) -> None:
+        """Registers the bundles beside a plant's file. One that is refused does not keep the service from starting."""
+        for manifest in sorted(served.path.parent.glob(f"[!.]*/{archive.MANIFEST}")):
+            folder = manifest.parent
+            try:
+                digest = await asyncio.to_thread(_hash_of, folder)
+                if digest not in self.hashes.values() or not self._store.has(digest):
+                    await self.register(folder, None, "start")
+            except (BumplessError, OSError) as error:
+                self._problems.report(f"{folder.parent.name}/{folder.name}", f"not registered: {error}")
+
+    def known_findings(self, served: ServedPlant, version: Version) -> list[Finding] | None:
+        return self._findings.get((served.hash, version.hash)) if served.plant.expect else []
+
+    async def findings(self, served: ServedPlant, version: Version) -> list[Finding]:
+        """How a version meets the expectations of the plant file now in force."""
+        if (known := self.known_findings(served, version)) is not None:
+            return known
+        calls = self._analyst.within(JUDGING_TIMEOUT_S)
+        findings = await calls.run(vetting.judge, self._store, served.plant, version.hash)
+        self._findings[served.hash, version.hash] = findings
+        return findings
+
+    def _check_unchanged(self, name: str, digest: str) -> None:
+        if self.hashes.get(name, digest) != digest:
+            raise ConflictError(f"another bundle is registered as `{name}`, and a version never changes")
+
+    def _apply(self, event: Event) -> None:
+        assert event.plant is not None
+        self.by_name[event.subject] = Version(event.subject, event.plant, event.state["hash"], event.time, event.who)
+        self.hashes = {**self.hashes, event.subject: event.state["hash"]}  # a new one, since other threads read it
+
+
+def _hash_of(folder: Path) -> str:
+    return archive.sha256(archive.zip_files(archive.read_files(folder)))

@@ -1,0 +1,114 @@
+"""The running service: its parts, and the work that it does in the background."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+
+from filelock import FileLock, Timeout
+
+from bumpless.app.access.keys import Keys
+from bumpless.app.act.desk import Desk
+from bumpless.app.act.devices import Devices
+from bumpless.app.decisions import device_file
+from bumpless.app.decisions.link import DatabaseLink
+from bumpless.app.decisions.recorder import Recorder
+from bumpless.app.health.tally import Tally
+from bumpless.app.journal.journal import Journal
+from bumpless.app.plants.catalog import Catalog
+from bumpless.app.plants.modes import Modes
+from bumpless.app.problems import Problems
+from bumpless.app.rollout.rollouts import Rollouts
+from bumpless.app.rollout.versions import Versions
+from bumpless.app.settings import Settings
+from bumpless.app.store import Store
+from bumpless.app.workers.worker import Worker
+from bumpless.errors import ConflictError, UnavailableError
+
+FIRST_CONTACT_S = 10.0
+LAST_SHIPMENT_S = 5.0
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.problems, self.tally, self.store = Problems(), Tally(), Store(settings.data / "files")
+        self.analyst = Worker("analysis", niceness=15, idle_s=30, memory_limit=4 << 30)
+        self.journal = Journal(settings.data / "journal.db", self.store, self.problems)
+        self.keys, self.modes = Keys(self.journal), Modes(self.journal)
+        self.catalog = Catalog(settings.policies, self.journal, self.store, self.problems)
+        self.versions = Versions(self.journal, self.store, self.catalog, self.analyst, self.problems)
+        self.rollouts = Rollouts(self.journal, self.versions, self.store, self.problems)
+        self.recorder = Recorder(settings.spool, self.problems)
+        self.database = DatabaseLink(settings, self.recorder, self.journal, self.versions, self.store)
+        self.devices = Devices(settings.max_devices)
+        self.desk = Desk(self.devices, self.modes, self.rollouts, self.recorder, self.tally)
+        self._chores: list[asyncio.Task[None]] = []
+
+    def every(self, seconds: float, topic: str, work: Callable[[], Awaitable[object]]) -> None:
+        """Repeats work in the background for as long as the service runs."""
+        self._chores.append(asyncio.create_task(self.problems.repeat(topic, work, seconds)))
+
+    async def start(self) -> None:
+        settings = self.settings
+        remembered = device_file.remembered(settings.devices, settings.spool, self.recorder.position)
+        await asyncio.gather(self._connect(), asyncio.to_thread(self.devices.remember, remembered))
+        await self.catalog.load()
+        await self.keys.provide_first(settings.admin_key, settings.data)
+        for served in self.catalog.served.values():
+            await self.versions.register_found(served)
+            self.rollouts.controller(served, self.rollouts.of(served.name).live)
+
+        self.every(0.1, "database", self.database.ship)
+        self.every(5.0, "database lock", self.database.claim)
+        self.every(0.1, "spool", self.recorder.mend)
+        self.every(2.0, "device memory", self.database.remember_devices)
+        self.every(0.5, "spool space", self.database.trim_spool)
+        self.every(0.5, "journal", self.journal.save)
+        self.every(0.2, "plant files", self._follow_plant_files)
+        self.every(0.5, "expectations", self._review_versions)
+        if settings.retention_days:
+            self.every(min(600.0, settings.retention_days * 86_400), "retention", self.database.expire)
+
+    async def stop(self) -> None:
+        """What cannot be shipped in time stays in the spool for the next start."""
+        for chore in self._chores:
+            chore.cancel()
+        if self._chores:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(LAST_SHIPMENT_S):
+                    await self.problems.attempt("spool", self.recorder.mend)
+                    await self.problems.attempt("journal", self.journal.save)
+                    await self.problems.attempt("database", self.database.ship)
+        self.database.worker.close()
+        self.analyst.close()
+
+    async def _connect(self) -> None:
+        """A database that is down, hung or slow to migrate does not hold up control. One that is in use does."""
+        connecting = asyncio.create_task(self.database.connect())
+        connecting.add_done_callback(lambda task: task.cancelled() or task.exception())  # shipping reports it
+        with suppress(UnavailableError, TimeoutError):
+            await asyncio.wait_for(asyncio.shield(connecting), FIRST_CONTACT_S)
+
+    async def _follow_plant_files(self) -> None:
+        for served in await self.catalog.refresh():
+            await self.versions.register_found(served)
+
+    async def _review_versions(self) -> None:
+        for served in list(self.catalog.served.values()):
+            await self.rollouts.review(served)
+
+
+@asynccontextmanager
+async def running(settings: Settings) -> AsyncIterator[Service]:
+    settings.data.mkdir(mode=0o700, parents=True, exist_ok=True)
+    try:
+        lock = FileLock(settings.data / "service.lock").acquire(timeout=1)
+    except Timeout:
+        raise ConflictError(f"another Bumpless service is using the data folder {settings.data}") from None
+    with lock:
+        service = Service(settings)
+        try:
+            await service.start()
+            yield service
+        finally:
+            await service.stop()

@@ -1,0 +1,29 @@
+"""How a service is set up. `bumpless serve` fills this in from its options and the environment."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Settings:
+    policies: Path
+    data: Path
+    host: str = "127.0.0.1"
+    port: int = 8000
+    caller_clock: bool = False
+    database_url: str | None = field(default=None, repr=False)
+    admin_key: str | None = field(default=None, repr=False)
+    retention_days: float | None = None
+    max_devices: int = 200_000
+
+    @property
+    def database(self) -> str:
+        return self.database_url or f"sqlite:///{self.data.resolve() / 'bumpless.db'}"
+
+    @property
+    def spool(self) -> Path:
+        return self.data / "spool.db"
+
+    @property
+    def devices(self) -> Path:
+        return self.data / "devices.db"

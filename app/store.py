@@ -1,0 +1,62 @@
+"""Plant files and bundles in the data folder, each under the hash of its content. Any process may read them."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bumpless.app.disk import write_private
+from bumpless.errors import NotFoundError
+from bumpless.plant import Plant, parse_plant
+
+if TYPE_CHECKING:
+    from bumpless.bundle import Bundle
+    from bumpless.control.controller import Controller
+
+
+@dataclass(frozen=True)
+class Store:
+    folder: Path
+
+    def has(self, digest: str) -> bool:
+        return (self.folder / digest).is_file()
+
+    def read(self, digest: str) -> bytes:
+        try:
+            return (self.folder / digest).read_bytes()
+        except FileNotFoundError:
+            raise NotFoundError(f"the data folder lacks the file {digest}") from None
+
+    def write(self, digest: str, content: bytes) -> None:
+        if not self.has(digest):
+            self.folder.mkdir(exist_ok=True)
+            write_private(self.folder / digest, content)
+
+    def plant(self, digest: str) -> Plant:
+        return _plant(self, digest)
+
+    def bundle(self, digest: str) -> "Bundle":
+        return _bundle(self, digest)
+
+    def controller(self, plant_hash: str, bundle_hash: str | None) -> "Controller":
+        return _controller(self, plant_hash, bundle_hash)
+
+
+@lru_cache(maxsize=256)
+def _plant(store: Store, digest: str) -> Plant:
+    return parse_plant(store.read(digest))
+
+
+# The shipping process needs NumPy and ONNX Runtime only while a version is in shadow, hence the late imports.
+@lru_cache(maxsize=16)
+def _bundle(store: Store, digest: str) -> "Bundle":
+    from bumpless.bundle import archive, open_bundle
+
+    return open_bundle(archive.unzip(store.read(digest)), vetted=True)
+
+
+@lru_cache(maxsize=32)
+def _controller(store: Store, plant_hash: str, bundle_hash: str | None) -> "Controller":
+    from bumpless.control.controller import Controller
+
+    return Controller(store.plant(plant_hash), store.bundle(bundle_hash) if bundle_hash else None)

@@ -1,0 +1,1 @@
+"""Other processes, for all work that could hold up a decision."""

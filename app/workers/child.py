@@ -1,0 +1,48 @@
+"""A worker process: runs each call that its parent sends on a thread, and ends when the parent does."""
+
+import importlib
+import os
+import resource
+import sys
+import threading
+import traceback
+from multiprocessing.connection import Connection
+from typing import Any
+
+from bumpless.errors import BumplessError, TooLargeError
+
+
+def serve(parent: Connection) -> None:
+    sending = threading.Lock()
+
+    def answer(number: int, target: str, args: tuple[Any, ...]) -> None:
+        outcome = call(target, args)
+        with sending:
+            parent.send((number, *outcome))
+
+    while True:
+        try:
+            message = parent.recv()
+        except (EOFError, OSError):
+            os._exit(0)  # whatever is under way is in a transaction, or is of use to nobody now
+        threading.Thread(target=answer, args=message).start()
+
+
+def call(target: str, args: tuple[Any, ...]) -> tuple[Any, Exception | None]:
+    module, _, name = target.partition(":")
+    try:
+        return getattr(importlib.import_module(module), name)(*args), None
+    except BumplessError as error:
+        return None, error
+    except MemoryError:
+        return None, TooLargeError("this needs more memory than a worker process may use")
+    except Exception:
+        return None, RuntimeError(f"{target} failed:\n{traceback.format_exc()}")
+
+
+if __name__ == "__main__":
+    descriptor, niceness, memory_limit = map(int, sys.argv[1:])
+    os.nice(niceness)
+    if memory_limit and resource.getrlimit(resource.RLIMIT_DATA)[1] == resource.RLIM_INFINITY:
+        resource.setrlimit(resource.RLIMIT_DATA, (memory_limit, memory_limit))
+    serve(Connection(descriptor))

@@ -1,0 +1,51 @@
+"""`bumpless serve`."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bumpless.cli.root import FOLDER, NEW_FOLDER, main
+
+DEFAULT_DATA = Path("bumpless-data")
+
+
+def use_one_thread() -> None:
+    """Before NumPy is imported: its pool of spinning threads would only take the cores from the other processes."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+@main.command()
+@click.argument("policies", type=FOLDER, default="policies")
+@click.option("--host", default="127.0.0.1", help="Address to listen on.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, help="Port to listen on.")
+@click.option(
+    "--data", type=NEW_FOLDER, default=DEFAULT_DATA, envvar="BUMPLESS_DATA", help="Folder for the spool and the keys."
+)
+@click.option("--caller-clock", is_flag=True, help="Go by each request's `time`, for simulations.")
+@click.option(
+    "--retention-days",
+    type=click.FloatRange(0, 100_000, min_open=True),
+    envvar="BUMPLESS_RETENTION_DAYS",
+    help="Remove decisions older than this. Unless set, they are kept.",
+)
+@click.option(
+    "--max-devices",
+    type=click.IntRange(1),
+    default=200_000,
+    envvar="BUMPLESS_MAX_DEVICES",
+    help="Past this many, the device longest unseen is forgotten.",
+)
+def serve(**options: Any) -> None:
+    """Serve the plants in POLICIES: one plant's folder, or a folder of them.
+
+    BUMPLESS_DATABASE_URL names a Postgres database; without it the log is a SQLite file in the data folder.
+    The first start takes BUMPLESS_ADMIN_KEY, or makes keys and says where they are.
+    """
+    use_one_thread()
+    from bumpless.app import server
+    from bumpless.app.settings import Settings
+
+    database_url, admin_key = os.getenv("BUMPLESS_DATABASE_URL"), os.getenv("BUMPLESS_ADMIN_KEY")
+    server.serve(Settings(**options, database_url=database_url, admin_key=admin_key))

@@ -1,0 +1,64 @@
+"""A real Postgres server of one's own, in a temporary folder."""
+
+import os
+import secrets
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import psycopg
+
+from tests.support.waiting import free_port
+
+# Postgres refuses to run as root.
+OWNER = "postgres" if os.geteuid() == 0 else None
+
+
+def programs():
+    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/pg_ctl"), key=lambda path: float(path.parts[-3]))
+    found = debian[-1] if debian else shutil.which("pg_ctl")
+    assert found, "Postgres is not installed: on Debian, `apt-get install postgresql`"
+    return Path(found).parent
+
+
+class Postgres:
+    def __init__(self):
+        self.port = free_port()
+        self.folder = Path(tempfile.mkdtemp(prefix="bumpless-postgres-"))
+        if OWNER:
+            shutil.chown(self.folder, OWNER)
+        self._run("initdb", "--username=bumpless", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync")
+        self.start()
+
+    def start(self):
+        options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories=''"
+        self._run("pg_ctl", "start", "--wait", "-o", options, "-l", self.folder / "log")
+
+    def stop(self, mode="immediate"):
+        self._run("pg_ctl", "stop", "--wait", "-m", mode)
+
+    def remove(self):
+        if (self.folder / "data/postmaster.pid").exists():
+            self.stop()
+        shutil.rmtree(self.folder)
+
+    def new_database(self):
+        """Its URL."""
+        name = f"test_{secrets.token_hex(4)}"
+        query(self._url("postgres"), f"CREATE DATABASE {name}")
+        return self._url(name)
+
+    def _url(self, name):
+        return f"postgresql://bumpless@127.0.0.1:{self.port}/{name}"
+
+    def _run(self, program, *arguments):
+        command = [programs() / program, "-D", self.folder / "data", *arguments]
+        done = subprocess.run(command, user=OWNER, cwd=self.folder, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+
+def query(url, sql, *parameters):
+    with psycopg.connect(url, autocommit=True) as connection:
+        cursor = connection.execute(sql, parameters or None)
+        return cursor.fetchall() if cursor.description else None
