@@ -18,7 +18,7 @@ def pull(url: str, store: Store) -> list[Event]:
             if not store.has(digest):
                 content = select(schema.files.c.content).where(schema.files.c.hash == digest)
                 store.write(digest, connection.execute(content).scalar_one())
-        return [msgspec.convert(dict(row), Event) for row in connection.execute(select(schema.events)).mappings()]
+        return [msgspec.convert(row, Event, from_attributes=True) for row in connection.execute(select(schema.events))]
 
 
 def push(url: str, store: Store, events: list[Event], unsaved_files: dict[str, bytes]) -> None:
