@@ -45,7 +45,8 @@ class LimitClaim:
 
     def excess(self, points: Floats) -> Floats:
         """Above zero where the claim fails."""
-        return self._excess_by_side(points).max(axis=1)
+        excess: Floats = self._excess_by_side(points).max(axis=1)
+        return excess
 
     def explain(self, point: Floats) -> Violation:
         found = self.region.describe(point)

@@ -1,9 +1,10 @@
 """The values that an audit gives to a signal, even one that declares no `min` or `max`."""
 
 import math
+import statistics
 from typing import NamedTuple
 
-from bumpless.bundle import Bundle
+from bumpless.bundle import Manifest
 from bumpless.plant import Condition, Plant
 from bumpless.plant.limits import LARGEST
 
@@ -13,19 +14,15 @@ class Range(NamedTuple):
     high: float
     guessed: bool  # an end that nothing declares was taken from the bundle's examples
 
-    @property
-    def middle(self) -> float:
-        return self.low / 2 + self.high / 2
 
-
-def example_values(bundle: Bundle, name: str) -> list[float]:
-    if name not in bundle.signals:
+def example_values(manifest: Manifest | None, name: str) -> list[float]:
+    if manifest is None or name not in manifest.signals:
         return []
-    column = bundle.signals.index(name)
-    return [example.state[column] for example in bundle.manifest.examples]
+    column = manifest.signals.index(name)
+    return [example.state[column] for example in manifest.examples]
 
 
-def signal_range(plant: Plant, bundle: Bundle, name: str, condition: Condition | None = None) -> Range:
+def signal_range(plant: Plant, manifest: Manifest | None, name: str, condition: Condition | None = None) -> Range:
     """Both ends are included. An open end lies as far beyond the examples as they are wide."""
     low, high = plant.state[name].range
     if condition:
@@ -34,10 +31,17 @@ def signal_range(plant: Plant, bundle: Bundle, name: str, condition: Condition |
     no_low, no_high = low == -LARGEST, high == LARGEST
     if not (no_low or no_high):
         return Range(low, high, guessed=False)
-    seen = example_values(bundle, name) or [0.0]
+    seen = example_values(manifest, name) or [0.0]
     width = max(seen) - min(seen) or max(1.0, abs(seen[0]))
     if no_low:
         low = max(low, min(*seen, high) - width)
     if no_high:
         high = min(high, max(*seen, low) + width)
     return Range(low, high, guessed=True)
+
+
+def typical_value(plant: Plant, manifest: Manifest | None, name: str) -> float:
+    """The median of the bundle's examples, else the middle of the range."""
+    low, high, _ = signal_range(plant, manifest, name)
+    median = statistics.median_low(example_values(manifest, name) or [low / 2 + high / 2])
+    return min(max(median, low), high)

@@ -22,7 +22,7 @@ class Region:
     def __init__(self, plant: Plant, bundle: Bundle, when: When) -> None:
         self.plant, self.bundle = plant, bundle
         self._policy = Learned(replace(bundle, monitor=None), plant)
-        ranges = {name: signal_range(plant, bundle, name, when.get(name)) for name in plant.signals}
+        ranges = {name: signal_range(plant, bundle.manifest, name, when.get(name)) for name in plant.signals}
         self.guessed = {name: each for name, each in ranges.items() if each.guessed}
 
         takes = bundle.actor.inputs
@@ -32,6 +32,8 @@ class Region:
         ends += [(plant.action[name].min, plant.action[name].max) for name in self.previous]
         self.first_flag = len(ends)
         ends += [(0.0, 1.0)] * len(self.flagged)
+        kinds = {"state": plant.signals, "previous": self.previous, "missing": self.flagged}
+        self.coordinates = [(kind, name) for kind, names in kinds.items() for name in names]
         self.low, self.high = np.array(ends).T.copy()
 
     def nearest(self, points: Floats) -> Floats:

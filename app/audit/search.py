@@ -7,20 +7,21 @@ from bumpless.app.audit.ranges import example_values
 from bumpless.app.audit.region import Region
 from bumpless.arrays import Floats
 
-SCATTERED_STATES = 16_384
-STATES_PER_ROUND = 2048
-ROUNDS = 8
+FEWEST_STATES, MOST_STATES = 2048, 32_768
+ROUNDS = 8  # half the states are scattered, and the rest are spent in these
 LEADS = 8  # the worst points so far, around which each round looks more closely
 
 
-def search(claim: Claim) -> tuple[Floats | None, int]:
-    """The worst point found, if it breaks the claim, and how many states were tried."""
+def search(claim: Claim, work: float) -> tuple[Floats | None, int]:
+    """The worst point found, if it breaks the claim, and how many states were tried. `work` is about nanoseconds."""
     region, random = claim.region, np.random.default_rng(0)
-    points = _scatter(region, SCATTERED_STATES // claim.states_per_point, random)
+    work_per_state = 50 * len(region.low) + len(region.bundle.actor.model) / 200
+    count = int(np.clip(work / work_per_state, FEWEST_STATES, MOST_STATES)) // claim.states_per_point
+    points = _scatter(region, count // 2, random)
     excess, tried = claim.excess(points), len(points)
     for round_number in range(ROUNDS):
         leads = np.argsort(-excess, kind="stable")[:LEADS]
-        centres = points[np.resize(leads, STATES_PER_ROUND // claim.states_per_point)]
+        centres = points[np.resize(leads, count // 2 // ROUNDS)]
         reach = (region.high - region.low) / 2 ** (round_number + 2)
         nearby = region.nearest(centres + reach * random.standard_normal(centres.shape))
         points, excess = np.concatenate([points[leads], nearby]), np.concatenate([excess[leads], claim.excess(nearby)])
@@ -40,12 +41,12 @@ def confirmed(claim: Claim, points: Floats, excess: Floats) -> Floats | None:
 
 
 def _scatter(region: Region, count: int, random: np.random.Generator) -> Floats:
-    """The bundle's examples, and points in the box. Networks go furthest at its faces and corners, so half lie there."""
+    """The bundle's examples, and points in the box. Many lie on its faces, where networks go furthest."""
     shares = random.random((count, len(region.low)))
     pushed_out = random.random(shares.shape) < np.linspace(-1, 1, count)[:, None]
     points = region.low + np.where(pushed_out, shares.round(), shares) * (region.high - region.low)
     for column, name in enumerate(region.plant.signals):
-        seen = example_values(region.bundle, name)[: count // 4]
+        seen = example_values(region.bundle.manifest, name)[: count // 4]
         points[: len(seen), column] = seen
     return region.nearest(points)
 

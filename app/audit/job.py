@@ -1,0 +1,40 @@
+"""One audit for the service, from the order to the bytes of the answer. Runs in the analysis process."""
+
+from typing import NamedTuple
+
+from bumpless.app.audit.findings import Finding
+from bumpless.app.audit.listing import as_csv
+from bumpless.app.audit.plan import Plan, plan_visited
+from bumpless.app.audit.query import AuditQuery
+from bumpless.app.audit.subject import FALLBACK, Against, Subject
+from bumpless.app.audit.survey import list_decisions, survey
+from bumpless.app.store import Store
+from bumpless.plant import Plant
+
+
+class Order(NamedTuple):
+    plant: Plant
+    bundle_hash: str | None
+    against: str | None  # a bundle's hash, or `fallback`
+    query: AuditQuery
+    plan: Plan | None  # None takes the states from the log
+    findings: list[Finding]
+
+
+def run(order: Order, store: Store, database_url: str) -> bytes:
+    bundle = store.bundle(order.bundle_hash) if order.bundle_hash else None
+    subject = Subject(order.plant, bundle, _against(order.against, store))
+    plan = order.plan
+    if plan is None:
+        from bumpless.app.audit.visited import visited_states  # keeps SQLAlchemy out of the deciding process
+
+        plan = plan_visited(order.plant, visited_states(database_url, store, order.plant, order.query))
+    if order.query.format == "csv":
+        return as_csv(list_decisions(subject, plan)).encode()
+    return survey(subject, plan, order.findings, rows=order.query.rows).model_dump_json().encode()
+
+
+def _against(name: str | None, store: Store) -> Against:
+    if name is None:
+        return None
+    return FALLBACK if name == FALLBACK else store.bundle(name)
