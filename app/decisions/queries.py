@@ -12,6 +12,8 @@ from bumpless.app.database.connection import transaction
 from bumpless.app.database.schema import decisions, outcomes
 from bumpless.app.decisions.filters import Filter, Page
 from bumpless.app.decisions.record import first_id_at
+from bumpless.app.store import Store
+from bumpless.control.reading import to_number, value_of
 
 SCAN_ROWS = 5000
 
@@ -36,7 +38,7 @@ def with_outcomes() -> Select[Any]:
     return joined.select().with_only_columns(decisions, outcomes.c.reward, outcomes.c.not_applied)
 
 
-def page(url: str, wanted: Page) -> bytes:
+def page(url: str, store: Store, wanted: Page) -> bytes:
     query = with_outcomes().where(*conditions(wanted))
     newest_first = wanted.order == "newest"
     if wanted.cursor:
@@ -46,7 +48,7 @@ def page(url: str, wanted: Page) -> bytes:
         rows = connection.execute(query).all()
     shown = rows[: wanted.limit]
     cursor = plain_id(shown[-1]) if len(rows) > len(shown) else None
-    return msgspec.json.encode({"decisions": [describe(row) for row in shown], "next": cursor})
+    return msgspec.json.encode({"decisions": [describe(row, store) for row in shown], "next": cursor})
 
 
 def scan(url: str, wanted: Filter) -> Iterator[list[Row[Any]]]:
@@ -65,7 +67,10 @@ def scan(url: str, wanted: Filter) -> Iterator[list[Row[Any]]]:
         cursor = rows[-1].id
 
 
-def describe(row: Row[Any]) -> dict[str, Any]:
+def describe(row: Row[Any], store: Store) -> dict[str, Any]:
+    request, signals = from_json(row.request), store.plant(row.plant_hash).signals
+    sent = request["state"]
+    readings = map(sent.get, signals) if isinstance(sent, dict) else sent
     return {
         "id": plain_id(row),
         "time": row.time.replace(tzinfo=UTC),
@@ -77,13 +82,14 @@ def describe(row: Row[Any]) -> dict[str, Any]:
         "mode": row.mode,
         "reasons": row.reasons,
         "anomaly": row.anomaly,
+        "state": {name: to_number(value_of(each)) for name, each in zip(signals, readings, strict=True)},
         "proposed": row.proposed,
         "action": row.action,
         "shadow": row.shadow,
         "reward": row.reward,
         "not_applied": bool(row.not_applied),
         # Callers send NaN, which is not JSON: it is shown as text.
-        "request": msgspec.Raw(to_json(from_json(row.request), inf_nan_mode="strings")),
+        "request": msgspec.Raw(to_json(request, inf_nan_mode="strings")),
         "clock": row.clock,
         "elapsed_s": row.elapsed_s,
         "plant_hash": row.plant_hash,

@@ -103,7 +103,7 @@ def explain(url: str, store: Store, bundle_hashes: Mapping[str, str], decision_i
         {name: getattr(result, name) for name in ("state", "start", "wanted")} if isinstance(result, Redone) else None
     )
     definition = store.plant(row.plant_hash).model_dump(mode="json", by_alias=True) if steps else None
-    return msgspec.json.encode({**queries.describe(row), "steps": steps, "definition": definition})
+    return msgspec.json.encode({**queries.describe(row, store), "steps": steps, "definition": definition})
 
 
 def _difference(row: Row[Any], result: Redone) -> dict[str, Any]:

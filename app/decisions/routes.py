@@ -28,6 +28,7 @@ class Decision(BaseModel):
     mode: str
     reasons: list[str]
     anomaly: float | None
+    state: dict[str, float | None] = Field(description="Each reading's value as it was sent; null if it was no number.")
     proposed: dict[str, float | None] | None = Field(description="The policy's own proposal, before any guard.")
     action: dict[str, float]
     shadow: dict[str, Any] | None = Field(description="What the candidate in shadow would have sent.")
@@ -84,7 +85,7 @@ class Replay(BaseModel):
 @router.get("/decisions", summary="List decisions", response_model=DecisionPage)
 async def list_decisions(wanted: Annotated[Page, Query()], service: TheService) -> Response:
     await service.database.freshen()
-    return json_response(await service.database.call("decisions.queries:page", wanted))
+    return json_response(await service.database.call("decisions.queries:page", service.store, wanted))
 
 
 @router.get("/decisions/{id}", summary="Explain one decision", response_model=Explained)

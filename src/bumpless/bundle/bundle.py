@@ -93,10 +93,14 @@ def read_manifest(files: Files) -> Manifest:
     return manifest
 
 
+def check_version_name(name: str) -> None:
+    if not re.fullmatch(SLUG, name):
+        raise BumplessError(f"`{name}` cannot name a version: use up to 64 letters, digits, `.`, `_` and `-`")
+
+
 def check_destination(folder: Path) -> None:
     """Raises unless a bundle can be written to `folder`, whose name is the version."""
-    if not re.fullmatch(SLUG, folder.name):
-        raise BumplessError(f"`{folder.name}` cannot name a version: use up to 64 letters, digits, `.`, `_` and `-`")
+    check_version_name(folder.name)
     if folder.exists():
         raise ConflictError(f"{folder} exists, and a version never changes: choose another name")
 

@@ -32,10 +32,14 @@ def to_seconds(sent: Any) -> float:
     if math.isfinite(number):
         return number / 1000 if abs(number) > FIRST_MILLISECONDS else number
     try:
-        moment = datetime.fromisoformat(sent)
+        moment = sent if isinstance(sent, datetime) else datetime.fromisoformat(sent)
     except (TypeError, ValueError):
         return math.nan
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def value_of(sent: Any) -> Any:
+    return sent.get("value") if isinstance(sent, dict) else sent
 
 
 def read(sent: Any, now: float) -> Reading:

@@ -1,0 +1,108 @@
+"""What the serving benchmarks share: a 17-256-256-6 actor and its plant, a served instance, and wrk."""
+
+import json
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import psutil
+from onnx import helper
+
+from bumpless.bundle import write_bundle
+from bumpless.control.monitor import Monitor
+from bumpless.plant import load_plant
+from tests.support.plants import onnx_model, write_plant
+from tests.support.server import Server
+
+SIGNALS = [f"s{index}" for index in range(17)]
+ACTIONS = [f"a{index}" for index in range(6)]
+DEVICES = 5000
+VERSION = "rig-v1"
+SCRIPT = Path(__file__).with_name("load.lua")
+
+
+def plant_text():
+    pid = {"pid": {"measure": "s0", "target": "s1", "kp": 0.1, "ki": 0.01}}
+    rules = {"rules": [{"when": {"s2": {"above": 0}}, "set": 0.5}, {"set": 0}]}
+    plant = {
+        "plant": "rig",
+        "period_s": 1,
+        "state": {name: {"min": -20, "max": 20} for name in SIGNALS},
+        "action": {name: {"min": -1, "max": 1, "max_step": 0.5, "safe": 0} for name in ACTIONS},
+        "interlocks": [{"name": "high", "when": {"s0": {"above": 2}}, "then": {"a0": {"max": 0}}}],
+        "fallback": dict(zip(ACTIONS, [pid, pid, rules, "hold", {"constant": 0}, {"constant": 0}], strict=True)),
+    }
+    return json.dumps(plant, indent=1)
+
+
+def states(count, seed):
+    """Correlated readings, the same process for any seed."""
+    mixing = np.random.default_rng(0).normal(size=(len(SIGNALS), len(SIGNALS))) / len(SIGNALS) ** 0.5
+    return np.random.default_rng(seed).normal(size=(count, len(SIGNALS))) @ mixing
+
+
+def actor():
+    rng, sizes = np.random.default_rng(0), [len(SIGNALS), 256, 256, len(ACTIONS)]
+    nodes, weights, last = [], {}, "state"
+    for layer, activation in enumerate(["Relu", "Relu", "Tanh"]):
+        weights[f"w{layer}"] = rng.normal(size=sizes[layer : layer + 2]) / sizes[layer] ** 0.5
+        weights[f"b{layer}"] = rng.normal(size=sizes[layer + 1]) / 10
+        output = "action" if activation == "Tanh" else f"h{layer}"
+        nodes += [
+            helper.make_node("Gemm", [last, f"w{layer}", f"b{layer}"], [f"z{layer}"]),
+            helper.make_node(activation, [f"z{layer}"], [output]),
+        ]
+        last = output
+    return onnx_model(nodes, {"state": ["batch", sizes[0]]}, {"action": ["batch", sizes[-1]]}, **weights)
+
+
+def write_policies(folder):
+    """The plant's folder, with the bundle in it."""
+    plant = load_plant(write_plant(folder, plant_text()) / "plant.yaml")
+    normal = states(20_000, seed=1)
+    write_bundle(folder / VERSION, plant, actor(), Monitor.fit([normal], SIGNALS), normal, {})
+    return folder
+
+
+@contextmanager
+def served(**settings):
+    """A `Server` at its defaults, with the actor live."""
+    with tempfile.TemporaryDirectory() as scratch:
+        server = Server(write_policies(Path(scratch, "rig")), Path(scratch, "data"), **settings).start()
+        try:
+            server.promote(VERSION)
+            yield server
+        finally:
+            server.stop()
+
+
+def plain_body(state):
+    return {"device": "DEVICE", "state": state}
+
+
+class Load(NamedTuple):
+    per_second: float
+    median_ms: float
+    p99_ms: float
+    requests: int
+
+
+def drive(url, connections, seconds, key="none", body=plain_body):
+    """Closed-loop load over thousands of devices, with states that the monitor has not seen."""
+    with tempfile.NamedTemporaryFile("w") as bodies:
+        bodies.writelines(json.dumps(body(state)) + "\n" for state in states(4999, seed=2).round(4).tolist())
+        bodies.flush()
+        command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=10s", "-s", SCRIPT, url]
+        output = subprocess.check_output([*command, "--", bodies.name, key, str(DEVICES)], text=True)
+    report = json.loads(output.splitlines()[-1])
+    assert not report.pop("errors"), output
+    return Load(**report)
+
+
+def resident_mb(pid):
+    """Of a process and all its children."""
+    process = psutil.Process(pid)
+    return sum(each.memory_info().rss for each in (process, *process.children(recursive=True))) / 1e6

@@ -1,0 +1,151 @@
+"""`/act` with keys, guards, monitor and log on, beside servers that have none of them. Needs wrk and strace."""
+
+import argparse
+import json
+import os
+import shutil
+import socket
+import statistics
+import subprocess
+import tempfile
+import time
+from collections import defaultdict
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import psutil
+
+from benchmarks import rig
+from benchmarks.environments import peer_environment
+from tests.support.postgres import Postgres, query
+from tests.support.server import BUMPLESS, Server
+from tests.support.waiting import eventually, free_port
+
+PEERS = Path(__file__).with_name("peers")
+SLOW_DISK = [
+    *("strace", "-D", "-f", "--seccomp-bpf", "-o", os.devnull),
+    *("-e", "trace=fsync,fdatasync", "-e", "inject=fsync,fdatasync:delay_exit=2000"),
+]
+OURS, PLAIN, MLSERVER = "Bumpless", "FastAPI + ONNX Runtime", "MLServer"
+
+
+def full_body(state):
+    named = dict(zip(rig.SIGNALS, state, strict=True))
+    return {"device": "DEVICE", "state": named, "applied": dict.fromkeys(rig.ACTIONS, 0.1), "reward": -0.4}
+
+
+def v2_body(state):
+    return {"id": "DEVICE", "inputs": [{"name": "state", "shape": [1, len(state)], "datatype": "FP32", "data": state}]}
+
+
+@contextmanager
+def peer(command, port, **environment):
+    def is_listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(
+        command, env=os.environ | environment, cwd=Path(environment["ACTOR"]).parent, **quiet
+    ) as process:
+        try:
+            eventually(is_listening, timeout_s=60)
+            time.sleep(2)  # MLServer listens before its model is loaded
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            process.kill()
+
+
+def plain_route(actor, database_url):
+    packages = "fastapi", "uvicorn", "uvloop", "httptools", "onnxruntime", "sqlalchemy", "psycopg[binary]"
+    port = free_port()
+    options = "--app-dir", PEERS, "--port", str(port), "--no-access-log", "--no-proxy-headers", "--no-server-header"
+    command = [peer_environment("plain", *packages) / "uvicorn", "plain_route:app", *options]
+    return peer(command, port, ACTOR=str(actor), DATABASE_URL=database_url.replace("://", "+psycopg://"))
+
+
+def mlserver(actor):
+    """In one process, with its logging and metrics off: its fastest form for so small a model."""
+    folder, port = actor.parent, free_port()
+    server = {"host": "127.0.0.1", "http_port": port, "grpc_port": free_port()}
+    lean = {"parallel_workers": 0, "debug": False, "metrics_endpoint": None}
+    (folder / "settings.json").write_text(json.dumps(server | lean))
+    (folder / "model-settings.json").write_text(json.dumps({"name": "rig", "implementation": "mlserver_runtime.Actor"}))
+    shutil.copy(PEERS / "mlserver_runtime.py", folder)
+    command = [peer_environment("mlserver", "mlserver", "onnxruntime", "httptools") / "mlserver", "start", folder]
+    return peer(command, port, ACTOR=str(actor))
+
+
+def start_times(scratch, postgres):
+    server = Server(rig.write_policies(scratch / "rig"), scratch / "data", database_url=postgres.new_database())
+    for _ in ("first", "again"):
+        started = time.perf_counter()
+        server.start().get("/readyz")
+        yield time.perf_counter() - started
+        server.stop()
+
+
+def measure(targets, ours, seconds, rounds):
+    """The servers take turns, so that a drift in the machine's speed touches all alike."""
+    loads, backlogs, resident = defaultdict(list), [], 0
+    for url, key, body in targets.values():
+        rig.drive(url, 64, 2, key, body)
+    for _ in range(rounds):
+        for name, (url, key, body) in targets.items():
+            for connections, duration in ((64, seconds), (1, max(seconds // 3, 1))):
+                for server in ours:
+                    server.drain()
+                loads[name, connections].append(rig.drive(url, connections, duration, key, body))
+                if (name, connections) == (OURS, 64):
+                    backlogs.append(ours[0].metric("bumpless_backlog"))
+                    resident = max(resident, rig.resident_mb(ours[0].process.pid))
+    medians = {key: rig.Load(*map(statistics.median, zip(*runs, strict=True))) for key, runs in loads.items()}
+    return medians, backlogs, resident
+
+
+def print_table(names, loads):
+    print("| Server | Requests/s | Times the plain route | Times MLServer | p99, ms | Median at 1 connection, ms |")
+    print("|---|--:|--:|--:|--:|--:|")
+    for name in names:
+        busy, alone = loads[name, 64], loads[name, 1]
+        ratios = " | ".join(f"{busy.per_second / loads[other, 64].per_second:.2f}" for other in (PLAIN, MLSERVER))
+        print(f"| {name} | {busy.per_second:,.0f} | {ratios} | {busy.p99_ms:.1f} | {alone.median_ms:.3f} |")
+
+
+def main(seconds, rounds):
+    with ExitStack() as stack:
+        scratch, postgres = Path(stack.enter_context(tempfile.TemporaryDirectory())), Postgres()
+        stack.callback(postgres.remove)
+        first_s, again_s = start_times(scratch, postgres)
+        actor, database = scratch / "peer/actor.onnx", postgres.new_database()
+        actor.parent.mkdir()
+        actor.write_bytes(rig.actor())
+
+        plain = stack.enter_context(plain_route(actor, postgres.new_database()))
+        v2 = stack.enter_context(mlserver(actor))
+        ours = stack.enter_context(rig.served(database_url=database))
+        slow = stack.enter_context(rig.served(database_url=postgres.new_database(), command=[*SLOW_DISK, *BUMPLESS]))
+        targets = {
+            OURS: (f"{ours.url}/act", ours.key, rig.plain_body),
+            PLAIN: (f"{plain}/act", "none", rig.plain_body),
+            MLSERVER: (f"{v2}/v2/models/rig/infer", "none", v2_body),
+            f"{PLAIN}, one insert a request": (f"{plain}/act-and-insert", "none", rig.plain_body),
+            f"{OURS}, state by name, `applied` and `reward`": (f"{ours.url}/act", ours.key, full_body),
+            f"{OURS}, 2 ms a sync": (f"{slow.url}/act", slow.key, rig.plain_body),
+        }
+        loads, backlogs, resident = measure(targets, [ours, slow], seconds, rounds)
+        ours.drain()
+        ((logged, by_policy),) = query(database, "SELECT count(*), avg((source = 'policy')::int) FROM decisions")
+
+        print_table(targets, loads)
+        print(f"\n{logged:,} decisions logged, {by_policy:.2%} by the policy; no gap: {ours.get('/log/verify')['ok']}")
+        print(f"Backlog at the end of each run: {', '.join(f'{each:,.0f}' for each in backlogs)}")
+        print(f"Resident, all processes: {resident:.0f} MB. Ready in {first_s:.1f} s at first, then {again_s:.1f} s")
+        print(f"{psutil.cpu_count()} cores; medians of {rounds} runs of {seconds} s")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=int, default=10)
+    parser.add_argument("--rounds", type=int, default=3)
+    main(**vars(parser.parse_args()))

@@ -1,0 +1,69 @@
+"""What the commands that talk to a running service share."""
+
+import functools
+import json
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import click
+
+from bumpless.cli.root import json_option, print_json
+from bumpless.cli.serve import DEFAULT_DATA
+
+Report = tuple[Any, str]  # for --json, and for people
+
+
+def with_client(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds --url and --key, and passes a connected client first."""
+
+    @click.option("--url", envvar="BUMPLESS_URL", default="http://127.0.0.1:8000", show_envvar=True)
+    @click.option("--key", envvar=["BUMPLESS_KEY", "BUMPLESS_ADMIN_KEY"], show_envvar=True)
+    @functools.wraps(command)
+    def connected(url: str, key: str | None, **options: Any) -> Any:
+        from bumpless.client import Client
+
+        with Client(url, key or _saved_key(url)) as client:
+            return command(client, **options)
+
+    return connected
+
+
+def reporting(command: Callable[..., Report]) -> Callable[..., None]:
+    """Adds --json, and prints what the command returns."""
+
+    @json_option
+    @functools.wraps(command)
+    def report(*args: Any, as_json: bool, **options: Any) -> None:
+        reply, text = command(*args, **options)
+        print_json(reply) if as_json else click.echo(text)
+        if reply.get("saved") is False:
+            click.echo("Warning: this is in force but not on the service's disk, so a restart may undo it.", err=True)
+        if reply.get("ok") is False:
+            raise click.exceptions.Exit(1)
+
+    return report
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [header, *([_printable("-" if cell is None else str(cell)) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def values(action: Mapping[str, float]) -> str:
+    return " ".join(f"{name}={value:.4g}" for name, value in action.items())
+
+
+def _printable(text: str) -> str:
+    """A caller's text must not steer the terminal."""
+    return text if text.isprintable() else text.encode("unicode_escape").decode()
+
+
+def _saved_key(url: str) -> str | None:
+    """The admin key that a service on this machine made for itself. It is never sent anywhere else."""
+    path = Path(os.getenv("BUMPLESS_DATA", DEFAULT_DATA), "keys.json")
+    is_local = urlsplit(url if "://" in url else f"//{url}").hostname in ("127.0.0.1", "localhost", "::1")
+    return json.loads(path.read_bytes())["admin"] if is_local and path.is_file() else None

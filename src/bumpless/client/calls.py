@@ -1,0 +1,80 @@
+"""One HTTP call and its reply, apart from how it is sent."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import httpx
+from pydantic_core import to_json
+
+from bumpless.errors import BumplessError
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+
+
+class ServiceError(BumplessError):
+    """The service refused, or could not be reached; then `status` is 0."""
+
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def may_pass(self) -> bool:
+        """Whether the same call could succeed a moment later."""
+        return self.status in (0, 408, 429) or self.status >= 500
+
+
+class Call(NamedTuple):
+    method: str
+    path: str
+    body: bytes | None = None
+    query: Mapping[str, Any] | None = None
+    timeout_s: float | None = 30.0
+
+    def request(self, http: httpx.Client | httpx.AsyncClient) -> httpx.Request:
+        query = {name: value for name, value in (self.query or {}).items() if value is not None}
+        return http.build_request(self.method, self.path, content=self.body, params=query, timeout=self.timeout_s)
+
+
+def connection(url: str | None, key: str | None) -> dict[str, Any]:
+    """Settings for an httpx client."""
+    url, key = url or os.getenv("BUMPLESS_URL") or DEFAULT_URL, (key or os.getenv("BUMPLESS_KEY") or "").strip()
+    if not key:
+        raise BumplessError("a key is needed: pass one, or set BUMPLESS_KEY")
+    if not (key.isascii() and key.isprintable()):
+        raise BumplessError("the key holds characters that no key has")
+    try:
+        address = httpx.URL(url if "://" in url else f"http://{url}")
+    except httpx.InvalidURL as error:
+        raise BumplessError(f"`{url}` is not a URL: {error}") from None
+    # httpx's own 5 s would open a new connection for every decision of a slower loop.
+    limits = httpx.Limits(max_connections=None, max_keepalive_connections=100, keepalive_expiry=300)
+    return {"base_url": address, "headers": {"Authorization": f"Bearer {key}"}, "limits": limits}
+
+
+def segment(name: str) -> str:
+    """A name as one step of a path."""
+    return quote(name, safe="").replace(".", "%2E")
+
+
+def encode(body: object) -> bytes:
+    """JSON that lets NaN through, as the service does, and takes NumPy's values."""
+    return to_json(body, fallback=lambda value: value.tolist())
+
+
+def read_reply(response: httpx.Response) -> Any:
+    try:
+        content = response.json()
+    except ValueError:
+        status = 0 if response.is_success else response.status_code
+        raise ServiceError(f"{response.url} answered {response.status_code} with no JSON", status) from None
+    if not response.is_success:
+        detail = content.get("detail", content) if isinstance(content, dict) else content
+        raise ServiceError(str(detail), response.status_code)
+    return content
+
+
+def unanswered(http: httpx.Client | httpx.AsyncClient, error: Exception) -> ServiceError:
+    return ServiceError(f"no answer from {http.base_url}: {str(error) or 'timed out'}")

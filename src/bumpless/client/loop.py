@@ -1,0 +1,125 @@
+"""One device's `act`, written once for the sync and the async client.
+
+It is a generator of steps: a `Call` to send, or a number of seconds to wait. The client sends back each call's
+reply, or throws in its `ServiceError`.
+"""
+
+import logging
+import math
+import secrets
+import time
+from collections.abc import Generator, Iterable, Mapping
+from dataclasses import fields
+from datetime import datetime
+from pathlib import Path
+from typing import Any, TypedDict, TypeVar
+
+from bumpless.client.calls import Call, ServiceError, encode, segment
+from bumpless.client.watchdog import Decision, Situation, Watchdog
+from bumpless.control.reading import to_seconds
+from bumpless.errors import BumplessError
+from bumpless.plant import Limits, load_plant
+
+DEFAULT_DEADLINE_S = 3.0
+LIMITS_MAX_AGE_S = 60.0
+FIRST_PAUSE_S = 0.02
+
+log = logging.getLogger("bumpless.client")
+
+Result = TypeVar("Result")
+Steps = Generator[Call | float, Any, Result]
+State = Mapping[str, Any] | Iterable[Any]
+
+
+class Extras(TypedDict, total=False):
+    """What may go with a state. All but `deadline_s` are fields of `POST /act`."""
+
+    applied: Mapping[str, float] | None
+    baseline: Mapping[str, float] | None
+    reward: float | None
+    time: float | datetime | None  # for a service with --caller-clock; the client then goes by it too
+    deadline_s: float | None
+
+
+class Loop:
+    def __init__(self, plant: str, name: str, group: str | None, plant_file: Path | str | None) -> None:
+        self._identity = {"plant": plant, "device": name, **({"group": group} if group else {})}
+        self._limits: Limits | None = load_plant(Path(plant_file)) if plant_file else None
+        self._limits_due = math.inf if plant_file else -math.inf
+        self._watchdog = Watchdog()
+        if self._limits and self._limits.plant != plant:
+            raise BumplessError(f"{plant_file} describes the plant `{self._limits.plant}`, not `{plant}`")
+
+    def act(self, state: State, extras: Extras) -> Steps[Decision]:
+        started = time.monotonic()
+        if self._limits is None:
+            # Without limits there is no safe action to stand in with, so this alone may raise.
+            yield from self._fetch_limits(started + (extras.get("deadline_s") or DEFAULT_DEADLINE_S))
+        assert self._limits is not None
+        deadline = started + (extras.get("deadline_s") or min(DEFAULT_DEADLINE_S, self._limits.period_s / 2))
+        state = dict(state) if isinstance(state, Mapping) else list(state)
+        now = self._situation(self._limits, state, extras, started)
+        try:
+            answer = _decision((yield from _persist(Call("POST", "/act", self._body(state, extras)), deadline)))
+        except ServiceError as error:
+            if self._watchdog.last is None and not error.may_pass:
+                raise  # a wrong key or name, found before anything depends on this loop
+            log.warning("%s: %s", self._identity["device"], error)
+            return self._watchdog.keep(self._watchdog.stand_in(self._limits, str(error), now), now)
+
+        decision = self._watchdog.check(self._limits, answer, now)
+        is_doubtful = decision.action != answer.action and self._limits_due < math.inf
+        if is_doubtful or started >= self._limits_due:
+            try:
+                yield from self._fetch_limits(deadline)  # the plant file may have changed
+                decision = self._watchdog.check(self._limits, answer, now)
+            except ServiceError as error:
+                log.warning("%s: %s", self._identity["device"], error)
+        return self._watchdog.keep(decision, now)
+
+    def _fetch_limits(self, deadline: float) -> Steps[None]:
+        sent = yield from _persist(Call("GET", f"/plants/{segment(self._identity['plant'])}/limits"), deadline)
+        try:
+            self._limits = Limits.model_validate({name: sent[name] for name in Limits.model_fields})
+        except (KeyError, TypeError, ValueError) as error:
+            raise ServiceError(f"the plant's limits cannot be read: {error}") from None
+        self._limits_due = time.monotonic() + LIMITS_MAX_AGE_S
+
+    def _body(self, state: State, extras: Extras) -> bytes:
+        sent = {name: value for name, value in extras.items() if value is not None and name != "deadline_s"}
+        if last := self._watchdog.last:
+            # The service does not know what was done without it, nor which of its answers arrived.
+            sent.setdefault("applied", last.action)
+            if last.id is None:
+                sent.pop("reward", None)  # it would be credited to a decision that did not earn it
+        return encode({**self._identity, "state": state, **sent, "request_id": secrets.token_hex(8)})
+
+    @staticmethod
+    def _situation(limits: Limits, state: State, extras: Extras, started: float) -> Situation:
+        named = state if isinstance(state, Mapping) else dict(zip(limits.signals, state, strict=False))
+        if not isinstance(state, Mapping) and len(list(state)) != len(limits.signals):
+            named = {}  # no telling which reading is which
+        applied = extras.get("applied") or {}
+        if (given := extras.get("time")) is None:
+            return Situation(named, applied, time.time(), started)
+        return Situation(named, applied, to_seconds(given), to_seconds(given))
+
+
+def _persist(call: Call, deadline: float) -> Steps[Any]:
+    """Repeats a call until the deadline. The first try gets half the time, so that a hung connection leaves room."""
+    pause_s, share = FIRST_PAUSE_S, 0.5
+    while True:
+        try:
+            return (yield call._replace(timeout_s=max(deadline - time.monotonic(), 0.001) * share))
+        except ServiceError as error:
+            if not error.may_pass or time.monotonic() + pause_s >= deadline:
+                raise
+        yield pause_s
+        pause_s, share = min(pause_s * 2, 0.25), 1.0
+
+
+def _decision(reply: Any) -> Decision:
+    kinds = {"action": dict, "source": str, "reasons": list, "valid_for_s": float | int}
+    if not isinstance(reply, dict) or not all(isinstance(reply.get(name), kind) for name, kind in kinds.items()):
+        raise ServiceError("the reply is not a decision")
+    return Decision(**{field.name: reply.get(field.name) for field in fields(Decision) if field.name != "error"})  # type: ignore[arg-type]

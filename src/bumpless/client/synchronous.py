@@ -1,0 +1,129 @@
+"""The blocking client."""
+
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Self, Unpack
+
+import httpx
+
+from bumpless.client.calls import Call, ServiceError, connection, encode, read_reply, segment, unanswered
+from bumpless.client.loop import Extras, Loop, State
+from bumpless.client.watchdog import Decision
+
+PAGE_SIZE = 5000
+JUDGING_TIMEOUT_S = 330.0  # a promotion waits for the version's expectations to be judged
+
+
+class Client:
+    """The URL and the key default to BUMPLESS_URL and BUMPLESS_KEY."""
+
+    def __init__(self, url: str | None = None, key: str | None = None) -> None:
+        self._http = httpx.Client(**connection(url, key))
+        self._senders = ThreadPoolExecutor(max_workers=256)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._senders.shutdown(wait=False, cancel_futures=True)
+        self._http.close()
+
+    def device(
+        self, plant: str, name: str, *, group: str | None = None, plant_file: Path | str | None = None
+    ) -> "Device":
+        """Keep the result: it remembers the last action. With `plant_file`, answers are checked against that file."""
+        return Device(self, Loop(plant, name, group, plant_file))
+
+    def send(self, call: Call) -> Any:
+        try:
+            return read_reply(self._http.send(call.request(self._http)))
+        except httpx.HTTPError as error:
+            raise unanswered(self._http, error) from None
+
+    def send_on_time(self, call: Call) -> Any:
+        """httpx times each read by itself and a name lookup not at all, so the whole call is timed from outside."""
+        try:
+            return self._senders.submit(self.send, call).result(call.timeout_s)
+        except TimeoutError as error:
+            raise unanswered(self._http, error) from None
+
+    def get(self, path: str, **query: Any) -> Any:
+        return self.send(Call("GET", path, query=query))
+
+    def report_rewards(self, rewards: dict[str, float]) -> None:
+        """Late rewards, by decision id."""
+        self._change("POST", "/outcomes", [{"id": decision, "reward": reward} for decision, reward in rewards.items()])
+
+    def push(self, version: str, zipped_bundle: bytes) -> dict[str, Any]:
+        return dict(self.send(Call("PUT", f"/policies/{segment(version)}", zipped_bundle, timeout_s=JUDGING_TIMEOUT_S)))
+
+    def promote(self, version: str, **body: Any) -> dict[str, Any]:
+        return self._change("POST", f"/policies/{segment(version)}/promote", body)
+
+    def rollback(self, version: str, reason: str | None = None) -> dict[str, Any]:
+        return self._change("POST", f"/policies/{segment(version)}/rollback", {"reason": reason})
+
+    def sign_off(self, version: str, note: str) -> dict[str, Any]:
+        return self._change("POST", f"/policies/{segment(version)}/sign-off", {"note": note})
+
+    def set_mode(self, plant: str, mode: str, **body: Any) -> dict[str, Any]:
+        return self._change("PUT", f"/plants/{segment(plant)}/mode", {"mode": mode, **body})
+
+    def status(self, plant: str) -> dict[str, Any]:
+        return dict(self.get(f"/plants/{segment(plant)}"))
+
+    def create_key(self, name: str, role: str) -> dict[str, Any]:
+        return self._change("POST", "/keys", {"name": name, "role": role})
+
+    def revoke_key(self, name: str) -> dict[str, Any]:
+        return dict(self.send(Call("DELETE", f"/keys/{segment(name)}")))
+
+    def decisions(self, **filters: Any) -> Iterator[dict[str, Any]]:
+        """Oldest first, up to the latest that was stored when the call began."""
+        newest = self.get("/decisions", **filters, limit=1)["decisions"]
+        cursor = None
+        while newest:
+            page = self.get("/decisions", **filters, order="oldest", limit=PAGE_SIZE, cursor=cursor)
+            yield from (decision for decision in page["decisions"] if decision["id"] <= newest[0]["id"])
+            if (cursor := page["next"]) is None or cursor >= newest[0]["id"]:
+                return
+
+    def verify_log(self) -> dict[str, Any]:
+        return dict(self.send(Call("GET", "/log/verify", timeout_s=None)))
+
+    def replay_log(self, **filters: Any) -> dict[str, Any]:
+        return dict(self.send(Call("GET", "/log/replay", query=filters, timeout_s=None)))
+
+    def _change(self, method: str, path: str, body: object) -> dict[str, Any]:
+        return dict(self.send(Call(method, path, encode(body), timeout_s=JUDGING_TIMEOUT_S)))
+
+
+class Device:
+    def __init__(self, client: Client, loop: Loop) -> None:
+        self._client, self._loop = client, loop
+
+    def act(self, state: State, **extras: Unpack[Extras]) -> Decision:
+        """An action inside the envelope, by the deadline. Once it has given one, it always does."""
+        steps = self._loop.act(state, extras)
+        try:
+            step = next(steps)
+            while True:
+                try:
+                    reply = self._perform(step)
+                except ServiceError as error:
+                    step = steps.throw(error)
+                else:
+                    step = steps.send(reply)
+        except StopIteration as end:
+            decision: Decision = end.value
+            return decision
+
+    def _perform(self, step: Call | float) -> Any:
+        if isinstance(step, Call):
+            return self._client.send_on_time(step)
+        return time.sleep(step)
