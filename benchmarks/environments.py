@@ -12,7 +12,7 @@ def peer_environment(name, *packages):
     folder = FOLDER / name
     installed = folder / "installed"
     if not installed.exists() or installed.read_text().split() != list(packages):
-        venv.create(folder, with_pip=True)
+        venv.create(folder, with_pip=True, symlinks=True)
         subprocess.run([folder / "bin/pip", "install", "--quiet", *packages], check=True)
         installed.write_text("\n".join(packages))
     return folder / "bin"

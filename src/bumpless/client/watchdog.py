@@ -40,7 +40,7 @@ class Watchdog:
         self._decided_at = self._expires_at = -math.inf
 
     def check(self, limits: Limits, answer: Decision, now: Situation) -> Decision:
-        """The answer, corrected where it is outside the envelope. The service timed the move, so a whole one is allowed."""
+        """The answer, corrected where it is outside the envelope. The service timed the move: a whole one passes."""
         stopped = answer.source == "safe" and "mode" in answer.reasons
         action = self._confined(limits, answer.action, now, limits.period_s, free=stopped)
         corrected = [f"corrected:{name}" for name, value in action.items() if value != answer.action.get(name)]
