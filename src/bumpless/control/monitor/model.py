@@ -1,71 +1,125 @@
-"""A Mahalanobis distance from the normal states."""
+"""One step of monitoring, for any number of devices at once."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 
 from bumpless.arrays import Flags, Floats, Floats32
-from bumpless.errors import BumplessError
+from bumpless.control.monitor.parts import SMOOTHING, TREND_KEPT, Parts, decode, encode
 
-FEWEST_ROWS = 50
+FARTHEST = 1e6  # standard units; a reading beyond this counts as this, so scores and memory stay finite
+MOST_DRIFT = 2.0  # the average is held this near, so that the alarm ends within 9 rows of the fault
+CELLS_AT_ONCE = 16_384  # large batches go in blocks that fit the cache
+
+# A device's memory is four numbers a signal. Repeats count from 1, so zeros mean no history.
+LAST, TREND, AVERAGE, REPEATS = range(4)
 
 
 class Verdict(NamedTuple):
-    score: Floats
-    suspects: Flags
+    score: Floats  # above 1 is anomalous
+    suspects: Flags  # the signals that look wrong, only in rows above 1
     memory: Floats32
 
 
-class _Stored(msgspec.Struct):
-    signals: tuple[str, ...]
-    mean: list[float]
-    whitener: list[list[float]]
-
-
-@dataclass(frozen=True, eq=False)
 class Monitor:
-    signals: tuple[str, ...]
-    mean: Floats
-    whitener: Floats
+    """The score is the worst of four checks: an unusual state, a drift, a frozen reading and a jump."""
+
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self.signals = parts.signals
+        self.memory_size = 4 * len(parts.signals)
+        # As rows of one, which for a single device spares NumPy the cost of broadcasting.
+        self._mean, self._scale = parts.mean[None], parts.scale[None]
+        self._per_repeat, self._per_step = parts.per_repeat[None], parts.per_step[None]
+        self._lowest, self._highest = self._mean - FARTHEST * self._scale, self._mean + FARTHEST * self._scale
+        self._least_trend, self._most_trend = -parts.most_trend[None], parts.most_trend[None]
 
     @classmethod
     def fit(cls, episodes: Sequence[Floats], signals: Sequence[str]) -> "Monitor":
-        rows = np.concatenate([np.empty((0, len(signals))), *episodes])
-        rows = rows[np.isfinite(rows).all(axis=1)]
-        if len(rows) < FEWEST_ROWS:
-            raise BumplessError(f"A monitor needs {FEWEST_ROWS} complete rows of normal operation; got {len(rows)}.")
-        mean, scale = rows.mean(axis=0), rows.std(axis=0) + 1e-6
-        standard = (rows - mean) / scale
-        spread, axes = np.linalg.eigh(standard.T @ standard / len(rows))
-        whitener = axes / np.sqrt(np.abs(spread) + 0.01) / scale[:, None]
-        farthest = max(1.0, np.linalg.norm((rows - mean) @ whitener, axis=1).max())
-        return cls(tuple(signals), mean, whitener / (1.1 * farthest))
+        """Each episode is (time, signals) of normal operation, in time order. A cell may be NaN."""
+        from bumpless.control.monitor.fitting import fit_parts  # serving never loads SciPy
 
-    @property
-    def memory_size(self) -> int:
-        return len(self.signals)
-
-    def fill(self, values: Floats, memory: Floats32) -> Floats:
-        return np.where(np.isnan(values), self.mean + memory, values)
-
-    def score(self, values: Floats, memory: Floats32, imputed: Flags | None = None) -> Verdict:
-        offset = np.clip(values - self.mean, -1e30, 1e30)
-        score = np.linalg.norm(offset @ self.whitener, axis=1)
-        blame = np.abs(offset) * np.linalg.norm(self.whitener, axis=1)
-        suspects = (blame == blame.max(axis=1, keepdims=True)) & (score > 1)[:, None]
-        return Verdict(score, suspects, offset.astype(np.float32))
-
-    def to_json(self) -> bytes:
-        return msgspec.json.encode(_Stored(self.signals, self.mean.tolist(), self.whitener.tolist()))
+        return cls(fit_parts(episodes, signals))
 
     @classmethod
     def from_json(cls, data: bytes) -> "Monitor":
-        try:
-            stored = msgspec.json.decode(data, type=_Stored)
-            count = len(stored.signals)
-            return cls(stored.signals, np.reshape(stored.mean, count), np.reshape(stored.whitener, (count, count)))
-        except (msgspec.DecodeError, ValueError) as error:
-            raise BumplessError(f"The monitor is not valid: {error}") from error
+        return cls(decode(data))
+
+    def to_json(self) -> bytes:
+        return encode(self._parts)
+
+    @property
+    def wandering(self) -> list[str]:
+        """Signals whose range the normal data was too short to show. Their level is judged loosely."""
+        return [name for name, weight in zip(self.signals, self._parts.per_step, strict=True) if weight]
+
+    def fill(self, values: Floats, memory: Floats32) -> Floats:
+        """The values with each NaN predicted from the other signals and the device's history."""
+        filled = values.astype(np.float64)
+        missing = np.isnan(filled)
+        rows = missing.any(axis=1)
+        if rows.any():
+            past = self._by_kind(memory[rows])
+            has_history = past[REPEATS, :, 0] > 0
+            state = self._parts.predictor.predict(self._standard(filled[rows]), past[LAST], past[TREND], has_history)
+            filled[missing] = (self._mean + self._scale * state)[missing[rows]]
+        return filled
+
+    def score(self, values: Floats, memory: Floats32, imputed: Flags | None = None) -> Verdict:
+        """Judges one row of finite values for each device. `imputed` marks the cells that came from `fill`."""
+        if values.size <= CELLS_AT_ONCE:
+            return self._score(values, memory, imputed)
+        whole = Verdict(np.empty(len(values)), np.empty(values.shape, bool), np.empty(memory.shape, np.float32))
+        size = CELLS_AT_ONCE // len(self.signals) + 1
+        for start in range(0, len(values), size):
+            block = slice(start, start + size)
+            part = self._score(values[block], memory[block], None if imputed is None else imputed[block])
+            whole.score[block], whole.suspects[block], whole.memory[block] = part
+        return whole
+
+    def follow(self, rows: Floats) -> Iterator[Verdict]:
+        """The verdict on each row of one device's log, (time, signals), starting with no history. NaN is filled."""
+        memory = np.zeros((1, self.memory_size), np.float32)
+        for row, missing in zip(rows[:, None], np.isnan(rows)[:, None], strict=True):
+            verdict = self.score(self.fill(row, memory), memory, missing) if missing.any() else self.score(row, memory)
+            memory = verdict.memory
+            yield verdict
+
+    def _score(self, values: Floats, memory: Floats32, imputed: Flags | None) -> Verdict:
+        parts = self._parts
+        state = self._standard(values)
+        unusual = parts.states.distance(state)
+
+        kept = self._by_kind(memory)
+        last, trend, average, repeats = kept[LAST], kept[TREND], kept[AVERAGE], kept[REPEATS]
+        rounded = state.astype(np.float32).astype(np.float64)  # as `last` was, so that a repeat is a step of exactly 0
+        step = (rounded - last) * np.sign(repeats)
+        last[:] = rounded
+        trend += step
+        trend *= TREND_KEPT
+        np.minimum(np.maximum(trend, self._least_trend), self._most_trend, out=trend)
+
+        repeats[step.astype(bool) if imputed is None else np.logical_or(step, imputed)] = 0.0
+        repeats += 1.0
+        frozen_or_jumped = np.maximum(repeats * self._per_repeat, np.abs(step) * self._per_step)
+
+        average *= 1 - SMOOTHING
+        average += state * (SMOOTHING / np.maximum(unusual, 1.0))[:, None]  # one spike leaves little trace
+        drift = parts.averages.distance(average)
+
+        score = np.maximum(np.maximum(unusual, drift), np.maximum.reduce(frozen_or_jumped, axis=1))
+        suspects = frozen_or_jumped > 1.0
+        if np.count_nonzero(score > 1.0):
+            for region, points, outside in ((parts.states, state, unusual > 1), (parts.averages, average, drift > 1)):
+                if outside.any():
+                    suspects[outside] |= region.blame(points[outside])
+            average *= (MOST_DRIFT / np.maximum(drift, MOST_DRIFT))[:, None]
+        return Verdict(score, suspects, kept.swapaxes(0, 1).astype(np.float32, order="C").reshape(memory.shape))
+
+    def _standard(self, values: Floats) -> Floats:
+        return (np.minimum(np.maximum(values, self._lowest), self._highest) - self._mean) / self._scale
+
+    def _by_kind(self, memory: Floats32) -> Floats:
+        """A copy of the memory as (4, devices, signals)."""
+        return memory.reshape(len(memory), 4, len(self.signals)).swapaxes(0, 1).astype(np.float64, order="C")

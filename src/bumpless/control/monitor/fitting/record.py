@@ -1,0 +1,104 @@
+"""The normal data, checked, with its gaps bridged and in standard units."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.signal import lfilter
+
+from bumpless.arrays import Flags, Floats
+from bumpless.control.monitor.parts import LARGEST_NUMBER, SMALLEST_SCALE
+from bumpless.errors import BumplessError, TooLargeError, listed
+
+FEWEST_ROWS = 50
+MOST_SIGNALS = 2_000
+FOLDS = 5
+CONSTANT_SCALE = 0.01  # a constant signal gets this share of its value as its spread, or this much if it is 0
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    rows: Floats  # all episodes, end to end
+    measured: Flags  # false where a gap was bridged
+    starts: list[int]  # of the episodes
+    mean: Floats
+    scale: Floats
+    constant: Flags
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def split(self, rows: Floats) -> list[Floats]:
+        return np.split(rows, self.starts[1:])
+
+    def changes(self, lag: int) -> Floats:
+        """Every change over `lag` rows that lies within one episode."""
+        return np.concatenate([episode[lag:] - episode[:-lag] for episode in self.split(self.rows)])
+
+    @cached_property
+    def steps(self) -> Floats:
+        """Each row minus the one before it; zero where an episode starts."""
+        steps = np.diff(self.rows, axis=0, prepend=0)
+        steps[self.starts] = 0
+        return steps
+
+    @cached_property
+    def follows(self) -> Flags:
+        """The rows that have one before them in their episode."""
+        return ~np.isin(np.arange(len(self)), self.starts)
+
+    def faded_sum(self, rows: Floats, kept: float) -> Floats:
+        """The running sum within each episode, of which the share `kept` survives from row to row."""
+        return np.concatenate([lfilter([1], [1, -kept], episode, axis=0) for episode in self.split(rows)])
+
+
+def folds(count: int) -> Iterator[Flags]:
+    """Rows to hold out in turn. Whole stretches of time, since a row's neighbours would give it away."""
+    fold = np.arange(count) * FOLDS // count
+    return (fold == index for index in range(FOLDS))
+
+
+def prepare(episodes: Sequence[Floats], signals: Sequence[str]) -> Record:
+    _check_shapes(episodes, signals)
+    episodes = [episode for episode in episodes if len(episode)]
+    rows = np.concatenate([np.empty((0, len(signals))), *episodes], dtype=np.float64)
+    if len(rows) < FEWEST_ROWS:
+        raise BumplessError(f"A monitor needs at least {FEWEST_ROWS} rows of normal operation, not {len(rows)}.")
+    measured = np.abs(rows) < LARGEST_NUMBER
+    if scarce := [name for name, count in zip(signals, measured.sum(axis=0), strict=True) if count < FEWEST_ROWS]:
+        raise BumplessError(f"A monitor needs {FEWEST_ROWS} normal readings of each signal. Too few: {listed(scarce)}.")
+
+    for column, known in zip(rows.T, measured.T, strict=True):
+        known[known] = ~_glitches(column[known])
+        column[~known] = _nearest_before(column, known)[~known]
+    mean, spread = rows.mean(axis=0), rows.std(axis=0)
+    constant = spread <= np.maximum(1e-9 * np.abs(mean), SMALLEST_SCALE)
+    size = np.where(np.abs(mean) * CONSTANT_SCALE > SMALLEST_SCALE, np.abs(mean), 1)
+    scale = np.where(constant, CONSTANT_SCALE * size, spread)
+    starts = np.cumsum([0, *map(len, episodes[:-1])]).tolist()
+    return Record(np.where(constant, 0, (rows - mean) / scale), measured, starts, mean, scale, constant)
+
+
+def _check_shapes(episodes: Sequence[Floats], signals: Sequence[str]) -> None:
+    if not signals or len(set(signals)) < len(signals):
+        raise BumplessError(f"A monitor needs at least one signal, each named once. Given: {listed(signals)}.")
+    if len(signals) > MOST_SIGNALS:
+        raise TooLargeError(f"A monitor takes at most {MOST_SIGNALS:,} signals, not {len(signals):,}.")
+    for episode in episodes:
+        if len(episode) and np.shape(episode)[1:] != (len(signals),):
+            raise BumplessError(f"An episode has shape {np.shape(episode)}; it should be (time, {len(signals)}).")
+
+
+def _glitches(readings: Floats) -> Flags:
+    """Lone wild readings, such as a logger's -9999. One would be enough to make everything look normal."""
+    low, high = np.quantile(readings, [0.01, 0.99])
+    wild = (high > low) & ((readings < low - 3 * (high - low)) | (readings > high + 3 * (high - low)))
+    beside = np.pad(wild, 1)
+    lone: Flags = wild & ~beside[:-2] & ~beside[2:]
+    return lone
+
+
+def _nearest_before(column: Floats, known: Flags) -> Floats:
+    first = known.argmax()
+    return column[np.maximum.accumulate(np.where(known, np.arange(len(column)), first))]
