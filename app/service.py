@@ -18,6 +18,7 @@ from bumpless.app.plants.catalog import Catalog
 from bumpless.app.plants.modes import Modes
 from bumpless.app.problems import Problems
 from bumpless.app.rollout.rollouts import Rollouts
+from bumpless.app.rollout.sign_offs import SignOffs
 from bumpless.app.rollout.versions import Versions
 from bumpless.app.settings import Settings
 from bumpless.app.store import Store
@@ -38,6 +39,7 @@ class Service:
         self.catalog = Catalog(settings.policies, self.journal, self.store, self.problems)
         self.versions = Versions(self.journal, self.store, self.catalog, self.analyst, self.problems)
         self.rollouts = Rollouts(self.journal, self.versions, self.store, self.problems)
+        self.sign_offs = SignOffs(self.journal)
         self.recorder = Recorder(settings.spool, self.problems)
         self.database = DatabaseLink(settings, self.recorder, self.journal, self.versions, self.store)
         self.devices = Devices(settings.max_devices)

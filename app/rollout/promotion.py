@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from bumpless.app.act.request import Label
 from bumpless.app.journal.views import Reason
-from bumpless.app.plants.catalog import ServedPlant
+from bumpless.app.rollout.gates import pass_gates
 from bumpless.app.rollout.rollout import Rollout
 from bumpless.app.rollout.versions import Version
 from bumpless.app.service import Service
@@ -24,6 +24,11 @@ class Promotion(Section):
     percent: Annotated[Number, Field(gt=0, le=100)] | None = None
     shadow: bool = False
     devices: Annotated[list[Label], Field(min_length=1, max_length=10_000)] | None = None
+    auto: bool | None = Field(
+        None,
+        description="True: go on by evidence, from the stage named here, else the present one, else shadow. "
+        "False, by itself: stay at the present stage.",
+    )
     expected: str | float | None = Field(
         None, alias="from", description="The stage that the version is thought to be at."
     )
@@ -34,6 +39,8 @@ class Promotion(Section):
     def _consistent(self) -> Self:
         if self.shadow and (self.percent or self.devices):
             raise ValueError("`shadow` reaches no device, so it goes with neither `percent` nor `devices`")
+        if self.auto and self.percent == 100:
+            raise ValueError("`auto` has nothing left to judge at 100 %")
         if self.force and not self.reason:
             raise ValueError("`force` needs a `reason`")
         return self
@@ -50,11 +57,12 @@ async def promote(service: Service, version: Version, wanted: Promotion, who: st
             raise ConflictError(f"`{name}` is live for every device; roll it back to take it off some")
         return True
 
-    await service.rollouts.preload(served, name)
-    forced = await _check_expectations(service, served, version, wanted.force)
-    if service.rollouts.of(version.plant) != before or service.catalog.get(version.plant) is not served:
-        raise ConflictError("the rollout or the plant file changed while this was being checked; look, then ask again")
-    after = before.promoted(name, percent, devices, auto=False, now=time.time())
+    # A candidate that stays where it is goes through the gates at its next step. So `auto` can always be switched off.
+    moves = (name, percent, devices) != (before.candidate, before.percent, before.devices)
+    forced = moves and await pass_gates(
+        service, served, version, beyond_shadow=bool(percent or devices), force=wanted.force
+    )
+    after = before.promoted(name, percent, devices, auto=bool(wanted.auto), now=time.time())
     return await service.rollouts.change(
         version.plant, after, name, "force" if forced else "promote", who, wanted.reason
     )
@@ -85,16 +93,6 @@ def _reach(rollout: Rollout, version: str, wanted: Promotion) -> tuple[float, fr
         return 0.0, frozenset()
     percent, devices = (rollout.percent, rollout.devices) if version == rollout.candidate else (0.0, frozenset())
     if wanted.percent is None and wanted.devices is None:
-        return rollout.next_percent(version), devices
+        stays = wanted.auto is not None and version == rollout.candidate
+        return percent if stays else rollout.next_percent(version), devices
     return wanted.percent or percent, frozenset(wanted.devices or devices)
-
-
-async def _check_expectations(service: Service, served: ServedPlant, version: Version, force: bool) -> bool:
-    """Says whether force was needed."""
-    failed = [each for each in await service.versions.findings(served, version) if each.verdict == "violated"]
-    if failed and not force:
-        causes = "; ".join(f"`{each.name}` ({each.detail})" for each in failed)
-        raise ConflictError(
-            f"`{version.name}` fails an expectation: {causes}. To overrule, send `force` and a `reason`"
-        )
-    return bool(failed)

@@ -8,6 +8,7 @@ from bumpless.app.journal.event import Event
 from bumpless.app.journal.journal import Journal
 from bumpless.app.plants.catalog import ServedPlant
 from bumpless.app.problems import Problems
+from bumpless.app.rollout.evidence import Evidence
 from bumpless.app.rollout.rollout import Rollout
 from bumpless.app.rollout.versions import Versions
 from bumpless.app.store import Store
@@ -30,10 +31,25 @@ class Rollouts:
         self, served: ServedPlant, device: str, group: str | None, clock: float
     ) -> tuple[str | None, str | None]:
         """The version that acts, and the one in shadow."""
-        return self._by_plant.get(served.name, NO_ROLLOUT).assign(device, group)
+        rollout = self._by_plant.get(served.name, NO_ROLLOUT)
+        if rollout.candidate is None:
+            return rollout.live, None
+        rules = served.plant.rollout
+        block = int(clock // rules.block_length_s(served.plant.period_s)) if rules.by == "time" else None
+        return rollout.assign(device, group, block)
 
-    async def change(self, plant: str, rollout: Rollout, version: str, action: str, who: str, why: str | None) -> bool:
-        return await self._journal.record("rollout", plant, version, action, who, why, rollout)
+    async def change(
+        self,
+        plant: str,
+        rollout: Rollout,
+        version: str,
+        action: str,
+        who: str,
+        why: str | None,
+        evidence: Evidence | None = None,
+    ) -> bool:
+        state = msgspec.to_builtins(rollout) | ({"evidence": evidence.model_dump(mode="json")} if evidence else {})
+        return await self._journal.record("rollout", plant, version, action, who, why, state)
 
     def controller(self, served: ServedPlant, version: str | None) -> Controller:
         """Always gives one: where a version no longer loads or fits its plant, the fallback acts."""
@@ -48,7 +64,9 @@ class Rollouts:
 
     async def preload(self, served: ServedPlant, version: str) -> None:
         """Raises if the version cannot serve, before any device depends on it."""
-        served.controllers[version] = await asyncio.to_thread(self._load, served, version)
+        if (loaded := served.controllers.get(version)) is None or loaded.version is None:
+            served.controllers[version] = await asyncio.to_thread(self._load, served, version)
+            self._problems.clear(f"version {version}")
 
     async def review(self, served: ServedPlant) -> None:
         """Loads and judges the versions in use under the plant file in force, and lets go of the others."""

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Body, Request, Response
+from pydantic import Field
 
 from bumpless.app.access.guard import VIEW, Admin, TheService
 from bumpless.app.http import large_body
@@ -11,9 +12,10 @@ from bumpless.app.rollout import promotion
 from bumpless.app.rollout.promotion import Promotion
 from bumpless.app.rollout.rollout import Rollout
 from bumpless.app.rollout.versions import Version
-from bumpless.app.rollout.views import Step, VersionDetail, VersionList, VersionView, rollout_view, version_view
+from bumpless.app.rollout.views import Signed, Step, VersionDetail, VersionList, VersionView, rollout_view, version_view
 from bumpless.app.service import Service
 from bumpless.bundle import archive
+from bumpless.errors import ConflictError
 from bumpless.yamlfile import Section
 
 router = APIRouter(prefix="/policies", tags=["policies"])
@@ -28,6 +30,12 @@ ZIP_BODY = {
 
 class Rollback(Section):
     reason: Reason | None = None
+
+
+class Approval(Section):
+    note: Reason = Field(min_length=1, description="What was reviewed, and what was found.")
+    bundle_hash: str | None = Field(None, description="Of what was reviewed. If it is not the version's: 409.")
+    plant_hash: str | None = Field(None, description="Of what was reviewed. If another file is in force: 409.")
 
 
 @router.get("", summary="List versions", dependencies=[VIEW])
@@ -84,6 +92,24 @@ async def rollback(version: str, service: TheService, admin: Admin, wanted: Roll
     before = service.rollouts.of(found.plant)
     saved = await promotion.roll_back(service, found, admin.name, wanted.reason if wanted else None)
     return _step(service, found, before, saved)
+
+
+@router.post("/{version}/sign-off", summary="Sign a version off")
+async def sign_off(
+    version: str,
+    approval: Annotated[Approval, Body(examples=[{"note": "audit read; power is off above 72 degC"}])],
+    service: TheService,
+    admin: Admin,
+) -> Signed:
+    """It holds for this bundle under the plant file now in force, and lapses when that file changes."""
+    found = service.versions.get(version)
+    served = service.catalog.get(found.plant)
+    if approval.bundle_hash not in (None, found.hash):
+        raise ConflictError(f"another bundle was reviewed: that of `{version}` has the hash {found.hash}")
+    if approval.plant_hash not in (None, served.hash):
+        raise ConflictError(f"another plant file was reviewed: the one in force has the hash {served.hash}")
+    saved = await service.sign_offs.add(served, found, admin.name, approval.note)
+    return Signed(**dict(version_view(service, found)), saved=saved)
 
 
 def _step(service: Service, version: Version, counted: Rollout, saved: bool) -> Step:

@@ -1,7 +1,52 @@
 """How a plant file says that new versions are rolled out."""
 
-from bumpless.yamlfile import Section
+from typing import Annotated, Literal, NamedTuple, Self
+
+from pydantic import Field, model_validator
+
+from bumpless.plant.limits import Number
+from bumpless.yamlfile import ContradictionError, Section
+
+BLOCK_PERIODS = 24
+WASHOUT_SHARE = 0.25
+
+Share = Annotated[Number, Field(gt=0, le=1)]
+
+
+class Margins(Section):
+    """How much worse than today's controller a candidate may be, and still advance."""
+
+    reward: Annotated[Number, Field(gt=0)] | None = None  # for each decision; by default it is found from the rewards
+    fallback_rate: Share = 0.05
+    intervention_rate: Share = 0.10
+
+
+class Blocks(NamedTuple):
+    length_s: float
+    washout_s: float  # at the start of each, under `by: time`
 
 
 class RolloutRules(Section):
+    by: Literal["device", "time"] = "device"
+    block_s: Annotated[Number, Field(ge=0.001)] | None = None
+    washout_s: Annotated[Number, Field(ge=0)] | None = None
+    margin: Margins = Field(default_factory=Margins)
     require_sign_off: bool = False
+
+    @model_validator(mode="after")
+    def _washout_has_a_use(self) -> Self:
+        if self.washout_s is not None and self.by != "time":
+            raise ContradictionError("goes with `by: time`, since only then do versions alternate", "washout_s")
+        return self
+
+    def block_length_s(self, period_s: float) -> float:
+        return self.block_s or max(BLOCK_PERIODS * period_s, (self.washout_s or 0) / WASHOUT_SHARE)
+
+    def blocks(self, period_s: float) -> Blocks:
+        length_s = self.block_length_s(period_s)
+        return Blocks(length_s, length_s * WASHOUT_SHARE if self.washout_s is None else self.washout_s)
+
+    def check_against(self, period_s: float) -> None:
+        length_s, washout_s = self.blocks(period_s)
+        if length_s - (washout_s if self.by == "time" else 0) < period_s:
+            raise ContradictionError("must hold at least one period, after any wash-out", "rollout", "block_s")

@@ -1,0 +1,69 @@
+"""What is known about a candidate at its present stage."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+MeasureName = Literal["reward", "fallback_rate", "intervention_rate"]
+
+
+class Measure(BaseModel):
+    """The candidate beside the control. Rates are shares of decisions, from 0 to 1."""
+
+    name: MeasureName
+    verdict: Literal["no_worse", "harm", "open"] = "open"
+    candidate: float | None = Field(None, description="The mean over its units; null while there are none.")
+    control: float | None = None
+    difference: float | None = Field(
+        None, description="Candidate less control, allowing for how the units differed before the rollout."
+    )
+    low: float | None = Field(None, description="A 95% bound on the difference that holds however often it is read.")
+    high: float | None = Field(None, description="The same from above.")
+    margin: float | None = Field(None, description="How much worse is tolerated: less reward, or a higher rate.")
+    harm: float = Field(0, description="How strong the evidence of being worse is. From 1 on, it is not chance.")
+
+
+class Arm(BaseModel):
+    """The decisions given to one side. By time, those of compared blocks, after the wash-out."""
+
+    version: str | None = Field(description="Null is the fallback.")
+    units: int
+    decisions: int
+    rewarded: int = Field(description="Decisions that were applied and have a reward.")
+    not_applied: int = Field(description="Decisions that the device did not follow. Their rewards are left out.")
+
+
+class ActionGap(BaseModel):
+    mean: float = Field(description="Of the absolute difference, in the action's unit.")
+    largest: float
+
+
+class Disagreement(BaseModel):
+    decision: str
+    device: str
+    state: dict[str, float | None]
+    sent: dict[str, float]
+    shadow: dict[str, float]
+
+
+class ShadowEvidence(BaseModel):
+    decisions: int = Field(description="Those that the candidate decided too.")
+    skipped: int = Field(description="Those that it was too slow for, or could not be run on.")
+    error: str | None = Field(description="Why the latest of those was skipped.")
+    differing: int = Field(description="Those where an action differs by more than 1% of its range.")
+    actions: dict[str, ActionGap]
+    largest: list[Disagreement] = Field(description="Where the two differ most, one for each device, worst first.")
+
+
+class Evidence(BaseModel):
+    verdict: Literal["advance", "hold", "roll_back"] = Field(description="Acted on only in an automatic rollout.")
+    summary: str = Field(description="The verdict's grounds, in a sentence.")
+    lacking: list[str] = Field(description="What keeps the candidate from the next stage.")
+    unit: Literal["device", "block"] = Field(description="What is counted: devices (or groups), or time blocks.")
+    candidate: Arm
+    control: Arm
+    measures: list[Measure]
+    shadow: ShadowEvidence | None = Field(None, description="While the candidate is in shadow.")
+    left_out: int = Field(0, description="Decisions in a mode other than auto, or for devices named beside a percent.")
+    looked: datetime | None = None
