@@ -1,0 +1,24 @@
+"""`bumpless demo`."""
+
+import os
+from pathlib import Path
+
+import click
+
+from bumpless.cli.root import NEW_FOLDER, main
+from bumpless.cli.serve import use_one_thread
+
+
+@main.command()
+@click.option("--host", default="127.0.0.1", help="Address to listen on.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, help="Port to listen on.")
+@click.option("--data", type=NEW_FOLDER, help="Folder to keep the log and the keys in. Unless set, nothing is kept.")
+def demo(host: str, port: int, data: Path | None) -> None:
+    """Serve the shipped plants to simulated devices, until Ctrl-C.
+
+    A sensor fails, a bad version is rolled back and a good one is promoted, while you watch on the console.
+    """
+    use_one_thread()
+    from bumpless.app.demo.stage import run_demo
+
+    run_demo(host, port, data, os.getenv("BUMPLESS_ADMIN_KEY"))
