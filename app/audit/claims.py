@@ -6,14 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from bumpless.app.audit.findings import Counterexample
+from bumpless.app.audit.ranges import wobble
 from bumpless.app.audit.region import Region
 from bumpless.arrays import Floats
 from bumpless.plant.limits import FromSignal, Limit, Span
 from bumpless.plant.schema import Trend
 
 STEPS_ALONG_SIGNAL = 65
-# A flat stretch of a float32 network wobbles by about this share of the action's range.
-WOBBLE = 1e-5
 
 
 class Violation(NamedTuple):
@@ -22,11 +21,12 @@ class Violation(NamedTuple):
 
 
 class Side(NamedTuple):
-    """One end of a `then`, which holds where `sign * (proposal - limit) <= 0`."""
+    """One end of a `then`, which holds where `sign * (proposal - limit) <= allowance`."""
 
     action: str
     sign: int
     limit: Limit
+    allowance: float  # nothing, unless the limit only repeats the action's own bound
 
 
 class LimitClaim:
@@ -37,9 +37,10 @@ class LimitClaim:
     def __init__(self, region: Region, then: Mapping[str, Span]) -> None:
         self.region = region
         self.sides = [
-            Side(action, sign, limit)
-            for action, span in then.items()
-            for sign, limit in ((-1, span.min), (1, span.max))
+            Side(name, sign, limit, wobble(action) if limit == bound else 0.0)
+            for name, action in region.plant.action.items()
+            if name in then
+            for sign, limit, bound in ((-1, then[name].min, action.min), (1, then[name].max, action.max))
             if limit is not None
         ]
 
@@ -52,7 +53,7 @@ class LimitClaim:
         found = self.region.describe(point)
         if None in found["proposed"].values():
             return _not_finite(found)
-        action, sign, limit = self.sides[self._excess_by_side(point[None]).argmax()]
+        action, sign, limit, _ = self.sides[self._excess_by_side(point[None]).argmax()]
         end = f"`{limit.signal}` ({found['state'][limit.signal]:g})" if isinstance(limit, FromSignal) else f"{limit:g}"
         side = "above" if sign > 0 else "below"
         return Violation(found, f"proposes {action} = {found['proposed'][action]:.8g}, {side} {end}")
@@ -60,10 +61,10 @@ class LimitClaim:
     def _excess_by_side(self, points: Floats) -> Floats:
         plant, proposed = self.region.plant, self.region.propose(points)
         excess = np.empty((len(points), len(self.sides)))
-        for column, (action, sign, limit) in enumerate(self.sides):
+        for column, (action, sign, limit, allowance) in enumerate(self.sides):
             end = points[:, plant.signals.index(limit.signal)] if isinstance(limit, FromSignal) else limit
             width = plant.action[action].max - plant.action[action].min
-            excess[:, column] = sign * (proposed[:, plant.actions.index(action)] - end) / width
+            excess[:, column] = (sign * (proposed[:, plant.actions.index(action)] - end) - allowance) / width
         excess[~np.isfinite(proposed).all(axis=1)] = np.inf
         return excess
 
@@ -77,8 +78,7 @@ class TrendClaim:
         self.region, self._trend, self._rises = region, trend, rises
         self._signal = region.plant.signals.index(trend.signal)
         self._action = region.plant.actions.index(trend.action)
-        bounds = region.plant.action[trend.action]
-        self._allowed = trend.tolerance + WOBBLE * (bounds.max - bounds.min)
+        self._allowed = trend.tolerance + wobble(region.plant.action[trend.action])
 
     def excess(self, points: Floats) -> Floats:
         """Above zero where the claim fails."""

@@ -51,7 +51,10 @@ def _judge(name: str, claim: Claim, search_work: float, proof_work: float) -> Fi
         return Finding(
             name=name, verdict="sampled", detail=f"holds for {ranges}; a proof needs `min` and `max` declared"
         )
-    return Finding(name=name, verdict="proved", detail=f"holds over the whole region; boxes examined: {budget.boxes:,}")
+    allowance = max(side.allowance for side in claim.sides)
+    within = f", to within {allowance:.2g} at an action's own bound" if allowance else ""
+    detail = f"holds over the whole region{within}; boxes examined: {budget.boxes:,}"
+    return Finding(name=name, verdict="proved", detail=detail)
 
 
 def _violated(name: str, claim: Claim, point: Floats) -> Finding:

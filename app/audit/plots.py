@@ -11,14 +11,13 @@ from bumpless.app.audit.result import Audit, Axis, Grid, Layout
 from bumpless.app.audit.subject import Subject
 from bumpless.app.audit.survey import list_decisions
 from bumpless.arrays import Floats
-from bumpless.control.types import SOURCES
 from bumpless.report import COLOURS, new_figure, plain
 
 MOST_ACTIONS, MOST_SIGNALS = 6, 6
 MAP_SIDE, SLICE_POINTS = 81, 201
-BLUE, ORANGE, GREEN, RED, PINK, _, GREY = COLOURS
-# Who acts. The last kind is the envelope changing the action, whoever asked for it.
-ACTORS = {"policy": "#cfe5f3", "fallback": ORANGE, "manual": PINK, "safe": GREY, "envelope": RED}
+BLUE, _, GREEN, RED, _, _, GREY = COLOURS
+PALE_BLUE, PALE_ORANGE = "#cfe5f3", "#f7d794"
+ACTORS = {"policy": PALE_BLUE, "policy, limited": BLUE, "fallback": PALE_ORANGE, "fallback, limited": RED}
 
 
 class Plots:
@@ -82,13 +81,13 @@ class Plots:
         return figure
 
     def _who_acts(self, grid: Grid) -> go.Figure:
-        kinds = np.where(grid.envelope, len(SOURCES), [SOURCES.index(source) for source in grid.source])
-        present, positions = np.unique(kinds, return_inverse=True)
-        names = [list(ACTORS)[kind] for kind in present]
-        steps = [[(index + end) / len(names), ACTORS[name]] for index, name in enumerate(names) for end in (0, 1)]
+        kinds = [source + ", limited" * limited for source, limited in zip(grid.source, grid.envelope, strict=True)]
+        names, positions = np.unique(kinds, return_inverse=True)
+        colours = [ACTORS.get(name, GREY) for name in names]
+        steps = [[(index + end) / len(names), colour] for index, colour in enumerate(colours) for end in (0, 1)]
         look = {"zmin": -0.5, "zmax": len(names) - 0.5, "colorscale": steps, "hoverinfo": "x+y"}
         figure = self._map("Who acts", grid, positions.astype(float), **look)
-        figure.data[0].colorbar.update(tickvals=list(range(len(names))), ticktext=names)
+        figure.data[0].colorbar.update(tickvals=list(range(len(names))), ticktext=names.tolist())
         return figure
 
     def _slice(self, signal: str, name: str, grid: Grid) -> go.Figure:
@@ -98,8 +97,8 @@ class Plots:
         if (outside := _numbers(grid.anomaly) > 1).any():
             shade = {"fill": "tozeroy", "fillcolor": "rgba(107,114,128,.15)", "line": {"width": 0, "shape": "hvh"}}
             figure.add_scatter(x=x, y=outside * 1, yaxis="y2", name="outside training", hoverinfo="skip", **shade)
-        figure.add_scatter(x=x, y=grid.action[name], name="sent", line={"color": ORANGE, "width": 4})
-        figure.add_scatter(x=x, y=grid.proposed[name], name="proposed", line={"color": BLUE, "width": 1.5})
+        figure.add_scatter(x=x, y=grid.action[name], name="sent", line={"color": PALE_ORANGE, "width": 8})
+        figure.add_scatter(x=x, y=grid.proposed[name], name="proposed", line={"color": BLUE, "width": 2})
         if grid.against:
             other = plain(f"sent by {self._subject.against_name}")
             figure.add_scatter(x=x, y=grid.against.action[name], name=other, line={"color": GREEN, "dash": "dot"})

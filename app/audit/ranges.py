@@ -1,11 +1,11 @@
-"""The values that an audit gives to a signal, even one that declares no `min` or `max`."""
+"""The values that an audit gives to a signal, even one with no `min` or `max`, and how finely it reads an action."""
 
 import math
 import statistics
 from typing import NamedTuple
 
 from bumpless.bundle import Manifest
-from bumpless.plant import Condition, Plant
+from bumpless.plant import Action, Condition, Plant
 from bumpless.plant.limits import LARGEST
 
 
@@ -38,6 +38,11 @@ def signal_range(plant: Plant, manifest: Manifest | None, name: str, condition: 
     if no_high:
         high = min(high, max(*seen, low) + width)
     return Range(low, high, guessed=True)
+
+
+def wobble(action: Action) -> float:
+    """How far float32 alone may move a proposal: a flat stretch is not quite flat, and tanh lands just outside 1."""
+    return 1e-5 * (action.max - action.min) + 1e-6 * max(-action.min, action.max)
 
 
 def typical_value(plant: Plant, manifest: Manifest | None, name: str) -> float:

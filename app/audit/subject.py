@@ -5,6 +5,7 @@ from typing import Final, Literal
 
 import numpy as np
 
+from bumpless.app.audit.ranges import wobble
 from bumpless.arrays import Flags, Floats
 from bumpless.bundle import Bundle
 from bumpless.control.controller import Controller
@@ -20,13 +21,7 @@ class Decided:
     states: Floats
     own: Decisions
     against: Decisions | None
-
-    @property
-    def enveloped(self) -> Flags:
-        """The actions that the envelope changed. Rounding to a resolution alone does not count."""
-        limited = self.own.reasons.any_of("bound", "interlock")
-        changed: Flags = (self.own.action != self.own.wanted) & limited[:, None]
-        return changed
+    enveloped: Flags  # the actions that the envelope changed by more than rounding
 
 
 class Subject:
@@ -38,11 +33,15 @@ class Subject:
         self.manifest = bundle.manifest if bundle else None
         self.against_name = against.version if isinstance(against, Bundle) else against
         self.low, self.high = np.array([(action.min, action.max) for action in plant.action.values()]).T
+        self._wobble = np.array([wobble(action) for action in plant.action.values()])
         self._own = Controller(plant, bundle)
         self._other = Controller(plant, against if isinstance(against, Bundle) else None) if against else None
 
     def decide(self, states: Floats) -> Decided:
-        return Decided(states, _decide(self._own, states), _decide(self._other, states) if self._other else None)
+        own = _decide(self._own, states)
+        changed = ~(np.abs(own.action - own.wanted) <= self._wobble)
+        enveloped = changed & own.reasons.any_of("bound", "interlock")[:, None]
+        return Decided(states, own, _decide(self._other, states) if self._other else None, enveloped)
 
     def propose(self, states: Floats) -> Floats:
         return _decide(self._own, states).proposed

@@ -6,6 +6,7 @@ from bumpless.app.audit.listing import as_grid, points
 from bumpless.app.audit.result import Point, Worst
 from bumpless.app.audit.subject import Decided, Subject
 from bumpless.arrays import Floats
+from bumpless.control.types import Source
 
 KEPT = 10
 
@@ -31,13 +32,15 @@ class Ranking:
 
 class WorstStates:
     def __init__(self, subject: Subject) -> None:
-        self._widths = subject.high - subject.low
+        self._low, self._high = subject.low, subject.high
         self._rankings = {kind: Ranking(subject) for kind in Worst.model_fields}
 
     def add(self, decided: Decided) -> None:
         own, other = decided.own, decided.against
+        # A PID asks for far more than the bounds as a matter of course, and would crowd out all else.
+        wanted = np.where((own.source == Source.POLICY)[:, None], own.wanted, own.wanted.clip(self._low, self._high))
         scores = {
-            "envelope": self._largest_share(np.where(decided.enveloped, own.action - own.wanted, 0)),
+            "envelope": self._largest_share(np.where(decided.enveloped, own.action - wanted, 0)),
             "anomaly": np.where(own.anomaly > 1, own.anomaly, 0),
         }
         if other:
@@ -50,5 +53,5 @@ class WorstStates:
         return Worst(**{kind: ranking.points() for kind, ranking in self._rankings.items()})
 
     def _largest_share(self, gaps: Floats) -> Floats:
-        largest: Floats = np.fmax.reduce(np.abs(gaps) / self._widths, axis=1)
+        largest: Floats = np.fmax.reduce(np.abs(gaps) / (self._high - self._low), axis=1)
         return largest

@@ -1,7 +1,7 @@
 """Splits a region until the bounds settle every box, the real model breaks the claim, or the work runs out."""
 
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -38,7 +38,14 @@ class Budget:
 class Boxes(NamedTuple):
     low: Floats
     high: Floats
-    urgency: Floats  # how far the goal may fail in each
+    urgency: Floats  # how high the value may be in each
+
+
+PerBox = TypeVar("PerBox", Boxes, Ceiling)
+
+
+def _rows(table: PerBox, which: Any) -> PerBox:
+    return type(table)(*(part[which] for part in table))
 
 
 class Prover:
@@ -83,7 +90,7 @@ class Prover:
         if isinstance(limit, FromSignal):
             # The rounding counted for this sum covers the reading's own, from float64 to float32.
             value, limit = value.plus(self._pick("state", limit.signal).scaled(-1)), 0.0
-        return Goal(value, limit) if side.sign > 0 else Goal(value.negated(), -limit)
+        return Goal(value if side.sign > 0 else value.negated(), side.sign * limit + side.allowance)
 
     def _refute(self, goal: Goal, budget: Budget) -> Floats | None:
         layers = self._network.layers[: max(goal.value.weights)]
@@ -92,24 +99,28 @@ class Prover:
         work_per_box = 1000 + sum(widths) * (150 + 12 * planes) + self._network.size * (8 + planes) / 10
         work_per_round = 300_000 * len(widths) + 10 * self._network.size
 
-        waiting = Boxes(*self._whole, np.zeros(1))
+        waiting, too_close = Boxes(*self._whole, np.zeros(1)), False
         while len(waiting.low):
             now, later = np.split(np.argsort(-waiting.urgency, kind="stable"), [at_once])
             budget.spend(len(now), len(now) * work_per_box + work_per_round + len(later) * 10 * planes)
-            ceiling = ceiling_of(goal.value, Relaxation(layers, Range(waiting.low[now], waiting.high[now])))
+            boxes = _rows(waiting, now)
+            ceiling = ceiling_of(goal.value, Relaxation(layers, Range(boxes.low, boxes.high)))
             unsettled = ~(ceiling.peak <= goal.most)
-            boxes = Boxes(waiting.low[now[unsettled]], waiting.high[now[unsettled]], ceiling.peak[unsettled])
-            ceiling = Ceiling(*(part[unsettled] for part in ceiling))
-            if unsettled.any() and (point := self._try(boxes, ceiling)) is not None:
+            if unsettled.any() and (point := self._try(_rows(boxes, unsettled), ceiling.slopes[unsettled])) is not None:
                 return point
-            halves = self._halves(boxes, ceiling, goal)
-            waiting = Boxes(*(np.concatenate([old[later], new]) for old, new in zip(waiting, halves, strict=True)))
+            # Where only rounding keeps a box open, no split will help. Other boxes may still hold a counterexample.
+            worth_splitting = unsettled & (ceiling.blame.max(axis=1) > 0)
+            too_close |= bool((unsettled != worth_splitting).any())
+            halves = self._halves(_rows(boxes, worth_splitting), _rows(ceiling, worth_splitting), goal)
+            waiting = Boxes(*map(np.concatenate, zip(_rows(waiting, later), halves, strict=True)))
+        if too_close:
+            raise UnprovableError("the proposal comes within float32 rounding of the limit")
         return None
 
-    def _try(self, boxes: Boxes, ceiling: Ceiling) -> Floats | None:
+    def _try(self, boxes: Boxes, slopes: Floats) -> Floats | None:
         """Runs the real model in the middle of each box and at the corner where its plane peaks."""
         region = self._claim.region
-        middles, corners = (boxes.low + boxes.high) / 2, np.where(ceiling.slopes > 0, boxes.high, boxes.low)
+        middles, corners = (boxes.low + boxes.high) / 2, np.where(slopes > 0, boxes.high, boxes.low)
         points = np.tile(region.low, (2 * len(middles), 1))
         points[:, self._columns] = np.concatenate([middles, corners])
         points = region.nearest(points)
@@ -117,8 +128,6 @@ class Prover:
 
     def _halves(self, boxes: Boxes, ceiling: Ceiling, goal: Goal) -> Boxes:
         """Trims each box to where its plane is above the goal, and cuts what is left in two."""
-        if not (ceiling.blame.max(axis=1) > 0).all():
-            raise UnprovableError("the proposal comes within float32 rounding of the limit")
         fall = np.maximum(2 * np.abs(ceiling.slopes), 1e-100)  # of the plane, from one end of an input to the other
         kept = np.minimum((ceiling.peak - goal.most)[:, None] / fall, 1)
         trimmed = (1 - kept) * (boxes.high - boxes.low)
@@ -130,4 +139,4 @@ class Prover:
         low, high = np.vstack([low, np.where(cut, middle, low)]), np.vstack([np.where(cut, middle, high), high])
         low, high = np.where(self._is_flag, np.ceil(low), low), np.where(self._is_flag, np.floor(high), high)
         possible = ~((low > high) & self._is_flag).any(axis=1)
-        return Boxes(np.minimum(low, high)[possible], high[possible], np.tile(boxes.urgency, 2)[possible])
+        return Boxes(np.minimum(low, high)[possible], high[possible], np.tile(ceiling.peak, 2)[possible])

@@ -1,0 +1,78 @@
+"""`bumpless audit` and its report."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from playwright.sync_api import sync_playwright
+
+from bumpless.cli import main
+from bumpless.plant import Plant
+from tests.audit.policies import HEATER, bundle_of, heater, proportional
+
+RULE = {"name": "off-when-hot", "when": {"temperature": {"above": 72}}, "then": {"power": {"max": 5}}}
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "plant.yaml").write_text(json.dumps({**HEATER, "expect": [RULE]}))
+    bundle_of(tmp_path / "good", heater(), proportional())
+    bundle_of(tmp_path / "reversed", heater(), proportional(gain=-10))
+    return tmp_path
+
+
+def audit(*arguments):
+    return CliRunner().invoke(main, ["audit", *arguments], catch_exceptions=False)
+
+
+def test_a_good_bundle_passes(folder):
+    result = audit("good")
+    assert result.exit_code == 0
+    assert "proved    off-when-hot" in result.stdout
+    assert "No expectation found violated" in (folder / "good-audit.html").read_text()
+
+
+def test_a_violation_fails_the_command_and_is_still_reported(folder):
+    result = audit("reversed", "--json", "--against", "good", "--axis", "temperature:5", "--out", "reports/r.html")
+    report = json.loads(result.stdout)
+    assert result.exit_code == 3
+    assert (report["count"], report["against"], report["expect"][0]["verdict"]) == (5, "good", "violated")
+    assert "1 of 1 expectations violated" in (folder / "reports/r.html").read_text()
+
+
+def test_states_from_a_table(folder):
+    (folder / "log.csv").write_text("Target;note;temperature\n50;a;45,5\n50;b;\n")
+    grid = json.loads(audit("good", "--states", "log.csv", "--json").stdout)["grid"]
+    assert (grid["action"], grid["source"]) == ({"power": [45, 0]}, ["policy", "fallback"])
+
+
+def test_a_missing_plant_file_is_named(folder):
+    (folder / "plant.yaml").unlink()
+    result = audit("good")
+    assert (result.exit_code, "--plant" in result.stderr) == (1, True)
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_the_report_draws_with_no_network_and_names_stay_text(tmp_path):
+    odd = "</script><b>%{x}&amp;"
+    state = {odd: {"min": 0, "max": 100, "unit": "<i>"}, "target": HEATER["state"]["target"]}
+    rule = {"name": odd, "rises": {"action": "power", "with": odd}}
+    definition = {**HEATER, "state": state, "interlocks": [], "expect": [rule]}
+    (tmp_path / "plant.yaml").write_text(json.dumps(definition))
+    normal = np.random.default_rng(0).normal([45, 45], 4, (2000, 2))
+    bundle_of(tmp_path / "v1", Plant.model_validate(definition), proportional(), normal=normal)
+    report = tmp_path / "report.html"
+    audit(str(tmp_path / "v1"), "--against", "fallback", "--out", str(report))
+
+    with sync_playwright() as playwright:
+        page, requests, errors = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(), [], []
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("pageerror", lambda error: errors.append(error))
+        page.goto(report.as_uri())
+        page.locator(".xtitle").nth(5).wait_for()
+        assert page.locator(".xtitle").first.text_content() == f"{odd} (<i>)"
+        assert page.locator("td").first.text_content() == odd
+        assert (requests, errors) == ([report.as_uri()], [])
