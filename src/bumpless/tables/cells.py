@@ -14,6 +14,7 @@ TIME_NAME = re.compile(
     r"(date|time|date.?time|time.?stamp|ts|elapsed|seconds|unix.?time)([ _](s|sec|ms|min|h|utc|local))? ?([(\[].*)?",
     re.IGNORECASE,
 )
+COUNTER_NAMES = ("", "t", "step", "sample", "index", "row", "id")
 DATE_OR_TIME = r"\d+[-/.]\d+[-/.]\d+.*|\d+:\d\d.*|\d+[- ]\pL{3,}\.?[- ]\d+.*|\pL{3,}\.? \d+, \d{4}.*"
 COMMA_GROUPS = r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"
 POINT_GROUPS = r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?"
@@ -42,7 +43,7 @@ def to_columns(database: Database, header: Sequence[str] | None, decimal_mark: s
         if not name and text.example is None and np.isnan(numbers[:, i]).all():
             continue  # left by a separator at the end of each line
         is_time = bool(TIME_NAME.fullmatch(name)) or 2 * text.dates > len(numbers)
-        is_time = is_time or (not name and _ticks(numbers[:, i]))
+        is_time = is_time or ((i == 0 or name.casefold() in COUNTER_NAMES) and _ticks(numbers[:, i]))
         written = database.sql(f"select coalesce({cell}, '') as t from cells").fetchnumpy()["t"] if is_time else []
         unreadable = text.decorated and f"{text.decorated!r} cannot be read as a number. Write numbers like -1234.5."
         columns.append(Column(name or unnamed(i), numbers[:, i], is_time, list(written), text.example, unreadable))

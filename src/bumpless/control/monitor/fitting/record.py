@@ -12,7 +12,7 @@ from bumpless.control.monitor.parts import LARGEST_NUMBER, SMALLEST_SCALE
 from bumpless.errors import BumplessError, TooLargeError, listed
 
 FEWEST_ROWS = 50
-MOST_SIGNALS = 2_000
+MOST_SIGNALS = 900  # the monitor's JSON then just fits in a bundle
 FOLDS = 5
 CONSTANT_SCALE = 0.01  # a constant signal gets this share of its value as its spread, or this much if it is 0
 
