@@ -13,6 +13,7 @@ from bumpless.app.access import routes as access
 from bumpless.app.act import routes as act
 from bumpless.app.act.endpoint import ActEndpoint
 from bumpless.app.audit import routes as audit
+from bumpless.app.console import routes as console
 from bumpless.app.decisions import routes as decisions
 from bumpless.app.health import routes as health
 from bumpless.app.plants import routes as plants
@@ -27,7 +28,7 @@ def create_app(service: Service) -> ASGIApp:
     app.state.service = service
     act_endpoint = ActEndpoint(service)
     app.router.routes.append(Route("/act", act_endpoint, methods=["POST"]))
-    for feature in (act, plants, rollout, audit, decisions, access, health):
+    for feature in (act, plants, rollout, audit, decisions, access, health, console):
         app.include_router(feature.router)
     app.add_middleware(http.JsonBodies)
     http.answer_errors_as_problems(app)

@@ -1,1 +1,1 @@
-"""Keys and roles."""
+"""Keys, roles and console sessions."""

@@ -9,6 +9,7 @@ from typing import Literal, get_args
 
 import msgspec
 
+from bumpless.app.access.sessions import Sessions
 from bumpless.app.disk import write_private
 from bumpless.app.journal.event import Event
 from bumpless.app.journal.journal import Journal
@@ -27,6 +28,9 @@ class UnknownKeyError(BumplessError):
 
 class WrongRoleError(BumplessError):
     status = 403
+
+    def __init__(self, key: "Key", needed: Role) -> None:
+        super().__init__(f"this needs the role `{needed}`, and the key `{key.name}` has `{key.role}`")
 
 
 class Key(msgspec.Struct, frozen=True):
@@ -50,6 +54,7 @@ class Keys:
         self.by_name: dict[str, Key] = {}
         self._by_digest: dict[str, Key] = {}
         self._ever_issued: set[str] = set()
+        self.sessions = Sessions()
         journal.follow("key", self._apply)
 
     def admit(self, authorization: bytes | None, role: Role) -> Key:
@@ -59,7 +64,20 @@ class Keys:
         if key is None:
             raise UnknownKeyError("the key is unknown or has been revoked")
         if key.role != role and key.role != "admin":
-            raise WrongRoleError(f"this needs the role `{role}`, and the key `{key.name}` has `{key.role}`")
+            raise WrongRoleError(key, role)
+        return key
+
+    def is_signed_in(self, cookie: str) -> bool:
+        session = self.sessions.find(cookie)
+        return session is not None and session.key_digest in self._by_digest
+
+    def admit_session(self, cookie: str, token: str, role: Role) -> Key:
+        session = self.sessions.find(cookie)
+        if session is None or not session.has_token(token) or session.key_digest not in self._by_digest:
+            raise UnknownKeyError("the session has ended, or its key has been revoked; sign in again")
+        key = self._by_digest[session.key_digest]
+        if key.role not in (role, "admin"):
+            raise WrongRoleError(key, role)
         return key
 
     async def create(self, name: str, role: Role, who: str) -> tuple[str, bool]:

@@ -1,0 +1,20 @@
+// Starts the page that the address names. Each page is a module whose default export fills <main>.
+
+import { send, user } from "./parts/api.js";
+import { card, h, link } from "./parts/dom.js";
+import { showTrouble } from "./parts/live.js";
+import { prose } from "./parts/words.js";
+
+const main = document.querySelector("main");
+
+document.querySelector("#user").textContent = `${user.name} · ${user.role === "admin" ? "admin" : "view only"}`;
+document.querySelector("#sign-out").onclick = () =>
+  send("DELETE", "/console/session").then(() => location.assign("/console/sign-in"), showTrouble);
+
+try {
+  const page = await import(`./${location.pathname.split("/")[2] ?? "plants"}.js`);
+  await page.default(main, new URLSearchParams(location.search));
+} catch (error) {
+  const cause = h("p", { class: "notice bad", role: "alert" }, prose(error.message));
+  main.replaceChildren(card("This page cannot be shown", cause, h("p", {}, link("plants", {}, "Back to the plants"))));
+}

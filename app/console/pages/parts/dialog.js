@@ -1,0 +1,45 @@
+// Asking before a change, and telling how it went.
+
+import { atRight, button, field, h, row } from "./dom.js";
+import { prose } from "./words.js";
+
+const OUTCOME_MS = 8000;
+
+const outcome = document.querySelector("#outcome");
+let outcomeTimer;
+
+export const reasonField = () => field("Reason, for the history", h("input", { name: "reason", maxlength: 2000 }));
+
+function announce(text, saved) {
+  const warning = saved ? "" : " This is in force but not on the service's disk, so a restart may undo it.";
+  outcome.replaceChildren(...prose(text + warning));
+  Object.assign(outcome, { className: `notice ${saved ? "good" : "warn"}`, hidden: false });
+  clearTimeout(outcomeTimer);
+  if (saved) outcomeTimer = setTimeout(() => (outcome.hidden = true), OUTCOME_MS);
+}
+
+/** `change` takes the form's values and gives the service's reply, which `report` puts into words. */
+export function askFirst({ title, body, verb, isDangerous, change, report }) {
+  const refusal = h("p", { class: "notice bad", role: "alert", hidden: true });
+  const confirm = h("button", { class: isDangerous ? "primary danger" : "primary" }, verb);
+  const buttons = row(atRight(button("Cancel", () => dialog.close()), confirm));
+  const form = h("form", { onsubmit: submit }, h("h2", {}, title), body, refusal, buttons);
+  const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, form);
+
+  async function submit(event) {
+    event.preventDefault();
+    confirm.disabled = true;
+    try {
+      const reply = await change(Object.fromEntries(new FormData(form)));
+      dialog.close();
+      announce(report(reply), reply.saved);
+      document.dispatchEvent(new Event("changed"));
+    } catch (error) {
+      refusal.replaceChildren(...prose(error.message));
+      refusal.hidden = confirm.disabled = false;
+    }
+  }
+
+  document.body.append(dialog);
+  dialog.showModal();
+}

@@ -1,0 +1,86 @@
+// Building elements. Strings only ever become text nodes, so nothing that a caller sent can become markup.
+
+import { address } from "./api.js";
+
+const isShown = (value) => value != null && value !== false;
+const nodes = (children) => children.flat(Infinity).filter(isShown);
+
+export function h(tag, attributes = {}, ...children) {
+  const element = document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) element[name] = value;
+    else if (isShown(value)) element.setAttribute(name, value === true ? "" : value);
+  }
+  element.append(...nodes(children));
+  return element;
+}
+
+/** Gives `parent` these children while keeping the elements it has, so that a refresh costs no focus or click. */
+export function fill(parent, ...children) {
+  patchChildren(parent, h("div", {}, children));
+}
+
+function patchChildren(old, fresh) {
+  const wanted = [...fresh.childNodes];
+  while (old.childNodes.length > wanted.length) old.lastChild.remove();
+  wanted.forEach((node, index) => (old.childNodes[index] ? patch(old.childNodes[index], node) : old.append(node)));
+}
+
+function patch(old, fresh) {
+  if (old.nodeName !== fresh.nodeName) return old.replaceWith(fresh);
+  if (old.nodeType === Node.TEXT_NODE) {
+    if (old.data !== fresh.data) old.data = fresh.data;
+    return;
+  }
+  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  old.onclick = fresh.onclick;
+  patchChildren(old, fresh);
+}
+
+export const pageAddress = (page, query) => address(page === "plants" ? "/console" : `/console/${page}`, query);
+export const link = (page, query, ...text) => h("a", { href: pageAddress(page, query) }, text);
+export const button = (text, onclick, look) => h("button", { type: "button", class: look, onclick }, text);
+export const badge = (text, tone = "") => h("span", { class: `badge ${tone}` }, text);
+export const notice = (tone, ...text) => h("p", { class: `notice ${tone}` }, text);
+export const quiet = (...text) => h("span", { class: "quiet" }, text);
+export const whole = (...text) => h("span", { class: "whole" }, text);
+export const empty = (...text) => h("p", { class: "empty" }, text);
+export const row = (...children) => h("div", { class: "row" }, children);
+export const atRight = (...children) => h("div", { class: "row push" }, children);
+export const stack = (...children) => h("div", { class: "stack" }, children);
+export const columns = (...children) => h("div", { class: "columns" }, children);
+export const field = (label, control) => h("label", {}, label, control);
+export const fields = (...children) => h("div", { class: "fields" }, children);
+
+export function card(title, ...children) {
+  return h("section", { class: "card" }, typeof title === "string" ? h("h2", {}, title) : title, children);
+}
+
+/** Each entry is [label, value], or false to leave it out. */
+export function facts(...entries) {
+  const fact = ([label, value]) => h("div", {}, h("dt", {}, label), h("dd", {}, value));
+  return h("dl", { class: "facts" }, entries.filter(Boolean).map(fact));
+}
+
+/** Each column is [heading, item => content], or false. With `leadsTo`, a click on a row opens that address. */
+export function table(items, wantedColumns, leadsTo) {
+  const shown = wantedColumns.filter(Boolean);
+  const follow = (item) => (event) => {
+    if (!event.target.closest("a, button") && getSelection().isCollapsed) location.assign(leadsTo(item));
+  };
+  const line = (item) =>
+    h("tr", leadsTo && { class: "leads", onclick: follow(item) }, shown.map(([, cell]) => h("td", {}, cell(item))));
+  const head = h("thead", {}, h("tr", {}, shown.map(([heading]) => h("th", { scope: "col" }, heading))));
+  return h("div", { class: "scroll" }, h("table", {}, head, h("tbody", {}, items.map(line))));
+}
+
+/** Each option is a value, or [value, text]. */
+export function select(options, chosen, attributes = {}) {
+  const pairs = options.map((option) => (Array.isArray(option) ? option : [option, option]));
+  return h("select", attributes, pairs.map(([value, text]) => h("option", { value, selected: value === chosen }, text)));
+}
+
+export function setTitle(...parts) {
+  document.title = [...parts, "Bumpless"].join(" · ");
+}

@@ -1,0 +1,34 @@
+// A plant's changes: who, when and why.
+
+import { badge, empty, quiet, table } from "./dom.js";
+import { NOTHING, counted, prose, time, values } from "./words.js";
+
+function reach({ live, percent, devices }, version) {
+  if (live === version) return "every device";
+  const parts = [percent > 0 && `${percent}%`, devices.length > 0 && counted(devices.length, "named device")];
+  return parts.filter(Boolean).join(" and ") || "shadow";
+}
+
+function describe({ kind, action, subject, state }) {
+  const name = document.createElement("bdi");
+  name.textContent = subject;
+  if (kind === "plant") return "Plant file loaded";
+  if (kind === "version") return [name, " registered"];
+  if (kind === "mode") return [name, ` set to ${action} `, state.action && values(state.action)];
+  if (action === "rollback") return [name, " ", badge("rolled back", "bad")];
+  if (kind === "rollout") {
+    const marks = [state.live === subject && badge("live", "good"), " ", action === "force" && badge("forced", "warn")];
+    return [name, ` promoted to ${reach(state, subject)} `, marks];
+  }
+  return [name, ` ${action.replaceAll("_", " ")}`];
+}
+
+export function historyTable(events) {
+  if (!events.length) return empty("Nothing has changed yet.");
+  return table(events, [
+    ["When", (event) => time(event.time)],
+    ["What", describe],
+    ["Who", (event) => event.who],
+    ["Why", (event) => (event.why ? prose(event.why) : quiet(NOTHING))],
+  ]);
+}

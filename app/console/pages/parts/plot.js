@@ -1,0 +1,42 @@
+// One look for every plot. plotly.js is large, so only pages that import this module load it.
+
+import { h } from "./dom.js";
+
+await new Promise((resolve, reject) => {
+  const failed = () => reject(new Error("The plotting library could not be loaded."));
+  document.head.append(h("script", { src: "/console/pages/plotly.min.js", onload: resolve, onerror: failed }));
+});
+
+export const LIMIT_COLOUR = "#b3261e";
+export const INK = "#1c2733";
+export const GREY = "#7b8794";
+
+const AXIS = { gridcolor: "#edf0f3", linecolor: "#c3ccd5", zeroline: false, automargin: true, title: { standoff: 10 } };
+const TEMPLATE = {
+  layout: {
+    font: { family: "system-ui, sans-serif", size: 12, color: INK },
+    title: { x: 0, xref: "paper", font: { size: 14, weight: 600 } },
+    margin: { l: 60, r: 16, t: 36, b: 40 },
+    hoverlabel: { bgcolor: "white", bordercolor: "#c3ccd5", font: { color: INK } },
+    xaxis: AXIS,
+    yaxis: AXIS,
+  },
+};
+const CONFIG = { displayModeBar: false, responsive: true, showTips: false };
+
+/** A user's text for a label, where plotly would read it as markup or as a hover template. */
+export const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;").replaceAll("%{", "&#37;{");
+export const titled = (text) => ({ title: { text: plain(text) } });
+
+export const plotArea = () => h("div", { class: "plot" });
+
+/** The area must be on the page already. `onPick` gets the point that was clicked. */
+export async function draw(area, traces, layout, onPick) {
+  area.style.height = `${layout.height}px`;
+  // With the height left to the area, the plot follows it as the window changes.
+  await Plotly.react(area, traces, { template: TEMPLATE, ...layout, height: undefined, autosize: true }, CONFIG);
+  area.removeAllListeners("plotly_click");
+  if (onPick) area.on("plotly_click", ({ points }) => onPick(points[0]));
+}
+
+export const forget = (area) => Plotly.purge(area);

@@ -1,0 +1,48 @@
+// A decision's reasons, `code` or `code:name`, in words.
+
+import { quiet } from "./dom.js";
+import { NOTHING } from "./words.js";
+
+const SENTENCES = {
+  missing: (name) => `${name} is missing`,
+  invalid: (name) => `${name} is not a good reading`,
+  out_of_range: (name) => `${name} is out of range`,
+  stale: (name) => `${name} is stale`,
+  imputed: (name) => `${name} was filled in`,
+  ignored: (name) => `${name} is unknown and was ignored`,
+  anomaly: (name) => (name ? `${name} looks unusual` : "the state looks unusual"),
+  policy_error: () => "the policy failed",
+  no_policy: () => "no version is assigned",
+  recovering: () => "recovering from a fault",
+  mode: () => "a mode is set",
+  bound: (name) => `${name} held at its bound`,
+  rate_limit: (name) => `${name} rate-limited`,
+  interlock: (name) => `interlock ${name}`,
+  no_history: () => "no earlier action to limit the rate from",
+  not_applied: (name) => (name ? `${name} was not followed` : "the last action was not followed"),
+  unlogged: () => "the log's disk is failing",
+};
+
+export const BAD_READING = ["missing", "invalid", "out_of_range", "stale"];
+export const ENVELOPE = ["rate_limit", "interlock", "bound"];
+
+/** A name may itself hold colons. */
+function split(reason) {
+  const [code, ...name] = reason.split(":");
+  return { code, name: name.join(":") };
+}
+
+export const having = (reasons, codes) => reasons.filter((reason) => codes.includes(split(reason).code));
+export const namesIn = (reasons, codes) => having(reasons, codes).map((reason) => split(reason).name).filter(Boolean);
+
+export function sentence(reason) {
+  const { code, name } = split(reason);
+  return SENTENCES[code]?.(name) ?? reason;
+}
+
+export function inWords(reasons, most = 3) {
+  const rest = reasons.length > most ? [`and ${reasons.length - most} more`] : [];
+  return [...reasons.slice(0, most).map(sentence), ...rest].join("; ");
+}
+
+export const why = (reasons, most) => inWords(reasons, most) || quiet(NOTHING);

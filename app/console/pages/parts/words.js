@@ -1,0 +1,70 @@
+// How numbers, times and the service's codes are put to a reader.
+
+import { badge, h, quiet, whole } from "./dom.js";
+
+export const NOTHING = "–";
+
+// Told apart with any common colour blindness.
+export const COLOURS = { policy: "#0072b2", fallback: "#e69f00", safe: "#d55e00", manual: "#cc79a7", silent: "#9aa5b1" };
+export const SOURCES = ["policy", "fallback", "safe", "manual"];
+
+const PLAIN = new Intl.NumberFormat("en", { maximumSignificantDigits: 4, maximumFractionDigits: 0, roundingPriority: "morePrecision" });
+
+export function number(value) {
+  if (value == null) return NOTHING;
+  const size = Math.abs(value);
+  return size >= 1e12 || (size > 0 && size < 1e-4) ? value.toExponential(2) : PLAIN.format(value + 0);
+}
+
+export const share = (part) => (part == null ? NOTHING : part > 0 && part < 0.001 ? "<0.1%" : `${+(100 * part).toFixed(1)}%`);
+export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const amount = (value, unit) => (unit && value != null ? `${number(value)} ${unit}` : number(value));
+export const withUnit = (name, unit) => (unit ? `${name} (${unit})` : name);
+export const range = ({ min, max, unit }) =>
+  min == null && max == null ? "any" : `${number(min ?? -Infinity)} to ${amount(max ?? Infinity, unit)}`.replaceAll("Infinity", "∞");
+
+/** Named values in a line. Past `most`, the rest are counted. */
+export function values(named, most = 3) {
+  const entries = Object.entries(named ?? {});
+  const shown = entries.slice(0, most).map(([name, value]) => [whole(quiet(name), ` ${number(value)}`), " \u2002"]);
+  return entries.length ? [shown, entries.length > most && whole(quiet(`+${entries.length - most} more`))] : NOTHING;
+}
+
+/** As 2027-01-31 14:05:09.250, in the reader's time zone. */
+export function localTime(moment) {
+  const date = new Date(moment);
+  return new Date(date - date.getTimezoneOffset() * 60_000).toISOString().slice(0, -1).replace("T", " ");
+}
+
+export const time = (moment) => h("time", { datetime: moment, title: moment }, localTime(moment).slice(0, 19));
+
+export function ago(moment) {
+  const seconds = Math.max(0, (Date.now() - new Date(moment)) / 1000);
+  const [size, unit] = [[86_400, "d"], [3600, "h"], [60, "min"]].find(([each]) => seconds >= each) ?? [1, "s"];
+  return h("time", { datetime: moment, title: localTime(moment) }, `${Math.floor(seconds / size)} ${unit} ago`);
+}
+
+/** A message of the service's, which marks names with backticks. */
+export function prose(text) {
+  const sentence = text.charAt(0).toUpperCase() + text.slice(1);
+  return sentence.split("`").map((part, index) => (index % 2 ? h("code", {}, part) : part));
+}
+
+export const source = (name, text = name) => h("span", { class: "source", style: `--colour: ${COLOURS[name]}` }, text);
+
+const STAGE_TONES = { live: "good", rolled_back: "bad", retired: "", registered: "" };
+export const stage = (name) => badge(name === "devices" ? "named devices" : name.replace("_", " "), STAGE_TONES[name] ?? "info");
+
+const MODE_TONES = { auto: "good", fallback: "warn", manual: "warn", stop: "bad" };
+export const mode = (name) => badge(`${name} mode`, MODE_TONES[name]);
+
+export function condition(when) {
+  const ends = ({ above, below }) => [above != null && `above ${number(above)}`, below != null && `below ${number(below)}`];
+  return Object.entries(when).map(([name, each]) => `${name} ${ends(each).filter(Boolean).join(" and ")}`).join(", ") || "always";
+}
+
+export function consequence(then) {
+  const limit = (value) => value.signal ?? number(value);
+  const ends = ({ min, max }) => [min != null && `at least ${limit(min)}`, max != null && `at most ${limit(max)}`];
+  return Object.entries(then).map(([name, each]) => `${name} ${ends(each).filter(Boolean).join(" and ")}`).join(", ");
+}

@@ -1,0 +1,34 @@
+// Every plant, and who is in control of its devices.
+
+import { get } from "./parts/api.js";
+import { controlShares, plantFacts } from "./parts/control.js";
+import { atRight, card, columns, fill, h, link, notice, row, setTitle } from "./parts/dom.js";
+import { plantNotices } from "./parts/heading.js";
+import { keepFresh } from "./parts/live.js";
+import { mode, prose } from "./parts/words.js";
+
+function plantCard(summary) {
+  const { plant } = summary;
+  const pages = { plant: "Devices", rollout: "Rollout", audit: "Audit", decisions: "Decisions" };
+  return card(
+    row(h("h2", {}, link("plant", { plant }, plant)), atRight(mode(summary.mode))),
+    plantFacts(summary),
+    controlShares(summary.device_counts),
+    plantNotices(summary),
+    h("div", { class: "row legend" }, Object.entries(pages).map(([page, text]) => link(page, { plant }, text))),
+  );
+}
+
+function serviceNotices({ plants, problems }) {
+  const onCards = new Set(plants.flatMap((summary) => summary.problems));
+  const others = Object.entries(problems).filter(([, text]) => !onCards.has(text));
+  return others.map(([topic, text]) => notice("bad", h("strong", {}, `${topic}: `), prose(text)));
+}
+
+export default async function showPlants(main) {
+  setTitle("Plants");
+  await keepFresh(
+    () => get("/plants"),
+    (all) => fill(main, h("h1", {}, "Plants"), serviceNotices(all), columns(all.plants.map(plantCard))),
+  );
+}
