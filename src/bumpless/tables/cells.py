@@ -15,7 +15,8 @@ TIME_NAME = re.compile(
     re.IGNORECASE,
 )
 COUNTER_NAMES = ("", "t", "step", "sample", "index", "row", "id")
-DATE_OR_TIME = r"\d+[-/.]\d+[-/.]\d+.*|\d+:\d\d.*|\d+[- ]\pL{3,}\.?[- ]\d+.*|\pL{3,}\.? \d+, \d{4}.*"
+MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+DATE_OR_TIME = rf"\d+[-/.]\d+[-/.]\d+.*|\d+:\d\d.*|\d+[- ]{MONTH}[- ]\d+.*|{MONTH} \d+, \d+.*"
 COMMA_GROUPS = r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"
 POINT_GROUPS = r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?"
 COMMA_DECIMAL = r"[-+]?[\d.]*,\d+([eE][-+]?\d+)?"

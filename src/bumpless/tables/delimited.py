@@ -8,13 +8,14 @@ from pathlib import Path
 import duckdb
 
 from bumpless.errors import BumplessError, TooLargeError
+from bumpless.tables.cells import DATE_OR_TIME, TIME_NAME
 
 HEAD_LINES = 200  # the header, and the first row of data, lie within these
 MOST_COLUMNS = 5_000
 
 NUMBER = r"[-+]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?"
 SPACED_NUMBERS = re.compile(rf"\s*{NUMBER}(?:\s+{NUMBER})+\s*")
-VALUE = re.compile(rf"{NUMBER}|\d+[-/.: ].*\d.*")  # a number, a date or a time
+VALUE = re.compile(f"{NUMBER}|{DATE_OR_TIME}")
 NOT_A_ROW = ("```", "sep=")  # a code fence, and Excel's hint
 SUMMARY = "(?i)(grand )?(totals?|sum|average|mean):?"
 
@@ -96,8 +97,10 @@ def _find_header(rows: Sequence[Row]) -> tuple[list[str] | None, int]:
     if not rows:
         return None, 0
     top = [cell for cell in rows[0] if cell]
-    if len(top) > 2 and top == [str(i) for i in range(len(top))]:
-        return list(rows[0]), 1  # pandas numbers the columns that have no name
+    numbered_by_pandas = len(top) > 2 and top == [str(i) for i in range(len(top))]
+    numbered_tags = len(top) > 2 and TIME_NAME.fullmatch(top[0]) and _count_values(top) == len(top) - 1
+    if numbered_by_pandas or numbered_tags:
+        return list(rows[0]), 1
     width = max(sum(map(bool, row)) for row in rows)
     first_full = next((i for i, row in enumerate(rows) if 2 * _count_values(row) > width), len(rows))
     names = [len({cell for cell in row if cell and not VALUE.fullmatch(cell)}) for row in rows[:first_full]]
@@ -105,7 +108,7 @@ def _find_header(rows: Sequence[Row]) -> tuple[list[str] | None, int]:
         return None, 0
     place = names.index(max(names))
     if _count_values(rows[place]) >= names[place]:
-        return None, 0 if first_full == len(rows) else first_full
+        return None, 0
     below = place + 1
     is_units = below + 1 < len(rows) and not _count_values(rows[below]) and _count_values(rows[below + 1])
     return [name.removeprefix("# ") for name in rows[place]], below + bool(is_units)

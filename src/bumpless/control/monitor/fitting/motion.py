@@ -1,6 +1,7 @@
 """How each signal moves in normal operation: how far it may wander, stand still or jump."""
 
 import numpy as np
+from scipy.ndimage import uniform_filter1d
 
 from bumpless.arrays import Floats
 from bumpless.control.monitor.fitting.record import Record
@@ -30,7 +31,7 @@ def wander(record: Record) -> Floats:
     adrift = np.clip((slow_share * smoothness - SETTLED) / (ADRIFT - SETTLED), 0, 1)
     reach = np.minimum(MOST_WANDER * adrift, MOST_WANDER_STEPS * step) / len(record.starts)
 
-    strides = record.changes(STRIDE)
+    strides = uniform_filter1d(record.changes(STRIDE), STRIDE, axis=0)
     strides = strides * reach / np.maximum(np.linalg.norm(strides, axis=0), 1e-12)
     covariance: Floats = strides.T @ strides + np.diag(record.constant)
     return covariance

@@ -1,4 +1,4 @@
-"""The normal data, checked, with its gaps bridged and in standard units."""
+"""The normal data, checked, with no gaps left and in standard units."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ CONSTANT_SCALE = 0.01  # a constant signal gets this share of its value as its s
 @dataclass(frozen=True, eq=False)
 class Record:
     rows: Floats  # all episodes, end to end
-    measured: Flags  # false where a gap was bridged
+    measured: Flags  # false where the last value was held over a gap
     starts: list[int]  # of the episodes
     mean: Floats
     scale: Floats
@@ -71,12 +71,18 @@ def prepare(episodes: Sequence[Floats], signals: Sequence[str]) -> Record:
 
     for column, known in zip(rows.T, measured.T, strict=True):
         known[known] = ~_glitches(column[known])
-        column[~known] = _nearest_before(column, known)[~known]
+        column[:] = _nearest_before(column, known)
+    episode_of_row = np.repeat(np.arange(len(episodes)), [len(episode) for episode in episodes])
+    # A held value blurs the relations between signals, so it is used only when whole rows are scarce.
+    complete = measured.all(axis=1)
+    if complete.sum() >= max(FEWEST_ROWS, len(rows) / 3):
+        rows, measured, episode_of_row = rows[complete], measured[complete], episode_of_row[complete]
+
     mean, spread = rows.mean(axis=0), rows.std(axis=0)
     constant = spread <= np.maximum(1e-9 * np.abs(mean), SMALLEST_SCALE)
     size = np.where(np.abs(mean) * CONSTANT_SCALE > SMALLEST_SCALE, np.abs(mean), 1)
     scale = np.where(constant, CONSTANT_SCALE * size, spread)
-    starts = np.cumsum([0, *map(len, episodes[:-1])]).tolist()
+    starts = np.flatnonzero(np.diff(episode_of_row, prepend=-1)).tolist()
     return Record(np.where(constant, 0, (rows - mean) / scale), measured, starts, mean, scale, constant)
 
 

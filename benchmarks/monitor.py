@@ -1,0 +1,130 @@
+"""Detection and false alarms on public data, causally and with the default setting.
+
+python -m benchmarks.monitor
+"""
+
+import numpy as np
+
+from benchmarks.monitor_data import (
+    SKAB_TRAINING_ROWS,
+    TENNESSEE_FAULT_START,
+    fit,
+    healthy_pairs,
+    print_table,
+    scores,
+    skab,
+    tennessee,
+    tennessee_faults,
+)
+
+PCA_COMPONENTS = (9, 15, 31)  # 31 hold 90% of the variance
+FAULT_ROWS = 300
+DRIFT_PER_ROW = 0.02  # standard deviations
+
+
+def skab_alarms(runs, first_row=0):
+    """Alarms and labels over the test rows of each run, end to end."""
+    split = SKAB_TRAINING_ROWS
+    alarms = [scores(fit(run.rows[first_row:split]), run.rows[split:]) > 1 for run in runs]
+    return np.concatenate(alarms), np.concatenate([run.anomalous[split:] for run in runs])
+
+
+def rates(alarms, anomalous):
+    """F1, false-alarm rate and missed-alarm rate."""
+    f1 = 2 * (alarms & anomalous).sum() / (alarms.sum() + anomalous.sum())
+    return f1, alarms[~anomalous].mean(), (~alarms[anomalous]).mean()
+
+
+def report_skab():
+    alarms, anomalous = skab_alarms(skab())
+    cases = {"all files": (alarms, anomalous)}
+    for folder in sorted({run.name for run in skab()}):
+        cases[folder] = skab_alarms([run for run in skab() if run.name == folder])
+    for first_row in (50, 100):
+        cases[f"all files, fitted on rows {first_row + 1} to 400"] = skab_alarms(skab(), first_row)
+    cases["always alarm"] = np.ones_like(alarms), anomalous
+    results = {name: rates(*case) for name, case in cases.items()}
+    rows = [[name, f"{f1:.3f}", f"{false:.1%}", f"{missed:.1%}"] for name, (f1, false, missed) in results.items()]
+    print_table(["SKAB", "F1", "false alarms", "missed"], rows)
+
+    over = np.concatenate([np.maximum.accumulate(run.anomalous)[SKAB_TRAINING_ROWS:] for run in skab()]) & ~anomalous
+    before = ~over & ~anomalous
+    print(f"False alarms before a fault: {alarms[before].mean():.1%}; after it: {alarms[over].mean():.1%}\n")
+
+
+def pca_scorer(normal, components):
+    """The larger of T² and Q, each over its 99th percentile on the healthy test run, which favours PCA."""
+    mean, spread = normal.mean(axis=0), normal.std(axis=0)
+    _, strengths, axes = np.linalg.svd((normal - mean) / spread, full_matrices=False)
+
+    def t2_and_q(rows):
+        along = (rows - mean) / spread @ axes.T
+        t2 = np.square(along[:, :components] / strengths[:components]).sum(axis=1)
+        return np.column_stack([t2, np.square(along[:, components:]).sum(axis=1)])
+
+    limits = np.quantile(t2_and_q(tennessee("d00_te")), 0.99, axis=0)
+    return lambda rows: (t2_and_q(rows) / limits).max(axis=1)
+
+
+def tennessee_detection(scorer, threshold):
+    return np.array(
+        [(scorer(tennessee(name))[TENNESSEE_FAULT_START:] > threshold).mean() for name in tennessee_faults()]
+    )
+
+
+def tennessee_comparison(false_alarms=None):
+    """The false-alarm rate, and each fault's detection by the monitor and by the best PCA for that fault.
+
+    With no rate given, the monitor keeps its own threshold and PCA gets the rate that results.
+    """
+    monitor, healthy = fit(tennessee("d00")), tennessee("d00_te")
+    quiet = scores(monitor, healthy)
+    threshold = 1 if false_alarms is None else np.quantile(quiet, 1 - false_alarms)
+    rate = (quiet > threshold).mean()
+    scorers = [pca_scorer(tennessee("d00"), components) for components in PCA_COMPONENTS]
+    pca = [tennessee_detection(scorer, np.quantile(scorer(healthy), 1 - rate)) for scorer in scorers]
+    return rate, tennessee_detection(lambda rows: scores(monitor, rows), threshold), np.max(pca, axis=0)
+
+
+def report_tennessee():
+    rows = []
+    for false_alarms in (None, 0.01, 0.05):
+        rate, ours, pca = tennessee_comparison(false_alarms)
+        for name, found in (("monitor" if false_alarms else "monitor, own threshold", ours), ("PCA", pca)):
+            rows.append([name, f"{rate:.1%}", *(f"{share:.1%}" for share in (*found, found.mean()))])
+    print_table(["Tennessee Eastman", "false alarms", *tennessee_faults(), "mean"], rows)
+
+
+def frozen(column, spread):
+    return np.full_like(column, column[0])
+
+
+def drifting(column, spread):
+    return column + spread * DRIFT_PER_ROW * np.arange(len(column))
+
+
+def rows_until_named(monitor, normal, healthy, fault):
+    """For each signal given the fault in turn: the rows until it is a suspect, or infinity."""
+    for signal, spread in enumerate(normal.std(axis=0)):
+        rows = healthy[:FAULT_ROWS].copy()
+        rows[:, signal] = fault(rows[:, signal], spread)
+        yield next((row for row, verdict in enumerate(monitor.follow(rows)) if verdict.suspects[0, signal]), np.inf)
+
+
+def report_sensor_faults():
+    rows = []
+    for name, pairs in healthy_pairs().items():
+        cases = [(fit(normal), normal, healthy) for normal, healthy in pairs]
+        quiet = np.concatenate([scores(monitor, healthy) for monitor, _, healthy in cases])
+        rows.append([name, f"{(quiet > 1).mean():.1%}"])
+        for fault in (frozen, drifting):
+            delays = np.array([delay for case in cases for delay in rows_until_named(*case, fault)])
+            caught = delays[np.isfinite(delays)]
+            rows[-1].append(f"{len(caught)} of {len(delays)}, median {np.median(caught):.0f} rows")
+    print_table(["Sensor faults", "alarms with no fault", "frozen: named", "drifting: named"], rows)
+
+
+if __name__ == "__main__":
+    report_skab()
+    report_tennessee()
+    report_sensor_faults()
