@@ -1,6 +1,6 @@
 // A plant's changes: who, when and why.
 
-import { badge, empty, quiet, table } from "./dom.js";
+import { badge, empty, h, quiet, table } from "./dom.js";
 import { NOTHING, counted, prose, time, values } from "./words.js";
 
 function reach({ live, percent, devices }, version) {
@@ -10,17 +10,16 @@ function reach({ live, percent, devices }, version) {
 }
 
 function describe({ kind, action, subject, state }) {
-  const name = document.createElement("bdi");
-  name.textContent = subject;
+  const name = h("bdi", {}, subject);
   if (kind === "plant") return "Plant file loaded";
   if (kind === "version") return [name, " registered"];
   if (kind === "mode") return [name, ` set to ${action} `, state.action && values(state.action)];
   if (action === "rollback") return [name, " ", badge("rolled back", "bad")];
   if (kind === "rollout") {
-    const marks = [state.live === subject && badge("live", "good"), " ", action === "force" && badge("forced", "warn")];
-    return [name, ` promoted to ${reach(state, subject)} `, marks];
+    const marks = [state.live === subject && badge("live", "good"), " ", action === "force" && badge("forced", "warn"), " ", state.auto && badge("automatic", "info")];
+    return [name, ` set to ${reach(state, subject)} `, marks];
   }
-  return [name, ` ${action.replaceAll("_", " ")}`];
+  return [name, kind === "sign_off" ? " signed off" : ` ${action}`];
 }
 
 export function historyTable(events) {

@@ -22,7 +22,15 @@ const TEMPLATE = {
     yaxis: AXIS,
   },
 };
-const CONFIG = { displayModeBar: false, responsive: true, showTips: false };
+const CONFIG = { displayModeBar: false, showTips: false };
+
+// plotly itself follows only the window, and an area also changes width with its neighbours.
+const resizing = new ResizeObserver((entries) => {
+  for (const { target: area } of entries) {
+    const width = area.clientWidth;
+    if (width && area.layout && width !== area.layout.width) Plotly.relayout(area, { width });
+  }
+});
 
 /** A user's text for a label, where plotly would read it as markup or as a hover template. */
 export const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;").replaceAll("%{", "&#37;{");
@@ -32,9 +40,9 @@ export const plotArea = () => h("div", { class: "plot" });
 
 /** The area must be on the page already. `onPick` gets the point that was clicked. */
 export async function draw(area, traces, layout, onPick) {
-  area.style.height = `${layout.height}px`;
-  // With the height left to the area, the plot follows it as the window changes.
-  await Plotly.react(area, traces, { template: TEMPLATE, ...layout, height: undefined, autosize: true }, CONFIG);
+  const size = { width: area.clientWidth, height: layout.height };
+  await Plotly.react(area, traces, { template: TEMPLATE, ...layout, ...size }, CONFIG);
+  resizing.observe(area);
   area.removeAllListeners("plotly_click");
   if (onPick) area.on("plotly_click", ({ points }) => onPick(points[0]));
 }

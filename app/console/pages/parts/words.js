@@ -8,12 +8,12 @@ export const NOTHING = "–";
 export const COLOURS = { policy: "#0072b2", fallback: "#e69f00", safe: "#d55e00", manual: "#cc79a7", silent: "#9aa5b1" };
 export const SOURCES = ["policy", "fallback", "safe", "manual"];
 
-const PLAIN = new Intl.NumberFormat("en", { maximumSignificantDigits: 4, maximumFractionDigits: 0, roundingPriority: "morePrecision" });
-
-export function number(value) {
+/** So many significant digits, but never fewer than the whole part has. */
+export function number(value, digits = 4) {
   if (value == null) return NOTHING;
   const size = Math.abs(value);
-  return size >= 1e12 || (size > 0 && size < 1e-4) ? value.toExponential(2) : PLAIN.format(value + 0);
+  if (size >= 1e12 || (size > 0 && size < 1e-4)) return value.toExponential(2);
+  return size >= 10 ** (digits - 1) ? Math.round(value).toLocaleString("en") : String(+value.toPrecision(digits));
 }
 
 export const share = (part) => (part == null ? NOTHING : part > 0 && part < 0.001 ? "<0.1%" : `${+(100 * part).toFixed(1)}%`);
