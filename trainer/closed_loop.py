@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from bumpless.trainer.environments import Environment
 from bumpless.trainer.faults import Fault
 
 # Each use has seeds of its own, so that nothing is judged on episodes that it was chosen or fitted on.
-SELECTION_SEED, MONITOR_SEED, MANIFEST_SEED, FRESH_SEED = 1_000_000, 2_000_000, 3_000_000, 4_000_000
+SELECTION_SEED, MONITOR_SEED, MANIFEST_SEED = 1_000_000, 2_000_000, 3_000_000
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,10 @@ class Trace:
 
     def share(self, flags: Flags) -> float:
         return float(flags[self.running].mean())
+
+    def of_device(self, device: int) -> "Trace":
+        steps = self.running[:, device]
+        return Trace(*(getattr(self, field.name)[steps, device : device + 1] for field in fields(self)))
 
     def episodes(self) -> list[Floats]:
         return [self.state[running, device] for device, running in enumerate(self.running.T)]

@@ -1,6 +1,6 @@
 """A training config. Only `env` is needed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -20,6 +20,9 @@ class Simulator(Section):
     env_args: dict[str, JsonValue] = Field(default_factory=dict)
     episode_steps: int | None = Field(default=None, ge=1, le=1_000_000)
 
+    def with_arguments(self, arguments: Mapping[str, object]) -> "Simulator":
+        return self.model_copy(update={"env_args": {**self.env_args, **arguments}})
+
 
 class TrainConfig(Simulator):
     algo: Literal["td3"] = "td3"
@@ -36,12 +39,14 @@ class TrainConfig(Simulator):
     hidden_sizes: list[Annotated[int, Field(ge=1, le=2_048)]] = Field(default=[128, 128], min_length=1, max_length=8)
     normalize_obs: bool = True
     lr: Positive = 0.001
+    final_lr: NonNegative | None = None
     gamma: Annotated[Number, Field(ge=0, le=1)] = 0.99
     tau: Annotated[Number, Field(gt=0, le=1)] = 0.02
     policy_noise: NonNegative = 0.2
     noise_clip: NonNegative = 0.5
     policy_delay: int = Field(default=2, ge=1)
 
+    practice_args: dict[str, JsonValue] = Field(default_factory=dict)
     previous: bool | None = None
     expect_weight: NonNegative = 1.0
     drop_rate: Annotated[Number, Field(ge=0, le=0.5)] = 0.0
@@ -55,24 +60,40 @@ class TrainConfig(Simulator):
         """Steps of random actions. A short budget still leaves half for learning."""
         return min(self.start_steps, self.steps // 2)
 
+    @property
+    def practice(self) -> Simulator:
+        """Where the learner explores. It is judged on the environment as it stands."""
+        return self.with_arguments(self.practice_args)
+
+    def lr_after(self, updates: int) -> float:
+        if self.final_lr is None:
+            return self.lr
+        return self.lr + (self.final_lr - self.lr) * updates / (self.steps - self.warm_up)
+
 
 def load_config(path: Path, overrides: Sequence[str] = ()) -> TrainConfig:
-    """`overrides` are `KEY=VALUE`, with the value in YAML. A `plant` in the file is relative to the file."""
+    """A `plant` in the file is relative to the file."""
     document = parse_yaml(read_bounded(path), str(path))
     if isinstance(document, dict):
         if isinstance(document.get("plant"), str):
             document["plant"] = str(path.parent / document["plant"])
         for override in overrides:
             _apply(override, document)
-    return validate(TrainConfig, document, f"{path} with --set" if overrides else str(path))
+    return validate(TrainConfig, document, str(path))
+
+
+def assignment(text: str) -> tuple[str, object]:
+    """`KEY=VALUE` from a command line, with the value in YAML."""
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise BumplessError(f"expected KEY=VALUE, not `{text}`")
+    return key, parse_yaml(value, f"the value of `{key}`")
 
 
 def _apply(override: str, document: dict[str, object]) -> None:
-    key, equals, text = override.partition("=")
-    if not equals:
-        raise BumplessError(f"--set {override}: expected KEY=VALUE")
-    value = parse_yaml(text, f"--set {key}")
+    key, value = assignment(override)
     if key.startswith("env_args.") and isinstance(arguments := document.setdefault("env_args", {}), dict):
         arguments[key.removeprefix("env_args.")] = value
     else:
+        validate(TrainConfig, {"env": "any", key: value}, f"--set {key}")  # alone, so that the file is not blamed
         document[key] = value

@@ -6,7 +6,8 @@ from itertools import count
 from pathlib import Path
 
 from bumpless.bundle.bundle import check_destination
-from bumpless.errors import BumplessError, ConflictError
+from bumpless.control.monitor.fitting.record import MOST_SIGNALS
+from bumpless.errors import BumplessError, ConflictError, TooLargeError
 from bumpless.plant import Plant, load_plant, parse_plant
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.draft import draft_plant, plant_name
@@ -35,6 +36,10 @@ def prepare(config: TrainConfig, env: Environment, out: Path | None, version: st
     source = config.plant or (resident if resident.exists() else None)
     plant = load_plant(source) if source else parse_plant(draft_plant(env), f"the plant drafted for `{env.name}`")
     env.check_fits(plant)
+    if len(plant.signals) > MOST_SIGNALS:
+        raise TooLargeError(
+            f"a monitor takes at most {MOST_SIGNALS} signals, and `{env.name}` has {len(plant.signals)}"
+        )
     if config.drop_rate and not any(signal.impute for signal in plant.state.values()):
         raise BumplessError("`drop_rate` needs a signal with `impute: true`: any other gap goes to the fallback")
 
@@ -49,8 +54,8 @@ def prepare(config: TrainConfig, env: Environment, out: Path | None, version: st
     elif any(folder.glob(f"*/{PLANT_FILE}")):
         raise ConflictError(f"{folder} holds a folder for each plant: use --out {folder / plant.plant}")
 
-    if version is not None and Path(version).name != version:
-        raise BumplessError(f"`{version}` cannot name a version: it is a path")
+    if version is not None and (Path(version).name != version or version in ("", PLANT_FILE)):
+        raise BumplessError(f"`{version}` cannot name a version: it must be a new folder's name")
     names = (f"{plant.plant[:56]}-v{number}" for number in count(1))
     bundle = folder / (version or next(name for name in names if not (folder / name).exists()))
     check_destination(bundle)

@@ -64,7 +64,7 @@ class Operated(Guarded):
         self._rng = np.random.default_rng(seed)
         self._bounds = BatchEnvelope(plant)
         self._change_rate = np.geomspace(1, 20, devices) / steps  # some keep at it all episode, some are restless
-        self._mode, self._manual = self._draw()
+        self.mode, self._manual = self._draw()
 
     def _draw(self) -> tuple[Codes, Floats]:
         devices, low, high = len(self._change_rate), self._bounds.low, self._bounds.high
@@ -76,8 +76,8 @@ class Operated(Guarded):
         changing = self._rng.random(len(readings)) < self._change_rate
         if changing.any():
             mode, manual = self._draw()
-            self._mode[changing], self._manual[changing] = mode[changing], manual[changing]
-        return Inputs(readings, mode=self._mode, manual=self._manual)
+            self.mode[changing], self._manual[changing] = mode[changing], manual[changing]
+        return Inputs(readings, mode=self.mode, manual=self._manual)
 
 
 class Bare:

@@ -56,7 +56,7 @@ class Environment:
         return self._flat(observation), reward, bool(terminated), bool(out_of_time), bool(info.get("limit_broken"))
 
     def close(self) -> None:
-        self._env.close()  # type: ignore[no-untyped-call]
+        self._env.close()
 
     def check_fits(self, plant: Limits) -> None:
         sizes, wanted = (len(self.state_low), len(self.action_low)), (len(plant.signals), len(plant.actions))

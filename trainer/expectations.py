@@ -4,8 +4,6 @@ The rules gate promotion everywhere, while exploration visits a small part of th
 the rest to chance.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 import torch
 
@@ -16,103 +14,91 @@ from bumpless.plant import Expectation, Plant
 from bumpless.trainer.policy import Policy
 from bumpless.trainer.scaling import RunningMoments
 
-PENALTY_ROWS = 64
-CHECK_ROWS = 8_192
-MARGIN = 0.04  # inside a `then` limit, on the -1..1 scale: what holds between the samples must be provable too
+FRESH_POINTS, SUSPECTS, CHECK_POINTS = 56, 8, 8_192
+MARGIN = 0.06  # inside a `then` limit, on the -1..1 scale: the rule must be provable between the samples too
 OPEN_RANGE = 5.0  # how far a signal with no declared end is followed, in standard deviations
 NEARLY_ONE = 0.999  # tanh never reaches a bound
 
 
-class Probe(NamedTuple):
-    """Inputs that put one rule to the test, with the limits that it sets on each action."""
+class Lesson:
+    """One rule. A point in its region is a row of shares in 0..1: state, missing flags, previous action, and a gap."""
 
-    inputs: Floats
-    low: Floats
-    high: Floats
-
-
-class Expectations:
-    def __init__(self, plant: Plant, moments: RunningMoments, rng: np.random.Generator) -> None:
-        self._plant, self._moments, self._rng = plant, moments, rng
+    def __init__(self, rule: Expectation, plant: Plant, moments: RunningMoments, rng: np.random.Generator) -> None:
+        self.name = rule.name
+        self._rule, self._plant, self._moments, self._rng = rule, plant, moments, rng
+        self._trend = rule.falls or rule.rises
         self._positions = {name: position for position, name in enumerate(plant.signals)}
-        self._declared = np.array([(signal.min, signal.max) for signal in plant.state.values()], float).T
         self._imputable = np.array([signal.impute for signal in plant.state.values()])
+        self._low, self._high = np.array([(signal.min, signal.max) for signal in plant.state.values()], float).T
+        for name, condition in rule.when.items():
+            position, (above, below) = self._positions[name], np.array([condition.above, condition.below], float)
+            self._low[position] = np.fmax(self._low[position], above)
+            self._high[position] = np.fmin(self._high[position], below)
+        self._suspects = self._fresh_points(SUSPECTS)
 
     def penalty(self, policy: Policy) -> torch.Tensor:
         """Measured before the actor's tanh, where a saturated action still has a gradient."""
-        total = torch.zeros(())
-        for rule in self._plant.expect:
-            if rule.then:
-                inputs, low, high = self._limit_probe(rule, policy, PENALTY_ROWS)
-                floor = _unsquashed(policy.scale.to_unit(low) + MARGIN)
-                ceiling = _unsquashed(policy.scale.to_unit(high) - MARGIN)
-                proposed = policy.actor.unsquashed(torch.from_numpy(policy.normalize(inputs)))
-                excess = (floor - proposed).relu() + (proposed - ceiling).relu()
-            else:
-                inputs, column, _ = self._trend_probe(rule, policy, PENALTY_ROWS)
-                lesser, greater = policy.actor.unsquashed(torch.from_numpy(policy.normalize(inputs))).chunk(2)
-                excess = (lesser - greater)[:, column].relu()
-            total = total + excess.sum() / PENALTY_ROWS
-        return total
+        # A narrow breach is seldom drawn twice, so the worst points are kept, and their surroundings searched.
+        nearby = (self._suspects + self._rng.normal(0, 0.02, self._suspects.shape)).clip(0, 1)
+        points = np.concatenate([self._suspects, nearby, self._fresh_points(FRESH_POINTS)])
+        inputs = self._inputs(points, policy)
+        proposed = policy.actor.unsquashed(torch.from_numpy(policy.normalize(inputs)))
+        if self._trend:
+            lesser, greater = proposed[:, self._plant.actions.index(self._trend.action)].chunk(2)
+            excess = lesser - greater
+        else:
+            low, high = map(policy.scale.to_unit, self._limits(inputs))
+            margin = np.minimum(MARGIN, (high - low) / 4)
+            excess = torch.maximum(_unsquashed(low + margin) - proposed, proposed - _unsquashed(high - margin)).amax(1)
+        self._suspects = points[excess.detach().numpy().argsort()[-SUSPECTS:]]
+        return excess.relu().mean()
 
-    def broken(self, policy: Policy) -> list[str]:
-        """The rules that fail somewhere in a large sample."""
-        return [rule.name for rule in self._plant.expect if not self._holds(rule, policy)]
+    def holds(self, policy: Policy) -> bool:
+        """In a large sample. The audit has the last word."""
+        inputs = self._inputs(np.concatenate([self._suspects, self._fresh_points(CHECK_POINTS)]), policy)
+        proposed = policy.propose(inputs)
+        if self._trend:
+            lesser, greater = np.split(proposed[:, self._plant.actions.index(self._trend.action)], 2)
+            return bool((lesser - greater <= self._trend.tolerance).all())
+        low, high = self._limits(inputs)
+        return bool(((low <= proposed) & (proposed <= high)).all())
 
-    def _holds(self, rule: Expectation, policy: Policy) -> bool:
-        if rule.then:
-            inputs, low, high = self._limit_probe(rule, policy, CHECK_ROWS)
-            proposed = policy.propose(inputs)
-            return bool(((low <= proposed) & (proposed <= high)).all())
-        inputs, column, tolerance = self._trend_probe(rule, policy, CHECK_ROWS)
-        lesser, greater = np.split(policy.propose(inputs)[:, column], 2)
-        return bool((lesser - greater <= tolerance).all())
+    def _fresh_points(self, count: int) -> Floats:
+        """Drawn from past the ends and clipped, so that edges and corners, where rules break first, get their share."""
+        width = 2 * len(self._plant.signals) + len(self._plant.actions) + 1
+        return self._rng.uniform(-0.2, 1.2, (count, width)).clip(0, 1)
 
-    def _limit_probe(self, rule: Expectation, policy: Policy, rows: int) -> Probe:
-        inputs = self._draw(rule, policy, rows)
-        readings = Columns(inputs, self._positions)
-        low, high = (np.full((rows, len(self._plant.actions)), end) for end in (-np.inf, np.inf))
-        for name, span in rule.then.items():
-            column = self._plant.actions.index(name)
-            low[:, column] = limit_value(span.min, readings, -np.inf)
-            high[:, column] = limit_value(span.max, readings, np.inf)
-        return Probe(inputs, low, high)
+    def _inputs(self, points: Floats, policy: Policy) -> Floats:
+        """A trend has two rows a point, apart in its signal. Those whose action should be the lesser come first."""
+        signals, (low, high) = len(self._plant.signals), self._region()
+        inputs = policy.layout.join(
+            state=low + points[:, :signals] * (high - low),
+            missing=self._imputable & (points[:, signals : 2 * signals] > 0.7),
+            previous=policy.scale.to_plant(2 * points[:, 2 * signals : -1] - 1),
+        )
+        if not self._trend:
+            return inputs
+        position, higher = self._positions[self._trend.signal], inputs.copy()
+        gap = (0.2 + 0.8 * points[:, -1]) ** 3  # mostly short, since a long one steps over small dips
+        higher[:, position] += gap * (high[position] - inputs[:, position])
+        return np.concatenate((higher, inputs) if self._rule.falls else (inputs, higher))
 
-    def _trend_probe(self, rule: Expectation, policy: Policy, rows: int) -> tuple[Floats, int, float]:
-        """Pairs that differ in one signal, the action's column and the tolerance.
-
-        The first half of the rows are those whose action should be the lesser.
-        """
-        trend = rule.falls or rule.rises
-        assert trend is not None
-        position = self._positions[trend.signal]
-        lower = self._draw(rule, policy, rows)
-        higher = lower.copy()
-        room = self._region(rule)[1][position] - lower[:, position]
-        higher[:, position] += room * self._rng.random(rows) ** 3  # mostly near, since far pairs step over small dips
-        pairs = (higher, lower) if rule.falls else (lower, higher)
-        return np.concatenate(pairs), self._plant.actions.index(trend.action), trend.tolerance
-
-    def _draw(self, rule: Expectation, policy: Policy, rows: int) -> Floats:
-        low, high = self._region(rule)
-        # Drawn from past the ends and clipped, so that edges and corners, where rules break first, get their share.
-        shares = self._rng.uniform(-0.2, 1.2, (rows, len(low) + len(self._plant.actions))).clip(0, 1)
-        state = low + shares[:, : len(low)] * (high - low)
-        previous = policy.scale.to_plant(2 * shares[:, len(low) :] - 1)
-        return policy.layout.join(state, previous, self._imputable & (self._rng.random(state.shape) < 0.3))
-
-    def _region(self, rule: Expectation) -> tuple[Floats, Floats]:
-        signals = len(self._positions)
+    def _region(self) -> tuple[Floats, Floats]:
+        signals, low, high = len(self._plant.signals), self._low, self._high
         mean, reach = self._moments.mean[:signals], OPEN_RANGE * self._moments.spread[:signals]
-        low, high = self._declared.copy()
-        for name, condition in rule.when.items():
-            position = self._positions[name]
-            low[position] = np.fmax(low[position], np.array(condition.above, float))
-            high[position] = np.fmin(high[position], np.array(condition.below, float))
         return (
             np.where(np.isnan(low), np.fmin(mean, high) - reach, low),
             np.where(np.isnan(high), np.fmax(mean, low) + reach, high),
         )
+
+    def _limits(self, inputs: Floats) -> tuple[Floats, Floats]:
+        readings = Columns(inputs, self._positions)
+        low, high = (np.full((len(inputs), len(self._plant.actions)), end) for end in (-np.inf, np.inf))
+        for name, span in self._rule.then.items():
+            column = self._plant.actions.index(name)
+            low[:, column] = limit_value(span.min, readings, -np.inf)
+            high[:, column] = limit_value(span.max, readings, np.inf)
+        return low, high
 
 
 def _unsquashed(unit: Floats) -> torch.Tensor:

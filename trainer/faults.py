@@ -59,7 +59,8 @@ class Spiking:
         self._chances, self._size, self._rng = [rate / 2, 1 - rate, rate / 2], size, rng
 
     def __call__(self, state: Floats) -> Floats:
-        return state + self._size * self._rng.choice([-1.0, 0.0, 1.0], state.shape, p=self._chances)
+        signs: Floats = self._rng.choice([-1.0, 0.0, 1.0], state.shape, p=self._chances)
+        return state + self._size * signs
 
 
 class Drifting:

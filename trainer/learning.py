@@ -17,7 +17,7 @@ from bumpless.trainer.closed_loop import SELECTION_SEED, simulate
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.drivers import Candidate, Guarded
 from bumpless.trainer.environments import Environment
-from bumpless.trainer.expectations import Expectations
+from bumpless.trainer.expectations import Lesson
 from bumpless.trainer.policy import Layout, Policy
 from bumpless.trainer.replay import Replay
 from bumpless.trainer.rig import Rig
@@ -33,9 +33,9 @@ class Evaluation:
     broken: list[str]  # `expect` rules
 
     @property
-    def rank(self) -> tuple[int, float]:
+    def rank(self) -> tuple[bool, float]:
         """A policy that can be promoted beats any that cannot."""
-        return -len(self.broken), self.mean_return
+        return not self.broken, self.mean_return
 
 
 class Learner:
@@ -51,7 +51,7 @@ class Learner:
         self.replay = Replay(min(config.buffer_size, config.steps), self.layout.width, len(plant.actions), sampling)
         self.moments = RunningMoments(self.layout.width)
         self.normalize = Normalization.none(self.layout.width)
-        self.expectations = Expectations(plant, self.moments, probing)
+        self.lessons = [Lesson(rule, plant, self.moments, probing) for rule in plant.expect]
         taught = plant.expect and config.expect_weight
         self.td3 = TD3(self.layout.width, len(plant.actions), config, self._expectation_penalty if taught else None)
         self.evaluations: list[Evaluation] = []
@@ -92,7 +92,8 @@ class Learner:
             raise BumplessError(f"training diverged before step {step:,}: lower `lr`, or scale the rewards down")
         seeds = range(SELECTION_SEED, SELECTION_SEED + self.config.eval_episodes)
         trace = simulate(self.config, seeds, Guarded(self.plant, Candidate.of(self.plant, self.policy), len(seeds)))
-        self.evaluations.append(Evaluation(step, float(trace.returns.mean()), self.expectations.broken(self.policy)))
+        broken = [lesson.name for lesson in self.lessons if not lesson.holds(self.policy)]
+        self.evaluations.append(Evaluation(step, float(trace.returns.mean()), broken))
         return self.evaluations[-1]
 
     def _random_action(self) -> Floats:
@@ -103,7 +104,7 @@ class Learner:
         return (self.td3.actor.act(self.normalize(inputs)) + noise).clip(-1, 1)
 
     def _expectation_penalty(self) -> torch.Tensor:
-        return self.config.expect_weight * self.expectations.penalty(self.policy)
+        return self.config.expect_weight * torch.stack([lesson.penalty(self.policy) for lesson in self.lessons]).sum()
 
 
 @contextmanager

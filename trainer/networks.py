@@ -63,7 +63,8 @@ class Actor:
         *hidden, (last_weight, last_bias) = self.arrays
         for weight, bias in hidden:
             inputs = np.maximum(inputs @ weight + bias, 0)
-        return np.tanh(inputs @ last_weight + last_bias)
+        action: Floats32 = np.tanh(inputs @ last_weight + last_bias)
+        return action
 
     def copy(self) -> "Actor":
         return Actor(self.network.copy())

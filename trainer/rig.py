@@ -35,6 +35,7 @@ class Rig:
         self._low, self._high = np.array([signal.range for signal in plant.state.values()]).T
         self._finished: deque[Floats] = deque()
         self._kept = 0
+        self._start: list[float]
         self._begin(seed)
 
     def step(self, wanted: Floats) -> Outcome:

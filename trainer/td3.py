@@ -40,12 +40,13 @@ class TD3:
         self.first_critic = self.critics.first()
         self.target_actor = self.actor.copy()
         self.target_critics = self.critics.copy()
-        self.actor_optimizer = torch.optim.Adam(self.actor.network.parameters, config.lr, fused=True)
-        self.critic_optimizer = torch.optim.Adam(self.critics.parameters, config.lr, fused=True)
+        self.actor_optimizer = torch.optim.Adam(self.actor.network.parameters, fused=True)
+        self.critic_optimizer = torch.optim.Adam(self.critics.parameters, fused=True)
         self.updates = 0
 
     def update(self, batch: Batch) -> None:
         config = self.config
+        lr = config.lr_after(self.updates)
 
         noise = torch.normal(0, config.policy_noise, batch.action.shape, generator=self.generator)
         next_action = smoothed(self.target_actor(batch.next_inputs), noise, config.noise_clip)
@@ -53,7 +54,7 @@ class TD3:
         target = td_target(batch.reward, batch.terminated, next_values, config.gamma)
 
         values = self.critics(torch.cat([batch.inputs, batch.action], dim=1))
-        descend(self.critic_optimizer, critic_loss(values, target))
+        descend(self.critic_optimizer, critic_loss(values, target), lr)
 
         self.updates += 1
         if self.updates % config.policy_delay:
@@ -62,13 +63,14 @@ class TD3:
         actor_loss = -self.first_critic(torch.cat([batch.inputs, self.actor(batch.inputs)], dim=1)).mean()
         if self.actor_penalty:
             actor_loss = actor_loss + self.actor_penalty()
-        descend(self.actor_optimizer, actor_loss)
+        descend(self.actor_optimizer, actor_loss, lr)
 
         follow(self.target_actor.network, self.actor.network, config.tau)
         follow(self.target_critics, self.critics, config.tau)
 
 
-def descend(optimizer: torch.optim.Optimizer, loss: torch.Tensor) -> None:
+def descend(optimizer: torch.optim.Optimizer, loss: torch.Tensor, lr: float) -> None:
+    optimizer.param_groups[0]["lr"] = lr
     optimizer.zero_grad()
     torch.autograd.backward(loss)
     optimizer.step()

@@ -31,11 +31,12 @@ class Trained:
 def train(
     config: TrainConfig, out: Path | None = None, version: str | None = None, *, progress: bool = False
 ) -> Trained:
-    with closing(Environment(config)) as env:
+    with closing(Environment(config)) as env, closing(Environment(config.practice)) as practice:
         destination = prepare(config, env, out, version)
         plant = destination.plant
+        practice.check_fits(plant)
         imputer = fit_monitor(plant, survey(config, plant, None, env.episode_steps)) if config.drop_rate else None
-        learner = Learner(env, plant, config, imputer)
+        learner = Learner(practice, plant, config, imputer)
         policy, best = learner.learn(progress=progress)
 
     actor = Actor(to_onnx(policy), len(plant.actions))

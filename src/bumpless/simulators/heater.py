@@ -22,12 +22,13 @@ COST_PER_PERCENT_MOVED = 0.002
 class Board(TCLabModel):  # type: ignore[misc]
     """tclab's model with a clock and a noise source of its own, so that many can share a process."""
 
-    def __init__(self, rng: np.random.Generator, ambient_c: float, strength: float) -> None:
+    def __init__(self, rng: np.random.Generator, ambient_c: float, start_c: float, strength: float) -> None:
         with contextlib.redirect_stdout(io.StringIO()):  # it prints a greeting
             super().__init__(synced=False)
         self.rng = rng
         self.tlast = 0.0
-        self.Ta = self._T1 = self._T2 = self._H1 = self._H2 = ambient_c
+        self.Ta = self._T2 = self._H2 = ambient_c
+        self._T1 = self._H1 = start_c
         self._P1: float = self.P1 * strength  # the public setter stops at the hardware's 255
 
     @property
@@ -39,21 +40,25 @@ class Board(TCLabModel):  # type: ignore[misc]
 
 
 class Heater(gymnasium.Env[Floats, Floats]):
-    """Observes temperature and target, and sets the power. Every episode starts cold.
+    """Observes temperature and target, and sets the power. An episode starts cold, unless `warm_start`.
 
     The target jumps at random moments, on average every `hold_s` seconds. `strength` multiplies the heater's output.
     """
 
-    def __init__(self, ambient_c: float = 21.0, strength: float = 1.0, hold_s: int = 900) -> None:
+    def __init__(
+        self, ambient_c: float = 21.0, strength: float = 1.0, hold_s: int = 900, warm_start: bool = False
+    ) -> None:
         self.ambient_c = ambient_c
         self.strength = strength
         self.hold_s = hold_s
+        self.warm_start = warm_start
         self.observation_space = Box(np.array([0, TARGETS_C[0]]), np.array([100, TARGETS_C[1]]), dtype=np.float64)
         self.action_space = Box(0, 100, shape=(1,), dtype=np.float64)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Floats, dict[str, Any]]:
         super().reset(seed=seed)
-        self.board = Board(self.np_random, self.ambient_c, self.strength)
+        start_c = self.np_random.uniform(self.ambient_c, TOO_HOT_C) if self.warm_start else self.ambient_c
+        self.board = Board(self.np_random, self.ambient_c, start_c, self.strength)
         self.target = self.np_random.uniform(*TARGETS_C)
         return self._observe(), {}
 

@@ -1,0 +1,104 @@
+"""`bumpless evaluate` and `bumpless stress`: a bundle in closed loop on a simulator. Neither needs torch."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from bumpless.cli.root import FILE, NEW_FILE, json_option, main, print_json
+
+EPISODES = click.IntRange(2, 2_000)
+SHARE = click.FloatRange(0, 1)
+FRESH_SEED = 4_000_000  # past the seeds that training uses
+THRESHOLD_BROKEN = 3  # 1 and 2 mean that the test did not run
+
+
+def subject_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        click.option("--seed", type=click.IntRange(0), default=FRESH_SEED, help="The first episode's seed."),
+        click.option(
+            "--env-arg", "env_args", multiple=True, metavar="NAME=VALUE", help="An argument for the environment."
+        ),
+        click.option("--env", help="A Gymnasium environment.  [default: the one it was trained on]"),
+        click.option("--plant", type=FILE, help="[default: the plant.yaml beside the bundle]"),
+        click.argument("bundle", type=click.Path(exists=True, path_type=Path)),
+    ):
+        command = option(command)
+    return command
+
+
+@main.command()
+@subject_options
+@click.option("--episodes", type=EPISODES, default=50)
+@json_option
+def evaluate(
+    bundle: Path,
+    plant: Path | None,
+    env: str | None,
+    env_args: tuple[str, ...],
+    seed: int,
+    episodes: int,
+    as_json: bool,
+) -> None:
+    """Score a bundle beside its plant's fallback."""
+    from bumpless.trainer.evaluation import compare
+    from bumpless.trainer.subject import load_subject
+
+    subject = load_subject(bundle, plant, env, env_args)
+    scores = compare(subject.simulator, subject.plant, subject.bundle, range(seed, seed + episodes))
+    if as_json:
+        print_json({"version": subject.bundle.version, **asdict(scores), "caveats": subject.caveats})
+    else:
+        click.echo("\n".join([scores.as_text(), *subject.caveats]))
+
+
+@main.command()
+@subject_options
+@click.option("--episodes", type=EPISODES, help="For each scenario.  [default: 24, or one for each signal]")
+@click.option("--signal", "signals", multiple=True, help="A signal whose readings go wrong.  [default: all]")
+@click.option("--shift", "shifts", multiple=True, metavar="NAME=VALUE", help="A shifted plant.  [default: each by 20%]")
+@click.option("--max-loss", type=click.FloatRange(0), default=0.1, help="Return lost, as a share of the fallback's.")
+@click.option("--max-extra-violations", type=SHARE, default=0.02, help="Share of steps, beyond the fallback's.")
+@click.option("--min-return", type=float, help="The least mean return.")
+@click.option("--max-violations", type=SHARE, help="The largest share of steps with a violation.")
+@click.option("--out", type=NEW_FILE, help="The HTML report.  [default: VERSION-stress.html]")
+@json_option
+def stress(
+    bundle: Path,
+    plant: Path | None,
+    env: str | None,
+    env_args: tuple[str, ...],
+    seed: int,
+    episodes: int | None,
+    signals: tuple[str, ...],
+    shifts: tuple[str, ...],
+    out: Path | None,
+    as_json: bool,
+    **limits: float,
+) -> None:
+    """Try a bundle with faulty readings and a shifted plant.
+
+    Runs the bare policy, the guarded policy and the fallback alone. Exits with 3 if the guarded policy breaks a
+    threshold in any scenario.
+    """
+    from bumpless.trainer.config import assignment
+    from bumpless.trainer.stress.gate import Thresholds
+    from bumpless.trainer.stress.report import Report
+    from bumpless.trainer.stress.trial import run_trials
+    from bumpless.trainer.subject import load_subject
+
+    thresholds = Thresholds(**limits)
+    subject = load_subject(bundle, plant, env, env_args)
+    out = out or Path(f"{subject.bundle.version}-stress.html")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    seeds = range(seed, seed + (episodes or max(24, len(signals or subject.plant.signals))))
+    trials = run_trials(subject, seeds, signals, [assignment(shift) for shift in shifts])
+    report = Report(subject, seeds, thresholds, list(trials))
+    out.write_text(report.as_html(), encoding="utf-8")
+    if as_json:
+        print_json({**report.as_data(), "report": str(out)})
+    else:
+        click.echo(f"{report.as_text()}\nWrote {out}")
+    if report.failures:
+        raise SystemExit(THRESHOLD_BROKEN)
