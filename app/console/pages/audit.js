@@ -34,16 +34,21 @@ export default async function showAudit(main, firstQuery) {
     const found = await get("/audit", query).catch((error) => error);
     if (turn !== latest) return;
     results.ariaBusy = false;
-    if (found instanceof Error) return results.replaceChildren(h("p", { class: "notice bad", role: "alert" }, prose(found.message)));
+    if (found instanceof Error)
+      return results.replaceChildren(h("p", { class: "notice bad", role: "alert" }, prose(found.message)));
 
     const version = policies.find((each) => each.version === found.version);
-    const asCsv = () => download("/audit", new URLSearchParams([...query, ["format", "csv"]]), `audit-${found.version ?? plant}.csv`);
-    const buttons = [found.grid && button("Download CSV", () => asCsv().catch(showTrouble)), version && signOffButton(status, version)];
+    const asCsv = () =>
+      download("/audit", new URLSearchParams([...query, ["format", "csv"]]), `audit-${found.version ?? plant}.csv`);
+    const buttons = [
+      found.grid && button("Download CSV", () => asCsv().catch(showTrouble)),
+      version && signOffButton(status, version),
+    ];
     showPickers(found);
     results.replaceChildren(
-      summaryCard(found, buttons),
       expectationCard(found, status.definition),
       plots.card,
+      summaryCard(found, buttons),
       worstCard(found),
       slopeCard(found, status.definition),
     );

@@ -1,7 +1,7 @@
 // One decision, step by step.
 
 import { get } from "./parts/api.js";
-import { badge, card, facts, h, link, notice, quiet, row, setTitle, table, whole } from "./parts/dom.js";
+import { atRight, badge, card, facts, h, link, notice, quiet, row, setTitle, table, whole } from "./parts/dom.js";
 import { BAD_READING, ENVELOPE, having, inWords, namesIn, sentence } from "./parts/reasons.js";
 import { NOTHING, amount, condition, consequence, number, range, source, time, values } from "./parts/words.js";
 
@@ -14,20 +14,26 @@ function screening({ state, reasons, steps, definition }) {
   const flagged = new Set(namesIn(reasons, codes));
   const findings = (name) => codes.map((code) => `${code}:${name}`).filter((reason) => reasons.includes(reason));
   const verdict = (name) =>
-    flagged.has(name) ? badge(findings(name).map(sentence).join("; "), steps.state[name] == null ? "bad" : "warn") : badge("good", "good");
+    flagged.has(name)
+      ? badge(findings(name).map(sentence).join("; "), steps.state[name] == null ? "bad" : "warn")
+      : badge("good", "good");
   const signals = Object.keys(definition.state).sort((a, b) => flagged.has(b) - flagged.has(a));
   const bad = signals.filter((name) => steps.state[name] == null).length;
-  const others = having(reasons, [...BAD_READING, "ignored", "not_applied"]).filter((reason) => !Object.hasOwn(definition.state, namesIn([reason], codes)[0]));
+  const others = having(reasons, [...BAD_READING, "ignored", "not_applied"]).filter(
+    (reason) => !Object.hasOwn(definition.state, namesIn([reason], codes)[0]),
+  );
   return card(
     "Screen the readings",
     paragraph(bad ? `${bad} of ${signals.length} readings cannot be used.` : "Every reading can be used."),
-    short(table(signals, [
-      ["Signal", (name) => name],
-      ["Received", (name) => amount(state[name], definition.state[name].unit)],
-      ["Good range", (name) => range(definition.state[name])],
-      ["Used", (name) => amount(steps.state[name], definition.state[name].unit)],
-      ["Verdict", verdict],
-    ])),
+    short(
+      table(signals, [
+        ["Signal", (name) => name],
+        ["Received", (name) => amount(state[name], definition.state[name].unit)],
+        ["Good range", (name) => range(definition.state[name])],
+        ["Used", (name) => amount(steps.state[name], definition.state[name].unit)],
+        ["Verdict", verdict],
+      ]),
+    ),
     others.length > 0 && paragraph(`Also noted: ${inWords(others, 20)}.`),
   );
 }
@@ -36,18 +42,30 @@ function monitoring({ anomaly, reasons, version, steps }) {
   const title = "Score the state";
   if (anomaly == null) {
     const isUnscreened = Object.values(steps.state).includes(null);
-    const cause = !version ? "no version is assigned" : isUnscreened ? "a reading is bad" : "this version has no monitor";
+    const cause = !version
+      ? "no version is assigned"
+      : isUnscreened
+        ? "a reading is bad"
+        : "this version has no monitor";
     return card(title, paragraph(`The state was not scored: ${cause}.`));
   }
   const suspects = namesIn(reasons, ["anomaly"]);
-  const verdict = anomaly > 1
-    ? [badge("unusual", "bad"), ` That is above 1, so the state is unlike those that ${version} was trained on.`]
-    : [badge("normal", "good"), ` That is within 1, so the state is like those that ${version} was trained on.`];
-  return card(title, paragraph(`The monitor's score is ${number(anomaly)}. `, verdict), suspects.length > 0 && paragraph(`Suspects: ${suspects.join(", ")}.`));
+  const verdict =
+    anomaly > 1
+      ? [`That is above 1, so the state is unlike those that ${version} was trained on. `, badge("unusual", "bad")]
+      : [`That is within 1, so the state is like those that ${version} was trained on. `, badge("normal", "good")];
+  return card(
+    title,
+    paragraph(`The monitor's score is ${number(anomaly, 3)}. `, verdict),
+    suspects.length > 0 && paragraph(`Suspects: ${suspects.join(", ")}.`),
+  );
 }
 
 function choice({ source: who, mode, reasons, version }) {
-  const faults = inWords(having(reasons, [...BAD_READING, "anomaly", "policy_error", "no_policy", "recovering", "unlogged"]), 6);
+  const faults = inWords(
+    having(reasons, [...BAD_READING, "anomaly", "policy_error", "no_policy", "recovering", "unlogged"]),
+    6,
+  );
   if (who === "policy") return `Nothing stood in its way, so ${version} acted.`;
   if (mode === "stop") return "The mode was stop, which gives the safe action.";
   if (who === "manual") return "The mode was manual, which gives the operator's value.";
@@ -62,11 +80,13 @@ function choosing(decision) {
   return card(
     "Choose who acts",
     paragraph(h("strong", {}, source(decision.source)), " \u2002", choice(decision)),
-    short(table(Object.keys(definition.action), [
-      ["Action", (name) => name],
-      ["The policy proposed", (name) => amount(proposed?.[name], unit(name))],
-      ["Passed to the envelope", (name) => amount(steps.wanted[name] ?? definition.action[name].safe, unit(name))],
-    ])),
+    short(
+      table(Object.keys(definition.action), [
+        ["Action", (name) => name],
+        ["The policy proposed", (name) => amount(proposed?.[name], unit(name))],
+        ["Passed to the envelope", (name) => amount(steps.wanted[name] ?? definition.action[name].safe, unit(name))],
+      ]),
+    ),
   );
 }
 
@@ -83,37 +103,61 @@ function confining({ action, reasons, steps, definition, elapsed_s, mode }) {
   };
   return card(
     "Apply the envelope",
-    paragraph(interventions.length ? `The envelope stepped in: ${inWords(interventions, ALL)}.` : "No limit was in the way."),
-    applied.map((each) => notice("warn", h("strong", {}, each.name), `: when ${condition(each.when)}, or when that cannot be ruled out, ${consequence(each.then)}.`)),
-    short(table(Object.keys(definition.action), [
-      ["Action", (name) => name],
-      ["Asked for", (name) => amount(steps.wanted[name] ?? definition.action[name].safe, unit(name))],
-      [`Rate limit, after ${number(elapsed_s)} s`, rateLimit],
-      ["Bounds", (name) => range(definition.action[name])],
-      ["Sent", (name) => h("strong", {}, whole(amount(action[name], unit(name))))],
-    ])),
+    paragraph(
+      interventions.length ? `The envelope stepped in: ${inWords(interventions, ALL)}.` : "No limit was in the way.",
+    ),
+    applied.map((each) =>
+      notice(
+        "warn",
+        h("strong", {}, each.name),
+        `: when ${condition(each.when)}, or when that cannot be ruled out, ${consequence(each.then)}.`,
+      ),
+    ),
+    short(
+      table(Object.keys(definition.action), [
+        ["Action", (name) => name],
+        ["Asked for", (name) => amount(steps.wanted[name] ?? definition.action[name].safe, unit(name))],
+        [`Rate limit, after ${number(elapsed_s)} s`, rateLimit],
+        ["Bounds", (name) => range(definition.action[name])],
+        ["Sent", (name) => h("strong", {}, whole(amount(action[name], unit(name))))],
+      ]),
+    ),
   );
 }
 
 function shadowCard({ shadow }) {
-  const text = shadow.error ? `${shadow.version} gave no action: ${shadow.error}` : [`${shadow.version} would have sent `, values(shadow.action, 20), "by its ", shadow.source];
+  const text = shadow.error
+    ? `${shadow.version} gave no action: ${shadow.error}`
+    : [`${shadow.version} would have sent `, values(shadow.action, 20), "by its ", shadow.source];
   return card("In shadow", paragraph(text), shadow.reasons?.length > 0 && paragraph(quiet(inWords(shadow.reasons))));
 }
 
 function recordCard({ id, writer, seq, plant_hash, request }) {
   const code = (text) => h("code", {}, text);
-  return card(null, h("details", {},
-    h("summary", {}, "The record, and the request as received"),
-    h("div", { class: "stack" },
-      facts(["Id", code(id)], ["Writer and number", code(`${writer} ${seq}`)], ["Plant file", code(plant_hash.slice(0, 16))]),
-      h("pre", {}, JSON.stringify(request, null, 2)),
+  return card(
+    null,
+    h(
+      "details",
+      {},
+      h("summary", {}, "The record, and the request as received"),
+      h(
+        "div",
+        { class: "stack" },
+        facts(
+          ["Id", code(id)],
+          ["Writer and number", code(`${writer} ${seq}`)],
+          ["Plant file", code(plant_hash.slice(0, 16))],
+        ),
+        h("pre", {}, JSON.stringify(request, null, 2)),
+      ),
     ),
-  ));
+  );
 }
 
 export default async function showDecision(main, query) {
   const decision = await get(`/decisions/${encodeURIComponent(query.get("id"))}`);
   const { plant, device, version } = decision;
+  const until = new Date(Date.parse(decision.time) + 1).toISOString();
   setTitle("Decision", device);
   const summary = facts(
     ["Time", time(decision.time)],
@@ -125,13 +169,31 @@ export default async function showDecision(main, query) {
     ["Reward", number(decision.reward)],
   );
   const steps = decision.steps
-    ? h("div", { class: "stack steps" }, [screening, monitoring, choosing, confining].map((step) => step(decision)))
-    : notice("warn", `The steps cannot be worked out again, since a file that they need is gone. On record: ${inWords(decision.reasons, ALL) || "no reasons"}.`);
-  main.replaceChildren(h("div", { class: "stack" },
-    row(h("h1", {}, "How this decision was made"), h("span", { class: "push" }, link("decisions", { plant, device }, "This device's decisions"))),
-    card(null, summary, decision.not_applied && notice("bad", "The device's next request showed that it had not followed this action.")),
-    steps,
-    decision.shadow && shadowCard(decision),
-    recordCard(decision),
-  ));
+    ? h(
+        "div",
+        { class: "stack steps" },
+        [screening, monitoring, choosing, confining].map((step) => step(decision)),
+      )
+    : notice(
+        "warn",
+        `The steps cannot be worked out again, since a file that they need is gone. On record: ${inWords(decision.reasons, ALL) || "no reasons"}.`,
+      );
+  main.replaceChildren(
+    h(
+      "div",
+      { class: "stack" },
+      row(
+        h("h1", {}, "How this decision was made"),
+        atRight(link("device", { plant, device, until }, "Traces up to here")),
+      ),
+      card(
+        null,
+        summary,
+        decision.not_applied && notice("bad", "The device's next request showed that it had not followed this action."),
+      ),
+      steps,
+      decision.shadow && shadowCard(decision),
+      recordCard(decision),
+    ),
+  );
 }

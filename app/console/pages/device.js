@@ -3,13 +3,27 @@
 import { drawTraces } from "./device/traces.js";
 import { get, plantNamedIn, plantPath } from "./parts/api.js";
 import { deviceFlags } from "./parts/control.js";
-import { atRight, button, card, empty, facts, fill, h, link, pageAddress, quiet, row, select, stack } from "./parts/dom.js";
+import {
+  atRight,
+  button,
+  card,
+  empty,
+  facts,
+  fill,
+  h,
+  link,
+  pageAddress,
+  quiet,
+  row,
+  select,
+  stack,
+} from "./parts/dom.js";
 import { plantHeading } from "./parts/heading.js";
 import { keepFresh } from "./parts/live.js";
 import { decisionTable } from "./parts/log.js";
 import { modeButtons } from "./parts/modes.js";
 import { plotArea } from "./parts/plot.js";
-import { BAD_READING, namesIn, why } from "./parts/reasons.js";
+import { BAD_READING, inWords, namesIn } from "./parts/reasons.js";
 import { NOTHING, ago, number, source, values } from "./parts/words.js";
 
 const WINDOWS = [50, 300, 1000, 3000];
@@ -21,19 +35,21 @@ function summary(status, device, latest) {
   const seen = status.devices.find((each) => each.device === device);
   return card(
     row(h("h2", {}, h("bdi", {}, device)), seen && deviceFlags(seen), atRight(modeButtons(status, device))),
-    latest && facts(
-      ["In control", seen?.silent ? source("silent", "nobody") : source(latest.source)],
-      ["Version", latest.version ?? NOTHING],
-      ["Action", values(latest.action)],
-      ["Last seen", ago(latest.time)],
-      latest.group && ["Group", latest.group],
-      ["Why", why(latest.reasons)],
-    ),
+    latest &&
+      facts(
+        ["In control", seen?.silent ? source("silent", "nobody") : source(latest.source)],
+        ["Version", latest.version ?? NOTHING],
+        ["Action", values(latest.action)],
+        ["Last seen", ago(latest.time)],
+        latest.group && ["Group", latest.group],
+        latest.reasons.length > 0 && ["Why", inWords(latest.reasons)],
+      ),
   );
 }
 
 function handovers(decisions) {
-  const changesHands = (each, index) => index > 0 && ["source", "version"].some((part) => each[part] !== decisions[index - 1][part]);
+  const changesHands = (each, index) =>
+    index > 0 && ["source", "version"].some((part) => each[part] !== decisions[index - 1][part]);
   const found = decisions.filter(changesHands).reverse().slice(0, MOST_HANDOVERS);
   return found.length ? decisionTable(found, {}) : empty("Control did not change hands in these decisions.");
 }
@@ -47,7 +63,11 @@ function chooser(what, names, chosen, redraw) {
     showChips();
     redraw();
   };
-  const showChips = () => fill(chips, [...chosen].map((name) => button(`${name} ×`, () => toggle(name))));
+  const showChips = () =>
+    fill(
+      chips,
+      [...chosen].map((name) => button(`${name} ×`, () => toggle(name))),
+    );
   const picker = select([["", `Add ${what}…`], ...names], "", { "aria-label": `Add ${what}` });
   picker.onchange = () => {
     if (!chosen.has(picker.value)) toggle(picker.value);
@@ -61,7 +81,9 @@ function chooser(what, names, chosen, redraw) {
 function firstSignals(names, decisions) {
   if (names.length <= FIRST_SHOWN) return new Set(names);
   const suspects = decisions.flatMap((each) => namesIn(each.reasons, [...BAD_READING, "anomaly"])).reverse();
-  return new Set([...new Set([...suspects.filter((name) => names.includes(name)), ...names])].slice(0, FIRST_SHOWN - 2));
+  return new Set(
+    [...new Set([...suspects.filter((name) => names.includes(name)), ...names])].slice(0, FIRST_SHOWN - 2),
+  );
 }
 
 export default async function showDevice(main, query) {
@@ -72,7 +94,11 @@ export default async function showDevice(main, query) {
   const [signals, actions] = [Object.keys(definition.state), Object.keys(definition.action)];
 
   const windows = WINDOWS.filter((size, index) => !index || size * signals.length < MOST_READINGS);
-  const size = select(windows.map((each) => [each, `Last ${number(each)} decisions`]), WINDOWS[1], { "aria-label": "Window" });
+  const size = select(
+    windows.map((each) => [each, `Last ${number(each)} decisions`]),
+    WINDOWS[1],
+    { "aria-label": "Window" },
+  );
   const paused = h("input", { type: "checkbox" });
   let decisions = []; // oldest first
 
@@ -95,7 +121,10 @@ export default async function showDevice(main, query) {
     fill(top, plantHeading(status, "plant", device), !until && summary(status, device, decisions.at(-1)));
     fill(list, handovers(decisions));
     nothing.hidden = !(area.hidden = !decisions.length);
-    if (decisions.length) await drawTraces(area, decisions, status.definition, shown, (id) => location.assign(pageAddress("decision", { id })));
+    if (decisions.length)
+      await drawTraces(area, decisions, status.definition, shown, (id) =>
+        location.assign(pageAddress("decision", { id })),
+      );
   }
 
   const redraw = () => refresh();
@@ -103,7 +132,11 @@ export default async function showDevice(main, query) {
   main.replaceChildren(
     top,
     card(
-      row(h("h2", {}, until ? ["Traces of ", h("bdi", {}, device)] : "Traces"), quiet("Click a point to see how it was decided."), atRight(liveness, size)),
+      row(
+        h("h2", {}, until ? ["Traces of ", h("bdi", {}, device)] : "Traces"),
+        quiet("Click a point to see how it was decided."),
+        atRight(liveness, size),
+      ),
       chooser("a signal", signals, shown.signals, redraw),
       chooser("an action", actions, shown.actions, redraw),
       nothing,

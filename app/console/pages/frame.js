@@ -1,13 +1,13 @@
 // Starts the page that the address names. Each page is a module whose default export fills <main>.
 
-import { send, user } from "./parts/api.js";
+import { mayChange, send, user } from "./parts/api.js";
 import { card, h, link } from "./parts/dom.js";
 import { showTrouble } from "./parts/live.js";
 import { prose } from "./parts/words.js";
 
 const main = document.querySelector("main");
 
-document.querySelector("#user").textContent = `${user.name} · ${user.role === "admin" ? "admin" : "view only"}`;
+document.querySelector("#user").textContent = `Signed in as ${user.name}${mayChange ? "" : " (view only)"}`;
 document.querySelector("#sign-out").onclick = () =>
   send("DELETE", "/console/session").then(() => location.assign("/console/sign-in"), showTrouble);
 

@@ -2,7 +2,22 @@
 
 import { get, plantNamedIn, plantPath } from "./parts/api.js";
 import { controlShares, deviceFlags, plantFacts } from "./parts/control.js";
-import { atRight, button, card, columns, empty, fill, h, link, pageAddress, quiet, row, stack, table, whole } from "./parts/dom.js";
+import {
+  atRight,
+  button,
+  card,
+  columns,
+  empty,
+  fill,
+  h,
+  link,
+  pageAddress,
+  quiet,
+  row,
+  stack,
+  table,
+  whole,
+} from "./parts/dom.js";
 import { plantHeading } from "./parts/heading.js";
 import { historyTable } from "./parts/history.js";
 import { keepFresh } from "./parts/live.js";
@@ -28,13 +43,23 @@ function deviceTable({ plant, devices }) {
 
 function noDevices({ plant }, search) {
   if (search) return empty("No device has that in its name.");
-  return empty("Devices appear here once they call ", h("code", {}, "POST /act"), ` for ${plant}. `, h("a", { href: "/docs" }, "See the API"));
+  return empty(
+    "Devices appear here once they call ",
+    h("code", {}, "POST /act"),
+    ` for ${plant}. `,
+    h("a", { href: "/docs" }, "See the API"),
+  );
 }
 
 function ownModes({ plant, device_modes }) {
   const entries = Object.entries(device_modes).slice(0, MOST_DEVICES);
-  const wanted = [["Device", ([device]) => link("device", { plant, device }, device)], ["Mode", ([, name]) => mode(name)]];
-  return entries.length > 0 && card("Devices with a mode of their own", h("div", { class: "short" }, table(entries, wanted)));
+  const wanted = [
+    ["Device", ([device]) => link("device", { plant, device }, device)],
+    ["Mode", ([, name]) => mode(name)],
+  ];
+  return (
+    entries.length > 0 && card("Devices with a mode of their own", h("div", { class: "short" }, table(entries, wanted)))
+  );
 }
 
 function limits({ action, state, interlocks, period_s }) {
@@ -45,21 +70,31 @@ function limits({ action, state, interlocks, period_s }) {
     [`Most in ${number(period_s)} s`, ([, each]) => amount(each.max_step, each.unit)],
     ["Safe", ([, each]) => amount(each.safe, each.unit)],
   ]);
-  const locks = table(interlocks, [["Interlock", (each) => each.name], ["When", (each) => condition(each.when)], ["Then", (each) => consequence(each.then)]]);
+  const locks = table(interlocks, [
+    ["Interlock", (each) => each.name],
+    ["When", (each) => condition(each.when)],
+    ["Then", (each) => consequence(each.then)],
+  ]);
   const signals = table(Object.entries(state), [
     ["Signal", ([name]) => name],
     ["Good range", ([, each]) => range(each)],
     ["Stale after", ([, each]) => amount(each.max_age_s, "s")],
     ["If bad", ([, each]) => (each.impute ? "filled in" : "fallback")],
   ]);
-  return columns(card("Limits", short(actions), interlocks.length > 0 && short(locks)), card("Signals", short(signals)));
+  return columns(
+    card("Limits", short(actions), interlocks.length > 0 && short(locks)),
+    card("Signals", short(signals)),
+  );
 }
 
 export default async function showPlant(main, query) {
   const plant = await plantNamedIn(query);
   const search = h("input", { type: "search", placeholder: "Find a device", "aria-label": "Find a device" });
   const [top, list, bottom] = [stack(), stack(), stack()];
-  const devices = card(row(h("h2", {}, "Devices"), quiet("Those that need attention come first."), atRight(search)), list);
+  const devices = card(
+    row(h("h2", {}, "Devices"), quiet("Those that need attention come first."), atRight(search)),
+    list,
+  );
   let limit = FIRST_DEVICES;
 
   function showMore() {
@@ -69,14 +104,26 @@ export default async function showPlant(main, query) {
 
   function show(status) {
     const [shown, known] = [status.devices.length, status.device_counts.known];
-    const rest = shown === limit && shown < known && row(
-      quiet(search.value ? `The first ${number(shown)} matches` : `${number(shown)} of ${number(known)}`),
-      limit < MOST_DEVICES ? button("Show more", showMore) : quiet("Search to find the others."),
+    const rest =
+      shown === limit &&
+      shown < known &&
+      row(
+        quiet(search.value ? `The first ${number(shown)} matches` : `${number(shown)} of ${number(known)}`),
+        limit < MOST_DEVICES ? button("Show more", showMore) : quiet("Search to find the others."),
+      );
+    fill(
+      top,
+      plantHeading(status, "plant"),
+      card("Who is in control", plantFacts(status), controlShares(status.device_counts)),
     );
-    fill(top, plantHeading(status, "plant"), card("Who is in control", plantFacts(status), controlShares(status.device_counts)));
     fill(list, shown ? deviceTable(status) : noDevices(status, search.value), rest);
     const changes = row(h("h2", {}, "Latest changes"), atRight(link("rollout", { plant }, "Whole history")));
-    fill(bottom, card(changes, historyTable(status.history.slice(0, LATEST_CHANGES))), limits(status.definition), ownModes(status));
+    fill(
+      bottom,
+      card(changes, historyTable(status.history.slice(0, LATEST_CHANGES))),
+      limits(status.definition),
+      ownModes(status),
+    );
   }
 
   const refresh = await keepFresh(() => get(plantPath(plant), { device: search.value, limit }), show);

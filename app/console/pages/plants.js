@@ -15,7 +15,11 @@ function plantCard(summary) {
     plantFacts(summary),
     controlShares(summary.device_counts),
     plantNotices(summary),
-    h("div", { class: "row legend" }, Object.entries(pages).map(([page, text]) => link(page, { plant }, text))),
+    h(
+      "div",
+      { class: "row legend" },
+      Object.entries(pages).map(([page, text]) => link(page, { plant }, text)),
+    ),
   );
 }
 

@@ -17,9 +17,13 @@ const axisOf = (name, signals) => titled(withUnit(name, signals[name].unit));
 /** What can be shown in colour over the states: { title, values, look }. */
 export function layers({ grid, against, version }, name, { min, max, unit }) {
   const bounded = { min, max, colorscale: "Viridis", colorbar: BAR };
-  const actors = grid.source.map((source, row) => (grid.envelope[row] && source !== "safe" ? `${source}, limited` : source));
+  const actors = grid.source.map((source, row) =>
+    grid.envelope[row] && source !== "safe" ? `${source}, limited` : source,
+  );
   const present = Object.keys(ACTORS).filter((actor) => actors.includes(actor));
-  const steps = present.flatMap((actor, index) => [index, index + 1].map((end) => [end / present.length, ACTORS[actor]]));
+  const steps = present.flatMap((actor, index) =>
+    [index, index + 1].map((end) => [end / present.length, ACTORS[actor]]),
+  );
   const key = { ...BAR, tickvals: [...present.keys()], ticktext: present.map((actor) => actor.replace(", ", ",<br>")) };
   const differences = against && grid.action[name].map((value, row) => value - grid.against.action[name][row]);
   const reach = against && (differences.reduce((most, each) => Math.max(most, Math.abs(each)), 0) || 1);
@@ -32,29 +36,67 @@ export function layers({ grid, against, version }, name, { min, max, unit }) {
       words: actors,
       look: { min: -0.5, max: present.length - 0.5, colorscale: steps, colorbar: key },
     },
-    against && { title: `Sent ${name}, less that of ${against}`, values: differences, look: { min: -reach, max: reach, colorscale: "RdBu", colorbar: BAR } },
+    against && {
+      title: `Sent ${name}, less that of ${against}`,
+      values: differences,
+      look: { min: -reach, max: reach, colorscale: "RdBu", colorbar: BAR },
+    },
   ].filter(Boolean);
 }
 
 const hover = (value) => `%{x:.4~g}, %{y:.4~g}: ${value}<extra></extra>`;
 
 function plane(title, across, up, signals) {
-  return { ...titled(title), height: 330, showlegend: false, xaxis: axisOf(across, signals), yaxis: axisOf(up, signals) };
+  return {
+    ...titled(title),
+    height: 330,
+    showlegend: false,
+    xaxis: axisOf(across, signals),
+    yaxis: axisOf(up, signals),
+  };
 }
 
 /** Of a grid with two axes. A dashed line bounds the training data, and a cross marks the row `picked`. */
 export function heatMap({ grid, layout }, { title, values, words, look }, signals, picked) {
   const [across, up] = layout.axes;
-  const square = (column) => Array.from({ length: up.count }, (_, j) => Array.from({ length: across.count }, (_, i) => column[i * up.count + j]));
+  const square = (column) =>
+    Array.from({ length: up.count }, (_, j) =>
+      Array.from({ length: across.count }, (_, i) => column[i * up.count + j]),
+    );
   const where = { x: square(grid.state[across.signal])[0], y: grid.state[up.signal].slice(0, up.count) };
   const { min: zmin, max: zmax, ...colours } = look;
-  const map = { type: "heatmap", ...where, z: square(values), zmin, zmax, ...colours, text: words && square(words), hovertemplate: hover(words ? "%{text}" : "%{z:.4~g}") };
+  const map = {
+    type: "heatmap",
+    ...where,
+    z: square(values),
+    zmin,
+    zmax,
+    ...colours,
+    text: words && square(words),
+    hovertemplate: hover(words ? "%{text}" : "%{z:.4~g}"),
+  };
   const edge = (line) => ({
-    type: "contour", ...where, z: square(grid.anomaly), line, showscale: false, hoverinfo: "skip",
+    type: "contour",
+    ...where,
+    z: square(grid.anomaly),
+    line,
+    showscale: false,
+    hoverinfo: "skip",
     contours: { start: 1, end: 1, size: 1, coloring: "none" },
   });
-  const edges = grid.anomaly.some((score) => score > 1) ? [{ color: "white", width: 3 }, { color: INK, width: 1.2, dash: "dash" }] : [];
-  const cross = { x: grid.state[across.signal][picked], y: grid.state[up.signal][picked], text: "✚", showarrow: false, font: { size: 18, color: "white", shadow: "0 0 3px black" } };
+  const edges = grid.anomaly.some((score) => score > 1)
+    ? [
+        { color: "white", width: 3 },
+        { color: INK, width: 1.2, dash: "dash" },
+      ]
+    : [];
+  const cross = {
+    x: grid.state[across.signal][picked],
+    y: grid.state[up.signal][picked],
+    text: "✚",
+    showarrow: false,
+    font: { size: 18, color: "white", shadow: "0 0 3px black" },
+  };
   return [[map, ...edges.map(edge)], { ...plane(title, across.signal, up.signal, signals), annotations: [cross] }];
 }
 
@@ -64,7 +106,10 @@ export function scatter({ grid }, { title, values, words, look }, signals, [acro
   const { min: cmin, max: cmax, ...colours } = look;
   const symbol = column(grid.anomaly).map((score) => (score > 1 ? "x" : "circle"));
   const points = {
-    x: column(grid.state[across]), y: column(grid.state[up]), mode: "markers", text: words && column(words),
+    x: column(grid.state[across]),
+    y: column(grid.state[up]),
+    mode: "markers",
+    text: words && column(words),
     marker: { size: 5, symbol, color: column(values), cmin, cmax, ...colours },
     hovertemplate: hover(words ? "%{text}" : "%{marker.color:.4~g}"),
   };
@@ -76,22 +121,42 @@ export function slice({ grid, against }, name, definition, signal, rows, title) 
   const column = (all) => rows.map((row) => all[row]);
   const x = column(grid.state[signal]);
   const { min, max, unit } = definition.action[name];
-  const curve = (label, all, line) => ({ x, y: column(all), name: plain(label), mode: "lines", line, yhoverformat: ".4~g" });
+  const curve = (label, all, line) => ({
+    x,
+    y: column(all),
+    name: plain(label),
+    mode: "lines",
+    line,
+    yhoverformat: ".4~g",
+  });
   const outside = column(grid.anomaly).map((score) => (score > 1 ? 1 : 0));
   const traces = [
     outside.includes(1) && {
-      x, y: outside, yaxis: "y2", name: "outside training", mode: "lines", hoverinfo: "skip",
-      fill: "tozeroy", fillcolor: `${GREY}26`, line: { width: 0, shape: "hvh" },
+      x,
+      y: outside,
+      yaxis: "y2",
+      name: "outside training",
+      mode: "lines",
+      hoverinfo: "skip",
+      fill: "tozeroy",
+      fillcolor: `${GREY}26`,
+      line: { width: 0, shape: "hvh" },
     },
     curve("sent", grid.action[name], { color: "#b9daee", width: 7 }),
     curve("proposed", grid.proposed[name], { color: COLOURS.policy, width: 1.6 }),
     against && curve(`sent by ${against}`, grid.against.action[name], { color: "#009e73", width: 1.6, dash: "dot" }),
   ];
-  return [traces.filter(Boolean), {
-    ...titled(title), height: 330, hovermode: "x unified", showlegend: true,
-    xaxis: axisOf(signal, definition.state),
-    yaxis: { ...titled(withUnit(name, unit)), autorangeoptions: { include: [min, max] } },
-    yaxis2: { overlaying: "y", range: [0, 1], visible: false },
-    legend: { orientation: "h", y: -0.22 },
-  }];
+  return [
+    traces.filter(Boolean),
+    {
+      ...titled(title),
+      height: 330,
+      hovermode: "x unified",
+      showlegend: true,
+      xaxis: axisOf(signal, definition.state),
+      yaxis: { ...titled(withUnit(name, unit)), autorangeoptions: { include: [min, max] } },
+      yaxis2: { overlaying: "y", range: [0, 1], visible: false },
+      legend: { orientation: "h", y: -0.22 },
+    },
+  ];
 }

@@ -2,7 +2,18 @@
 
 import { atRight, badge, card, empty, facts, fill, h, quiet, row, select, stack, table, whole } from "../parts/dom.js";
 import { why } from "../parts/reasons.js";
-import { NOTHING, SOURCES, condition, consequence, number, prose, share, source, values } from "../parts/words.js";
+import {
+  NOTHING,
+  SOURCES,
+  condition,
+  consequence,
+  number,
+  prose,
+  share,
+  source,
+  values,
+  withNames,
+} from "../parts/words.js";
 
 const VERDICT_TONES = { proved: "good", sampled: "info", violated: "bad" };
 const RANKINGS = {
@@ -13,9 +24,10 @@ const RANKINGS = {
 };
 const MOST_SIGNALS = 6;
 
-/** The signals that vary come first, since a wide plant's state is cut short. */
+/** Without the signals that are held fixed. */
 function stateOf(state, { layout }) {
-  return values({ ...Object.fromEntries(layout.axes.map(({ signal }) => [signal, null])), ...state }, MOST_SIGNALS);
+  const varying = Object.entries(state).filter(([name]) => !Object.hasOwn(layout.fixed, name));
+  return values(Object.fromEntries(varying), MOST_SIGNALS);
 }
 
 export function summaryCard({ version, against, count, summary, notes }, buttons) {
@@ -25,7 +37,10 @@ export function summaryCard({ version, against, count, summary, notes }, buttons
     ["Sent", ([, { sent }]) => `${number(sent.min)} to ${number(sent.max)}`],
     ["At the lower bound", ([, each]) => share(each.at_min)],
     ["At the upper bound", ([, each]) => share(each.at_max)],
-    against && [`Difference from ${against}`, ([, { difference }]) => `${number(difference.mean)} on average, ${number(difference.max)} at most`],
+    against && [
+      `Difference from ${against}`,
+      ([, { difference }]) => `${number(difference.mean)} on average, ${number(difference.max)} at most`,
+    ],
   ]);
   return card(
     row(h("h2", {}, `What ${version ?? "the fallback"} would do`), atRight(buttons)),
@@ -36,7 +51,11 @@ export function summaryCard({ version, against, count, summary, notes }, buttons
       ["Outside the training data", summary.outside_training == null ? "no monitor" : share(summary.outside_training)],
     ),
     h("div", { class: "short" }, actions),
-    h("ul", { class: "quiet" }, notes.map((note) => h("li", {}, prose(note)))),
+    h(
+      "ul",
+      { class: "quiet" },
+      notes.map((note) => h("li", {}, prose(note))),
+    ),
   );
 }
 
@@ -48,31 +67,47 @@ function claim({ when, then, falls, rises }) {
 }
 
 export function expectationCard({ expect, version }, definition) {
-  if (!expect.length) return card("Expectations", h("p", {}, quiet(version ? "The plant file states none." : "There is no version to judge.")));
+  if (!expect.length)
+    return card(
+      "Expectations",
+      h("p", {}, quiet(version ? "The plant file states none." : "There is no version to judge.")),
+    );
   const rules = new Map(definition.expect.map((each) => [each.name, each]));
-  const example = (each) => each && h("p", {}, quiet("At "), values(each.state, MOST_SIGNALS), quiet("it proposes "), values(each.proposed));
-  return card("Expectations", table(expect, [
-    ["Name", (each) => whole(each.name)],
-    ["Verdict", (each) => badge(each.verdict, VERDICT_TONES[each.verdict])],
-    ["Rule", (each) => (rules.has(each.name) ? claim(rules.get(each.name)) : NOTHING)],
-    ["Finding", (each) => [prose(each.detail), example(each.counterexample), example(each.counterexample?.versus)]],
-  ]));
+  const example = (each) =>
+    each && h("p", {}, quiet("At "), values(each.state, MOST_SIGNALS), quiet("it proposes "), values(each.proposed));
+  return card(
+    "Expectations",
+    table(expect, [
+      ["Name", (each) => whole(each.name)],
+      ["Verdict", (each) => badge(each.verdict, VERDICT_TONES[each.verdict])],
+      ["Rule", (each) => (rules.has(each.name) ? claim(rules.get(each.name)) : NOTHING)],
+      [
+        "Finding",
+        (each) => [withNames(each.detail), example(each.counterexample), example(each.counterexample?.versus)],
+      ],
+    ]),
+  );
 }
 
 export function worstCard(audit) {
   const { worst } = audit.summary;
   const rankings = Object.entries(RANKINGS).filter(([name]) => worst[name].length);
-  if (!rankings.length) return card("Worst states", empty("None stands out: the envelope never steps in, and no state is unusual."));
+  if (!rankings.length)
+    return card("Worst states", empty("None stands out: the envelope never steps in, and no state is unusual."));
   const list = stack();
-  const show = (name) => fill(list, table(worst[name], [
-    ["State", (each) => stateOf(each.state, audit)],
-    ["Proposed", (each) => values(each.proposed)],
-    ["Sent", (each) => values(each.action)],
-    audit.against && [`Sent by ${audit.against}`, (each) => values(each.against.action)],
-    ["Who acts", (each) => source(each.source)],
-    ["Anomaly", (each) => number(each.anomaly, 3)],
-    ["Why", (each) => why(each.reasons)],
-  ]));
+  const show = (name) =>
+    fill(
+      list,
+      table(worst[name], [
+        ["State", (each) => stateOf(each.state, audit)],
+        ["Proposed", (each) => values(each.proposed)],
+        ["Sent", (each) => values(each.action)],
+        audit.against && [`Sent by ${audit.against}`, (each) => values(each.against.action)],
+        ["Who acts", (each) => source(each.source)],
+        ["Anomaly", (each) => number(each.anomaly, 3)],
+        ["Why", (each) => why(each.reasons)],
+      ]),
+    );
   show(rankings[0][0]);
   const picker = select(rankings, null, { "aria-label": "Ranked by", onchange: () => show(picker.value) });
   return card(row(h("h2", {}, "Worst states"), atRight(picker)), list);
@@ -81,10 +116,15 @@ export function worstCard(audit) {
 export function slopeCard(audit, { action, state }) {
   const { slopes } = audit.summary;
   const units = (each) => `${action[each.action].unit} per ${state[each.signal].unit || "unit"}`;
-  return card("Steepest slopes", !slopes.length ? empty("The proposal does not change along any signal here.") : table(slopes, [
-    ["Action", (each) => each.action],
-    ["Along", (each) => each.signal],
-    ["Slope", (each) => whole(`${number(each.slope, 3)} ${units(each)}`)],
-    ["At", (each) => stateOf(each.state, audit)],
-  ]));
+  return card(
+    "Steepest slopes",
+    !slopes.length
+      ? empty("The proposal does not change along any signal here.")
+      : table(slopes, [
+          ["Action", (each) => each.action],
+          ["Along", (each) => each.signal],
+          ["Slope", (each) => whole(`${number(each.slope, 3)} ${units(each)}`)],
+          ["At", (each) => stateOf(each.state, audit)],
+        ]),
+  );
 }

@@ -7,7 +7,11 @@ const MOST_VALUES = 150_000; // states times signals, so that a plant with hundr
 const FINEST_AXIS = 81;
 const MOST_POINTS = 4000;
 const WAYS_TO_CHOOSE = ["axis", "others", "sample", "visited", "device", "since", "until"];
-const KINDS = [["plane", "A plane of two signals"], ["sample", "A sample of all signals"], ["visited", "Those the plant visited"]];
+const KINDS = [
+  ["plane", "Two signals"],
+  ["sample", "All signals, sampled"],
+  ["visited", "Really visited"],
+];
 
 const room = ({ state }) => MOST_VALUES / Object.keys(state).length;
 const pointCount = (definition) => Math.min(MOST_POINTS, Math.floor(room(definition)));
@@ -15,7 +19,9 @@ const axisFor = (name, definition) => `${name}:${Math.min(FINEST_AXIS, Math.floo
 
 /** A name may hold colons, so the longest that fits is taken, as the service does. */
 function signalOf(text, { state }) {
-  return Object.keys(state).filter((name) => `${text}:`.startsWith(`${name}:`)).sort((a, b) => b.length - a.length)[0];
+  return Object.keys(state)
+    .filter((name) => `${text}:`.startsWith(`${name}:`))
+    .sort((a, b) => b.length - a.length)[0];
 }
 
 /** With no word on the states, a plane of the signals that the plant's own rules speak of. */
@@ -37,7 +43,11 @@ export function completed(wanted, { plant, definition }) {
 export function pickerCard(query, audit, { definition }, versions, { isUnfolded, onChange }) {
   const [signals, names] = [Object.keys(definition.state), versions.map((each) => each.version).reverse()];
   const axes = query.getAll("axis");
-  const kind = query.has("visited") ? "visited" : axes.length && !query.has("sample") && query.get("others") !== "swept" ? "plane" : "sample";
+  const kind = query.has("visited")
+    ? "visited"
+    : axes.length && !query.has("sample") && query.get("others") !== "swept"
+      ? "plane"
+      : "sample";
 
   const picker = (label, options, chosen, edit) =>
     field(label, select(options, chosen, { name: label, onchange: (event) => change(edit, event.target.value) }));
@@ -73,7 +83,10 @@ export function pickerCard(query, audit, { definition }, versions, { isUnfolded,
   function heldField([name, value]) {
     const edit = (typed) => replaceAll("fix", [...fixesWithout(name), ...(typed ? [`${name}:${typed}`] : [])]);
     const attributes = { type: "number", step: "any", name: `fix:${name}`, value: +value.toPrecision(6) };
-    return field(withUnit(name, definition.state[name].unit), h("input", { ...attributes, onchange: (event) => change(edit, event.target.value) }));
+    return field(
+      withUnit(name, definition.state[name].unit),
+      h("input", { ...attributes, onchange: (event) => change(edit, event.target.value) }),
+    );
   }
 
   const held = Object.entries(audit?.layout.fixed ?? {});
@@ -81,14 +94,23 @@ export function pickerCard(query, audit, { definition }, versions, { isUnfolded,
     null,
     fields(
       names.length > 0 && picker("Version", names, audit?.version ?? query.get("version"), setOrDrop("version")),
-      names.length > 0 && picker("Compare with", [["", "nothing"], ["fallback", "the fallback"], ...names], query.get("against"), setOrDrop("against")),
+      names.length > 0 &&
+        picker(
+          "Compare with",
+          [["", "nothing"], ["fallback", "the fallback"], ...names],
+          query.get("against"),
+          setOrDrop("against"),
+        ),
       picker("States", KINDS, kind, setKind),
       kind === "plane" && picker("Across", signals, signalOf(axes[0], definition), setAxis(0)),
       kind === "plane" && picker("Up", [["", "nothing"], ...signals], signalOf(axes[1], definition), setAxis(1)),
     ),
-    held.length > 0 && h("details", { open: isUnfolded ?? held.length <= 12 },
-      h("summary", {}, `Held fixed (${held.length})`),
-      h("div", { class: "short" }, fields(held.map(heldField))),
-    ),
+    held.length > 0 &&
+      h(
+        "details",
+        { open: isUnfolded ?? held.length <= 12 },
+        h("summary", {}, `Held fixed (${held.length})`),
+        h("div", { class: "short" }, fields(held.map(heldField))),
+      ),
   );
 }

@@ -61,13 +61,20 @@ export class Plots {
   }
 
   #showNothing(count) {
-    this.#controls.replaceChildren(empty(count ? "These states were summarized but not listed, so there is nothing to plot. Ask for fewer." : "There are no states to plot."));
+    this.#controls.replaceChildren(
+      empty(
+        count
+          ? "These states were summarized but not listed, so there is nothing to plot. Ask for fewer."
+          : "There are no states to plot.",
+      ),
+    );
     return this.#draw([], []);
   }
 
   #showLine(audit, definition) {
     const [{ signal, count }] = audit.layout.axes;
-    const redraw = () => this.#draw([], [slice(audit, this.#action, definition, signal, counting(count), `Along ${signal}`)]);
+    const redraw = () =>
+      this.#draw([], [slice(audit, this.#action, definition, signal, counting(count), `Along ${signal}`)]);
     return this.#head(definition, "Slice", "Shaded outside the training data.", redraw);
   }
 
@@ -87,9 +94,17 @@ export class Plots {
         redraw();
       });
     };
-    const sliders = [across, up].map(({ count }) => h("input", { type: "range", max: count - 1, value: count >> 1, onchange: redraw }));
+    const sliders = [across, up].map(({ count }) =>
+      h("input", { type: "range", max: count - 1, value: count >> 1, onchange: redraw }),
+    );
     const pickers = [across, up].map(({ signal }, index) => field(`Slice at ${signal}`, sliders[index]));
-    return this.#head(definition, "Heat maps and slices", "Click a map to slice through it. A dashed line bounds the training data.", redraw, pickers);
+    return this.#head(
+      definition,
+      "Heat maps and slices",
+      "Click a map to slice through it. A dashed line bounds the training data.",
+      redraw,
+      pickers,
+    );
   }
 
   #showPoints(audit, definition) {
@@ -100,7 +115,10 @@ export class Plots {
     const rows = audit.count > MOST_POINTS ? counting(MOST_POINTS).map(spread) : counting(audit.count);
     const redraw = () => {
       const chosen = pickers.map((picker) => picker.value);
-      return this.#draw(this.#layers(audit, definition).map((layer) => scatter(audit, layer, definition.state, chosen, rows)), []);
+      return this.#draw(
+        this.#layers(audit, definition).map((layer) => scatter(audit, layer, definition.state, chosen, rows)),
+        [],
+      );
     };
     const pickers = [signals[0], signals[1]].map((name) => select(signals, name, { onchange: redraw }));
     const hint = `${rows.length < audit.count ? `${number(rows.length)} of them. ` : ""}A cross is outside the training data.`;

@@ -16,7 +16,12 @@ function timesOf(decisions) {
   return decisions.map((each) => localTime(isOrdered ? each.clock * 1000 : each.time));
 }
 
-const line = (name, y, style) => ({ name: plain(name), y, mode: y.length > 1 ? "lines" : "markers", line: { width: 1.6, ...style } });
+const line = (name, y, style) => ({
+  name: plain(name),
+  y,
+  mode: y.length > 1 ? "lines" : "markers",
+  line: { width: 1.6, ...style },
+});
 
 function marks(name, y, symbol) {
   const marker = { symbol, size: 6, color: LIMIT_COLOUR };
@@ -30,7 +35,9 @@ function signalPanels(decisions, definition, chosen) {
   const bad = decisions.map((each) => namesIn(each.reasons, BAD_READING));
   return [...groups.values()].map((group) => {
     const column = (name) => decisions.map((each) => each.state[name]);
-    const traces = group.map((name, index) => line(name, column(name), { color: SIGNAL_COLOURS[index % SIGNAL_COLOURS.length] }));
+    const traces = group.map((name, index) =>
+      line(name, column(name), { color: SIGNAL_COLOURS[index % SIGNAL_COLOURS.length] }),
+    );
     const refused = decisions.map((each, index) => each.state[group.find((name) => bad[index].includes(name))]);
     return {
       unit: definition.state[group[0]].unit,
@@ -47,35 +54,77 @@ function signalLimits(name, readings, { state, interlocks }) {
   const thresholds = interlocks
     .filter(({ when }) => Object.hasOwn(when, name))
     .flatMap((each) => [each.when[name].above, each.when[name].below].map((at) => [at, `interlock ${each.name}`]));
-  return [...thresholds, ...(isPassed ? [[min, `least good ${name}`], [max, `most good ${name}`]] : [])];
+  return [
+    ...thresholds,
+    ...(isPassed
+      ? [
+          [min, `least good ${name}`],
+          [max, `most good ${name}`],
+        ]
+      : []),
+  ];
 }
 
 function actionPanel(decisions, name, { unit, min, max }) {
   const sent = decisions.map((each) => each.action[name]);
-  const isLimited = ({ reasons }) => having(reasons, ENVELOPE).some((reason) => reason.startsWith("interlock") || reason.endsWith(`:${name}`));
+  const isLimited = ({ reasons }) =>
+    having(reasons, ENVELOPE).some((reason) => reason.startsWith("interlock") || reason.endsWith(`:${name}`));
   const optional = (label, y, style) => y.some((value) => value != null) && line(label, y, { shape: "hv", ...style });
   const text = decisions.map((each) => plain([each.source, inWords(each.reasons)].filter(Boolean).join(": ")));
   return {
     unit,
     traces: [
-      optional("the policy's proposal", decisions.map((each) => each.proposed?.[name]), { color: GREY, width: 1, dash: "dot" }),
-      optional("in shadow", decisions.map((each) => each.shadow?.action?.[name]), { color: "#009e73", width: 1 }),
-      { ...line(`${name} sent`, sent, { color: COLOURS.policy, shape: "hv" }), text, hovertemplate: "%{y:.4~g} · %{text}" },
-      marks("limited by the envelope", sent.map((value, index) => (isLimited(decisions[index]) ? value : null)), "circle-open"),
+      optional(
+        "the policy's proposal",
+        decisions.map((each) => each.proposed?.[name]),
+        { color: GREY, width: 1, dash: "dot" },
+      ),
+      optional(
+        "in shadow",
+        decisions.map((each) => each.shadow?.action?.[name]),
+        { color: "#009e73", width: 1 },
+      ),
+      {
+        ...line(`${name} sent`, sent, { color: COLOURS.policy, shape: "hv" }),
+        text,
+        hovertemplate: "%{y:.4~g} · %{text}",
+      },
+      marks(
+        "limited by the envelope",
+        sent.map((value, index) => (isLimited(decisions[index]) ? value : null)),
+        "circle-open",
+      ),
     ],
-    limits: [[min, ""], [max, "bound"]],
+    limits: [
+      [min, ""],
+      [max, "bound"],
+    ],
   };
 }
 
 function scorePanel(decisions) {
   const scores = decisions.map((each) => each.anomaly);
-  const panel = { traces: [line("anomaly score", scores, { color: GREY })], limits: [[1, "unusual above"]], height: SCORE_HEIGHT };
+  const panel = {
+    traces: [line("anomaly score", scores, { color: GREY })],
+    limits: [[1, "unusual above this"]],
+    height: SCORE_HEIGHT,
+  };
   return scores.some((score) => score != null) && panel;
 }
 
 function limitLine([at, text], yref) {
-  const label = { text: plain(text), textposition: "start", yanchor: "top", font: { size: 11, color: LIMIT_COLOUR } };
-  return { type: "line", xref: "paper", x0: 0, x1: 1, yref, y0: at, y1: at, label, line: { color: LIMIT_COLOUR, width: 1, dash: "dash" } };
+  const label = { text: plain(text), textposition: "end", yanchor: "bottom", font: { size: 11, color: LIMIT_COLOUR } };
+  return {
+    type: "line",
+    xref: "paper",
+    x0: 0,
+    x1: 1,
+    yref,
+    y0: at,
+    y1: at,
+    label,
+    line: { color: LIMIT_COLOUR, width: 1, dash: "dash" },
+  };
 }
 
 /** One shape for each source but the policy, however often control changes hands. */
@@ -89,16 +138,38 @@ function controlBands(decisions, x) {
     start = index + 1;
   });
   return [...paths].map(([source, path]) => ({
-    type: "path", path, yref: "paper", layer: "below", fillcolor: `${COLOURS[source]}38`, line: { width: 0 },
-    name: `${source} in control`, showlegend: true, legend: "legend",
+    type: "path",
+    path,
+    yref: "paper",
+    layer: "below",
+    fillcolor: `${COLOURS[source]}38`,
+    line: { width: 0 },
+    name: `${source} in control`,
+    showlegend: true,
+    legend: "legend",
   }));
 }
 
 function versionMarks(decisions, x) {
-  const changes = [...decisions.keys()].filter((index) => index && decisions[index].version !== decisions[index - 1].version);
+  const changes = [...decisions.keys()].filter(
+    (index) => index && decisions[index].version !== decisions[index - 1].version,
+  );
   return changes.slice(-MOST_VERSION_MARKS).map((index) => ({
-    type: "line", x0: x[index], x1: x[index], yref: "paper", y0: 0, y1: 1, line: { color: INK, width: 1 },
-    label: { text: plain(decisions[index].version ?? "no version"), textposition: "end", textangle: 0, xanchor: "left", yanchor: "top", font: { size: 11 } },
+    type: "line",
+    x0: x[index],
+    x1: x[index],
+    yref: "paper",
+    y0: 0,
+    y1: 1,
+    line: { color: INK, width: 1 },
+    label: {
+      text: plain(decisions[index].version ?? "no version"),
+      textposition: "end",
+      textangle: 0,
+      xanchor: "left",
+      yanchor: "top",
+      font: { size: 11 },
+    },
   }));
 }
 
@@ -118,7 +189,7 @@ export function drawTraces(area, decisions, definition, shown, explain) {
     hovermode: "x unified",
     showlegend: true,
     uirevision: "kept",
-    xaxis: { type: "date", anchor: "free", position: 0 },
+    xaxis: { type: "date", anchor: "free", position: 0, range: x.length > 1 ? [x[0], x.at(-1)] : undefined },
     shapes: [...controlBands(decisions, x), ...versionMarks(decisions, x)],
   };
   let top = total;
@@ -126,10 +197,18 @@ export function drawTraces(area, decisions, definition, shown, explain) {
     const suffix = index ? index + 1 : "";
     const domain = [(top - heights[index]) / total, top / total];
     top -= heights[index] + GAP_PX;
-    layout[`yaxis${suffix}`] = { domain, fixedrange: true, hoverformat: ".4~g", title: { text: plain(panel.unit ?? "") } };
+    layout[`yaxis${suffix}`] = {
+      domain,
+      fixedrange: true,
+      hoverformat: ".4~g",
+      ticklabelstandoff: 4,
+      title: { text: plain(panel.unit ?? "") },
+    };
     layout[`legend${suffix}`] = { orientation: "h", x: 0, y: domain[1], yanchor: "bottom", bgcolor: "transparent" };
     layout.shapes.push(...panel.limits.filter(([at]) => at != null).map((limit) => limitLine(limit, `y${suffix}`)));
-    return panel.traces.filter(Boolean).map((trace) => ({ ...trace, x, yaxis: `y${suffix}`, legend: `legend${suffix}` }));
+    return panel.traces
+      .filter(Boolean)
+      .map((trace) => ({ ...trace, x, yaxis: `y${suffix}`, legend: `legend${suffix}` }));
   });
   return draw(area, traces, layout, (point) => explain(decisions[point.pointIndex].id));
 }

@@ -22,7 +22,12 @@ function announce(text, saved) {
 export function askFirst({ title, body, verb, isDangerous, change, report }) {
   const refusal = h("p", { class: "notice bad", role: "alert", hidden: true });
   const confirm = h("button", { class: isDangerous ? "primary danger" : "primary" }, verb);
-  const buttons = row(atRight(button("Cancel", () => dialog.close()), confirm));
+  const buttons = row(
+    atRight(
+      button("Cancel", () => dialog.close()),
+      confirm,
+    ),
+  );
   const form = h("form", { onsubmit: submit }, h("h2", {}, title), body, refusal, buttons);
   const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, form);
 

@@ -70,15 +70,31 @@ export function table(items, wantedColumns, leadsTo) {
     if (!event.target.closest("a, button") && getSelection().isCollapsed) location.assign(leadsTo(item));
   };
   const line = (item) =>
-    h("tr", leadsTo && { class: "leads", onclick: follow(item) }, shown.map(([, cell]) => h("td", {}, cell(item))));
-  const head = h("thead", {}, h("tr", {}, shown.map(([heading]) => h("th", { scope: "col" }, heading))));
+    h(
+      "tr",
+      leadsTo && { class: "leads", onclick: follow(item) },
+      shown.map(([, cell]) => h("td", {}, cell(item))),
+    );
+  const head = h(
+    "thead",
+    {},
+    h(
+      "tr",
+      {},
+      shown.map(([heading]) => h("th", { scope: "col" }, heading)),
+    ),
+  );
   return h("div", { class: "scroll" }, h("table", {}, head, h("tbody", {}, items.map(line))));
 }
 
 /** Each option is a value, or [value, text]. */
 export function select(options, chosen, attributes = {}) {
   const pairs = options.map((option) => (Array.isArray(option) ? option : [option, option]));
-  return h("select", attributes, pairs.map(([value, text]) => h("option", { value, selected: value === chosen }, text)));
+  return h(
+    "select",
+    attributes,
+    pairs.map(([value, text]) => h("option", { value, selected: value === chosen }, text)),
+  );
 }
 
 export function setTitle(...parts) {

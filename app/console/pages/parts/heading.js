@@ -13,7 +13,8 @@ const MODE_NOTICES = {
 };
 
 export function plantNotices(status) {
-  const manual = status.mode === "manual" && (status.manual ? values(status.manual, 8) : "Each action is held where it is.");
+  const manual =
+    status.mode === "manual" && (status.manual ? values(status.manual, 8) : "Each action is held where it is.");
   return [
     status.mode !== "auto" && notice(...MODE_NOTICES[status.mode], manual),
     status.problems.map((problem) => notice("bad", prose(problem))),

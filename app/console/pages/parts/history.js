@@ -1,12 +1,11 @@
 // A plant's changes: who, when and why.
 
 import { badge, empty, h, quiet, table } from "./dom.js";
-import { NOTHING, counted, prose, time, values } from "./words.js";
+import { NOTHING, counted, time, values, withNames } from "./words.js";
 
-function reach({ live, percent, devices }, version) {
-  if (live === version) return "every device";
+function reach({ percent, devices }) {
   const parts = [percent > 0 && `${percent}%`, devices.length > 0 && counted(devices.length, "named device")];
-  return parts.filter(Boolean).join(" and ") || "shadow";
+  return parts.some(Boolean) ? `to ${parts.filter(Boolean).join(" and ")}` : "in shadow";
 }
 
 function describe({ kind, action, subject, state }) {
@@ -16,8 +15,8 @@ function describe({ kind, action, subject, state }) {
   if (kind === "mode") return [name, ` set to ${action} `, state.action && values(state.action)];
   if (action === "rollback") return [name, " ", badge("rolled back", "bad")];
   if (kind === "rollout") {
-    const marks = [state.live === subject && badge("live", "good"), " ", action === "force" && badge("forced", "warn"), " ", state.auto && badge("automatic", "info")];
-    return [name, ` set to ${reach(state, subject)} `, marks];
+    const marks = [action === "force" && badge("forced", "warn"), " ", state.auto && badge("automatic", "info")];
+    return [name, " ", state.live === subject ? badge("live", "good") : reach(state), " ", marks];
   }
   return [name, kind === "sign_off" ? " signed off" : ` ${action}`];
 }
@@ -28,6 +27,6 @@ export function historyTable(events) {
     ["When", (event) => time(event.time)],
     ["What", describe],
     ["Who", (event) => event.who],
-    ["Why", (event) => (event.why ? prose(event.why) : quiet(NOTHING))],
+    ["Why", (event) => (event.why ? withNames(event.why) : quiet(NOTHING))],
   ]);
 }

@@ -33,7 +33,8 @@ const resizing = new ResizeObserver((entries) => {
 });
 
 /** A user's text for a label, where plotly would read it as markup or as a hover template. */
-export const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;").replaceAll("%{", "&#37;{");
+export const plain = (text) =>
+  text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;").replaceAll("%{", "&#37;{");
 export const titled = (text) => ({ title: { text: plain(text) } });
 
 export const plotArea = () => h("div", { class: "plot" });

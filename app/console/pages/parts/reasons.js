@@ -33,7 +33,10 @@ function split(reason) {
 }
 
 export const having = (reasons, codes) => reasons.filter((reason) => codes.includes(split(reason).code));
-export const namesIn = (reasons, codes) => having(reasons, codes).map((reason) => split(reason).name).filter(Boolean);
+export const namesIn = (reasons, codes) =>
+  having(reasons, codes)
+    .map((reason) => split(reason).name)
+    .filter(Boolean);
 
 export function sentence(reason) {
   const { code, name } = split(reason);

@@ -5,7 +5,13 @@ import { badge, h, quiet, whole } from "./dom.js";
 export const NOTHING = "–";
 
 // Told apart with any common colour blindness.
-export const COLOURS = { policy: "#0072b2", fallback: "#e69f00", safe: "#d55e00", manual: "#cc79a7", silent: "#9aa5b1" };
+export const COLOURS = {
+  policy: "#0072b2",
+  fallback: "#e69f00",
+  safe: "#d55e00",
+  manual: "#cc79a7",
+  silent: "#9aa5b1",
+};
 export const SOURCES = ["policy", "fallback", "safe", "manual"];
 
 /** So many significant digits, but never fewer than the whole part has. */
@@ -16,12 +22,15 @@ export function number(value, digits = 4) {
   return size >= 10 ** (digits - 1) ? Math.round(value).toLocaleString("en") : String(+value.toPrecision(digits));
 }
 
-export const share = (part) => (part == null ? NOTHING : part > 0 && part < 0.001 ? "<0.1%" : `${+(100 * part).toFixed(1)}%`);
+export const share = (part) =>
+  part == null ? NOTHING : part > 0 && part < 0.001 ? "<0.1%" : `${+(100 * part).toFixed(1)}%`;
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const amount = (value, unit) => (unit && value != null ? `${number(value)} ${unit}` : number(value));
 export const withUnit = (name, unit) => (unit ? `${name} (${unit})` : name);
 export const range = ({ min, max, unit }) =>
-  min == null && max == null ? "any" : `${number(min ?? -Infinity)} to ${amount(max ?? Infinity, unit)}`.replaceAll("Infinity", "∞");
+  min == null && max == null
+    ? "any"
+    : `${number(min ?? -Infinity)} to ${amount(max ?? Infinity, unit)}`.replaceAll("Infinity", "∞");
 
 /** Named values in a line. Past `most`, the rest are counted. */
 export function values(named, most = 3) {
@@ -40,31 +49,43 @@ export const time = (moment) => h("time", { datetime: moment, title: moment }, l
 
 export function ago(moment) {
   const seconds = Math.max(0, (Date.now() - new Date(moment)) / 1000);
-  const [size, unit] = [[86_400, "d"], [3600, "h"], [60, "min"]].find(([each]) => seconds >= each) ?? [1, "s"];
+  const [size, unit] = [
+    [86_400, "d"],
+    [3600, "h"],
+    [60, "min"],
+  ].find(([each]) => seconds >= each) ?? [1, "s"];
   return h("time", { datetime: moment, title: localTime(moment) }, `${Math.floor(seconds / size)} ${unit} ago`);
 }
 
 /** A message of the service's, which marks names with backticks. */
-export function prose(text) {
-  const sentence = text.charAt(0).toUpperCase() + text.slice(1);
-  return sentence.split("`").map((part, index) => (index % 2 ? h("code", {}, part) : part));
-}
+export const withNames = (text) => text.split("`").map((part, index) => (index % 2 ? h("code", {}, part) : part));
+export const prose = (text) => withNames(text.charAt(0).toUpperCase() + text.slice(1));
 
 export const source = (name, text = name) => h("span", { class: "source", style: `--colour: ${COLOURS[name]}` }, text);
 
 const STAGE_TONES = { live: "good", rolled_back: "bad", retired: "", registered: "" };
-export const stage = (name) => badge(name === "devices" ? "named devices" : name.replace("_", " "), STAGE_TONES[name] ?? "info");
+export const stage = (name) =>
+  badge(name === "devices" ? "named devices" : name.replace("_", " "), STAGE_TONES[name] ?? "info");
 
 const MODE_TONES = { auto: "good", fallback: "warn", manual: "warn", stop: "bad" };
 export const mode = (name) => badge(`${name} mode`, MODE_TONES[name]);
 
 export function condition(when) {
-  const ends = ({ above, below }) => [above != null && `above ${number(above)}`, below != null && `below ${number(below)}`];
-  return Object.entries(when).map(([name, each]) => `${name} ${ends(each).filter(Boolean).join(" and ")}`).join(", ") || "always";
+  const ends = ({ above, below }) => [
+    above != null && `above ${number(above)}`,
+    below != null && `below ${number(below)}`,
+  ];
+  return (
+    Object.entries(when)
+      .map(([name, each]) => `${name} ${ends(each).filter(Boolean).join(" and ")}`)
+      .join(", ") || "always"
+  );
 }
 
 export function consequence(then) {
   const limit = (value) => value.signal ?? number(value);
   const ends = ({ min, max }) => [min != null && `at least ${limit(min)}`, max != null && `at most ${limit(max)}`];
-  return Object.entries(then).map(([name, each]) => `${name} ${ends(each).filter(Boolean).join(" and ")}`).join(", ");
+  return Object.entries(then)
+    .map(([name, each]) => `${name} ${ends(each).filter(Boolean).join(" and ")}`)
+    .join(", ");
 }

@@ -3,7 +3,11 @@
 import { badge, card, facts, h, link, quiet, row, table, whole } from "../parts/dom.js";
 import { NOTHING, counted, number, prose, share, values } from "../parts/words.js";
 
-const VERDICTS = { advance: ["enough to advance", "good"], hold: ["not enough yet", "warn"], roll_back: ["harm", "bad"] };
+const VERDICTS = {
+  advance: ["enough to advance", "good"],
+  hold: ["not enough yet", "warn"],
+  roll_back: ["harm", "bad"],
+};
 const MEASURE_VERDICTS = { no_worse: ["no worse", "good"], open: ["open"], harm: ["worse", "bad"] };
 const MEASURES = { reward: "Reward", fallback_rate: "Fallback rate", intervention_rate: "Envelope interventions" };
 
@@ -24,7 +28,8 @@ function gauge(measure) {
 }
 
 function measureTable({ measures, candidate, control }) {
-  const bounds = (each) => (each.low == null && each.high == null ? NOTHING : `${signed(each, each.low)} to ${signed(each, each.high)}`);
+  const bounds = (each) =>
+    each.low == null && each.high == null ? NOTHING : `${signed(each, each.low)} to ${signed(each, each.high)}`;
   return table(measures, [
     ["Measure", (each) => MEASURES[each.name]],
     [candidate.version, (each) => whole(shown(each, each.candidate))],
@@ -40,13 +45,20 @@ function measureTable({ measures, candidate, control }) {
 function armFacts({ candidate, control, unit, left_out }) {
   const arm = (each) => [
     each.version ?? "The fallback",
-    [counted(each.units, unit), " ", quiet(`${counted(each.decisions, "decision")}, ${number(each.rewarded)} rewarded`)],
+    [
+      counted(each.units, unit),
+      " ",
+      quiet(`${counted(each.decisions, "decision")}, ${number(each.rewarded)} rewarded`),
+    ],
   ];
   const notApplied = candidate.not_applied + control.not_applied;
   return facts(
     arm(candidate),
     arm(control),
-    notApplied > 0 && ["Not followed, so not credited", `${number(candidate.not_applied)} and ${number(control.not_applied)}`],
+    notApplied > 0 && [
+      "Not followed, so not credited",
+      `${number(candidate.not_applied)} and ${number(control.not_applied)}`,
+    ],
     left_out > 0 && ["Left out", counted(left_out, "decision")],
   );
 }
@@ -61,12 +73,13 @@ function shadowParts({ decisions, skipped, error, differing, actions, largest })
       ["Largest", gaps("largest")],
       skipped > 0 && ["Skipped", [number(skipped), " ", quiet(error)]],
     ),
-    largest.length > 0 && table(largest, [
-      ["Where they differ most", (each) => link("decision", { id: each.decision }, each.device)],
-      ["State", (each) => values(each.state)],
-      ["Sent", (each) => values(each.sent)],
-      ["In shadow", (each) => values(each.shadow)],
-    ]),
+    largest.length > 0 &&
+      table(largest, [
+        ["Where they differ most", (each) => link("decision", { id: each.decision }, each.device)],
+        ["State", (each) => values(each.state)],
+        ["Sent", (each) => values(each.sent)],
+        ["In shadow", (each) => values(each.shadow)],
+      ]),
   ];
 }
 
@@ -75,7 +88,11 @@ export function evidenceCard(title, evidence) {
   return card(
     row(h("h2", {}, title), badge(...VERDICTS[evidence.verdict])),
     h("p", {}, prose(evidence.summary)),
-    h("ul", {}, lacking.map((text) => h("li", {}, prose(text)))),
+    h(
+      "ul",
+      {},
+      lacking.map((text) => h("li", {}, prose(text))),
+    ),
     evidence.measures.length > 0 && measureTable(evidence),
     evidence.shadow ? shadowParts(evidence.shadow) : armFacts(evidence),
   );
