@@ -17,6 +17,7 @@ from bumpless.app.journal.journal import Journal
 from bumpless.app.plants.catalog import Catalog
 from bumpless.app.plants.modes import Modes
 from bumpless.app.problems import Problems
+from bumpless.app.rollout.autopilot import Autopilot
 from bumpless.app.rollout.rollouts import Rollouts
 from bumpless.app.rollout.sign_offs import SignOffs
 from bumpless.app.rollout.versions import Versions
@@ -44,6 +45,7 @@ class Service:
         self.database = DatabaseLink(settings, self.recorder, self.journal, self.versions, self.store)
         self.devices = Devices(settings.max_devices)
         self.desk = Desk(self.devices, self.modes, self.rollouts, self.recorder, self.tally)
+        self.autopilot = Autopilot(self)
         self._chores: list[asyncio.Task[None]] = []
 
     def every(self, seconds: float, topic: str, work: Callable[[], Awaitable[object]]) -> None:
@@ -68,6 +70,7 @@ class Service:
         self.every(0.5, "journal", self.journal.save)
         self.every(0.2, "plant files", self._follow_plant_files)
         self.every(0.5, "expectations", self._review_versions)
+        self.every(0.5, "rollout evidence", self.autopilot.look)
         if settings.retention_days:
             self.every(min(600.0, settings.retention_days * 86_400), "retention", self.database.expire)
 

@@ -56,6 +56,8 @@ outcomes = Table(
     Column("id", Id, primary_key=True),
     Column("reward", Double),
     Column("not_applied", Boolean),
+    Column("arrival", BigInteger),  # of its latest change, in nanoseconds: a rollout's judge reads what is new by it
+    Index("outcomes_by_arrival", "arrival"),
 )
 
 writers = Table(

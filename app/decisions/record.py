@@ -1,5 +1,7 @@
 """What is written for each decision. The spool holds these as MessagePack arrays: only ever add fields at the end."""
 
+import time
+
 import msgspec
 
 CHECKPOINT_EVERY = 32  # decisions of one device
@@ -41,6 +43,7 @@ class Outcome(msgspec.Struct, array_like=True, gc=False):
     id: str
     reward: float | None
     not_applied: bool | None = None
+    arrival: int = msgspec.field(default_factory=time.time_ns)
 
 
 class Batch(msgspec.Struct, array_like=True):

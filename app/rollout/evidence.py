@@ -1,7 +1,7 @@
 """What is known about a candidate at its present stage."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import BaseModel, Field
 
@@ -13,19 +13,25 @@ class Measure(BaseModel):
 
     name: MeasureName
     verdict: Literal["no_worse", "harm", "open"] = "open"
-    candidate: float | None = Field(None, description="The mean over its units; null while there are none.")
+    candidate: float | None = Field(default=None, description="The mean over its units; null while there are none.")
     control: float | None = None
     difference: float | None = Field(
-        None, description="Candidate less control, allowing for how the units differed before the rollout."
+        default=None, description="Candidate less control, allowing for how the units differed before the rollout."
     )
-    low: float | None = Field(None, description="A 95% bound on the difference that holds however often it is read.")
-    high: float | None = Field(None, description="The same from above.")
-    margin: float | None = Field(None, description="How much worse is tolerated: less reward, or a higher rate.")
-    harm: float = Field(0, description="How strong the evidence of being worse is. From 1 on, it is not chance.")
+    low: float | None = Field(
+        default=None, description="A 95% bound on the difference that holds however often it is read."
+    )
+    high: float | None = Field(default=None, description="The same from above.")
+    margin: float | None = Field(
+        default=None, description="How much worse is tolerated: less reward, or a higher rate."
+    )
+    harm: float = Field(
+        default=0, description="How strong the evidence of being worse is. From 1 on, it is not chance."
+    )
 
 
 class Arm(BaseModel):
-    """The decisions given to one side. By time, those of compared blocks, after the wash-out."""
+    """The decisions given to one side, after the wash-out. By time, only those of compared blocks."""
 
     version: str | None = Field(description="Null is the fallback.")
     units: int
@@ -64,6 +70,15 @@ class Evidence(BaseModel):
     candidate: Arm
     control: Arm
     measures: list[Measure]
-    shadow: ShadowEvidence | None = Field(None, description="While the candidate is in shadow.")
-    left_out: int = Field(0, description="Decisions in a mode other than auto, or for devices named beside a percent.")
+    shadow: ShadowEvidence | None = Field(default=None, description="While the candidate is in shadow.")
+    left_out: int = Field(
+        default=0, description="Decisions in a mode other than auto, or for devices named beside a percent."
+    )
     looked: datetime | None = None
+
+    def hold(self, *lacking: str) -> Self:
+        """What is lacking stops an advance, and never a rollback."""
+        if lacking and self.verdict != "roll_back":
+            self.lacking += lacking
+            self.verdict, self.summary = "hold", "; ".join(self.lacking)
+        return self

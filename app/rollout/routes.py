@@ -10,10 +10,8 @@ from bumpless.app.http import large_body
 from bumpless.app.journal.views import Reason
 from bumpless.app.rollout import promotion
 from bumpless.app.rollout.promotion import Promotion
-from bumpless.app.rollout.rollout import Rollout
-from bumpless.app.rollout.versions import Version
-from bumpless.app.rollout.views import Signed, Step, VersionDetail, VersionList, VersionView, rollout_view, version_view
-from bumpless.app.service import Service
+from bumpless.app.rollout.steps import Step, promotion_view, step_view
+from bumpless.app.rollout.views import Signed, VersionDetail, VersionList, VersionView, version_view
 from bumpless.bundle import archive
 from bumpless.errors import ConflictError
 from bumpless.yamlfile import Section
@@ -75,13 +73,7 @@ async def promote(
     found = service.versions.get(version)
     before = service.rollouts.of(found.plant)
     saved = await promotion.promote(service, found, wanted or Promotion.model_validate({}), admin.name)
-    after = service.rollouts.of(found.plant)
-    step = _step(service, found, after, saved)
-    if before.candidate not in (None, version, after.candidate):
-        step.notes.append(f"`{before.candidate}` is no longer the candidate")
-    if step.devices_known and not step.devices_reached and not after.in_shadow:
-        step.notes.append("this step reaches none of the known devices; name some with `devices`")
-    return step
+    return promotion_view(service, found, before, saved)
 
 
 @router.post("/{version}/rollback", summary="Roll a version back")
@@ -91,7 +83,7 @@ async def rollback(version: str, service: TheService, admin: Admin, wanted: Roll
     service.catalog.get(found.plant)
     before = service.rollouts.of(found.plant)
     saved = await promotion.roll_back(service, found, admin.name, wanted.reason if wanted else None)
-    return _step(service, found, before, saved)
+    return step_view(service, found, before, saved)
 
 
 @router.post("/{version}/sign-off", summary="Sign a version off")
@@ -110,17 +102,3 @@ async def sign_off(
         raise ConflictError(f"another plant file was reviewed: the one in force has the hash {served.hash}")
     saved = await service.sign_offs.add(served, found, admin.name, approval.note)
     return Signed(**dict(version_view(service, found)), saved=saved)
-
-
-def _step(service: Service, version: Version, counted: Rollout, saved: bool) -> Step:
-    known = service.devices.of(version.plant)
-    return Step(
-        version=version.name,
-        plant=version.plant,
-        stage=service.rollouts.of(version.plant).stage(version.name),
-        devices_reached=sum(counted.assign(record.device, record.group)[0] == version.name for record in known),
-        devices_known=len(known),
-        rollout=rollout_view(service, service.catalog.get(version.plant)),
-        notes=[],
-        saved=saved,
-    )

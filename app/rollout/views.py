@@ -63,16 +63,6 @@ class VersionList(BaseModel):
     policies: list[VersionView]
 
 
-class Step(Saved):
-    version: str
-    plant: str
-    stage: str
-    devices_reached: int = Field(description="Known devices that get the version now; after a rollback, that lost it.")
-    devices_known: int
-    rollout: RolloutView
-    notes: list[str]
-
-
 def rollout_view(service: Service, served: ServedPlant) -> RolloutView:
     rollout = service.rollouts.of(served.name)
     return RolloutView(
@@ -85,7 +75,7 @@ def rollout_view(service: Service, served: ServedPlant) -> RolloutView:
         since=moment(rollout.since) if rollout.since else None,
         auto=rollout.auto,
         by=served.plant.rollout.by,
-        evidence=None,
+        evidence=service.autopilot.evidence(served),
     )
 
 

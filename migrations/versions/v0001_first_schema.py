@@ -39,7 +39,9 @@ def upgrade() -> None:
         sa.Column("id", sa.Uuid, primary_key=True),
         sa.Column("reward", sa.Double),
         sa.Column("not_applied", sa.Boolean),
+        sa.Column("arrival", sa.BigInteger),
     )
+    op.create_index("outcomes_by_arrival", "outcomes", ["arrival"])
     op.create_table(
         "writers",
         sa.Column("writer", sa.Text, primary_key=True),

@@ -23,7 +23,7 @@ class Margins(Section):
 
 class Blocks(NamedTuple):
     length_s: float
-    washout_s: float  # at the start of each, under `by: time`
+    washout_s: float  # at the start of each block by time, and of each stage by device
 
 
 class RolloutRules(Section):
@@ -34,9 +34,9 @@ class RolloutRules(Section):
     require_sign_off: bool = False
 
     @model_validator(mode="after")
-    def _washout_has_a_use(self) -> Self:
-        if self.washout_s is not None and self.by != "time":
-            raise ContradictionError("goes with `by: time`, since only then do versions alternate", "washout_s")
+    def _washout_fits(self) -> Self:
+        if self.washout_s and self.block_s and self.washout_s >= self.block_s:
+            raise ContradictionError("must be shorter than `block_s`", "washout_s")
         return self
 
     def block_length_s(self, period_s: float) -> float:
@@ -45,8 +45,3 @@ class RolloutRules(Section):
     def blocks(self, period_s: float) -> Blocks:
         length_s = self.block_length_s(period_s)
         return Blocks(length_s, length_s * WASHOUT_SHARE if self.washout_s is None else self.washout_s)
-
-    def check_against(self, period_s: float) -> None:
-        length_s, washout_s = self.blocks(period_s)
-        if length_s - (washout_s if self.by == "time" else 0) < period_s:
-            raise ContradictionError("must hold at least one period, after any wash-out", "rollout", "block_s")

@@ -1,0 +1,88 @@
+"""Looks at the evidence for each candidate, and takes the steps of automatic rollouts."""
+
+import time
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from bumpless.app.plants.catalog import ServedPlant
+from bumpless.app.rollout.evidence import Evidence
+from bumpless.app.rollout.gates import pass_gates
+from bumpless.app.rollout.stage import Stage
+from bumpless.errors import BumplessError
+
+if TYPE_CHECKING:
+    from bumpless.app.service import Service
+
+WHO = "auto"
+
+
+class Autopilot:
+    def __init__(self, service: "Service") -> None:
+        self._service = service
+        self._judged: dict[Stage, Evidence] = {}
+        self._shown: dict[Stage, Evidence] = {}  # with what holds a candidate back besides its evidence
+        self._read_upto: int | None = None  # the spool position that all of `_judged` takes in
+
+    def evidence(self, served: ServedPlant) -> Evidence | None:
+        return self._shown.get(self._stage(served))
+
+    async def look(self) -> None:
+        catalog = self._service.catalog
+        stages = {self._stage(served): served for served in catalog.served.values()}
+        stages = {stage: served for stage, served in stages.items() if stage.rollout.candidate}
+        try:
+            await self._read(stages)
+        except (BumplessError, OSError) as error:
+            self._shown = {stage: _held(evidence, str(error)) for stage, evidence in self._judged.items()}
+            raise
+        self._shown = {stage: evidence for stage, evidence in self._shown.items() if stage in stages}
+        for stage, served in stages.items():
+            self._shown[stage] = await self._act(stage, served, self._judged[stage])
+
+    def _stage(self, served: ServedPlant) -> Stage:
+        rollout = replace(self._service.rollouts.of(served.name), auto=False, earlier=(), rolled_back=frozenset())
+        return Stage(served.name, served.hash, rollout, served.plant.rollout, served.plant.period_s)
+
+    async def _read(self, stages: dict[Stage, ServedPlant]) -> None:
+        service = self._service
+        position = service.recorder.position
+        if stages.keys() == self._judged.keys() and (not stages or position == self._read_upto):
+            return
+        await service.database.ship()  # so that no verdict passes over what has been answered or reported
+        plants = {stage: served.plant for stage, served in stages.items()}
+        found = await service.database.call("rollout.follower:look", plants, service.settings.data)
+        self._judged = {stage: evidence for stage, (evidence, _) in found.items()}
+        self._read_upto = position if all(whole for _, whole in found.values()) else None
+
+    async def _act(self, stage: Stage, served: ServedPlant, evidence: Evidence) -> Evidence:
+        """Takes the step that is due, if any. Returns the evidence to show."""
+        service, name = self._service, stage.rollout.candidate
+        assert name is not None
+        if not self._in_charge(stage):
+            return evidence
+        if evidence.verdict == "advance":
+            try:
+                await pass_gates(service, served, service.versions.get(name), beyond_shadow=True, force=False)
+            except BumplessError as error:
+                return _held(evidence, str(error))
+        if (mode := service.modes.of_plant(served.name).mode) != "auto" and evidence.verdict != "roll_back":
+            return _held(evidence, f"the plant is in {mode} mode")
+        if evidence.verdict == "hold":
+            return evidence
+        rollout, now = service.rollouts.of(served.name), time.time()
+        if evidence.verdict == "advance":
+            action, after = "promote", rollout.promoted(name, rollout.next_percent(name), rollout.devices, True, now)
+        else:
+            action, after = "rollback", rollout.without(name, now)
+        await service.rollouts.change(served.name, after, name, action, WHO, evidence.summary, evidence)
+        return evidence
+
+    def _in_charge(self, stage: Stage) -> bool:
+        """An operator may have stepped in during the look."""
+        service = self._service
+        return service.rollouts.of(stage.plant).auto and self._stage(service.catalog.get(stage.plant)) == stage
+
+
+def _held(evidence: Evidence, cause: str) -> Evidence:
+    return evidence.model_copy(deep=True).hold(cause)

@@ -1,0 +1,169 @@
+"""Running sums of a stage's decisions, which a late or replaced reward can still put right."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from bumpless.app.rollout.cells import COLUMNS, FOLDED, NOT_APPLIED, REWARD, Cells, Numbers
+from bumpless.app.rollout.stage import Stage
+from bumpless.arrays import Floats
+
+# By device, blocks serve only to find the margin. So a sample of them is kept apart, and memory follows the fleet.
+UNITS_APART, BLOCKS_APART = 500, 100
+MAX_CELLS_BY_TIME = 500_000
+LARGEST_REWARD = 1e100  # so that sums of squares stay finite
+SWAMPING = 1e4  # a reward this many times a sum has cost that sum its last digits
+
+ENTRY = np.dtype([("cell", "i4"), ("reward", "f8"), ("not_applied", "?")])
+
+
+class Outcome(NamedTuple):
+    id: bytes
+    reward: float | None
+    not_applied: bool | None
+
+
+class Decision(NamedTuple):
+    unit: str
+    on_candidate: bool
+    clock: float
+    flags: tuple[bool, bool, bool]  # for the columns ACTED, STOOD_ASIDE and INTERVENED
+    outcome: Outcome
+
+
+class DiskArray:
+    """Grows in a nameless file, which goes when this does."""
+
+    def __init__(self, folder: Path, dtype: DTypeLike) -> None:
+        self._file, self._dtype = tempfile.TemporaryFile(dir=folder), dtype  # noqa: SIM115
+
+    def extend(self, values: NDArray[Any]) -> None:
+        self._file.seek(0, 2)
+        self._file.write(values.tobytes())
+        self._file.flush()
+
+    def mapped(self) -> NDArray[Any]:
+        return np.memmap(self._file, self._dtype, "r+")
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class Ledger:
+    def __init__(self, stage: Stage, folder: Path) -> None:
+        self._by_time, self._blocks = stage.by_time, stage.rules.blocks(stage.period_s)
+        self.units: dict[tuple[str, bool], int] = {}  # by name and, by device, arm
+        self._first_clock: dict[str, float] = {}
+        self._latest_block: dict[int, tuple[int, int]] = {}  # of each unit, and how many it has entered
+        self._cells: dict[tuple[int, int, bool], int] = {}
+        self._keys, self._sums = np.zeros((0, 3), np.int64), np.zeros((0, COLUMNS))
+        # What each decision has added to its cell, in order of id: 29 bytes, so on disk.
+        self._ids, self._entries = DiskArray(folder, "S16"), DiskArray(folder, ENTRY)
+
+    @property
+    def full(self) -> bool:
+        return self._by_time and len(self._cells) >= MAX_CELLS_BY_TIME
+
+    def cells(self) -> Cells:
+        return Cells(self._keys[:, 0], self._keys[:, 1], self._keys[:, 2] > 0, self._sums)
+
+    def add(self, decisions: Sequence[Decision]) -> None:
+        """In order of id."""
+        decisions = [each for each in decisions if not self._in_washout(each)]
+        if not decisions or self.full:
+            return
+        keys, entered = zip(*map(self._locate, decisions), strict=True)
+        if new := [key for key in dict.fromkeys(keys) if key not in self._cells]:
+            self._cells.update({key: number for number, key in enumerate(new, len(self._cells))})
+            self._keys = np.concatenate([self._keys, new])
+            self._sums = np.concatenate([self._sums, np.zeros((len(new), COLUMNS))])
+        outcomes = [each.outcome for each in decisions]
+        entries = _entries(np.array([self._cells[key] for key in keys]), outcomes)
+        counts = np.column_stack([np.ones(len(keys)), [each.flags for each in decisions], entered])
+        np.add.at(self._sums, entries["cell"], np.column_stack([counts, credit(entries)]))
+        self._ids.extend(np.array([each.id for each in outcomes], "S16"))
+        self._entries.extend(entries)
+
+    def revise(self, outcomes: Sequence[Outcome]) -> None:
+        """Takes what is known now of some decisions, each named once. Those not in the ledger are passed over."""
+        if not outcomes or not self._cells:
+            return
+        ids, entries = self._ids.mapped(), self._entries.mapped()
+        wanted = np.array([each.id for each in outcomes], "S16")
+        rows = np.searchsorted(ids, wanted).clip(max=len(ids) - 1)
+        found = np.flatnonzero(ids[rows] == wanted)
+        old = entries[rows[found]]
+        new = entries[rows[found]] = _entries(old["cell"], [outcomes[index] for index in found.tolist()])
+        np.add.at(self._sums[:, NOT_APPLIED:], old["cell"], credit(new) - credit(old))
+        remaining = np.abs(self._sums[old["cell"], REWARD]) + np.abs(np.nan_to_num(new["reward"]))
+        if np.any(np.abs(old["reward"]) > SWAMPING * (remaining + 1)):
+            self._sum_rewards_afresh(entries)
+
+    def close(self) -> None:
+        self._ids.close()
+        self._entries.close()
+
+    def _in_washout(self, decision: Decision) -> bool:
+        """A handover brings rate limits, and rewards that are still the other version's doing."""
+        length_s, washout_s = self._blocks
+        if self._by_time:
+            return decision.clock % length_s < washout_s
+        return 0 <= decision.clock - self._first_clock.setdefault(decision.unit, decision.clock) < washout_s
+
+    def _locate(self, decision: Decision) -> tuple[tuple[int, int, bool], bool]:
+        """The key of its cell, and whether it takes its unit into a new block."""
+        unit = self.units.setdefault((decision.unit, decision.on_candidate and not self._by_time), len(self.units))
+        block = int(decision.clock // self._blocks.length_s)
+        latest, count = self._latest_block.get(unit, (block + 2, 0))
+        if entered := block not in (latest, latest - 1):  # the clocks of a group's devices may straddle an edge
+            self._latest_block[unit] = block, (count := count + 1)
+        apart = self._by_time or (unit < UNITS_APART and count <= BLOCKS_APART)
+        return (unit, block if apart else FOLDED, decision.on_candidate), entered
+
+    def _sum_rewards_afresh(self, entries: NDArray[Any]) -> None:
+        self._sums[:, REWARD] = 0
+        for some in np.array_split(entries, len(entries) // 1_000_000 + 1):
+            self._sums[:, REWARD] += np.bincount(some["cell"], credit(some)[:, -1], len(self._sums))
+
+
+def _entries(cells: Numbers, outcomes: Sequence[Outcome]) -> NDArray[Any]:
+    entries = np.zeros(len(outcomes), ENTRY)
+    entries["cell"] = cells
+    entries["reward"] = np.array([each.reward for each in outcomes], float).clip(-LARGEST_REWARD, LARGEST_REWARD)
+    entries["not_applied"] = [bool(each.not_applied) for each in outcomes]
+    return entries
+
+
+def credit(entries: NDArray[Any]) -> Floats:
+    """The columns NOT_APPLIED, REWARDED and REWARD. What follows an action that was not applied is not its doing."""
+    credited = ~np.isnan(entries["reward"]) & ~entries["not_applied"]
+    return np.column_stack([entries["not_applied"], credited, np.where(credited, entries["reward"], 0.0)])
+
+
+class Baseline:
+    """How each unit fared before the rollout."""
+
+    def __init__(self) -> None:
+        self.sums: dict[str, Floats] = {}
+        self.decisions = 0
+
+    def add(self, decisions: Sequence[Decision]) -> None:
+        if not decisions:
+            return
+        names: dict[str, int] = {}
+        units = np.array([names.setdefault(each.unit, len(names)) for each in decisions])
+        counts = np.array([(1, *each.flags, 0) for each in decisions])
+        credits = credit(_entries(units, [each.outcome for each in decisions]))
+        sums = np.zeros((len(names), COLUMNS))
+        np.add.at(sums, units, np.column_stack([counts, credits]))
+        for name, row in zip(names, sums, strict=True):
+            self.sums[name] = self.sums.get(name, 0) + row
+        self.decisions += len(decisions)
+
+    def of(self, names: Sequence[str]) -> Floats:
+        absent = np.zeros(COLUMNS)
+        return np.array([self.sums.get(name, absent) for name in names]).reshape(-1, COLUMNS)
