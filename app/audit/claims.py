@@ -12,7 +12,7 @@ from bumpless.arrays import Floats
 from bumpless.plant.limits import FromSignal, Limit, Span
 from bumpless.plant.schema import Trend
 
-STEPS_ALONG_SIGNAL = 65
+STEPS_ALONG_SIGNAL = 53  # fifty steps across the range, and spares to be sure of both ends
 
 
 class Violation(NamedTuple):
@@ -103,9 +103,12 @@ class TrendClaim:
         )
 
     def _lines(self, points: Floats) -> Floats:
+        """Even steps from end to end that pass through the point, so that each line tries values of its own."""
+        low, high = self.region.low[self._signal], self.region.high[self._signal]
+        step = (high - low) / (STEPS_ALONG_SIGNAL - 3)
+        first = low - step + (points[:, [self._signal]] - low) % (step or 1)
         lines = np.repeat(points[:, None], STEPS_ALONG_SIGNAL, axis=1)
-        ends = self.region.low[self._signal], self.region.high[self._signal]
-        lines[:, :, self._signal] = np.linspace(*ends, STEPS_ALONG_SIGNAL)
+        lines[:, :, self._signal] = (first + step * np.arange(STEPS_ALONG_SIGNAL)).clip(low, high)
         return lines
 
     def _should_fall(self, lines: Floats) -> Floats:

@@ -8,12 +8,12 @@ import numpy as np
 from bumpless.app.audit.plan import Plan
 from bumpless.app.audit.ranges import signal_range
 from bumpless.app.audit.result import Slope
-from bumpless.app.audit.states import ROWS_AT_ONCE
 from bumpless.app.audit.subject import Decided, Subject
 from bumpless.arrays import Floats
 
 KEPT = 20
 STEP = 0.01  # of the signal's range, unless an axis has steps of its own
+FINEST_STEP = 1e-4  # any finer would measure float32 rounding
 MOST_TRIALS = 65_536  # each state is tried once more for each signal
 
 
@@ -47,12 +47,12 @@ class Slopes:
         if low == high:
             return
         step = (axis.high - axis.low) / (axis.count - 1) if axis and axis.count else STEP * (high - low)
+        step = max(step, FINEST_STEP * (high - low))
         column, end = plant.signals.index(signal), min(axis.high, high) if axis else high
         steps = np.where(states[:, column] + step <= end, step, -step)
         moved = states.copy()
         moved[:, column] += steps
-        chunks = np.split(moved, range(ROWS_AT_ONCE, len(moved), ROWS_AT_ONCE))
-        slopes = np.nan_to_num((np.concatenate([subject.propose(each) for each in chunks]) - proposed) / steps[:, None])
+        slopes = np.nan_to_num((subject.propose(moved) - proposed) / steps[:, None])
 
         rows = np.abs(slopes).argmax(axis=0)
         steepest = slopes[rows, np.arange(len(rows))]

@@ -10,13 +10,11 @@ from bumpless.app.audit.result import Axis
 from bumpless.arrays import Floats
 from bumpless.plant import Plant
 
-ROWS_AT_ONCE = 4096
-
 Sweep = Callable[[int, int], list[Floats]]  # from a first and a last row to a column for each axis
 
 
-def state_chunks(plant: Plant, plan: Plan) -> Iterator[Floats]:
-    rows = [(start, min(start + ROWS_AT_ONCE, plan.count)) for start in range(0, plan.count, ROWS_AT_ONCE)]
+def state_chunks(plant: Plant, plan: Plan, size: int) -> Iterator[Floats]:
+    rows = [(start, min(start + size, plan.count)) for start in range(0, plan.count, size)]
     if plan.visited is not None:
         yield from (plan.visited[start:end] for start, end in rows)
         return

@@ -13,6 +13,7 @@ from bumpless.control.types import Decisions, Inputs
 from bumpless.plant import Plant
 
 FALLBACK: Final = "fallback"
+MOST_ROWS, MOST_CELLS = 4096, 1_000_000  # decided at once
 Against = Bundle | Literal["fallback"] | None
 
 
@@ -36,6 +37,8 @@ class Subject:
         self._wobble = np.array([wobble(action) for action in plant.action.values()])
         self._own = Controller(plant, bundle)
         self._other = Controller(plant, against if isinstance(against, Bundle) else None) if against else None
+        remembered = sum(each.learned_memory_size for each in (self._own, self._other) if each)
+        self.rows_at_once = min(MOST_ROWS, MOST_CELLS // (len(plant.signals) + len(plant.actions) + remembered))
 
     def decide(self, states: Floats) -> Decided:
         own = _decide(self._own, states)
@@ -44,7 +47,8 @@ class Subject:
         return Decided(states, own, _decide(self._other, states) if self._other else None, enveloped)
 
     def propose(self, states: Floats) -> Floats:
-        return _decide(self._own, states).proposed
+        chunks = np.split(states, range(self.rows_at_once, len(states), self.rows_at_once))
+        return np.concatenate([_decide(self._own, chunk).proposed for chunk in chunks])
 
 
 def _decide(controller: Controller, states: Floats) -> Decisions:

@@ -1,6 +1,8 @@
 """Decides every state of a plan and says what came of it."""
 
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from bumpless.app.audit.findings import Finding
 from bumpless.app.audit.listing import as_grid
@@ -14,6 +16,7 @@ from bumpless.app.audit.tally import Tally
 from bumpless.app.audit.worst import WorstStates
 from bumpless.errors import TooLargeError, listed
 
+THREADS = 2
 MAX_WORK = 5e12  # states times the bytes of the models: about half a minute
 
 
@@ -55,7 +58,14 @@ def _decide_all(subject: Subject, plan: Plan) -> Iterator[Decided]:
     model_bytes = sum(len(each.actor.model) for each in subject.bundles)
     if plan.count * model_bytes > MAX_WORK:
         raise TooLargeError(f"a model of this size can be audited in at most {int(MAX_WORK / model_bytes):,} states")
-    return map(subject.decide, state_chunks(subject.plant, plan))
+    # ONNX Runtime and NumPy let go of the interpreter while they work. Only a few chunks are ever held.
+    under_way: deque[Future[Decided]] = deque()
+    with ThreadPoolExecutor(THREADS) as pool:
+        for states in state_chunks(subject.plant, plan, subject.rows_at_once):
+            under_way.append(pool.submit(subject.decide, states))
+            if len(under_way) > THREADS:
+                yield under_way.popleft().result()
+        yield from (future.result() for future in under_way)
 
 
 def _notes(subject: Subject, plan: Plan) -> Iterator[str]:

@@ -79,6 +79,14 @@ def test_many_small_rises_add_up(judge):
     assert finding.counterexample["state"]["target"] == finding.counterexample["versus"]["state"]["target"]
 
 
+def test_a_rise_between_the_steps_of_one_line_is_found_on_another(judge):
+    graph = Graph(state=2)
+    hinges = graph.Relu(graph.Gemm("state", [[1, -1], [0, 0]], [-50.7, 50.7]))
+    assert (
+        judge(graph.model(action=graph.Relu(graph.Gemm(hinges, [[-100], [-100]], [10]))), FALLS).verdict == "violated"
+    )
+
+
 def test_a_violation_far_narrower_than_any_grid_is_found(judge):
     graph = Graph(state=2)
     hinges = graph.Relu(graph.Gemm("state", [[1, -1, 0, 0], [0, 0, 1, -1]], [-83.217, 83.217, -41.739, 41.739]))

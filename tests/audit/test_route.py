@@ -1,5 +1,6 @@
 """`GET /audit` on a real service."""
 
+import asyncio
 import csv
 import io
 import json
@@ -10,6 +11,8 @@ import httpx
 import numpy as np
 import pytest
 
+from bumpless.app.audit.routes import Queue
+from bumpless.errors import UnavailableError
 from tests.audit.policies import HEATER, bundle_of, heater, proportional
 
 RULE = {"name": "off-when-hot", "when": {"temperature": {"above": 72}}, "then": {"power": {"max": 5}}}
@@ -117,3 +120,21 @@ def test_the_route_loads_nothing_heavy():
     code = "import sys, bumpless.app.audit.routes; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"scipy", "plotly", "onnx", "duckdb", "sqlalchemy"} & set(loaded)
+
+
+def test_only_so_many_audits_run_and_wait():
+    async def crowd():
+        queue, running = Queue(), set()
+
+        async def audit(number):
+            async with queue.turn():
+                running.add(number)
+                await asyncio.sleep(0)
+                together = len(running)
+                running.remove(number)
+                return together
+
+        return await asyncio.gather(*map(audit, range(17)), return_exceptions=True), await audit(17)
+
+    (*admitted, refused), afterwards = asyncio.run(crowd())
+    assert (max(admitted), type(refused), afterwards) == (2, UnavailableError, 1)

@@ -90,6 +90,13 @@ def test_states_outside_the_training_data_are_marked(tmp_path):
         (heater(), {"axis": ["temperature:11"], "others": "swept"}, "grid", 11 * 101, {}),
         (heater(), {"fix": ["temperature:1", "target:30"]}, "grid", 1, {"temperature": 1, "target": 30}),
         (heater(), {"axis": ["target:30:40"], "sample": 77}, "sample", 77, {"temperature": 50}),
+        (
+            heater(),
+            {"fix": ["temperature:1"], "others": "fixed", "sample": 3},
+            "sample",
+            3,
+            {"temperature": 1, "target": 45},
+        ),
         (WIDE, {}, "sample", 4096, {}),
         (WIDE, {"axis": ["temperature:50"], "fix": ["s0:1"], "others": "swept"}, "sample", 4096, {"s0": 1}),
     ],
