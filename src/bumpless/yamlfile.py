@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import YAMLError
 
 from bumpless.errors import BumplessError, TooLargeError
@@ -51,14 +52,16 @@ def read_bounded(path: Path) -> bytes:
 
 def parse_yaml(content: bytes | str, name: str) -> Any:
     """The document, with its line numbers. YAML 1.2: `3e-4` is a number and `off` is text."""
+    yaml = YAML()
+    yaml.max_depth = MAX_DEPTH
     try:
-        document = YAML().load(content)
+        document = yaml.load(content)
+    except MaxDepthExceededError:
+        raise TooLargeError(f"{name}: nested deeper than {MAX_DEPTH} levels") from None
     except YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         line = f", line {mark.line + 1}" if mark else ""
         raise BumplessError(f"{name}{line}: {getattr(error, 'problem', None) or error}") from None
-    except RecursionError:
-        raise TooLargeError(f"{name}: nested deeper than {MAX_DEPTH} levels") from None
     except (ValueError, TypeError, LookupError) as error:  # a date that does not exist, a tag on the wrong value
         raise BumplessError(f"{name}: a value cannot be read: {error}") from None
     _check_size(document, name)

@@ -23,12 +23,17 @@ def programs():
 
 
 class Postgres:
-    def __init__(self):
+    def __init__(self, password=None):
         self.port = free_port()
+        self._login = f"bumpless:{password}" if password else "bumpless"
         self.folder = Path(tempfile.mkdtemp(prefix="bumpless-postgres-"))
         if OWNER:
             shutil.chown(self.folder, OWNER)
-        self._run("initdb", "--username=bumpless", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync")
+        access = ["--auth=trust"]
+        if password:
+            (self.folder / "password").write_text(password)
+            access = ["--auth=scram-sha-256", "--pwfile=password"]
+        self._run("initdb", "--username=bumpless", *access, "--encoding=UTF8", "--locale=C", "--no-sync")
         self.start()
 
     def start(self):
@@ -46,11 +51,11 @@ class Postgres:
     def new_database(self):
         """Its URL."""
         name = f"test_{secrets.token_hex(4)}"
-        query(self._url("postgres"), f"CREATE DATABASE {name}")
-        return self._url(name)
+        query(self.url("postgres"), f"CREATE DATABASE {name}")
+        return self.url(name)
 
-    def _url(self, name):
-        return f"postgresql://bumpless@127.0.0.1:{self.port}/{name}"
+    def url(self, name):
+        return f"postgresql://{self._login}@127.0.0.1:{self.port}/{name}"
 
     def _run(self, program, *arguments):
         command = [programs() / program, "-D", self.folder / "data", *arguments]

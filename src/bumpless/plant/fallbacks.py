@@ -58,7 +58,9 @@ class Rules(Section):
 def _kind(value: Any) -> str:
     if isinstance(value, Section):
         value = dict(value)
-    return f"[{next(iter(value), None) if isinstance(value, dict) else value}]"
+    kind = next(iter(value), None) if isinstance(value, dict) else value
+    is_bare_word = kind in ("hold", "external")
+    return f"[{kind}]" if is_bare_word != isinstance(value, dict) else ""
 
 
 FallbackSpec = Annotated[

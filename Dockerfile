@@ -1,0 +1,25 @@
+FROM python:3.11-slim AS base
+ENV PYTHONUNBUFFERED=1 BUMPLESS_DATA=/data
+# A new volume takes its owner from the folder that it is mounted on.
+RUN useradd --uid 10001 --create-home bumpless \
+    && install --directory --owner=bumpless --mode=700 /data /secrets /runs
+WORKDIR /source
+COPY . .
+RUN pip install --no-cache-dir .
+
+FROM base AS trainer
+# hadolint ignore=DL3013 # it takes the extra for an unpinned package; the ranges are in pyproject.toml
+RUN pip install --no-cache-dir ".[train]"
+USER 10001
+WORKDIR /runs
+ENTRYPOINT ["bumpless"]
+CMD ["train", "/source/policies/heater/train.yaml", "--out", "/runs"]
+
+# Last, so that a plain `docker build` gives the image without torch.
+FROM base AS service
+USER 10001
+EXPOSE 8000
+HEALTHCHECK --interval=10s --timeout=5s --start-period=30s \
+    CMD ["python", "-c", "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/readyz', timeout=4)"]
+ENTRYPOINT ["bumpless"]
+CMD ["serve", "/source/policies", "--host", "0.0.0.0"]
