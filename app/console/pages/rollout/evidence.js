@@ -11,6 +11,9 @@ const VERDICTS = {
 const MEASURE_VERDICTS = { no_worse: ["no worse", "good"], open: ["open"], harm: ["worse", "bad"] };
 const MEASURES = { reward: "Reward", fallback_rate: "Fallback rate", intervention_rate: "Envelope interventions" };
 
+const ABOUT_THE_TABLE =
+  "A difference allows for how the devices differed beforehand. To advance, each bar must be clear of the red zone.";
+
 const isReward = (measure) => measure.name === "reward";
 const shown = (measure, value) => (isReward(measure) ? number(value, 3) : share(value));
 const signed = (measure, value) => (value > 0 ? "+" : "") + shown(measure, value);
@@ -94,6 +97,7 @@ export function evidenceCard(title, evidence) {
       lacking.map((text) => h("li", {}, prose(text))),
     ),
     evidence.measures.length > 0 && measureTable(evidence),
+    !evidence.shadow && h("p", {}, quiet(ABOUT_THE_TABLE)),
     evidence.shadow ? shadowParts(evidence.shadow) : armFacts(evidence),
   );
 }

@@ -1,0 +1,243 @@
+"""The console in Chromium, used as a person would use it."""
+
+import re
+from urllib.parse import urlencode
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.plants import EXPECT, OVEN, linear_model, oven, write_plant, write_version
+from tests.support.waiting import eventually
+
+MARKUP = '<a href="/x"><b id="injected">%{y}</b></a><img src=x onerror=alert(1)>'
+ODD_SIGNAL = "<b>flow</b>: %{y}"
+WIDE_SIGNALS = [ODD_SIGNAL, *(f"s{number}" for number in range(499))]
+WIDE = (
+    "plant: wide\nperiod_s: 1\nvalid_for_s: 1\nstate:\n"
+    + "".join(f"  '{name}': {{min: 0, max: 1}}\n" for name in WIDE_SIGNALS)
+    + "action: {valve: {min: 0, max: 1, safe: 0}}\nfallback: {valve: hold}\n"
+)
+CALM = {"temperature": 45, "target": 50}
+
+
+@pytest.fixture(scope="module")
+def server(serve_for_module, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plants")
+    oven(folder / "oven", OVEN + "valid_for_s: 3600\n" + EXPECT)
+    write_version(write_plant(folder / "wide", WIDE), "wide-v1", linear_model([0.001] * 500, 0))
+    write_plant(folder / "bare", OVEN.replace("plant: oven", "plant: bare"))
+    server = serve_for_module(folder, "--caller-clock")
+    server.promote("oven-v1")
+    server.promote("wide-v1")
+    for step, temperature in enumerate([45, 45, 20, None, 45, 45, 45, 45]):
+        server.act("lab", {**CALM, "temperature": temperature}, plant="oven", time=1_800_000_000 + 10 * step)
+    for _ in range(2):
+        server.act(MARKUP, {**CALM, MARKUP: 1}, plant="oven", applied={"power": 0}, group=MARKUP)
+        server.act("w", [None] + [0.5] * 499, plant="wide")
+    requests = [{"plant": "oven", "device": f"unit-{number:04}", "state": CALM} for number in range(2000)]
+    server.post("/act/batch", {"requests": requests})
+    return server
+
+
+def row_with(page, text):
+    return page.get_by_role("row").filter(has_text=text)
+
+
+def confirm(page, verb):
+    page.get_by_role("dialog").get_by_role("button", name=verb, exact=True).click()
+
+
+def plotted(page, plot=0):
+    """The traces that a plot has drawn."""
+    expect(page.locator(".plot").nth(plot).locator(".main-svg").first).to_be_visible()
+    return page.locator(".plot").nth(plot).evaluate("plot => plot.data")
+
+
+def fits_a_tablet(page):
+    page.set_viewport_size({"width": 768, "height": 1024})
+    return eventually(lambda: page.evaluate("document.documentElement.scrollWidth <= innerWidth"))
+
+
+def test_signing_in_and_out(server, visit):
+    page = visit(server, "/console/sign-in?next=/docs", "wrong")
+    expect(page.get_by_role("alert")).to_contain_text("unknown")
+    page.get_by_label("Key").fill(server.post("/keys", {"name": "plc", "role": "act"})["key"])
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("act key")
+    page.get_by_label("Key").fill(f" {server.key} ")
+    page.keyboard.press("Enter")
+
+    expect(page).to_have_url(f"{server.url}/console")
+    expect(page.locator(".card", has_text="oven-v1")).to_contain_text("2,002 policy")
+    expect(page.locator(".card", has_text="wide-v1")).to_contain_text("1 silent")
+    expect(page.locator(".card", has_text="bare")).to_contain_text("No device has called yet")
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.get_by_label("Key")).to_be_visible()
+
+
+def test_a_view_key_sees_no_controls_and_is_out_once_revoked(server, visit):
+    key = server.post("/keys", {"name": "auditor", "role": "view"})["key"]
+    page = visit(server, "/console/rollout?plant=oven", key)
+    expect(row_with(page, "oven-v2").first).to_be_visible()
+    expect(page.get_by_role("button")).to_have_text(["Sign out"])
+    server.call("DELETE", "/keys/auditor")
+    expect(page.get_by_label("Key")).to_be_visible()
+
+
+def test_a_name_is_only_ever_text(server, visit):
+    page = visit(server, "/console/plant?plant=oven")
+    expect(page.get_by_role("row").nth(1)).to_contain_text(f"{MARKUP}policynot following")  # first of two thousand
+    assert fits_a_tablet(page)
+    page.get_by_role("link", name=MARKUP).click()
+    expect(page.get_by_role("heading", name=MARKUP)).to_be_visible()
+    plotted(page)
+    page.locator(".plot").evaluate("plot => Plotly.Fx.hover(plot, [{curveNumber: 1, pointNumber: 0}])")
+    expect(page.locator(".hoverlayer")).to_contain_text(MARKUP)
+    expect(page.locator("#injected, main img, .plot a")).to_have_count(0)
+    assert fits_a_tablet(page)
+
+
+def test_from_a_device_to_one_decision(server, visit):
+    page = visit(server, "/console/plant?plant=oven")
+    page.get_by_label("Find a device").fill("lab")
+    expect(page.locator("tr.leads")).to_have_count(1)
+    page.get_by_role("link", name="lab", exact=True).click()
+
+    traces = {trace["name"]: trace["y"] for trace in plotted(page)}
+    assert traces["temperature"] == [45, 45, 20, None, 45, 45, 45, 45]
+    assert traces["power sent"][:4] == [55, 55, 75, 0]
+    for mark in ("safe in control", "fallback in control", "interlock overheat", "limited by the envelope"):
+        expect(page.locator(".plot")).to_contain_text(mark)
+    server.act("lab", {**CALM, "temperature": 46}, plant="oven", time=1_800_000_080)
+    page.wait_for_function("() => document.querySelector('.plot').data.some((trace) => trace.y[8] === 46)")
+
+    row_with(page, "temperature is missing").get_by_role("link").click()
+    expect(page.locator(".card", has_text="Screen the readings")).to_contain_text("1 of 2 readings cannot be used")
+    expect(page.locator(".card", has_text="Choose who acts")).to_contain_text("the action is the safe one")
+
+
+def test_the_log_filters_pages_and_explains(server, visit):
+    page = visit(server, "/console/decisions")
+    newest = page.locator("tr.leads").first.text_content()
+    page.get_by_role("button", name="Older").click()
+    expect(page.locator("tr.leads").first).not_to_have_text(newest)
+    page.get_by_label("Device").fill("lab")
+    page.get_by_label("Who acted").select_option("manual")
+    expect(page.get_by_text("No decision matches")).to_be_visible()
+    page.get_by_label("Who acted").select_option("policy")
+    assert fits_a_tablet(page)
+
+    page.get_by_role("cell", name="power rate-limited").last.click()
+    envelope = page.locator(".card", has_text="Apply the envelope")
+    expect(envelope.get_by_role("cell")).to_have_text(["power", "130 %", "55 ± 20 %", "0 to 100 %", "75 %"])
+    page.goto(f"{server.url}/console/decision?id={'0' * 32}")
+    expect(page.locator("main").get_by_role("alert")).to_contain_text("There is no decision")
+
+
+def test_an_audit_link_survives_signing_in_and_shows_what_the_api_says(server, visit):
+    query = [("version", "oven-v1"), ("axis", "temperature:20:80:4"), ("axis", "target:40:60:3")]
+    page = visit(server, f"/audit?{urlencode(query)}")
+    expect(row_with(page, "off-when-hot")).to_contain_text("proved")
+    proposed, sent = plotted(page, 0)[0], plotted(page, 1)[0]
+    assert (proposed["x"], proposed["y"]) == ([20, 40, 60, 80], [40, 50, 60])
+    assert (proposed["z"][1], sent["z"][1]) == ([130, 70, 10, -50], [100, 70, 10, 0])
+
+    page.get_by_label("Version").select_option("oven-v2")
+    expect(row_with(page, "off-when-hot")).to_contain_text("violated")
+    page.get_by_label("Compare with").select_option("oven-v1")
+    expect(page.get_by_text("Sent power, less that of oven-v1")).to_be_visible()
+    assert plotted(page, 3)[0]["z"][1] == [-30, 0, 60, 0]
+    assert fits_a_tablet(page)
+
+    page.get_by_label("Up", exact=False).first.select_option("")
+    page.get_by_label("target (degC)").fill("60")
+    page.keyboard.press("Enter")
+    expect(page).to_have_url(re.compile("fix=target%3A60"))
+    page.wait_for_function("() => document.querySelector('.plot').data.at(-1).y.join() === '100,100,40,0'")
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download CSV").click()
+    assert len(download.value.path().read_text().splitlines()) == 5
+
+    page.get_by_label("States").select_option("visited")
+    expect(page.get_by_role("heading", name="The states")).to_be_visible()
+
+
+def test_a_plant_of_500_signals(server, visit):
+    page = visit(server, "/console/device?plant=wide&device=w")
+    expect(page.locator(".plot")).to_contain_text(ODD_SIGNAL)
+    page.get_by_label("Add a signal").select_option("s400")
+    expect(page.locator(".plot")).to_contain_text("s400")
+    page.get_by_role("link", name="Audit").click()
+    expect(page.locator(".plot").first).to_contain_text(ODD_SIGNAL)
+    expect(page.get_by_text("Held fixed (498)")).to_be_visible()
+
+
+def test_promoting_signing_off_and_rolling_back(server, visit):
+    page = visit(server, "/console/rollout?plant=oven")
+    candidate = page.locator(".card", has_text="Versions").get_by_role("row").filter(has_text="oven-v2")
+    candidate.get_by_role("button", name="Sign off").click()
+    page.get_by_label("What you reviewed").fill("read the audit")
+    confirm(page, "Sign off")
+    expect(candidate).to_contain_text("signed off")
+
+    candidate.get_by_role("button", name="Promote").click()
+    page.get_by_role("dialog").get_by_role("combobox").select_option("25")
+    page.get_by_label("Go on by evidence from there").check()
+    confirm(page, "Promote")
+    expect(page.get_by_role("dialog")).to_contain_text("fails an expectation")
+    page.get_by_label("Overrule").check()
+    page.get_by_label("Reason, for the history").fill("a trial")
+    confirm(page, "Promote")
+    expect(page.locator(".stages [aria-current]")).to_have_text("25%")
+    expect(row_with(page, "a trial")).to_contain_text("oven-v2 to 25% forced automatic")
+    expect(page.locator(".card", has_text="Evidence at this stage")).to_contain_text("not enough yet")
+    assert fits_a_tablet(page)
+
+    page.get_by_role("button", name="Hold at this stage").click()
+    confirm(page, "Hold at this stage")
+    expect(page.get_by_text("by hand", exact=True)).to_be_visible()
+    candidate.get_by_role("button", name="Roll back").click()
+    confirm(page, "Roll back")
+    expect(candidate).to_contain_text("rolled back")
+    assert server.get("/plants/oven")["rollout"]["candidate"] is None
+
+
+def test_stopping_resuming_and_manual_values(server, visit):
+    page = visit(server, "/console/plant?plant=bare")
+
+    def preview():
+        return server.act("new", CALM, plant="bare", dry_run=True)
+
+    page.get_by_role("button", name="Stop plant").click()
+    confirm(page, "Stop")
+    expect(page.get_by_text("This plant is stopped")).to_be_visible()
+    assert preview()["source"] == "safe"
+    page.get_by_role("button", name="Resume plant").click()
+    confirm(page, "Resume")
+    expect(page.get_by_text("auto mode")).to_be_visible()
+    page.get_by_role("button", name="Set plant mode").click()
+    page.get_by_role("dialog").get_by_role("combobox").select_option("manual")
+    page.get_by_label("power, 0 to 100").fill("12.5")
+    confirm(page, "Set mode")
+    expect(page.get_by_text("This plant is in manual mode")).to_be_visible()
+    assert preview()["action"] == {"power": 12.5}
+
+    page.context.set_offline(True)
+    expect(page.get_by_role("alert")).to_contain_text("may be out of date")
+    page.context.set_offline(False)
+    expect(page.locator("#trouble")).to_be_hidden()
+
+
+def test_a_form_on_another_origin_changes_nothing(server, visit, serve, tmp_path):
+    page = visit(server, "/console")
+    expect(page.get_by_role("heading", name="Plants")).to_be_visible()
+    before, target = server.get("/plants/oven")["history"], f"{server.url}/policies/oven-v1/rollback"
+    other = page.context.new_page()
+    # Another port of the same host: the browser counts that as the same site, and sends the cookie along.
+    other.goto(serve(oven(tmp_path)).url + "/docs")
+    other.set_content(f'<form method="post" action="{target}"><button>Go</button></form>')
+    with other.expect_response(target) as reply:
+        other.get_by_role("button").click()
+    assert "bumpless_" in reply.value.request.header_value("cookie")
+    assert reply.value.status == 401
+    assert server.get("/plants/oven")["history"] == before
