@@ -10,33 +10,33 @@ import numpy as np
 
 from bumpless.app.decisions.record import first_id_at
 from bumpless.app.rollout import log
-from bumpless.app.rollout.cells import means
+from bumpless.app.rollout.baseline import Baseline
 from bumpless.app.rollout.evidence import Evidence
-from bumpless.app.rollout.judge import judge
-from bumpless.app.rollout.ledger import Baseline, Decision, Ledger, Outcome
+from bumpless.app.rollout.judge import MEASURES, judge
+from bumpless.app.rollout.ledger import Ledger
 from bumpless.app.rollout.shadow import Shadow
 from bumpless.app.rollout.stage import Stage
 from bumpless.app.times import moment
 from bumpless.errors import UnavailableError
 from bumpless.plant import Plant
 
-READING_S = 1.0  # for each look, since shipping shares this process
-BASELINE_BLOCKS = 20
-BASELINE_SLICES = 200  # of the log, whichever plants they hold
+READING_CPU_S, READING_S = 1.0, 5.0  # for each look, since shipping shares this process
 
 _followers: dict[Stage, "Follower"] = {}
 
 
 def look(url: str, stages: dict[Stage, Plant], scratch: Path) -> dict[Stage, tuple[Evidence, bool]]:
     """Each stage's evidence, and whether it takes in the whole log. Stages that are not named are forgotten."""
+    for stage, plant in stages.items():
+        if stage not in _followers:
+            earlier = next((each for each in _followers.values() if each.stage.plant == stage.plant), None)
+            _followers[stage] = Follower(url, stage, plant, scratch, earlier)
     for stage in _followers.keys() - stages.keys():
         _followers.pop(stage).close()
     found = {}
-    for stage, plant in stages.items():
-        if stage not in _followers:
-            _followers[stage] = Follower(url, stage, plant, scratch)
+    for stage in stages:
         try:
-            found[stage] = _followers[stage].look(READING_S / len(stages))
+            found[stage] = _followers[stage].look(1 / len(stages))
         except UnavailableError:
             raise  # a read failed, and changed nothing
         except Exception:
@@ -46,25 +46,28 @@ def look(url: str, stages: dict[Stage, Plant], scratch: Path) -> dict[Stage, tup
 
 
 class Follower:
-    def __init__(self, url: str, stage: Stage, plant: Plant, scratch: Path) -> None:
+    def __init__(self, url: str, stage: Stage, plant: Plant, scratch: Path, earlier: "Follower | None") -> None:
         rollout = stage.rollout
-        self._url, self._stage = url, stage
+        self._url, self.stage = url, stage
         self._arrival = log.latest_arrival(url)  # earlier outcomes are read with their decisions
         self._cursor = first_id_at(rollout.since + 0.001)  # the stage's first millisecond holds both stages' decisions
         self._ledger, self._left_out = Ledger(stage, scratch), 0
         self._shadow = Shadow(stage, plant) if rollout.in_shadow else None
-        self._baseline, self._baseline_slices = Baseline(), 0
-        self._baseline_cursor = None if rollout.in_shadow or stage.by_time else first_id_at(rollout.began)
-        self._before = means(self._baseline.of([]))
+        self._before = np.zeros((0, len(MEASURES)))
+        self.baseline: Baseline = Baseline(url, stage)
+        if earlier and earlier.baseline.key == self.baseline.key:
+            self.baseline = earlier.baseline
 
-    def look(self, reading_s: float) -> tuple[Evidence, bool]:
-        deadline, behind = time.monotonic() + reading_s, True
-        while behind and time.monotonic() < deadline:
-            behind = self._read_baseline() if self._baseline_cursor else self._read_decisions() | self._read_outcomes()
+    def look(self, share: float) -> tuple[Evidence, bool]:
+        """`share` is this stage's part of the time that a look may take."""
+        cpu_deadline, deadline = time.thread_time() + share * READING_CPU_S, time.monotonic() + share * READING_S
+        while behind := self.baseline.read_more() or self._read_revisions() or self._read_decisions():
+            if time.thread_time() > cpu_deadline or time.monotonic() > deadline:
+                break
         evidence = self._shadow.evidence(self._ledger) if self._shadow else self._judge()
         evidence.left_out, evidence.looked = self._left_out, moment(time.time())
         if behind:
-            evidence.verdict = "hold"
+            evidence.verdict, evidence.lacking = "hold", []
             evidence.hold("the log is still being read")
         elif self._ledger.full:
             evidence.hold("this stage has more blocks than can be compared; a fleet this large is judged `by: device`")
@@ -75,48 +78,24 @@ class Follower:
 
     def _judge(self) -> Evidence:
         new = [name for name, _ in self._ledger.units][len(self._before) :]
-        self._before = np.concatenate([self._before, means(self._baseline.of(new))])
-        return judge(self._stage, self._ledger.cells(), self._before)
+        self._before = np.concatenate([self._before, self.baseline.of(new)])
+        return judge(self.stage, self._ledger.cells(), self._before)
+
+    def _read_revisions(self) -> bool:
+        outcomes, self._arrival, more = log.revisions(self._url, self._arrival, self._cursor)
+        self._ledger.revise(outcomes)
+        return more
 
     def _read_decisions(self) -> bool:
-        stage, rollout = self._stage, self._stage.rollout
-        rows, self._cursor, more = log.after(self._url, stage.plant, self._cursor, shadow=rollout.in_shadow)
-        rows = [row for row in rows if row.plant_hash == stage.plant_hash]
+        rollout = self.stage.rollout
+        rows, self._cursor, more = log.after(self._url, self.stage.plant_hash, self._cursor, shadow=rollout.in_shadow)
         counted = [row for row in rows if row.mode == "auto"]
         if rollout.percent and rollout.devices:  # someone chose these, so they would bias the comparison
             counted = [row for row in counted if not rollout.names(row.device, row.device_group)]
         self._left_out += len(rows) - len(counted)
-        self._ledger.add(self._decisions(counted))
+        self._ledger.add(log.to_decisions(counted, rollout))
         if self._shadow:
             for row in counted:
                 if row.shadow and row.shadow["version"] == rollout.candidate:
                     self._shadow.add(row)
         return more
-
-    def _read_outcomes(self) -> bool:
-        outcomes, self._arrival, more = log.outcomes_from(self._url, self._arrival)
-        self._ledger.revise(outcomes)
-        return more
-
-    def _read_baseline(self) -> bool:
-        assert self._baseline_cursor is not None
-        stage, baseline = self._stage, self._baseline
-        rows, self._baseline_cursor = log.up_to(self._url, stage.plant, self._baseline_cursor)
-        baseline.add(self._decisions([r for r in rows if r.mode == "auto" and r.version != stage.rollout.candidate]))
-        self._baseline_slices += 1
-        wanted = BASELINE_BLOCKS * stage.rules.block_length_s(stage.period_s) / stage.period_s * len(baseline.sums)
-        if baseline.decisions > wanted or self._baseline_slices == BASELINE_SLICES:
-            self._baseline_cursor = None
-        return True
-
-    def _decisions(self, rows: log.Rows) -> list[Decision]:
-        live, candidate = self._stage.rollout.live, self._stage.rollout.candidate
-        decisions = []
-        for key, _, device, group, version, source, _, clock, reasons, reward, not_applied, *_ in rows:
-            codes, acted = log.codes(reasons), source == "policy"
-            # With no live version the control always falls back. Then only a policy's own faults count, against none.
-            stood_aside = not acted if live else not codes.isdisjoint(log.OWN_FAULTS)
-            flags = acted, stood_aside, not codes.isdisjoint(log.INTERVENTIONS)
-            outcome = Outcome(log.raw_id(key), reward, not_applied)
-            decisions.append(Decision(group or device, version == candidate, clock, flags, outcome))
-        return decisions

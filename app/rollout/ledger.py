@@ -2,9 +2,11 @@
 
 import tempfile
 from collections.abc import Sequence
+from operator import attrgetter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -21,18 +23,19 @@ SWAMPING = 1e4  # a reward this many times a sum has cost that sum its last digi
 ENTRY = np.dtype([("cell", "i4"), ("reward", "f8"), ("not_applied", "?")])
 
 
-class Outcome(NamedTuple):
+class Outcome(msgspec.Struct, gc=False):
     id: bytes
     reward: float | None
     not_applied: bool | None
 
 
-class Decision(NamedTuple):
+class Decision(Outcome, gc=False):
     unit: str
     on_candidate: bool
     clock: float
-    flags: tuple[bool, bool, bool]  # for the columns ACTED, STOOD_ASIDE and INTERVENED
-    outcome: Outcome
+    acted: bool
+    stood_aside: bool
+    intervened: bool
 
 
 class DiskArray:
@@ -81,11 +84,9 @@ class Ledger:
             self._cells.update({key: number for number, key in enumerate(new, len(self._cells))})
             self._keys = np.concatenate([self._keys, new])
             self._sums = np.concatenate([self._sums, np.zeros((len(new), COLUMNS))])
-        outcomes = [each.outcome for each in decisions]
-        entries = _entries(np.array([self._cells[key] for key in keys]), outcomes)
-        counts = np.column_stack([np.ones(len(keys)), [each.flags for each in decisions], entered])
-        np.add.at(self._sums, entries["cell"], np.column_stack([counts, credit(entries)]))
-        self._ids.extend(np.array([each.id for each in outcomes], "S16"))
+        entries = _entries(np.array([self._cells[key] for key in keys]), decisions)
+        _add(self._sums, decisions, entered, entries)
+        self._ids.extend(np.array([each.id for each in decisions], "S16"))
         self._entries.extend(entries)
 
     def revise(self, outcomes: Sequence[Outcome]) -> None:
@@ -98,7 +99,7 @@ class Ledger:
         found = np.flatnonzero(ids[rows] == wanted)
         old = entries[rows[found]]
         new = entries[rows[found]] = _entries(old["cell"], [outcomes[index] for index in found.tolist()])
-        np.add.at(self._sums[:, NOT_APPLIED:], old["cell"], credit(new) - credit(old))
+        np.add.at(self._sums[:, NOT_APPLIED:], old["cell"], _credit(new) - _credit(old))
         remaining = np.abs(self._sums[old["cell"], REWARD]) + np.abs(np.nan_to_num(new["reward"]))
         if np.any(np.abs(old["reward"]) > SWAMPING * (remaining + 1)):
             self._sum_rewards_afresh(entries)
@@ -127,7 +128,15 @@ class Ledger:
     def _sum_rewards_afresh(self, entries: NDArray[Any]) -> None:
         self._sums[:, REWARD] = 0
         for some in np.array_split(entries, len(entries) // 1_000_000 + 1):
-            self._sums[:, REWARD] += np.bincount(some["cell"], credit(some)[:, -1], len(self._sums))
+            self._sums[:, REWARD] += np.bincount(some["cell"], _credit(some)[:, -1], len(self._sums))
+
+
+def sums_by_unit(decisions: Sequence[Decision]) -> dict[str, Floats]:
+    names: dict[str, int] = {}
+    units = np.array([names.setdefault(each.unit, len(names)) for each in decisions])
+    sums = np.zeros((len(names), COLUMNS))
+    _add(sums, decisions, [False] * len(decisions), _entries(units, decisions))
+    return dict(zip(names, sums, strict=True))
 
 
 def _entries(cells: Numbers, outcomes: Sequence[Outcome]) -> NDArray[Any]:
@@ -138,32 +147,12 @@ def _entries(cells: Numbers, outcomes: Sequence[Outcome]) -> NDArray[Any]:
     return entries
 
 
-def credit(entries: NDArray[Any]) -> Floats:
+def _add(sums: Floats, decisions: Sequence[Decision], entered: Sequence[bool], entries: NDArray[Any]) -> None:
+    flags = [list(map(attrgetter(name), decisions)) for name in ("acted", "stood_aside", "intervened")]
+    np.add.at(sums, entries["cell"], np.column_stack([np.ones(len(entries)), *flags, entered, _credit(entries)]))
+
+
+def _credit(entries: NDArray[Any]) -> Floats:
     """The columns NOT_APPLIED, REWARDED and REWARD. What follows an action that was not applied is not its doing."""
     credited = ~np.isnan(entries["reward"]) & ~entries["not_applied"]
     return np.column_stack([entries["not_applied"], credited, np.where(credited, entries["reward"], 0.0)])
-
-
-class Baseline:
-    """How each unit fared before the rollout."""
-
-    def __init__(self) -> None:
-        self.sums: dict[str, Floats] = {}
-        self.decisions = 0
-
-    def add(self, decisions: Sequence[Decision]) -> None:
-        if not decisions:
-            return
-        names: dict[str, int] = {}
-        units = np.array([names.setdefault(each.unit, len(names)) for each in decisions])
-        counts = np.array([(1, *each.flags, 0) for each in decisions])
-        credits = credit(_entries(units, [each.outcome for each in decisions]))
-        sums = np.zeros((len(names), COLUMNS))
-        np.add.at(sums, units, np.column_stack([counts, credits]))
-        for name, row in zip(names, sums, strict=True):
-            self.sums[name] = self.sums.get(name, 0) + row
-        self.decisions += len(decisions)
-
-    def of(self, names: Sequence[str]) -> Floats:
-        absent = np.zeros(COLUMNS)
-        return np.array([self.sums.get(name, absent) for name in names]).reshape(-1, COLUMNS)

@@ -5,22 +5,23 @@ from functools import lru_cache
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Text, cast, func, select
+from sqlalchemy import ColumnElement, Select, Text, cast, func, select
 
 from bumpless.app.database.connection import transaction
 from bumpless.app.database.schema import decisions, outcomes
-from bumpless.app.rollout.ledger import Outcome
+from bumpless.app.rollout.ledger import Decision, Outcome
+from bumpless.app.rollout.rollout import Rollout
 
 SLICE_ROWS = 10_000
 OWN_FAULTS = frozenset({"anomaly", "policy_error"})
 INTERVENTIONS = frozenset({"bound", "rate_limit", "interlock"})
 
-Rows = Sequence[Any]
+Rows = Sequence[Any]  # each begins with `_COLUMNS`
 
 # As text, since decoding is most of the cost of reading, and the same reasons come again and again.
 _COLUMNS = (
     cast(decisions.c.id, Text).label("id"),
-    *decisions.c["plant_hash", "device", "device_group", "version", "source", "mode", "clock"],
+    *decisions.c["device", "device_group", "version", "source", "mode", "clock"],
     cast(decisions.c.reasons, Text).label("reasons"),
     *outcomes.c["reward", "not_applied"],
 )
@@ -30,27 +31,45 @@ def raw_id(text: str) -> bytes:
     return bytes.fromhex(text.replace("-", ""))
 
 
+def any_of(codes: frozenset[str], reasons: list[str]) -> bool:
+    return any(reason.partition(":")[0] in codes for reason in reasons)
+
+
 @lru_cache(maxsize=1024)
-def codes(reasons: str) -> frozenset[str]:
-    return frozenset(reason.partition(":")[0] for reason in msgspec.json.decode(reasons))
+def read_reasons(stored: str) -> tuple[bool, bool]:
+    """Whether the version was at fault, and whether the envelope intervened."""
+    reasons = msgspec.json.decode(stored)
+    return any_of(OWN_FAULTS, reasons), any_of(INTERVENTIONS, reasons)
 
 
-def after(url: str, plant: str, cursor: str, *, shadow: bool) -> tuple[Rows, str, bool]:
-    """A plant's rows in the next slice of the log, the cursor after them, and whether more follows."""
+def to_decisions(rows: Rows, rollout: Rollout) -> list[Decision]:
+    found, live, candidate = [], rollout.live, rollout.candidate
+    for key, device, group, version, source, _, clock, reasons, reward, not_applied, *_ in rows:
+        acted, (at_fault, intervened) = source == "policy", read_reasons(reasons)
+        # With no live version the control always falls back. Then only a policy's own faults count, against none.
+        flags = acted, not acted if live else at_fault, intervened
+        found.append(Decision(raw_id(key), reward, not_applied, group or device, version == candidate, clock, *flags))
+    return found
+
+
+def after(url: str, plant_hash: str, cursor: str, *, shadow: bool) -> tuple[Rows, str, bool]:
+    """The rows of one plant file in the next slice of the log, the cursor after them, and whether more follows."""
     ids = select(decisions.c.id).where(decisions.c.id > cursor)
     with transaction(url) as connection:
         full = connection.scalar(ids.order_by(decisions.c.id).offset(SLICE_ROWS).limit(1))
         end = full or connection.scalar(ids.order_by(decisions.c.id.desc()).limit(1)) or cursor
         extra = decisions.c["action", "shadow", "request"] if shadow else ()
-        return connection.execute(_between(plant, cursor, end, *extra)).all(), end, full is not None
+        query = _between(cursor, end, *extra).where(decisions.c.plant_hash == plant_hash)
+        return connection.execute(query).all(), end, full is not None
 
 
 def up_to(url: str, plant: str, cursor: str) -> tuple[Rows, str | None]:
-    """The same going back in time. The cursor is None at the start of the log."""
+    """A plant's rows in auto mode, going back in time. The cursor is None at the start of the log."""
     ids = select(decisions.c.id).where(decisions.c.id <= cursor).order_by(decisions.c.id.desc())
     with transaction(url) as connection:
         start = connection.scalar(ids.offset(SLICE_ROWS).limit(1))
-        return connection.execute(_between(plant, start or "0" * 32, cursor)).all(), start
+        query = _between(start or "0" * 32, cursor).where(decisions.c.plant == plant, decisions.c.mode == "auto")
+        return connection.execute(query).all(), start
 
 
 def latest_arrival(url: str) -> int:
@@ -58,19 +77,20 @@ def latest_arrival(url: str) -> int:
         return connection.scalar(select(func.max(outcomes.c.arrival))) or 0
 
 
-def outcomes_from(url: str, arrival: int) -> tuple[list[Outcome], int, bool]:
-    """The next outcomes to have arrived or changed, where to go on from, and whether more follows."""
+def revisions(url: str, arrival: int, cursor: str) -> tuple[list[Outcome], int, bool]:
+    """What has become of the decisions up to a cursor since an arrival, where to go on from, and if more follows."""
+    latest = latest_arrival(url)
     query = select(cast(outcomes.c.id, Text), *outcomes.c["reward", "not_applied", "arrival"])
-    query = query.where(outcomes.c.arrival >= arrival).order_by(outcomes.c.arrival).limit(SLICE_ROWS)
+    query = query.where(outcomes.c.arrival.between(arrival, latest), outcomes.c.id <= cursor)
     with transaction(url) as connection:
-        rows = connection.execute(query).all()
+        rows = connection.execute(query.order_by(outcomes.c.arrival).limit(SLICE_ROWS)).all()
     found = [Outcome(raw_id(key), reward, not_applied) for key, reward, not_applied, _ in rows]
-    return found, rows[-1].arrival if rows else arrival, len(rows) == SLICE_ROWS
+    more = len(rows) == SLICE_ROWS
+    return found, rows[-1].arrival if more else latest, more
 
 
-def _between(plant: str, start: str, end: str, *extra: ColumnElement[Any]) -> Any:
+def _between(start: str, end: str, *extra: ColumnElement[Any]) -> Select[Any]:
     # The outcomes' own range keeps Postgres from reading that whole table for a hash join.
     joined = (outcomes.c.id == decisions.c.id) & (outcomes.c.id > start) & (outcomes.c.id <= end)
     query = select(*_COLUMNS, *extra).select_from(decisions.outerjoin(outcomes, joined))
-    inside = decisions.c.id > start, decisions.c.id <= end, decisions.c.plant == plant
-    return query.where(*inside).order_by(decisions.c.id)
+    return query.where(decisions.c.id > start, decisions.c.id <= end).order_by(decisions.c.id)

@@ -48,7 +48,9 @@ class Rollouts:
         why: str | None,
         evidence: Evidence | None = None,
     ) -> bool:
-        state = msgspec.to_builtins(rollout) | ({"evidence": evidence.model_dump(mode="json")} if evidence else {})
+        state = msgspec.to_builtins(rollout)
+        if evidence:
+            state["evidence"] = evidence.model_dump(mode="json", exclude={"shadow": {"largest"}})
         return await self._journal.record("rollout", plant, version, action, who, why, state)
 
     def controller(self, served: ServedPlant, version: str | None) -> Controller:

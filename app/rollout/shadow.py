@@ -10,7 +10,7 @@ from bumpless.app.rollout.cells import REWARDED
 from bumpless.app.rollout.evidence import ActionGap, Disagreement, Evidence, Measure, ShadowEvidence
 from bumpless.app.rollout.judge import NO_DECISIONS, NO_REWARDS, arm, too_brief
 from bumpless.app.rollout.ledger import Ledger
-from bumpless.app.rollout.log import OWN_FAULTS, codes, raw_id
+from bumpless.app.rollout.log import OWN_FAULTS, any_of, raw_id, read_reasons
 from bumpless.app.rollout.rollout import STAGES, place
 from bumpless.app.rollout.stage import Stage, too_few_units
 from bumpless.plant import Plant
@@ -39,8 +39,8 @@ class Shadow:
             return
         self._decisions += 1
         self._acted += shadow["source"] == "policy"
-        self._faults += any(reason.partition(":")[0] in OWN_FAULTS for reason in shadow["reasons"])
-        self._live_faults += not OWN_FAULTS.isdisjoint(codes(row.reasons))
+        self._faults += any_of(OWN_FAULTS, shadow["reasons"])
+        self._live_faults += read_reasons(row.reasons)[0]
         widest = 0.0
         for name, sent in row.action.items():
             gap = abs(shadow["action"][name] - sent)
