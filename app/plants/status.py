@@ -92,8 +92,9 @@ def summarize(service: Service, served: ServedPlant) -> PlantSummary:
 def status(service: Service, served: ServedPlant, search: str, limit: int) -> PlantStatus:
     now = time.time()
 
-    def urgency(record: Record) -> tuple[bool, bool, str]:
-        return not is_not_applied(record) and record.source == "policy", is_silent(record, served, now), record.device
+    def urgency(record: Record) -> tuple[bool, bool, bool, str]:
+        is_well = record.source == "policy" and not is_not_applied(record)
+        return record.device != search, is_well, is_silent(record, served, now), record.device
 
     records = [record for record in service.devices.of(served.name) if search in record.device]
     return PlantStatus(

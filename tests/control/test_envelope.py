@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from bumpless.control.batch_envelope import BatchEnvelope
-from bumpless.control.envelope import confine
+from bumpless.control.elementwise import FLOATS
+from bumpless.control.envelope import allowed_window, confine
 from bumpless.control.reasons import Reasons
 from bumpless.plant import Limits
 
@@ -110,6 +111,10 @@ def test_a_condition_is_strict_on_both_sides(heat):
     assert (sent(guarded, 50, heat=heat), why(guarded, 50, heat=heat)) == expected
 
 
+def test_with_no_interlock_the_window_is_the_bounds():
+    assert allowed_window(FLOATS, limits(), "u", {}) == (-10, 100, False, {})
+
+
 def test_every_entry_of_a_condition_must_hold():
     guarded = limits(({"heat": {"above": 60, "below": 80}, **DRY}, {"max": 10}))
     cases = [(70, 0), (70, 5), (50, 0), (90, 0), (nan, 0), (70, nan), (nan, 5), (50, nan)]
@@ -159,7 +164,7 @@ def test_where_an_interlock_contradicts_itself_its_max_wins():
 def test_an_interlock_whose_reading_is_bad_applies():
     assert [sent(limits((HOT, {"min": 20, "max": 30})), wanted, 90, heat=nan) for wanted in (0, 90)] == [30, 30]
     assert [sent(limits((HOT, {"min": 20, "max": 30})), wanted, heat=nan) for wanted in (0, 25, 90)] == [20, 25, 30]
-    assert not run(limits((HOT, {"max": 30})), 90, heat=nan)[0].doubt.any()
+    assert (~run(limits((HOT, {"max": 30})), 90, heat=nan)[0].doubt).all()
 
 
 @pytest.mark.parametrize("end", ["min", "max"])
@@ -231,7 +236,7 @@ def test_decimal_steps_come_out_as_they_are_written():
     assert sent(limits(resolution=0.1), 0.31) == 0.3
     assert sent(limits(resolution=0.3, safe=0), 0.95) == 0.9
     assert math.copysign(1, sent(limits(resolution=0.1), -0.01)) == 1
-    assert math.copysign(1, sent(limits(resolution=0.1, min=0), 0)) == 1
+    assert math.copysign(1, sent(limits(resolution=0.1, min=-0.05), -0.04)) == 1
 
 
 @pytest.mark.parametrize("direction", [1, -1])
