@@ -111,7 +111,8 @@ def test_from_a_device_to_one_decision(server, visit):
     server.act("lab", {**CALM, "temperature": 46}, plant="oven", time=1_800_000_080)
     page.wait_for_function("() => document.querySelector('.plot').data.some((trace) => trace.y[8] === 46)")
 
-    row_with(page, "temperature is missing").get_by_role("link").click()
+    expect(row_with(page, "temperature is missing")).to_contain_text("safe")
+    page.locator(".plot .point").nth(1).click(force=True)  # the second that the envelope limited
     expect(page.locator(".card", has_text="Screen the readings")).to_contain_text("1 of 2 readings cannot be used")
     expect(page.locator(".card", has_text="Choose who acts")).to_contain_text("the action is the safe one")
 
@@ -141,6 +142,10 @@ def test_an_audit_link_survives_signing_in_and_shows_what_the_api_says(server, v
     proposed, sent = plotted(page, 0)[0], plotted(page, 1)[0]
     assert (proposed["x"], proposed["y"]) == ([20, 40, 60, 80], [40, 50, 60])
     assert (proposed["z"][1], sent["z"][1]) == ([130, 70, 10, -50], [100, 70, 10, 0])
+
+    page.locator(".plot .nsewdrag").first.click(position={"x": 5, "y": 5}, force=True)
+    expect(page.get_by_text("At target 60")).to_be_visible()
+    expect(page.get_by_text("At temperature 20")).to_be_visible()
 
     page.get_by_label("Version").select_option("oven-v2")
     expect(row_with(page, "off-when-hot")).to_contain_text("violated")
@@ -226,6 +231,17 @@ def test_stopping_resuming_and_manual_values(server, visit):
     expect(page.get_by_role("alert")).to_contain_text("may be out of date")
     page.context.set_offline(False)
     expect(page.locator("#trouble")).to_be_hidden()
+
+
+def test_a_device_can_be_stopped_while_the_database_is_down(serve, visit, tmp_path):
+    server = serve(oven(tmp_path), database_url=f"sqlite:///{tmp_path}")  # a folder, which cannot be opened
+    server.act("lab", CALM)
+    page = visit(server, "/console/device?plant=oven&device=lab")
+    expect(page.get_by_text("The log cannot be read")).to_be_visible()
+    page.get_by_role("button", name="Stop device").click()
+    confirm(page, "Stop")
+    expect(page.get_by_role("button", name="Resume device")).to_be_visible()
+    assert [server.act(device, CALM)["source"] for device in ("lab", "other")] == ["safe", "fallback"]
 
 
 def test_a_form_on_another_origin_changes_nothing(server, visit, serve, tmp_path):

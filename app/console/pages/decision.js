@@ -71,7 +71,7 @@ function choice({ source: who, mode, reasons, version }) {
   if (who === "manual") return "The mode was manual, which gives the operator's value.";
   const cause = [mode === "fallback" && "the mode was fallback", faults].filter(Boolean).join("; ");
   if (who === "fallback") return `The policy stood aside: ${cause}.`;
-  return `The policy stood aside, and the fallback or an interlock could not do without what was wrong, so the action is the safe one: ${cause}.`;
+  return `The policy stood aside: ${cause}. The fallback or an interlock lacked a value too, so the action is the safe one.`;
 }
 
 function choosing(decision) {
@@ -128,7 +128,7 @@ function confining({ action, reasons, steps, definition, elapsed_s, mode }) {
 function shadowCard({ shadow }) {
   const text = shadow.error
     ? `${shadow.version} gave no action: ${shadow.error}`
-    : [`${shadow.version} would have sent `, values(shadow.action, 20), "by its ", shadow.source];
+    : [`${shadow.version} would have sent `, values(shadow.action, 20), source(shadow.source)];
   return card("In shadow", paragraph(text), shadow.reasons?.length > 0 && paragraph(quiet(inWords(shadow.reasons))));
 }
 

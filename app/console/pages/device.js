@@ -1,17 +1,18 @@
 // One device, live: its readings and actions, with the limits and each handover marked.
 
+import { chooser, firstChosen } from "./device/choosing.js";
 import { drawTraces } from "./device/traces.js";
 import { get, plantNamedIn, plantPath } from "./parts/api.js";
 import { deviceFlags } from "./parts/control.js";
 import {
   atRight,
-  button,
   card,
   empty,
   facts,
   fill,
   h,
   link,
+  notice,
   pageAddress,
   quiet,
   row,
@@ -23,26 +24,27 @@ import { keepFresh } from "./parts/live.js";
 import { decisionTable } from "./parts/log.js";
 import { modeButtons } from "./parts/modes.js";
 import { plotArea } from "./parts/plot.js";
-import { BAD_READING, inWords, namesIn } from "./parts/reasons.js";
-import { NOTHING, ago, number, source, values } from "./parts/words.js";
+import { inWords } from "./parts/reasons.js";
+import { NOTHING, ago, number, prose, source, values } from "./parts/words.js";
 
 const WINDOWS = [50, 300, 1000, 3000];
 const MOST_READINGS = 150_000; // in one window, so that a plant with hundreds of signals stays quick
-const FIRST_SHOWN = 6;
 const MOST_HANDOVERS = 20;
 
-function summary(status, device, latest) {
-  const seen = status.devices.find((each) => each.device === device);
+const find = (status, device) => status.devices.find((each) => each.device === device);
+
+function summary(status, device) {
+  const seen = find(status, device);
   return card(
     row(h("h2", {}, h("bdi", {}, device)), seen && deviceFlags(seen), atRight(modeButtons(status, device))),
-    latest &&
+    seen &&
       facts(
-        ["In control", seen?.silent ? source("silent", "nobody") : source(latest.source)],
-        ["Version", latest.version ?? NOTHING],
-        ["Action", values(latest.action)],
-        ["Last seen", ago(latest.time)],
-        latest.group && ["Group", latest.group],
-        latest.reasons.length > 0 && ["Why", inWords(latest.reasons)],
+        ["In control", seen.silent ? source("silent", "nobody") : source(seen.source)],
+        ["Version", seen.version ?? NOTHING],
+        ["Action", values(seen.action)],
+        ["Last seen", ago(seen.last_seen)],
+        seen.group && ["Group", seen.group],
+        seen.reasons.length > 0 && ["Why", inWords(seen.reasons)],
       ),
   );
 }
@@ -54,99 +56,81 @@ function handovers(decisions) {
   return found.length ? decisionTable(found, {}) : empty("Control did not change hands in these decisions.");
 }
 
-/** With many names, a few are plotted and the reader swaps them. */
-function chooser(what, names, chosen, redraw) {
-  if (names.length <= FIRST_SHOWN) return null;
-  const chips = row();
-  const toggle = (name) => {
-    if (!chosen.delete(name)) chosen.add(name);
-    showChips();
-    redraw();
-  };
-  const showChips = () =>
-    fill(
-      chips,
-      [...chosen].map((name) => button(`${name} ×`, () => toggle(name))),
-    );
-  const picker = select([["", `Add ${what}…`], ...names], "", { "aria-label": `Add ${what}` });
-  picker.onchange = () => {
-    if (!chosen.has(picker.value)) toggle(picker.value);
-    picker.value = "";
-  };
-  showChips();
-  return row(picker, chips);
-}
-
-/** The signals at fault come first. */
-function firstSignals(names, decisions) {
-  if (names.length <= FIRST_SHOWN) return new Set(names);
-  const suspects = decisions.flatMap((each) => namesIn(each.reasons, [...BAD_READING, "anomaly"])).reverse();
-  return new Set(
-    [...new Set([...suspects.filter((name) => names.includes(name)), ...names])].slice(0, FIRST_SHOWN - 2),
-  );
-}
-
-export default async function showDevice(main, query) {
-  const [plant, device, until] = [await plantNamedIn(query), query.get("device"), query.get("until")];
-  if (!device) throw new Error("The address names no device.");
-  const loadStatus = () => get(plantPath(plant), { device });
-  const { definition } = await loadStatus();
+/** Fills `place` from the log. With `until`, the traces end there and stand still. */
+async function followLog(place, status, device, until) {
+  const { plant, definition } = status;
   const [signals, actions] = [Object.keys(definition.state), Object.keys(definition.action)];
-
+  const shown = {
+    signals: firstChosen(signals, find(status, device)?.reasons ?? []),
+    actions: firstChosen(actions, []),
+  };
   const windows = WINDOWS.filter((size, index) => !index || size * signals.length < MOST_READINGS);
   const size = select(
     windows.map((each) => [each, `Last ${number(each)} decisions`]),
     WINDOWS[1],
-    { "aria-label": "Window" },
+    { "aria-label": "Window", onchange: startAfresh },
   );
   const paused = h("input", { type: "checkbox" });
+  const [message, list, area] = [stack(empty("Loading…")), stack(), plotArea()];
   let decisions = []; // oldest first
 
-  async function loadDecisions() {
+  async function load() {
     if (decisions.length && (paused.checked || until)) return decisions;
     const [known, limit] = [decisions, +size.value];
-    // The latest few are asked for again, since their rewards come later.
-    const since = known.at(-2)?.time;
+    const since = known.at(-2)?.time; // the latest are asked for again, since their rewards come later
     const fresh = (await get("/decisions", { plant, device, limit, since, until })).decisions.reverse();
     return [...known.filter((each) => !fresh.length || each.id < fresh[0].id), ...fresh].slice(-limit);
   }
 
-  decisions = await loadDecisions();
-  const shown = { signals: firstSignals(signals, decisions), actions: new Set(actions.slice(0, FIRST_SHOWN)) };
-  const [top, list, area] = [stack(), stack(), plotArea()];
-  const nothing = empty("The log holds no decision of this device yet.");
-
-  async function show([status, loaded]) {
+  async function show(loaded) {
+    if (loaded instanceof Error) return fill(message, notice("bad", "The log cannot be read. ", prose(loaded.message)));
+    fill(message, !loaded.length && empty("The log holds no decision of this device."));
+    const isNew = loaded.length !== decisions.length || loaded.at(-1)?.id !== decisions.at(-1)?.id;
     decisions = loaded;
-    fill(top, plantHeading(status, "plant", device), !until && summary(status, device, decisions.at(-1)));
     fill(list, handovers(decisions));
-    nothing.hidden = !(area.hidden = !decisions.length);
-    if (decisions.length)
-      await drawTraces(area, decisions, status.definition, shown, (id) =>
-        location.assign(pageAddress("decision", { id })),
-      );
+    if (isNew) await redraw();
   }
 
-  const redraw = () => refresh();
+  const explain = (id) => location.assign(pageAddress("decision", { id }));
+  const redraw = () => decisions.length && drawTraces(area, decisions, definition, shown, explain);
+
+  function startAfresh() {
+    decisions = [];
+    refresh();
+  }
+
   const liveness = until ? link("device", { plant, device }, "Go live") : h("label", {}, paused, "Pause");
-  main.replaceChildren(
-    top,
+  place.append(
     card(
       row(
-        h("h2", {}, until ? ["Traces of ", h("bdi", {}, device)] : "Traces"),
+        h("h2", {}, until ? "Earlier traces" : "Traces"),
         quiet("Click a point to see how it was decided."),
         atRight(liveness, size),
       ),
       chooser("a signal", signals, shown.signals, redraw),
       chooser("an action", actions, shown.actions, redraw),
-      nothing,
+      message,
       area,
     ),
     card(row(h("h2", {}, "Handovers"), atRight(link("decisions", { plant, device }, "All decisions"))), list),
   );
-  const refresh = await keepFresh(() => Promise.all([loadStatus(), loadDecisions()]), show);
-  size.onchange = () => {
-    decisions = [];
-    refresh();
-  };
+  const refresh = await keepFresh(() => load().catch((error) => error), show);
+}
+
+export default async function showDevice(main, query) {
+  const [plant, device] = [await plantNamedIn(query), query.get("device")];
+  if (!device) throw new Error("The address names no device.");
+  const [top, bottom] = [stack(), stack()];
+  let latest;
+
+  // Apart from the log, so that a device can be stopped while the database is down.
+  await keepFresh(
+    () => get(plantPath(plant), { device }),
+    (status) => {
+      latest = status;
+      fill(top, plantHeading(status, "plant", device), summary(status, device));
+    },
+  );
+  main.replaceChildren(top, bottom);
+  await followLog(bottom, latest, device, query.get("until"));
 }

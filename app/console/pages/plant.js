@@ -21,7 +21,7 @@ import {
 import { plantHeading } from "./parts/heading.js";
 import { historyTable } from "./parts/history.js";
 import { keepFresh } from "./parts/live.js";
-import { inWords } from "./parts/reasons.js";
+import { why } from "./parts/reasons.js";
 import { NOTHING, ago, amount, condition, consequence, mode, number, range, source, values } from "./parts/words.js";
 
 const FIRST_DEVICES = 15;
@@ -32,7 +32,7 @@ function deviceTable({ plant, devices }) {
   const wanted = [
     ["Device", ({ device }) => link("device", { plant, device }, device)],
     ["In control", (each) => (each.silent ? source("silent", "nobody") : source(each.source))],
-    ["Why", (each) => [deviceFlags(each), each.silent ? "its last answer has expired" : inWords(each.reasons)]],
+    ["Why", (each) => [deviceFlags(each), each.silent ? "its last answer has expired" : why(each.reasons)]],
     ["Version", (each) => whole(each.version ?? NOTHING)],
     ["Action", (each) => values(each.action, 2)],
     ["Anomaly", (each) => each.anomaly?.toFixed(2) ?? NOTHING],

@@ -92,8 +92,7 @@ export function expectationCard({ expect, version }, definition) {
 export function worstCard(audit) {
   const { worst } = audit.summary;
   const rankings = Object.entries(RANKINGS).filter(([name]) => worst[name].length);
-  if (!rankings.length)
-    return card("Worst states", empty("None stands out: the envelope never steps in, and no state is unusual."));
+  if (!rankings.length) return card("Worst states", empty("No state stands out."));
   const list = stack();
   const show = (name) =>
     fill(

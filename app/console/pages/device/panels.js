@@ -50,8 +50,8 @@ function signalLimits(name, readings, { state, interlocks }) {
     ...thresholds,
     ...(isPassed
       ? [
-          [min, `least good ${name}`],
-          [max, `most good ${name}`],
+          [min, `${name} min`],
+          [max, `${name} max`],
         ]
       : []),
   ];

@@ -7,10 +7,12 @@ import { actionPanel, scorePanel, signalPanels } from "./panels.js";
 const GAP_PX = 38; // holds each panel's legend
 const MOST_VERSION_MARKS = 12;
 
-/** The clock that the decisions went by, unless a caller's clock stepped back. */
+/** By the clock that the decisions went by, unless that stepped back. One more time ends the latest decision. */
 function timesOf(decisions) {
   const isOrdered = decisions.every((each, index) => !index || each.clock >= decisions[index - 1].clock);
-  return decisions.map((each) => localTime(isOrdered ? each.clock * 1000 : each.time));
+  const times = decisions.map((each) => (isOrdered ? each.clock * 1000 : Date.parse(each.time)));
+  const usualStep = (times.at(-1) - times[0]) / (times.length - 1) || 1000;
+  return [...times, times.at(-1) + usualStep].map(localTime);
 }
 
 function markLimit(layout, [y, text], yref) {
@@ -26,7 +28,7 @@ function controlBands(decisions, x) {
   let start = 0;
   decisions.forEach(({ source }, index) => {
     if (decisions[index + 1]?.source === source) return;
-    const [from, to] = [x[start], x[index + 1] ?? x[index]].map((moment) => moment.replace(" ", "_"));
+    const [from, to] = [x[start], x[index + 1]].map((moment) => moment.replace(" ", "_"));
     if (source !== "policy") paths.set(source, `${paths.get(source) ?? ""}M${from},0L${to},0L${to},1L${from},1Z`);
     start = index + 1;
   });
@@ -83,7 +85,12 @@ export function drawTraces(area, decisions, definition, shown, explain) {
     showlegend: true,
     uirevision: "kept", // a zoom outlasts a refresh
     annotations: [],
-    xaxis: { type: "date", anchor: "free", position: 0, range: x.length > 1 ? [x[0], x.at(-1)] : undefined },
+    xaxis: {
+      type: "date",
+      anchor: "free",
+      position: 0,
+      autorangeoptions: { clipmin: x[0], clipmax: x.at(-1), include: x.at(-1) },
+    },
     shapes: [...controlBands(decisions, x), ...versionMarks(decisions, x)],
   };
   if (!panels.length) return draw(area, [], { height: 200 });

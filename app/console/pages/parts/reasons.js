@@ -1,6 +1,6 @@
 // A decision's reasons, `code` or `code:name`, in words.
 
-import { quiet } from "./dom.js";
+import { h, quiet } from "./dom.js";
 import { NOTHING } from "./words.js";
 
 const SENTENCES = {
@@ -9,7 +9,7 @@ const SENTENCES = {
   out_of_range: (name) => `${name} is out of range`,
   stale: (name) => `${name} is stale`,
   imputed: (name) => `${name} was filled in`,
-  ignored: (name) => `${name} is unknown and was ignored`,
+  ignored: (name) => `${name} was ignored`,
   anomaly: (name) => (name ? `${name} looks unusual` : "the state looks unusual"),
   policy_error: () => "the policy failed",
   no_policy: () => "no version is assigned",
@@ -18,7 +18,7 @@ const SENTENCES = {
   bound: (name) => `${name} held at its bound`,
   rate_limit: (name) => `${name} rate-limited`,
   interlock: (name) => `interlock ${name}`,
-  no_history: () => "no earlier action to limit the rate from",
+  no_history: () => "no history, so no rate limit",
   not_applied: (name) => (name ? `${name} was not followed` : "the last action was not followed"),
   unlogged: () => "the log's disk is failing",
 };
@@ -48,4 +48,4 @@ export function inWords(reasons, most = 3) {
   return [...reasons.slice(0, most).map(sentence), ...rest].join("; ");
 }
 
-export const why = (reasons, most) => inWords(reasons, most) || quiet(NOTHING);
+export const why = (reasons, most) => h("span", { class: "why" }, inWords(reasons, most) || quiet(NOTHING));

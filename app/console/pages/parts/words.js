@@ -35,7 +35,9 @@ export const range = ({ min, max, unit }) =>
 /** Named values in a line. Past `most`, the rest are counted. */
 export function values(named, most = 3) {
   const entries = Object.entries(named ?? {});
-  const shown = entries.slice(0, most).map(([name, value]) => [whole(quiet(name), ` ${number(value)}`), " \u2002"]);
+  const shown = entries
+    .slice(0, most)
+    .map(([name, value]) => [h("span", { class: "value" }, quiet(name), ` ${number(value)}`), " "]);
   return entries.length ? [shown, entries.length > most && whole(quiet(`+${entries.length - most} more`))] : NOTHING;
 }
 

@@ -25,9 +25,9 @@ function gauge(measure) {
   const reach = Math.max(3 * margin, 1.5 * Math.abs(difference));
   const direction = isReward(measure) ? 1 : -1;
   const place = (gain) => 50 + 50 * Math.min(Math.max(gain / reach, -1), 1);
-  const [from, to] = [low ?? -Infinity, high ?? Infinity].map((end) => place(direction * end)).sort((a, b) => a - b);
+  const [from, to] = [low, high].map((end) => place(direction * end)).sort((a, b) => a - b);
   const style = `--margin: ${place(-margin)}%; --from: ${from}%; --to: ${to}%; --at: ${place(direction * difference)}%`;
-  return h("div", { class: "gauge", style, "aria-hidden": "true" }, h("i"), h("b"));
+  return h("div", { class: "gauge", style, "aria-hidden": "true" }, low != null && h("i"), h("b"));
 }
 
 function measureTable({ measures, candidate, control }) {
@@ -87,15 +87,15 @@ function shadowParts({ decisions, skipped, error, differing, actions, largest })
 }
 
 export function evidenceCard(title, evidence) {
-  const lacking = evidence.lacking.filter((text) => !evidence.summary.includes(text));
   return card(
     row(h("h2", {}, title), badge(...VERDICTS[evidence.verdict])),
-    h("p", {}, prose(evidence.summary)),
-    h(
-      "ul",
-      {},
-      lacking.map((text) => h("li", {}, prose(text))),
-    ),
+    evidence.lacking.length
+      ? h(
+          "ul",
+          {},
+          evidence.lacking.map((text) => h("li", {}, prose(text))),
+        )
+      : h("p", {}, prose(evidence.summary)),
     evidence.measures.length > 0 && measureTable(evidence),
     !evidence.shadow && h("p", {}, quiet(ABOUT_THE_TABLE)),
     evidence.shadow ? shadowParts(evidence.shadow) : armFacts(evidence),
