@@ -41,4 +41,5 @@ def _needs(role: Role) -> Callable[..., Awaitable[Key]]:
 
 
 ACT, VIEW, ADMIN = Depends(_needs("act")), Depends(_needs("view")), Depends(_needs("admin"))
-Viewer, Admin = Annotated[Key, VIEW], Annotated[Key, ADMIN]
+Viewer = Annotated[Key, VIEW]
+Admin = Annotated[Key, ADMIN]

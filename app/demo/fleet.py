@@ -1,4 +1,4 @@
-"""Simulated devices of one plant. Each step is one call of `/act/batch`."""
+"""The simulated devices. Each step of a fleet is one call of `/act/batch`, on a clock of its own."""
 
 import time
 from dataclasses import dataclass, field
@@ -11,6 +11,11 @@ from bumpless.arrays import Floats
 from bumpless.client import Client
 from bumpless.client.calls import Call, encode
 from bumpless.plant import Plant
+from bumpless.simulators.heater import Heater
+from bumpless.simulators.setpoint import PressureMain
+
+BOARDS = 120  # enough that the first stage, 5 %, can be judged
+MAINS = 8
 
 
 @dataclass
@@ -18,8 +23,8 @@ class SimulatedDevice:
     name: str
     process: gymnasium.Env[Floats, Floats]
     state: Floats
-    reward: float | None = None
     answer: dict[str, Any] = field(default_factory=dict)
+    reward: float | None = None
     dead_sensor: str | None = None
 
     def request(self, plant: Plant, now: float) -> dict[str, Any]:
@@ -36,13 +41,9 @@ class SimulatedDevice:
 
 
 class Fleet:
-    def __init__(self, plant: Plant, processes: dict[str, gymnasium.Env[Floats, Floats]]) -> None:
-        self.plant = plant
-        self.devices = [
-            SimulatedDevice(name, process, process.reset(seed=seed)[0])
-            for seed, (name, process) in enumerate(processes.items())
-        ]
-        self._clock = round(time.time())
+    def __init__(self, plant: Plant, devices: list[SimulatedDevice]) -> None:
+        self.plant, self.devices = plant, devices
+        self._clock = float(int(time.time()))
 
     def step(self, client: Client) -> None:
         requests = [device.request(self.plant, self._clock) for device in self.devices]
@@ -50,3 +51,18 @@ class Fleet:
         for device, answer in zip(self.devices, answers, strict=True):
             device.follow(self.plant, answer)
         self._clock += self.plant.period_s
+
+
+def heater_boards(plant: Plant) -> Fleet:
+    """No two are alike, but one seed gives them all the same targets, as in a batch that follows one recipe."""
+    makes = np.random.default_rng(0).uniform((19, 0.92), (23, 1.05), (BOARDS, 2))
+    boards = [Heater(ambient_c, strength) for ambient_c, strength in makes.tolist()]
+    return Fleet(plant, [_started(f"board-{number:03}", board, seed=0) for number, board in enumerate(boards, 1)])
+
+
+def water_mains(plant: Plant) -> Fleet:
+    return Fleet(plant, [_started(f"main-{number}", PressureMain(), seed=number) for number in range(1, MAINS + 1)])
+
+
+def _started(name: str, process: gymnasium.Env[Floats, Floats], seed: int) -> SimulatedDevice:
+    return SimulatedDevice(name, process, process.reset(seed=seed)[0])

@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+import signal
 import tempfile
 from contextlib import ExitStack, closing
 from importlib.resources import as_file, files
@@ -10,16 +11,25 @@ from pathlib import Path
 
 from bumpless.app import server
 from bumpless.app.access.keys import KEYS_FILE
+from bumpless.app.plants.catalog import PLANT_FILE
 from bumpless.app.service import Service
 from bumpless.app.settings import Settings
 from bumpless.app.workers.worker import Worker
-from bumpless.errors import ConflictError
+from bumpless.errors import BumplessError, ConflictError
 
 PLANTS = "demo-plants"
+SHIPPED = {"heater": "heater-v1", "setpoint": "setpoint-v1"}
 KEPT_DAYS = 1 / 24  # so that a demo left running does not fill the disk
+ROLLOUT_RULES = """\
+rollout:                            # the demo's own, so that a stage takes seconds
+  block_s: 120
+  margin: {reward: 0.1, intervention_rate: 0.3}   # 0.1 is as much as being one more degree off target
+"""
 
 
 def run_demo(host: str, port: int, data: Path | None, own_admin_key: str | None) -> None:
+    for number in (signal.SIGTERM, signal.SIGHUP):  # end as on Ctrl-C, leaving nothing behind
+        signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
     with ExitStack() as cleanup:
         folder = data or Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="bumpless-demo-")))
         plants = _copy_plants(folder)
@@ -27,19 +37,27 @@ def run_demo(host: str, port: int, data: Path | None, own_admin_key: str | None)
         async def perform(service: Service, url: str) -> None:
             await service.keys.provide_first(own_admin_key, folder)
             keys = json.loads((folder / KEYS_FILE).read_bytes())
-            with closing(Worker("demo", niceness=5)) as devices:
-                await devices.within(math.inf).run_named("bumpless.app.demo.story:tell", url, keys, plants)
+            url = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
+            with closing(Worker("demo", niceness=0)) as show:
+                await show.within(math.inf).run_named("bumpless.app.demo.show:run", url, keys, plants, SHIPPED)
 
-        server.serve(Settings(plants, folder, host, port, caller_clock=True, retention_days=KEPT_DAYS), perform)
+        try:
+            server.serve(Settings(plants, folder, host, port, caller_clock=True, retention_days=KEPT_DAYS), perform)
+        except* BumplessError as failures:
+            raise failures.exceptions[0] from None
 
 
 def _copy_plants(data: Path) -> Path:
     """A copy, which the user may edit. It also marks the folder as a demo's."""
     plants = data / PLANTS
-    if not plants.is_dir():
-        if data.exists() and any(data.iterdir()):
-            raise ConflictError(f"{data} is not empty, and the demo changes what it finds: give it a folder of its own")
-        data.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with as_file(files("bumpless") / "policies") as shipped:
-            shutil.copytree(shipped, plants, copy_function=shutil.copyfile)
+    if plants.is_dir():
+        return plants
+    if data.exists() and any(data.iterdir()):
+        raise ConflictError(f"{data} is not empty, and the demo changes what it finds: give it a folder of its own")
+    data.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with as_file(files("bumpless") / "policies") as shipped:
+        for plant, version in SHIPPED.items():
+            shutil.copytree(shipped / plant / version, plants / plant / version)
+            rules = ROLLOUT_RULES if plant == "heater" else ""
+            (plants / plant / PLANT_FILE).write_bytes((shipped / plant / PLANT_FILE).read_bytes() + rules.encode())
     return plants

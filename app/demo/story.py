@@ -1,32 +1,74 @@
-"""What happens in the demo. Runs in a process of its own, and knows the service only over HTTP."""
+"""What happens in the demo. It causes a fault and offers two candidates; all that follows is the service's doing."""
 
-import json
-import shlex
 import time
-from contextlib import suppress
+from collections.abc import Iterator
 from pathlib import Path
+from urllib.parse import urlencode
 
-from bumpless.app.demo.fleet import Fleet
-from bumpless.client import Client, ServiceError
-from bumpless.plant import load_plant
-from bumpless.simulators.heater import Heater
-from bumpless.simulators.setpoint import PressureMain
+from bumpless.app.demo.candidates import with_offsets
+from bumpless.app.demo.fleet import Fleet, SimulatedDevice
+from bumpless.client import Client
 
-EXAMPLE = {"plant": "heater", "device": "my-heater", "state": {"temperature": 48.5, "target": 50}}
+Steps = Iterator[str | None]  # a line to say, or None to let the devices take a step
+
+SETTLING_S = 10
+FAULT_S = 10
+PAUSE_S = 4
+PATIENCE_S = 120  # someone may have stopped the plant, or taken the rollout in hand
 
 
-def tell(url: str, keys: dict[str, str], plants: Path) -> None:
-    operator, gateway = Client(url, keys["admin"]), Client(url, keys["act"])
-    for version in ("heater-v1", "setpoint-v1"):
-        operator.promote(version, percent=100, reason="the shipped version", force=True)
-    fleets = [
-        Fleet(load_plant(plants / "heater/plant.yaml"), {f"oven-{n:02}": Heater() for n in range(1, 41)}),
-        Fleet(load_plant(plants / "setpoint/plant.yaml"), {f"main-{n}": PressureMain() for n in range(1, 7)}),
-    ]
-    curl = ["curl", f"{url}/act", "-H", f"Authorization: Bearer {keys['act']}", "-d", json.dumps(EXAMPLE)]
-    print(f"\nConsole: {url}/console\nSign in with: {keys['admin']}\n\n{shlex.join(curl)}\n", flush=True)
-    while True:
-        for fleet in fleets:
-            with suppress(ServiceError):
-                fleet.step(gateway)
-        time.sleep(0.5)
+def story(operator: Client, console: str, plants: Path, boards: Fleet, mains: Fleet) -> Steps:
+    main = mains.devices[2]
+    yield f"{len(boards.devices)} heater boards and {len(mains.devices)} water mains are running, faster than life."
+    yield f"Watch {main.name}: {console}/device?{urlencode({'plant': 'setpoint', 'device': main.name})}"
+    yield from _wait(SETTLING_S)
+    yield from _fail_sensor(main, "current_setpoint")
+    yield f"Watch the rollouts: {console}/rollout?plant=heater"
+
+    def offer(version: str, offsets: dict[str, float], what: str) -> Steps:
+        yield from _wait(PAUSE_S)
+        operator.push(version, with_offsets(plants / "heater/heater-v1", boards.plant, version, offsets))
+        operator.promote(version, auto=True, reason=what)
+        yield f"{version} {what}. It meets every expectation, and starts in shadow."
+        yield from _follow_rollout(operator, version)
+
+    yield from offer("heater-v2", {"temperature": 8}, "reads the temperature 8 degC too high")
+    yield from offer("heater-v3", {"target": 0.2}, "aims 0.2 degC higher")
+
+
+def _wait(seconds: float) -> Steps:
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        yield None
+
+
+def _fail_sensor(device: SimulatedDevice, signal: str) -> Steps:
+    device.dead_sensor = signal
+    yield f"The pressure sensor of {device.name} fails."
+    yield None
+    yield f"  In control: {device.answer['source']} ({', '.join(device.answer['reasons'])})"
+    yield from _wait(FAULT_S)
+    device.dead_sensor = None
+    yield "The sensor works again."
+    for readings, _ in enumerate(_wait(FAULT_S), 1):
+        yield None
+        if device.answer["source"] == "policy":
+            yield f"  In control: policy, after {readings} good readings"
+            return
+
+
+def _follow_rollout(operator: Client, version: str) -> Steps:
+    """Reads out the history's entries on a version, until it is no longer the candidate."""
+    told, end = 1, time.monotonic() + PATIENCE_S
+    while time.monotonic() < end:
+        yield from _wait(1)
+        status = operator.get("/plants/heater", limit=0)
+        steps = [event for event in status["history"] if (event["kind"], event["subject"]) == ("rollout", version)]
+        for event in steps[::-1][told:]:
+            stage = "live on every board" if event["state"]["live"] == version else f"at {event['state']['percent']:g}%"
+            outcome = "rolled back" if event["action"] == "rollback" else stage
+            yield f"  {version} is {outcome} ({event['who']}): {event['why'] or 'no reason given'}"
+        told = len(steps)
+        if status["rollout"]["candidate"] != version:
+            return
+    raise TimeoutError(f"{version} is still undecided; the console says what is lacking")
