@@ -54,8 +54,8 @@ class Fleet:
 
 
 def heater_boards(plant: Plant) -> Fleet:
-    """No two are alike, but one seed gives them all the same targets, as in a batch that follows one recipe."""
-    makes = np.random.default_rng(0).uniform((19, 0.92), (23, 1.05), (BOARDS, 2))
+    """Each is worn to its own degree. One seed gives them all the same targets, as if they followed one recipe."""
+    makes = np.random.default_rng(0).uniform((19, 0.8), (23, 0.92), (BOARDS, 2))
     boards = [Heater(ambient_c, strength) for ambient_c, strength in makes.tolist()]
     return Fleet(plant, [_started(f"board-{number:03}", board, seed=0) for number, board in enumerate(boards, 1)])
 

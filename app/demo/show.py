@@ -12,8 +12,9 @@ from bumpless.app.demo.story import Steps, story
 from bumpless.client import Client, ServiceError
 from bumpless.plant import load_plant
 
-STORY_STEP_S = 1 / 6
-IDLE_STEP_S = 3.0
+STORY_STEP_S = 0.125
+IDLE_STEP_S = 2.0
+SHUTDOWN_S = 5.0
 EXAMPLE = {"plant": "heater", "device": "my-heater", "state": {"temperature": 48.5, "target": 50}}
 
 
@@ -29,14 +30,15 @@ def run(url: str, keys: dict[str, str], plants: Path, shipped: dict[str, str]) -
             operator.promote(version, percent=100, reason="the shipped version", force=True)
     _say(_welcome(url, keys))
 
+    turns = [mains, boards, boards, boards]  # the rollouts need many decisions, and the fault should stay in view
     if versions.keys() <= set(shipped.values()):
-        _tell(story(operator, f"{url}/console", plants, boards, mains), gateway, [boards, mains])
+        _tell(story(operator, f"{url}/console", plants, boards, mains), gateway, turns)
     else:
         _say("This data folder has its story already: see the rollout's history.")
     _say("The devices go on, more slowly. Ctrl-C ends the demo.")
     while True:
         with suppress(ServiceError):  # as real devices would, they try again
-            _step(gateway, [boards, mains], IDLE_STEP_S)
+            _take_turns(gateway, turns, IDLE_STEP_S)
 
 
 def _welcome(url: str, keys: dict[str, str]) -> str:
@@ -48,27 +50,27 @@ def _welcome(url: str, keys: dict[str, str]) -> str:
     )
 
 
-def _tell(steps: Steps, gateway: Client, fleets: list[Fleet]) -> None:
+def _tell(steps: Steps, gateway: Client, turns: list[Fleet]) -> None:
     started = time.monotonic()
     try:
         for line in steps:
             if line is None:
-                _step(gateway, fleets, STORY_STEP_S)
+                _take_turns(gateway, turns, STORY_STEP_S)
             else:
                 minutes, seconds = divmod(round(time.monotonic() - started), 60)
                 _say(f"{minutes}:{seconds:02}  {line}")
     except (ServiceError, TimeoutError) as error:
-        time.sleep(IDLE_STEP_S)  # if the cause is Ctrl-C, this process ends meanwhile and nothing need be said
+        time.sleep(SHUTDOWN_S)  # if the cause is Ctrl-C, this process ends meanwhile and nothing need be said
         _say(f"The story stops here: {error}")
 
 
-def _step(gateway: Client, fleets: list[Fleet], lasting_s: float) -> None:
-    end = time.monotonic() + lasting_s
-    try:
-        for fleet in fleets:
+def _take_turns(gateway: Client, turns: list[Fleet], each_s: float) -> None:
+    for fleet in turns:
+        end = time.monotonic() + each_s
+        try:
             fleet.step(gateway)
-    finally:
-        time.sleep(max(end - time.monotonic(), 0))
+        finally:
+            time.sleep(max(end - time.monotonic(), 0))
 
 
 def _say(text: str) -> None:

@@ -11,7 +11,7 @@ from bumpless.client import Client
 
 Steps = Iterator[str | None]  # a line to say, or None to let the devices take a step
 
-SETTLING_S = 10
+SETTLING_S = 15  # time to sign in
 FAULT_S = 10
 PAUSE_S = 4
 PATIENCE_S = 120  # someone may have stopped the plant, or taken the rollout in hand
@@ -33,7 +33,7 @@ def story(operator: Client, console: str, plants: Path, boards: Fleet, mains: Fl
         yield from _follow_rollout(operator, version)
 
     yield from offer("heater-v2", {"temperature": 8}, "reads the temperature 8 degC too high")
-    yield from offer("heater-v3", {"target": 0.2}, "aims 0.2 degC higher")
+    yield from offer("heater-v3", {"target": 0.4}, "aims 0.4 degC higher, to make up for the boards' wear")
 
 
 def _wait(seconds: float) -> Steps:

@@ -18,7 +18,7 @@ function timesOf(decisions) {
 function markLimit(layout, [y, text], yref) {
   const line = { color: LIMIT_COLOUR, width: 1, dash: "dash" };
   layout.shapes.push({ type: "line", xref: "paper", x0: 0, x1: 1, yref, y0: y, y1: y, line });
-  const place = { xref: "paper", x: 1, xanchor: "right", yref, y, yanchor: "bottom", showarrow: false };
+  const place = { xref: "paper", x: 0, xanchor: "left", yref, y, yanchor: "bottom", showarrow: false };
   if (text) layout.annotations.push({ ...place, text: plain(text), font: { size: 11, color: LIMIT_COLOUR } });
 }
 
@@ -60,8 +60,7 @@ function versionMarks(decisions, x) {
     label: {
       text: plain(decisions[index].version ?? "no version"),
       textposition: "end",
-      textangle: 0,
-      xanchor: "left",
+      textangle: 0, xanchor: "right",
       yanchor: "top",
       font: { size: 11 },
     },
