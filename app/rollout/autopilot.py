@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from bumpless.app.service import Service
 
 WHO = "auto"
+REST_PER_UNIT_S = 50e-6  # ten times what a unit costs to judge, so that a large fleet leaves time for shipping
 
 
 class Autopilot:
@@ -23,6 +24,7 @@ class Autopilot:
         self._judged: dict[Stage, Evidence] = {}
         self._shown: dict[Stage, Evidence] = {}  # with what holds a candidate back besides its evidence
         self._read_upto: int | None = None  # the spool position that all of `_judged` takes in
+        self._rest_until = 0.0
 
     def evidence(self, served: ServedPlant) -> Evidence | None:
         return self._shown.get(self._stage(served))
@@ -47,13 +49,16 @@ class Autopilot:
     async def _read(self, stages: dict[Stage, ServedPlant]) -> None:
         service = self._service
         position = service.recorder.position
-        if stages.keys() == self._judged.keys() and (not stages or position == self._read_upto):
+        nothing_due = not stages or position == self._read_upto or time.monotonic() < self._rest_until
+        if nothing_due and stages.keys() == self._judged.keys():
             return
         await service.database.ship()  # so that no verdict passes over what has been answered or reported
         plants = {stage: served.plant for stage, served in stages.items()}
         found = await service.database.call("rollout.follower:look", plants, service.settings.data)
         self._judged = {stage: evidence for stage, (evidence, _) in found.items()}
         self._read_upto = position if all(whole for _, whole in found.values()) else None
+        units = sum(each.candidate.units + each.control.units for each in self._judged.values())
+        self._rest_until = time.monotonic() + units * REST_PER_UNIT_S
 
     async def _act(self, stage: Stage, served: ServedPlant, evidence: Evidence) -> Evidence:
         """Takes the step that is due, if any. Returns the evidence to show."""
@@ -62,8 +67,11 @@ class Autopilot:
         if not self._in_charge(stage):
             return evidence
         if evidence.verdict == "advance":
+            version = service.versions.get(name)
+            if service.versions.known_findings(served, version) is None:  # other plants' rollbacks must not wait for it
+                return _held(evidence, "the expectations are still being judged")
             try:
-                await pass_gates(service, served, service.versions.get(name), beyond_shadow=True, force=False)
+                await pass_gates(service, served, version, beyond_shadow=True, force=False)
             except BumplessError as error:
                 return _held(evidence, str(error))
         if (mode := service.modes.of_plant(served.name).mode) != "auto" and evidence.verdict != "roll_back":

@@ -13,6 +13,7 @@ from bumpless.arrays import Floats
 
 BLOCKS = 20  # for the average unit
 MOST_SLICES = 200  # of the log, whichever plants they hold
+MOST_UNITS = 250_000
 
 
 class Baseline:
@@ -38,7 +39,7 @@ class Baseline:
             self._sums[name] = self._sums.get(name, 0) + sums
         self._decisions, self._slices = self._decisions + len(decisions), self._slices + 1
         wanted = BLOCKS * stage.rules.block_length_s(stage.period_s) / stage.period_s * len(self._sums)
-        if self._decisions > wanted or self._slices == MOST_SLICES:
+        if self._decisions > wanted or self._slices == MOST_SLICES or len(self._sums) > MOST_UNITS:
             self._cursor = None
         return True
 

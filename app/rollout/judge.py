@@ -161,7 +161,10 @@ def _still_open(measure: Measure) -> str:
         return f"{name}: too few units have been rewarded, or for too few blocks"
     if not measure.margin:
         return "reward: it hardly ever varies, which gives no margin; state `rollout: {margin: {reward: ...}}`"
-    return f"{name}: it may yet be worse by {abs(worst):.3g}, and the margin is {measure.margin:.3g}"
+    return (
+        f"{name}: more time or a wider stage, since it differs by {measure.difference:+.3g} "
+        f"but may yet be worse by {abs(worst):.3g}, and the margin is {measure.margin:.3g}"
+    )
 
 
 def _listed(measures: list[Measure]) -> str:

@@ -16,6 +16,7 @@ from bumpless.arrays import Floats
 
 # By device, blocks serve only to find the margin. So a sample of them is kept apart, and memory follows the fleet.
 UNITS_APART, BLOCKS_APART = 500, 100
+MAX_UNITS = 50_000  # the first to be heard from, which are a fair sample for both arms
 MAX_CELLS_BY_TIME = 500_000
 LARGEST_REWARD = 1e100  # so that sums of squares stay finite
 SWAMPING = 1e4  # a reward this many times a sum has cost that sum its last digits
@@ -76,7 +77,7 @@ class Ledger:
 
     def add(self, decisions: Sequence[Decision]) -> None:
         """In order of id."""
-        decisions = [each for each in decisions if not self._in_washout(each)]
+        decisions = [each for each in decisions if self._admit(each) and not self._in_washout(each)]
         if not decisions or self.full:
             return
         keys, entered = zip(*map(self._locate, decisions), strict=True)
@@ -108,12 +109,17 @@ class Ledger:
         self._ids.close()
         self._entries.close()
 
+    def _admit(self, decision: Decision) -> bool:
+        if len(self._first_clock) < MAX_UNITS:
+            self._first_clock.setdefault(decision.unit, decision.clock)
+        return decision.unit in self._first_clock
+
     def _in_washout(self, decision: Decision) -> bool:
         """A handover brings rate limits, and rewards that are still the other version's doing."""
         length_s, washout_s = self._blocks
         if self._by_time:
             return decision.clock % length_s < washout_s
-        return 0 <= decision.clock - self._first_clock.setdefault(decision.unit, decision.clock) < washout_s
+        return 0 <= decision.clock - self._first_clock[decision.unit] < washout_s
 
     def _locate(self, decision: Decision) -> tuple[tuple[int, int, bool], bool]:
         """The key of its cell, and whether it takes its unit into a new block."""

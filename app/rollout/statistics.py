@@ -60,9 +60,9 @@ def adjusted(values: Floats, before: Floats) -> Floats:
     if np.count_nonzero(known) < 3:
         return values
     head_start = np.where(known, before - before[known].mean(), 0.0)
-    if np.ptp(before[known]) == 0:
+    if np.ptp(before[known]) == 0 or (spread := head_start @ head_start) == 0:
         return values
-    slope = head_start @ values / (head_start @ head_start)
+    slope = head_start @ values / spread
     result: Floats = values - min(max(slope, 0.0), 1.5) * head_start
     return result
 

@@ -1,0 +1,125 @@
+"""The judge on made-up sums, where many rollouts and odd rewards cost little."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from benchmarks.rollouts import simulate
+from bumpless.app.rollout import cells as columns
+from bumpless.app.rollout import statistics
+from bumpless.app.rollout.cells import Cells
+from bumpless.app.rollout.judge import judge
+from bumpless.app.rollout.rollout import Rollout
+from bumpless.app.rollout.stage import Stage
+from bumpless.errors import BumplessError
+from bumpless.plant import parse_plant
+from bumpless.plant.rollout import RolloutRules
+from tests.support.plants import OVEN
+
+ON_CANDIDATE = 20  # the first of the devices
+
+
+def judged(rewards, decisions=10, **rules):
+    """`rewards` has a mean for each block and device, and NaN where the device was silent."""
+    block, unit = np.nonzero(~np.isnan(rewards))
+    sums = np.zeros((len(unit), columns.COLUMNS))
+    counts = np.broadcast_to(decisions, rewards.shape)[block, unit]
+    sums[:, [columns.DECISIONS, columns.ACTED, columns.REWARDED]] = counts[:, None]
+    sums[:, columns.BLOCKS], sums[:, columns.REWARD] = 1, counts * rewards[block, unit]
+    stage = Stage("oven", "", Rollout(live="old", candidate="new", percent=10), RolloutRules(**rules), 10)
+    return judge(stage, Cells(unit, block, unit < ON_CANDIDATE, sums))
+
+
+def noise(gain=0.0, blocks=20):
+    return np.random.default_rng(1).normal(size=(blocks, 200)) + gain * (np.arange(200) < ON_CANDIDATE)
+
+
+@pytest.mark.parametrize(("gain", "verdict"), [(0, "advance"), (-0.1, "advance"), (-1, "roll_back")])
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-9, 0), (1e6, -1e11)])
+def test_the_verdict_does_not_depend_on_the_reward_s_unit(gain, verdict, scale, offset):
+    evidence = judged(noise(gain, blocks=100) * scale + offset)
+    assert evidence.verdict == verdict
+    assert evidence.measures[0].margin == pytest.approx(0.45 * scale, rel=0.05)
+
+
+def test_neither_the_candidate_nor_the_fleet_nor_a_glitch_widens_the_margin():
+    rewards = noise()
+    usual = judged(rewards).measures[0].margin
+    rewards[:, :ON_CANDIDATE] *= 100
+    rewards += 1000 * np.arange(200) + 3 * np.sin(np.arange(20))[:, None]
+    rewards[5, 100] = 1e12
+    assert judged(rewards).measures[0].margin == pytest.approx(usual, rel=0.15)
+
+
+def test_a_stated_margin_decides_what_is_tolerated():
+    assert judged(noise(-1), margin={"reward": 2}).verdict == "advance"
+    assert judged(noise(-0.2, blocks=100), margin={"reward": 0.01}).verdict == "roll_back"
+
+
+def test_a_constant_reward_is_no_evidence_until_a_margin_is_stated():
+    constant, counts = np.full((10, 200), 0.1), np.random.default_rng(0).integers(5, 50, (10, 200))
+    assert "gives no margin" in judged(constant, counts).summary
+    assert judged(constant, counts, margin={"reward": 0.01}).verdict == "advance"
+    constant[:, :ON_CANDIDATE] = 0.09
+    assert judged(constant, counts).verdict == "roll_back"
+
+
+@pytest.mark.parametrize("glitch", [1e9, -1e9])
+@pytest.mark.parametrize("device", [0, 100])
+def test_one_wild_reward_proves_nothing_and_hides_no_harm(glitch, device):
+    for gain, verdict in [(0, "hold"), (-1, "roll_back")]:
+        rewards = noise(gain)
+        rewards[5, device] = glitch
+        assert judged(rewards).verdict == verdict
+
+
+def test_ruin_of_a_few_devices_is_harm():
+    rewards = noise()
+    rewards[:, :6] -= 100
+    assert judged(rewards).verdict == "roll_back"
+
+
+def test_devices_that_fall_silent_on_the_candidate_hold_it_back():
+    rewards = noise(gain=2)
+    rewards[2:, :7] = np.nan
+    assert "fall silent" in judged(rewards).summary
+
+
+def test_gross_harm_is_found_in_the_first_block_but_an_advance_takes_time():
+    assert judged(noise(-5, blocks=1)).verdict == "roll_back"
+    assert judged(noise(5, blocks=3)).lacking == ["more time: 1 of the 2 whole blocks of 240 s that it takes"]
+
+
+def test_simulated_rollouts_end_as_they_should():
+    ends = {row["candidate"]: row for row in simulate("200", 6, ["Bumpless"])}
+    assert (ends["identical"]["rolled_back"], ends["worse"]["rolled_back"]) == (0, 1)
+    assert ends["better"]["live"] > 0.8
+
+
+def test_a_random_walk_seldom_crosses_the_boundary_however_often_it_is_read():
+    steps = np.arange(1, 2001)
+    scores = np.random.default_rng(0).normal(size=(2000, len(steps))).cumsum(axis=1) / np.sqrt(steps)
+    assert (scores > 1.645).any(axis=1).mean() > 0.3
+    assert 0.02 < (scores > [statistics.boundary(step / 2, 0.05) for step in steps]).any(axis=1).mean() < 0.05
+
+
+@pytest.mark.parametrize("freedom", [2, 4, 9, 30, 1000])
+def test_t_scores_are_close_and_never_too_narrow(freedom):
+    exact = stats.t.isf(stats.norm.sf(2.8), freedom)
+    assert exact <= statistics.as_t_score(2.8, freedom) < exact * (1 + 1 / freedom)
+
+
+def test_twelve_heads_in_a_row_are_as_surprising_as_their_odds():
+    score = statistics.surprise(np.ones(12), np.ones(12, bool), 0.5)
+    assert math.exp(-(score**2) / 2) == pytest.approx(0.5**12)
+
+
+@pytest.mark.parametrize(
+    ("rules", "cause"),
+    [("{by: week}", "rollout.by"), ("{block_s: 60, washout_s: 60}", "shorter"), ("{margin: {reward: 0}}", "margin")],
+)
+def test_rules_that_cannot_work_are_refused(rules, cause):
+    with pytest.raises(BumplessError, match=cause):
+        parse_plant(f"{OVEN}rollout: {rules}")

@@ -1,0 +1,70 @@
+"""A candidate in shadow is compared with what was sent, and changes none of it."""
+
+import time
+
+import numpy as np
+import pytest
+from onnx import helper
+
+from bumpless.app.decisions import shadow
+from bumpless.app.decisions.record import Record
+from bumpless.app.store import Store
+from tests.rollout.fleet import SHORT_BLOCKS
+from tests.support.plants import OVEN, linear_model, onnx_model, oven, zipped
+
+
+def failing_at(temperature):
+    """Proposes 50, and NaN at one temperature."""
+    nodes = [
+        helper.make_node("Gemm", ["state", "weights", "bias"], ["offset"]),
+        helper.make_node("Div", ["offset", "offset"], ["one"]),
+        helper.make_node("Mul", ["one", "power"], ["action"]),
+    ]
+    shapes = {"state": ["batch", 2]}, {"action": ["batch", 1]}
+    return onnx_model(nodes, *shapes, weights=[[1], [0]], bias=[-temperature], power=[50])
+
+
+def test_shadow_shows_where_the_two_differ(fleet):
+    plant = fleet("differs").with_versions().with_devices(16)
+    plant.upload("new", linear_model([1, 0], 10))
+    plant.promote("new", shadow=True)
+    answers = plant.run(2, fields=lambda device: {"state": [40 + int(device[1:]), 50]})
+    assert {(answer["version"], answer["action"]["power"]) for answer in answers} == {("differs-old", 50)}
+
+    found = plant.evidence(lambda evidence: evidence["shadow"]["decisions"] == 32)["shadow"]
+    assert found["differing"] == 28
+    assert found["actions"] == {"power": {"mean": 7.5, "largest": 15}}
+    assert [each["device"] for each in found["largest"]] == [f"d{number}" for number in range(15, 5, -1)]
+    worst = found["largest"][0]
+    assert (worst["state"]["temperature"], worst["sent"], worst["shadow"]) == (55, {"power": 50}, {"power": 65})
+    assert plant.server.get(f"/decisions/{worst['decision']}")["shadow"]["action"] == {"power": 65}
+
+
+def test_a_failing_shadow_changes_no_answer_and_stays_in_shadow(fleet):
+    plant = fleet("failing", f"rollout: {{by: time, {SHORT_BLOCKS}}}").with_versions().with_devices(2)
+    plant.upload("new", failing_at(45))
+    plant.promote("new", auto=True)
+    answers = plant.run(16, plant.earning())
+    assert {(each["source"], each["action"]["power"]) for each in answers} == {("policy", 50)}
+    assert not any("policy_error" in each["reasons"] for each in answers)
+    plant.evidence(lambda evidence: evidence["shadow"]["decisions"] == 32)
+    assert len(plant.lacks("would fail", "in 100% of decisions")["lacking"]) == 1
+    assert plant.stage("new") == "shadow"
+
+
+def test_a_slow_shadow_is_cut_short(tmp_path, monkeypatch):
+    """Shadows run after the answer, at shipping. What they could hold up is the log."""
+    store = Store(tmp_path / "files")
+    store.write("plant", OVEN.encode())
+    store.write("bundle", zipped(oven(tmp_path / "oven") / "oven-v2"))
+    blank = dict.fromkeys(Record.__struct_fields__)
+    fixed = {"plant": "oven", "plant_hash": "plant", "shadow_version": "oven-v2", "mode": "auto", "clock": 0.0}
+    memory = store.controller("plant", None).fresh_memory().plant_part().astype(np.float64).tobytes()
+    fixed |= {"request": b'{"device": "d", "state": [45, 50]}', "elapsed_s": 10.0, "memory_before": memory}
+    records = [Record(**blank | fixed | {"id": str(n), "device": f"d{n}"}) for n in range(10)]
+
+    seconds = iter(np.arange(100) * shadow.BUDGET_S / 2.5)
+    monkeypatch.setattr(time, "thread_time", lambda: next(seconds))
+    found = shadow.run_shadows(records, store, {"oven-v2": "bundle"})
+    assert found["0"]["action"] == {"power": pytest.approx(70)}
+    assert "too slow" in found["9"]["error"]
