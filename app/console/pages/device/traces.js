@@ -60,7 +60,8 @@ function versionMarks(decisions, x) {
     label: {
       text: plain(decisions[index].version ?? "no version"),
       textposition: "end",
-      textangle: 0, xanchor: "right",
+      textangle: 0,
+      xanchor: "right",
       yanchor: "top",
       font: { size: 11 },
     },

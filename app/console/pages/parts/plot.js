@@ -22,7 +22,9 @@ const TEMPLATE = {
     yaxis: AXIS,
   },
 };
-const CONFIG = { displayModeBar: false, showTips: false };
+const CONFIG = { displayModeBar: false, showTips: false, doubleClickDelay: 300 };
+
+let pendingPick;
 
 // plotly itself follows only the window, and an area also changes width with its neighbours.
 const resizing = new ResizeObserver((entries) => {
@@ -45,7 +47,13 @@ export async function draw(area, traces, layout, onPick) {
   await Plotly.react(area, traces, { template: TEMPLATE, ...layout, ...size }, CONFIG);
   resizing.observe(area);
   area.removeAllListeners("plotly_click");
-  if (onPick) area.on("plotly_click", ({ points }) => onPick(points[0]));
+  area.removeAllListeners("plotly_doubleclick");
+  // A double click zooms out, and its first half must not count as a pick.
+  area.on("plotly_doubleclick", () => clearTimeout(pendingPick));
+  area.on("plotly_click", ({ points }) => {
+    clearTimeout(pendingPick);
+    pendingPick = setTimeout(() => onPick?.(points[0]), CONFIG.doubleClickDelay);
+  });
 }
 
 export const forget = (area) => Plotly.purge(area);
