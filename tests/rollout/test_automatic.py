@@ -88,13 +88,15 @@ def test_a_handover_s_rate_limit_is_no_harm(fleet):
 
 
 def test_late_rewards_count_and_a_later_one_replaces_an_earlier(fleet):
-    plant = fleet("late", BY_DEVICE).with_versions("new", live=None).with_devices(30)
+    """With more decisions than the judge reads at a time."""
+    plant = fleet("late", BY_DEVICE).with_versions("new", live=None).with_devices(650)
     plant.promote("new", percent=50)
     answers = plant.run(STAGE)
-    assert plant.lacks("no reward has arrived")["verdict"] == "hold"
+    assert "no reward has arrived" in plant.evidence(lambda found: counted(found) == 650 * (STAGE - 1))["summary"]
 
     def report(earn, verdict):
-        plant.server.post("/outcomes", [{"id": each["id"], "reward": earn("", each)} for each in answers])
+        for half in (answers[::2], answers[1::2]):
+            plant.server.post("/outcomes", [{"id": each["id"], "reward": earn("", each)} for each in half])
         return plant.evidence(lambda evidence: evidence["verdict"] == verdict)
 
     report(plant.earning(new=-1e300), "roll_back")
@@ -175,6 +177,9 @@ def test_a_rollout_outlives_a_kill_and_an_outage_of_postgres(serve, tmp_path, re
     server = serve(tmp_path / "policies", "--caller-clock", database_url=postgres.new_database())
     plant = Fleet(server, "durable", BY_DEVICE).with_versions("new").with_devices(30)
     plant.post("new", "sign-off", note="seen")
+    plant.promote("new", shadow=True)
+    plant.ask()
+    assert len(plant.evidence(lambda evidence: evidence["shadow"]["decisions"] == 30)["shadow"]["largest"]) == 10
     plant.promote("new", percent=50, auto=True)
     reached = plant.on("new")
     plant.run(6, plant.earning(new=3))
