@@ -50,7 +50,9 @@ class Rollouts:
     ) -> bool:
         state = msgspec.to_builtins(rollout)
         if evidence:
-            state["evidence"] = evidence.model_dump(mode="json", exclude={"shadow": {"largest"}})
+            state["evidence"] = evidence.model_dump(mode="json")
+            if evidence.shadow:
+                state["evidence"]["shadow"]["largest"] = []  # whole states, which would outweigh the history
         return await self._journal.record("rollout", plant, version, action, who, why, state)
 
     def controller(self, served: ServedPlant, version: str | None) -> Controller:

@@ -5,6 +5,7 @@ import signal
 import numpy as np
 import pytest
 
+from bumpless.app.rollout.evidence import Evidence
 from tests.rollout.fleet import SHORT_BLOCKS, Fleet, counted, measure
 from tests.rollout.test_shadow import failing_at
 from tests.support.plants import EXPECT, linear_model, write_plant
@@ -23,6 +24,7 @@ def test_a_better_candidate_climbs_on_each_stage_s_own_evidence(fleet):
         plant.reaches("new", stage)
     steps = plant.steps()[-4:]
     assert {(step["action"], step["who"]) for step in steps} == {("promote", "auto")}
+    assert all(Evidence(**step["state"]["evidence"]).verdict == "advance" for step in steps)
     assert "within the margins of `climb-old`" in steps[-1]["why"]
     assert measure(steps[-1]["state"]["evidence"], "reward")["difference"] == pytest.approx(3, abs=0.2)
     assert plant.status()["rollout"]["evidence"] is None
