@@ -22,7 +22,7 @@ from bumpless.plant import load_plant
 
 POLICIES = Path(__file__).parents[1] / "policies"
 REPEATS = 3
-REQUESTS_PER_S, LOAD_S = 500, 8
+REQUESTS_PER_S, LOAD_S = 200, 8
 MILLION_GRID = "axis=s0:-3:3:1000&axis=s1:-3:3:1000"
 MILLIONS = {
     "a grid of 1000 x 1000": MILLION_GRID,
