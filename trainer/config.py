@@ -48,7 +48,7 @@ class TrainConfig(Simulator):
 
     practice_args: dict[str, JsonValue] = Field(default_factory=dict)
     previous: bool | None = None
-    expect_weight: NonNegative = 1.0
+    expect_weight: NonNegative = 5.0
     drop_rate: Annotated[Number, Field(ge=0, le=0.5)] = 0.0
     max_delay: int = Field(default=0, ge=0, le=1_000)
 

@@ -14,7 +14,8 @@ from bumpless.plant import Expectation, Plant
 from bumpless.trainer.policy import Policy
 from bumpless.trainer.scaling import RunningMoments
 
-FRESH_POINTS, SUSPECTS, CHECK_POINTS = 56, 8, 8_192
+SCOUTED, SUSPECTS, BYSTANDERS = 256, 16, 32  # an update tries many points, and learns from the worst and some others
+CHECK_POINTS, CHECK_KEPT, CHECK_ROUNDS = 16_384, 128, 10  # in each evaluation
 MARGIN = 0.06  # inside a `then` limit, on the -1..1 scale: the rule must be provable between the samples too
 OPEN_RANGE = 5.0  # how far a signal with no declared end is followed, in standard deviations
 NEARLY_ONE = 0.999  # tanh never reaches a bound
@@ -39,9 +40,11 @@ class Lesson:
     def penalty(self, policy: Policy) -> torch.Tensor:
         """Measured before the actor's tanh, where a saturated action still has a gradient."""
         # A narrow breach is seldom drawn twice, so the worst points are kept, and their surroundings searched.
-        nearby = (self._suspects + self._rng.normal(0, 0.02, self._suspects.shape)).clip(0, 1)
-        points = np.concatenate([self._suspects, nearby, self._fresh_points(FRESH_POINTS)])
-        inputs = self._inputs(points, policy)
+        fresh = self._fresh_points(SCOUTED)
+        points = np.concatenate([self._suspects, self._near(self._suspects), fresh])
+        self._suspects = points[self._excess(points, policy).argsort()[-SUSPECTS:]]
+
+        inputs = self._inputs(np.concatenate([self._suspects, fresh[:BYSTANDERS]]), policy)
         proposed = policy.actor.unsquashed(torch.from_numpy(policy.normalize(inputs)))
         if self._trend:
             lesser, greater = proposed[:, self._plant.actions.index(self._trend.action)].chunk(2)
@@ -50,18 +53,31 @@ class Lesson:
             low, high = map(policy.scale.to_unit, self._limits(inputs))
             margin = np.minimum(MARGIN, (high - low) / 4)
             excess = torch.maximum(_unsquashed(low + margin) - proposed, proposed - _unsquashed(high - margin)).amax(1)
-        self._suspects = points[excess.detach().numpy().argsort()[-SUSPECTS:]]
         return excess.relu().mean()
 
     def holds(self, policy: Policy) -> bool:
-        """In a large sample. The audit has the last word."""
-        inputs = self._inputs(np.concatenate([self._suspects, self._fresh_points(CHECK_POINTS)]), policy)
+        """As far as a search can tell. The audit has the last word."""
+        points = np.concatenate([self._suspects, self._fresh_points(CHECK_POINTS)])
+        for _ in range(CHECK_ROUNDS):
+            excess = self._excess(points, policy)
+            if excess.max() > 0:
+                return False
+            worst = points[excess.argsort()[-CHECK_KEPT:]]
+            points = np.concatenate([worst, self._near(worst.repeat(8, axis=0))])
+        return True
+
+    def _excess(self, points: Floats, policy: Policy) -> Floats:
+        """How far past the rule the action goes at each point, in its own units."""
+        inputs = self._inputs(points, policy)
         proposed = policy.propose(inputs)
         if self._trend:
             lesser, greater = np.split(proposed[:, self._plant.actions.index(self._trend.action)], 2)
-            return bool((lesser - greater <= self._trend.tolerance).all())
+            return lesser - greater - self._trend.tolerance
         low, high = self._limits(inputs)
-        return bool(((low <= proposed) & (proposed <= high)).all())
+        return np.asarray(np.maximum(low - proposed, proposed - high).max(axis=1))
+
+    def _near(self, points: Floats) -> Floats:
+        return (points + self._rng.normal(0, 0.02, points.shape)).clip(0, 1)
 
     def _fresh_points(self, count: int) -> Floats:
         """Drawn from past the ends and clipped, so that edges and corners, where rules break first, get their share."""

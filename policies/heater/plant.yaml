@@ -11,7 +11,7 @@ interlocks:
     when: {temperature: {above: 75}}
     then: {power: {max: 0}}
 fallback:                           # gains from benchmarks/fallback_search.py
-  power: {pid: {measure: temperature, target: target, kp: 14, ki: 0.15}}
+  power: {pid: {measure: temperature, target: target, kp: 10.1, ki: 0.229, kd: 20.6}}
 recover_after: 3
 expect:
   - name: off-when-hot

@@ -1,5 +1,11 @@
 env: tclab-heater
 plant: plant.yaml
-steps: 40000
+steps: 30000
+eval_every: 30000   # the last policy, once the learning rate has fallen, keeps the rules with most margin
 hidden_sizes: [64, 64]
-gamma: 0.95
+# A jump of the target is noise to the critics. Short episodes with one target each teach the same, far sooner.
+practice_args: {warm_start: true, hold_s: 1000000000, max_episode_steps: 50}
+gamma: 0.9
+lr: 0.003
+final_lr: 0
+policy_noise: 0.05

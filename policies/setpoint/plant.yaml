@@ -17,9 +17,12 @@ interlocks:
 fallback:                           # from benchmarks/fallback_search.py
   setpoint:
     rules:
-      - {when: {demand_forecast: {above: 85}}, set: 6}
-      - {when: {demand_forecast: {above: 55}}, set: 5.3}
-      - {set: 4.3}
+      - {when: {risk: {above: 0.853}, demand_forecast: {above: 83.1}}, set: 6.22}
+      - {when: {demand_forecast: {above: 98.6}}, set: 6.61}
+      - {when: {demand_forecast: {above: 83.1}}, set: 5.46}
+      - {when: {demand_forecast: {above: 70.9}}, set: 4.68}
+      - {when: {demand_forecast: {above: 51.9}}, set: 4.04}
+      - {set: 3.35}
 recover_after: 2
 expect:
   - name: gentle-when-weak
