@@ -27,7 +27,7 @@ def run(url: str, keys: dict[str, str], plants: Path, shipped: dict[str, str]) -
     versions = {each["version"]: each["stage"] for each in operator.get("/policies")["policies"]}
     for version in shipped.values():
         if versions.get(version, "registered") == "registered":
-            operator.promote(version, percent=100, reason="the shipped version", force=True)
+            operator.promote(version, percent=100, reason="the shipped version")
     _say(_welcome(url, keys))
 
     turns = [mains, boards, boards, boards]  # the rollouts need many decisions, and the fault should stay in view

@@ -108,9 +108,11 @@ def test_from_a_device_to_one_decision(server, visit):
     assert traces["power sent"][:4] == [55, 55, 75, 0]
     for mark in ("safe in control", "fallback in control", "interlock overheat", "limited by the envelope"):
         expect(page.locator(".plot")).to_contain_text(mark)
+    page.locator(".plot .nsewdrag").first.dblclick(force=True)  # zooms out, and must open no decision
     server.act("lab", {**CALM, "temperature": 46}, plant="oven", time=1_800_000_080)
     page.wait_for_function("() => document.querySelector('.plot').data.some((trace) => trace.y[8] === 46)")
 
+    page.wait_for_timeout(600)
     expect(row_with(page, "temperature is missing")).to_contain_text("safe")
     page.locator(".plot .point").nth(1).click(force=True)  # the second that the envelope limited
     expect(page.locator(".card", has_text="Screen the readings")).to_contain_text("1 of 2 readings cannot be used")

@@ -47,12 +47,10 @@ export async function draw(area, traces, layout, onPick) {
   await Plotly.react(area, traces, { template: TEMPLATE, ...layout, ...size }, CONFIG);
   resizing.observe(area);
   area.removeAllListeners("plotly_click");
-  area.removeAllListeners("plotly_doubleclick");
-  // A double click zooms out, and its first half must not count as a pick.
-  area.on("plotly_doubleclick", () => clearTimeout(pendingPick));
-  area.on("plotly_click", ({ points }) => {
+  area.on("plotly_click", ({ points, event }) => {
+    // A double click zooms out, and neither of its halves counts as a pick.
     clearTimeout(pendingPick);
-    pendingPick = setTimeout(() => onPick?.(points[0]), CONFIG.doubleClickDelay);
+    if (event.detail < 2) pendingPick = setTimeout(() => onPick?.(points[0]), CONFIG.doubleClickDelay);
   });
 }
 
