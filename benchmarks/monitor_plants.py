@@ -7,8 +7,9 @@ from importlib.resources import files
 
 from benchmarks.monitor_data import print_table
 from bumpless.bundle import load_bundle
+from bumpless.cli.simulate import FRESH_SEED
 from bumpless.plant import load_plant
-from bumpless.trainer.closed_loop import FRESH_SEED, simulate
+from bumpless.trainer.closed_loop import simulate
 from bumpless.trainer.config import load_config
 from bumpless.trainer.drivers import Guarded
 

@@ -39,7 +39,7 @@ def load_delimited(database: duckdb.DuckDBPyConnection, path: Path, scratch: Pat
         str(tidy), auto_detect=False, sep=separator, quotechar='"', escapechar='"', header=False,
         columns=dict.fromkeys(names, "varchar"), null_padding=True, parallel=False,
     )  # fmt: skip
-    trimmed = sheet.select(", ".join(f"nullif(trim({name}, ' \"'), '') as {name}" for name in names))
+    trimmed = sheet.select(", ".join(f"nullif(trim({name}), '') as {name}" for name in names))
     trimmed.filter(f"coalesce({', '.join(names)}) is not null").create("cells")
 
     rows = [[cell or "" for cell in row] for row in database.table("cells").limit(HEAD_LINES).fetchall()]

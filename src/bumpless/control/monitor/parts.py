@@ -62,21 +62,9 @@ def encode(parts: Parts) -> bytes:
 
 def decode(data: bytes) -> Parts:
     try:
-        return _checked(msgspec.json.decode(data, type=_File)) if b'"whitener":[[' not in data else _first(data)
+        return _checked(msgspec.json.decode(data, type=_File))
     except (msgspec.DecodeError, ValueError) as error:  # NumPy's LinAlgError is a ValueError
         raise BumplessError(f"The monitor is not valid: {error}") from error
-
-
-def _first(data: bytes) -> Parts:
-    """The first layout, read only until the shipped bundles are fitted again."""
-    old = msgspec.json.decode(data)
-    whitener, count = np.array(old["whitener"]), len(old["signals"])
-    shape, zeros = np.linalg.inv(whitener @ whitener.T), np.zeros(count)
-    region = Region(zeros[None], shape[None])
-    predictor = Predictor(np.zeros((2 * count, count)), zeros, np.eye(count), shape)
-    return Parts(
-        tuple(old["signals"]), np.array(old["mean"]), zeros + 1, region, region, zeros, zeros, zeros, predictor
-    )
 
 
 def _checked(file: _File) -> Parts:
