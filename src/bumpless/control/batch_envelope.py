@@ -25,7 +25,9 @@ class BatchEnvelope:
         self.low = np.array([action.min for action in actions])
         self.high = np.array([action.max for action in actions])
         self.safe = np.array([action.safe for action in actions])
-        self._max_step = np.array([envelope.max_step(action) for action in actions])
+        # As rows of one, which for a single device spares NumPy the cost of broadcasting.
+        self._low, self._high = self.low[None], self.high[None]
+        self._max_step = np.array([[envelope.max_step(action) for action in actions]])
         self._resolutions = {column: action.resolution for column, action in enumerate(actions) if action.resolution}
         interlocked = {name for interlock in limits.interlocks for name in interlock.then}
         self._interlocked = {column: name for column, name in enumerate(limits.actions) if name in interlocked}
@@ -36,11 +38,13 @@ class BatchEnvelope:
         """`start` is NaN where no rate limit applies."""
         wanted = envelope.finite_or_safe(np, wanted, self.safe)
         windows = {
-            column: envelope.allowed_window(np, self.limits, name, readings)
+            column: window
             for column, name in self._interlocked.items()
+            if (window := envelope.allowed_window(np, self.limits, name, readings)).imposed
         }
-        low, high, doubt = np.empty_like(wanted), np.empty_like(wanted), np.zeros(wanted.shape, bool)
-        low[:], high[:] = self.low, self.high
+        low, high, doubt = self._low, self._high, np.zeros(wanted.shape, bool)
+        if windows:
+            low, high = low.repeat(len(wanted), axis=0), high.repeat(len(wanted), axis=0)
         for column, window in windows.items():
             low[:, column], high[:, column], doubt[:, column] = window.low, window.high, window.doubt
 
@@ -48,7 +52,7 @@ class BatchEnvelope:
         nearest, farthest = envelope.within_reach(np, low, high, start, move)
         action = clip(np, wanted, nearest, farthest)
 
-        reasons.add("bound", (wanted < self.low) | (wanted > self.high), self.limits.actions)
+        reasons.add("bound", (wanted < self._low) | (wanted > self._high), self.limits.actions)
         reasons.add("rate_limit", action != clip(np, wanted, low, high), self.limits.actions)
         self._name_interlocks(windows, action, reasons)
 

@@ -54,11 +54,14 @@ class Controller:
             inputs, memory, elapsed_s, lambda state: self._predict(state, memory.learned), reasons
         )
         start = self._screen.start(inputs.applied, memory.action, reasons)
-        no_history = np.isnan(start)
-        held = np.where(no_history, self._envelope.safe, start)
+        held, no_history = start, np.isnan(start)
+        if any_new := np.count_nonzero(no_history):
+            held = np.where(no_history, self._envelope.safe, start)
 
         opinion, sound = self._consult(screened, held, memory.learned, reasons)
-        recovering = np.where(sound, np.maximum(memory.recovering[:, 0] - 1, 0), plant.recover_after)
+        recovering = memory.recovering[:, 0]
+        if np.count_nonzero(recovering) or np.count_nonzero(sound) < count:
+            recovering = np.where(sound, np.maximum(recovering - 1, 0), plant.recover_after)
         source = self._choose(sound, recovering > 0, inputs.mode, reasons)
 
         pids, falling_back = self._fallbacks.pids, source == Source.FALLBACK
@@ -75,7 +78,7 @@ class Controller:
             wanted, limited_from = np.where(stopped, self._envelope.safe, wanted), np.where(stopped, np.nan, start)
 
         action, excess, doubt = self._envelope.confine(wanted, screened.measured, limited_from, elapsed_s, reasons)
-        if np.count_nonzero(no_history):
+        if any_new:
             reasons.add("no_history", np.logical_or.reduce(no_history, axis=1))
         if np.count_nonzero(forced_safe := doubt | ~np.isfinite(wanted)):
             source[forced_safe.all(axis=1)] = Source.SAFE
@@ -97,7 +100,7 @@ class Controller:
         if self._learned is None:
             return Opinion(np.full_like(held, np.nan), np.full(len(held), np.nan), learned), clean
         opinion = self._learned.consult(screened.usable.table, screened.imputed, clean, held, learned, reasons)
-        answered = np.isfinite(opinion.proposed).all(axis=1)
+        answered = np.logical_and.reduce(np.isfinite(opinion.proposed), axis=1)
         reasons.add("policy_error", clean & ~answered)
         return opinion, answered & ~(opinion.anomaly > 1)
 

@@ -22,7 +22,7 @@ class Window(NamedTuple):
     low: Value
     high: Value
     doubt: Value  # a bad reading left the limits unknown or in conflict, so only `safe` is left
-    imposed: dict[str, tuple[Value, Value]]  # each interlock's own limits, open where it does not apply
+    imposed: dict[str, tuple[Value, Value]]  # the limits of each interlock that applies somewhere; open elsewhere
 
 
 def may_hold(ops: Ops, when: When, readings: Mapping[str, Value]) -> tuple[Value, Value]:
@@ -51,6 +51,8 @@ def allowed_window(ops: Ops, limits: Limits, name: str, readings: Mapping[str, V
         if name not in interlock.then:
             continue
         applies, unseen = may_hold(ops, interlock.when, readings)
+        if not ops.count_nonzero(applies):
+            continue
         floor, ceiling, unknown = _imposed(ops, interlock.then[name], applies, readings)
         imposed[interlock.name] = ops.where(unknown, math.inf, floor), ceiling
         doubt = doubt | unknown
@@ -79,19 +81,16 @@ def _narrowed(ops: Ops, ends: tuple[Value, Value], floor: Value, ceiling: Value,
 
 
 def allowed_move(ops: Ops, max_step: Value, elapsed_s: Value, period_s: float) -> Value:
-    share = clip(ops, elapsed_s / period_s, 0.0, 1.0)
-    return max_step * ops.where(ops.isfinite(max_step), share, 1.0)
+    return max_step * clip(ops, elapsed_s / period_s, 0.0, 1.0)
 
 
 def within_reach(ops: Ops, low: Value, high: Value, start: Value, move: Value) -> tuple[Value, Value]:
-    """The part of a window that one move from `start` reaches, else its nearest end. A NaN start reaches all."""
-    free = ops.isnan(start)
-    start, move = ops.where(free, low, start), ops.where(free, math.inf, move)
+    """The part of a window that one move from `start` reaches, else its nearest end. With a NaN, all of it."""
     lowest, highest = start - move, start + move
     # The sum may round outwards, and the limit must hold exactly for whoever subtracts the two actions.
     lowest = ops.where(start - lowest > move, ops.nextafter(lowest, start), lowest)
     highest = ops.where(highest - start > move, ops.nextafter(highest, start), highest)
-    return clip(ops, lowest, low, high), clip(ops, highest, low, high)
+    return ops.minimum(ops.fmax(lowest, low), high), ops.maximum(ops.fmin(highest, high), low)
 
 
 def finite_or_safe(ops: Ops, wanted: Value, safe: Value) -> Value:
@@ -108,7 +107,7 @@ def rounded(ops: Ops, value: Value, low: Value, high: Value, resolution: float) 
 
 
 def max_step(action: Action) -> float:
-    return action.max_step or math.inf
+    return action.max_step or math.nan
 
 
 def confine(

@@ -61,7 +61,8 @@ def max_age(signal: Signal) -> float:
 
 
 def is_good(value: Value, low: Value, high: Value, age_s: Value, max_age_s: Value) -> Value:
-    return (value >= low) & (value <= high) & (age_s <= max_age_s)
+    in_range = (value >= low) & (value <= high)
+    return in_range if age_s is None else in_range & (age_s <= max_age_s)
 
 
 def trusted(sent: Any, signal: Signal, now: float) -> float:

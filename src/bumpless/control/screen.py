@@ -45,7 +45,7 @@ class Screen:
         self._limits = limits
         signals = limits.state.values()
         self._positions = {name: position for position, name in enumerate(limits.signals)}
-        self._low, self._high = np.array([signal.range for signal in signals]).T.copy()
+        self._low, self._high = np.array([[signal.range for signal in signals]]).transpose(2, 0, 1).copy()
         self._max_age_s = np.array([reading.max_age(signal) for signal in signals])
         self.imputable = np.flatnonzero([signal.impute for signal in signals])
         default_s = DEFAULT_IMPUTE_PERIODS * limits.period_s
@@ -59,8 +59,7 @@ class Screen:
         self, inputs: Inputs, memory: Memory, elapsed_s: Floats, predict: Callable[[Floats], Floats], reasons: Reasons
     ) -> Screened:
         """`predict` fills in the NaN cells that it can."""
-        age_s = 0.0 if inputs.age_s is None else inputs.age_s
-        good = reading.is_good(inputs.state, self._low, self._high, age_s, self._max_age_s)
+        good = reading.is_good(inputs.state, self._low, self._high, inputs.age_s, self._max_age_s)
         all_good = np.count_nonzero(good) == good.size
         measured = inputs.state if all_good else np.where(good, inputs.state, np.nan)
 
@@ -97,7 +96,7 @@ class Screen:
     ) -> Floats:
         columns = self.imputable
         guess = predict(measured)[:, columns]
-        guess = np.where(np.isfinite(guess), guess, last_good).clip(self._low[columns], self._high[columns])
+        guess = np.where(np.isfinite(guess), guess, last_good).clip(self._low[:, columns], self._high[:, columns])
         usable = measured.copy()
         usable[:, columns] = np.where(gap_s <= self._impute_for_s, guess, np.nan)
         return usable
