@@ -7,22 +7,25 @@ PATIENCE_MS = 60_000
 
 
 @pytest.fixture(scope="module")
-def browser():
+def context():
+    """One for all tests, so that plotly.js is fetched and compiled once."""
     program = shutil.which("chromium")
     assert program, "Chromium is not installed: on Debian, `apt-get install chromium`"
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
+        browser = playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
+        context = browser.new_context(viewport={"width": 1280, "height": 900})
+        context.set_default_timeout(PATIENCE_MS)
+        yield context
 
 
 @pytest.fixture
-def visit(browser):
+def visit(context):
     """`visit(server, path, key)` signs in on the way to a page.
 
     The test fails if a script does, or if the page breaks its own security policy or calls another host.
     """
-    context, faults = browser.new_context(viewport={"width": 1280, "height": 900}), []
-    context.set_default_timeout(PATIENCE_MS)
+    faults = []
 
     def visit(server, path, key=None):
         page = context.new_page()
@@ -36,5 +39,8 @@ def visit(browser):
         return page
 
     yield visit
-    context.close()
+    for page in context.pages:
+        page.close()
+    context.clear_cookies()
+    context.set_offline(False)
     assert faults == []

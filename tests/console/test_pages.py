@@ -1,6 +1,9 @@
 """The console in Chromium, used as a person would use it."""
 
 import re
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
 from urllib.parse import urlencode
 
 import pytest
@@ -246,13 +249,21 @@ def test_a_device_can_be_stopped_while_the_database_is_down(serve, visit, tmp_pa
     assert [server.act(device, CALM)["source"] for device in ("lab", "other")] == ["safe", "fallback"]
 
 
-def test_a_form_on_another_origin_changes_nothing(server, visit, serve, tmp_path):
+@pytest.fixture
+def another_site(tmp_path):
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as site:
+        Thread(target=site.serve_forever).start()
+        yield f"http://127.0.0.1:{site.server_port}"
+        site.shutdown()
+
+
+def test_a_form_on_another_origin_changes_nothing(server, another_site, visit):
     page = visit(server, "/console")
     expect(page.get_by_role("heading", name="Plants")).to_be_visible()
     before, target = server.get("/plants/oven")["history"], f"{server.url}/policies/oven-v1/rollback"
     other = page.context.new_page()
     # Another port of the same host: the browser counts that as the same site, and sends the cookie along.
-    other.goto(serve(oven(tmp_path)).url + "/docs")
+    other.goto(another_site)
     other.set_content(f'<form method="post" action="{target}"><button>Go</button></form>')
     with other.expect_response(target) as reply:
         other.get_by_role("button").click()
