@@ -5,12 +5,14 @@ import gc
 import logging
 import signal
 import socket
+import sys
 from collections.abc import Awaitable, Callable
 
 import uvicorn
 import uvloop
 
 from bumpless.app.api import create_app
+from bumpless.app.protocol import GatheringProtocol
 from bumpless.app.service import Service, running
 from bumpless.app.settings import Settings
 from bumpless.errors import BumplessError, listed
@@ -49,7 +51,7 @@ async def _serve(settings: Settings, listener: socket.socket, companion: Compani
         config = uvicorn.Config(
             create_app(service),
             interface="asgi3",
-            http="httptools",
+            http=GatheringProtocol,
             ws="none",
             lifespan="off",
             log_config=None,
@@ -67,6 +69,8 @@ async def _serve(settings: Settings, listener: socket.socket, companion: Compani
         # The modules live for good, and a batch's objects for one round: neither is worth the collector's time.
         gc.freeze()
         gc.set_threshold(20_000)
+        # The spool's thread needs the interpreter for an instant, and would otherwise wait up to 5 ms for it.
+        sys.setswitchinterval(0.0002)
 
         listener.listen(BACKLOG)
         host, port = listener.getsockname()[:2]

@@ -1,6 +1,7 @@
 """The running service: its parts, and the work that it does in the background."""
 
 import asyncio
+import sqlite3
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
@@ -24,7 +25,7 @@ from bumpless.app.rollout.versions import Versions
 from bumpless.app.settings import Settings
 from bumpless.app.store import Store
 from bumpless.app.workers.worker import Worker
-from bumpless.errors import ConflictError, UnavailableError
+from bumpless.errors import BumplessError, ConflictError, UnavailableError
 
 FIRST_CONTACT_S = 10.0
 LAST_SHIPMENT_S = 5.0
@@ -47,6 +48,7 @@ class Service:
         self.desk = Desk(self.devices, self.modes, self.rollouts, self.recorder, self.tally)
         self.autopilot = Autopilot(self)
         self._chores: list[asyncio.Task[None]] = []
+        self._started = False
 
     def every(self, seconds: float, topic: str, work: Callable[[], Awaitable[object]]) -> None:
         """Repeats work in the background for as long as the service runs."""
@@ -61,11 +63,13 @@ class Service:
         for served in self.catalog.served.values():
             await self.versions.register_found(served)
             self.rollouts.controller(served, self.rollouts.of(served.name).live)
+        self.analyst.close()  # its memory is not needed until the next audit or upload
 
+        self._started = True
         self.every(0.1, "database", self.database.ship)
         self.every(5.0, "database lock", self.database.claim)
         self.every(0.1, "spool", self.recorder.mend)
-        self.every(2.0, "device memory", self.database.remember_devices)
+        self.every(1.0, "device memory", self.database.remember_devices)
         self.every(0.5, "spool space", self.database.trim_spool)
         self.every(0.5, "journal", self.journal.save)
         self.every(0.2, "plant files", self._follow_plant_files)
@@ -78,7 +82,7 @@ class Service:
         """What cannot be shipped in time stays in the spool for the next start."""
         for chore in self._chores:
             chore.cancel()
-        if self._chores:
+        if self._started:
             with suppress(TimeoutError):
                 async with asyncio.timeout(LAST_SHIPMENT_S):
                     await self.problems.attempt("spool", self.recorder.mend)
@@ -90,6 +94,7 @@ class Service:
     async def _connect(self) -> None:
         """A database that is down, hung or slow to migrate does not hold up control. One that is in use does."""
         connecting = asyncio.create_task(self.database.connect())
+        self._chores.append(connecting)
         connecting.add_done_callback(lambda task: task.cancelled() or task.exception())  # shipping reports it
         with suppress(UnavailableError, TimeoutError):
             await asyncio.wait_for(asyncio.shield(connecting), FIRST_CONTACT_S)
@@ -111,7 +116,10 @@ async def running(settings: Settings) -> AsyncIterator[Service]:
     except Timeout:
         raise ConflictError(f"another Bumpless service is using the data folder {settings.data}") from None
     with lock:
-        service = Service(settings)
+        try:
+            service = Service(settings)
+        except sqlite3.Error as error:
+            raise BumplessError(f"the data folder {settings.data} cannot be opened: {error}") from None
         try:
             await service.start()
             yield service

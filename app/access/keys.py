@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 import secrets
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -29,9 +30,6 @@ class UnknownKeyError(BumplessError):
 class WrongRoleError(BumplessError):
     status = 403
 
-    def __init__(self, key: "Key", needed: Role) -> None:
-        super().__init__(f"this needs the role `{needed}`, and the key `{key.name}` has `{key.role}`")
-
 
 class Key(msgspec.Struct, frozen=True):
     name: str
@@ -44,6 +42,12 @@ def _digest(secret: bytes) -> str:
     return hashlib.sha256(secret).hexdigest()
 
 
+def _check_role(key: Key, role: Role) -> Key:
+    if key.role not in (role, "admin"):
+        raise WrongRoleError(f"this needs the role `{role}`, and the key `{key.name}` has `{key.role}`")
+    return key
+
+
 def new_secret() -> str:
     return f"bl_{secrets.token_urlsafe(32)}"
 
@@ -54,18 +58,12 @@ class Keys:
         self.by_name: dict[str, Key] = {}
         self._by_digest: dict[str, Key] = {}
         self._ever_issued: set[str] = set()
+        self._recognize = lru_cache(maxsize=1024)(self._look_up)  # spares each request a hash
         self.sessions = Sessions()
         journal.follow("key", self._apply)
 
     def admit(self, authorization: bytes | None, role: Role) -> Key:
-        if authorization is None or authorization[:7].lower() != b"bearer ":
-            raise UnknownKeyError("send a key as `Authorization: Bearer KEY`")
-        key = self._by_digest.get(_digest(authorization[7:].strip()))
-        if key is None:
-            raise UnknownKeyError("the key is unknown or has been revoked")
-        if key.role != role and key.role != "admin":
-            raise WrongRoleError(key, role)
-        return key
+        return _check_role(self._recognize(authorization), role)
 
     def is_signed_in(self, cookie: str) -> bool:
         session = self.sessions.find(cookie)
@@ -75,10 +73,7 @@ class Keys:
         session = self.sessions.find(cookie)
         if session is None or not session.has_token(token) or session.key_digest not in self._by_digest:
             raise UnknownKeyError("the session has ended, or its key has been revoked; sign in again")
-        key = self._by_digest[session.key_digest]
-        if key.role not in (role, "admin"):
-            raise WrongRoleError(key, role)
-        return key
+        return _check_role(self._by_digest[session.key_digest], role)
 
     async def create(self, name: str, role: Role, who: str) -> tuple[str, bool]:
         """The secret, which cannot be shown again, and whether the key is on disk."""
@@ -109,6 +104,14 @@ class Keys:
                 await self._add(role, role, secret, "start")
             log.info("made an act, a view and an admin key, and saved them in %s", data / KEYS_FILE)
 
+    def _look_up(self, authorization: bytes | None) -> Key:
+        if authorization is None or authorization[:7].lower() != b"bearer ":
+            raise UnknownKeyError("send a key as `Authorization: Bearer KEY`")
+        key = self._by_digest.get(_digest(authorization[7:].strip()))
+        if key is None:
+            raise UnknownKeyError("the key is unknown or has been revoked")
+        return key
+
     async def _add(self, name: str, role: Role, secret: str, who: str) -> bool:
         state = {"role": role, "digest": _digest(secret.encode())}
         return await self._journal.record("key", None, name, "create", who, None, state)
@@ -119,3 +122,4 @@ class Keys:
             self.by_name[event.subject] = Key(event.subject, event.state["role"], event.state["digest"], event.time)
             self._ever_issued.add(event.state["digest"])
         self._by_digest = {key.digest: key for key in self.by_name.values()}
+        self._recognize.cache_clear()

@@ -2,8 +2,9 @@
 
 import math
 import struct
-from collections.abc import Iterable, Mapping, Sequence
-from operator import itemgetter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,7 @@ def to_inputs(
     inputs.elapsed_s = np.array(elapsed_s)
     inputs.applied = _actions(plant, [request.get("applied") for request in requests], "applied", notes)
     inputs.baseline = _actions(plant, [request.get("baseline") for request in requests], "baseline", notes)
-    if any(mode != "auto" for mode, _ in modes):
+    if modes.count(("auto", None)) < len(modes):
         inputs.mode = np.array([MODES.index(mode) for mode, _ in modes], np.int8)
         inputs.manual = _actions(plant, [manual for _, manual in modes], "manual", {})
     return inputs, notes
@@ -46,23 +47,22 @@ def to_inputs(
 
 def _readings(plant: Limits, requests: Sequence[ActRequest], clocks: Sequence[float], notes: Notes) -> Inputs:
     names, count = plant.signals, len(plant.signals)
-    # The repeated name makes `pick` give a tuple even for one signal. The last number is dropped below.
-    pick, pack = itemgetter(*names, names[0]), struct.Struct(f"{count + 1}d").pack
+    pack = _packer(count)
     rows, detailed = [], {}
     for row, request in enumerate(requests):
         state = request["state"]
         try:
             if len(state) == count:
-                rows.append(pack(*state, 0) if type(state) is list else pack(*pick(state)))
+                rows.append(pack(*state) if type(state) is list else pack(*map(state.__getitem__, names)))
                 continue
         except (KeyError, struct.error):
             pass  # anything but a plain number for each signal is read one by one
         by_name = state if isinstance(state, dict) else dict(zip(names, state, strict=True))
         _note_unknown(by_name, plant.state, "", notes, row)
         detailed[row] = [read(by_name.get(name), clocks[row]) for name in names]
-        rows.append(pack(*(reading.value for reading in detailed[row]), 0))
+        rows.append(pack(*(reading.value for reading in detailed[row])))
 
-    inputs = Inputs(np.frombuffer(b"".join(rows)).reshape(len(rows), -1)[:, :count].copy())
+    inputs = Inputs(np.frombuffer(b"".join(rows)).reshape(-1, count))
     if detailed:
         inputs.absent, inputs.age_s = np.zeros(inputs.state.shape, bool), np.zeros(inputs.state.shape)
         for row, readings in detailed.items():
@@ -70,11 +70,23 @@ def _readings(plant: Limits, requests: Sequence[ActRequest], clocks: Sequence[fl
     return inputs
 
 
+@cache
+def _packer(count: int) -> Callable[..., bytes]:
+    """Takes just that many numbers, and raises for anything else."""
+    return struct.Struct(f"{count}d").pack
+
+
 def _actions(plant: Limits, sent: list[Any], field: str, notes: Notes) -> Floats | None:
     """NaN where nothing was sent, and infinite where it was no number."""
     if sent.count(None) == len(sent):
         return None
     names, rows = plant.actions, []
+    # The usual case: a finite number for each action by name, and no more.
+    with suppress(AttributeError, KeyError, TypeError, struct.error):
+        pack = _packer(len(names))
+        table = np.frombuffer(b"".join([pack(*map(values.__getitem__, names)) for values in sent]))
+        if table.size == sum(map(len, sent)) and np.isfinite(table).all():
+            return table.reshape(len(sent), -1)
     for row, values in enumerate(sent):
         if isinstance(values, dict):
             _note_unknown(values, plant.action, f"{field}.", notes, row)

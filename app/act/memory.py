@@ -1,7 +1,8 @@
 """Device memory between decisions: bytes in a record on one side, arrays on the other."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, TypeVar
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,8 +10,6 @@ from numpy.typing import NDArray
 from bumpless.app.decisions.record import Record
 from bumpless.control.controller import Controller
 from bumpless.control.types import Memory
-
-Item = TypeVar("Item")
 
 PLANT_PART, LEARNED = np.dtype("<f8"), np.dtype("<f4")
 
@@ -35,7 +34,21 @@ def _rows(table: NDArray[Any], dtype: np.dtype[Any]) -> list[bytes]:
     return rows
 
 
-def carried_over(controller: Controller, last: Record | None) -> bytes:
+def recall(controller: Controller, plant_hash: str, lasts: Sequence[Record | None]) -> tuple[list[bytes], list[bytes]]:
+    """What each device's last record leaves for the plant file and the version that it has now."""
+    blank = b"" if all(lasts) else _carried_over(controller, None)
+    plant_parts = [
+        blank
+        if last is None
+        else last.memory_after
+        if last.plant_hash == plant_hash
+        else _carried_over(controller, last)
+        for last in lasts
+    ]
+    return plant_parts, [last.learned_after if last and last.version == controller.version else b"" for last in lasts]
+
+
+def _carried_over(controller: Controller, last: Record | None) -> bytes:
     """The memory of a new device, or of one last seen under another plant file: its actions carry over by name."""
     memory = controller.fresh_memory()
     if last is not None:
@@ -45,14 +58,13 @@ def carried_over(controller: Controller, last: Record | None) -> bytes:
     return pack(memory)[0][0]
 
 
-def in_passes(items: Iterable[Item], device: Callable[[Item], Hashable]) -> list[list[Item]]:
-    """Splits items so that no device comes twice in a pass, and each device keeps its order."""
-    passes: list[list[Item]] = []
-    seen: dict[Hashable, int] = {}
-    for item in items:
-        key = device(item)
-        number = seen[key] = seen.get(key, -1) + 1
-        if number == len(passes):
-            passes.append([])
-        passes[number].append(item)
-    return passes
+def in_passes(devices: Sequence[Hashable]) -> list[list[int]]:
+    """Splits positions so that no device comes twice in a pass, and each device keeps its order."""
+    if len(set(devices)) == len(devices):
+        return [list(range(len(devices)))]
+    passes: defaultdict[int, list[int]] = defaultdict(list)
+    seen: Counter[Hashable] = Counter()
+    for position, device in enumerate(devices):
+        passes[seen[device]].append(position)
+        seen[device] += 1
+    return list(passes.values())

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Table
+from sqlalchemy import BigInteger, Boolean, Connection, Double, LargeBinary, Table
 from sqlalchemy.dialects import postgresql, sqlite
 
 from bumpless.app.database.connection import is_postgres
 
 Rows = Iterable[Sequence[Any]]
+SENT_AS: dict[type, str] = {BigInteger: "int8", Boolean: "bool", Double: "float8", LargeBinary: "bytea"}
 
 
 def append(connection: Connection, table: Table, rows: Rows) -> None:
@@ -58,5 +59,6 @@ def _insert(table: Table) -> str:
 
 def _copy(connection: Connection, name: str, table: Table, rows: Rows) -> None:
     with _driver(connection).cursor() as cursor, cursor.copy(f"COPY {name} ({_columns(table)}) FROM STDIN") as copy:
+        copy.set_types([SENT_AS.get(type(column.type), "text") for column in table.columns])  # saves asking each value
         for row in rows:
             copy.write_row(row)

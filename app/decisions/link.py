@@ -1,6 +1,7 @@
 """Keeps the database in step with the data folder. Nothing that decides ever waits for this."""
 
 import asyncio
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -15,6 +16,7 @@ from bumpless.app.workers.worker import Worker
 CALL_TIMEOUT_S = 20.0
 MIGRATION_TIMEOUT_S = 3600.0
 FRESHNESS_WAIT_S = 1.0
+LONGEST_REST_S = 8.0
 
 
 class DatabaseLink:
@@ -79,11 +81,13 @@ class DatabaseLink:
                     await asyncio.sleep(0.01)
 
     async def remember_devices(self) -> None:
-        settings, upto = self._settings, self._recorder.position
+        settings, upto, started = self._settings, self._recorder.position, time.monotonic()
         if self._remembered < upto:
             self._remembered = await self.worker.within(CALL_TIMEOUT_S).run(
                 device_file.catch_up, settings.devices, settings.spool, upto, settings.max_devices
             )
+            # The longer the wait, the more of a device's records are superseded and need not be written.
+            await asyncio.sleep(min(20 * (time.monotonic() - started), LONGEST_REST_S))
 
     async def trim_spool(self) -> None:
         await self._recorder.trim(min(self._shipped, self._remembered))

@@ -55,9 +55,9 @@ class Rerun:
     def run(
         self, entries: Sequence[Stored], store: Store, bundle_hashes: Mapping[str, str]
     ) -> Iterator[tuple[Stored, Redone | BumplessError]]:
-        for one_each in memory.in_passes(entries, lambda entry: (entry.plant, entry.device)):
+        for positions in memory.in_passes([(entry.plant, entry.device) for entry in entries]):
             groups: defaultdict[tuple[str, str | None], list[Stored]] = defaultdict(list)
-            for entry in one_each:
+            for entry in map(entries.__getitem__, positions):
                 groups[entry.plant_hash, entry.version].append(entry)
             for group in groups.values():
                 try:

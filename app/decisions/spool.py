@@ -42,10 +42,13 @@ class Spool:
 def read_batches(path: Path, after: int, upto: int, most_bytes: int) -> Iterator[tuple[int, Batch]]:
     with closing(sqlite3.connect(path)) as file:
         query = "SELECT position, content FROM batches WHERE position > ? AND position <= ? ORDER BY position"
-        contents = []
-        for position, content in file.execute(query, (after, upto)):
+        rows, contents = file.execute(query, (after, upto)), []
+        for position, content in rows:
             contents.append((position, content))
             if (most_bytes := most_bytes - len(content)) <= 0:
                 break
+        rows.close()
+        # Done here, it leaves little for the writer's own checkpoints, which decisions have to wait for.
+        file.execute("PRAGMA wal_checkpoint(PASSIVE)")
     # Decoded once the file is closed: an open reader keeps the writer's log from being recycled.
     return ((position, decode_batch(content)) for position, content in contents)

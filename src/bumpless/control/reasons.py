@@ -27,12 +27,6 @@ class Reasons:
                 found |= flags.any(axis=1)
         return found
 
-    def rows_with(self, code: str) -> list[int]:
-        if not any(raised[0] == code for raised in self._raised):
-            return []
-        rows: list[int] = np.flatnonzero(self.any_of(code)).tolist()
-        return rows
-
     def lists(self) -> list[list[str]]:
         lists: list[list[str]] = [[] for _ in range(self._count)]
         for code, flags, names in self._raised:
