@@ -64,12 +64,11 @@ def plain_route(actor, database_url):
     return peer(command, port, ACTOR=str(actor), DATABASE_URL=database_url.replace("://", "+psycopg://"))
 
 
-def mlserver(actor):
-    """In one process, with its logging and metrics off: its fastest form for so small a model."""
-    folder, port = actor.parent, free_port()
-    server = {"host": "127.0.0.1", "http_port": port, "grpc_port": free_port()}
-    lean = {"parallel_workers": 0, "debug": False, "metrics_endpoint": None}
-    (folder / "settings.json").write_text(json.dumps(server | lean))
+def mlserver(actor, **settings):
+    """In one process, which is also its fastest form for so small a model."""
+    folder, port = Path(tempfile.mkdtemp(dir=actor.parent)), free_port()
+    ports = {"http_port": port, "grpc_port": free_port(), "metrics_port": free_port()}
+    (folder / "settings.json").write_text(json.dumps({"host": "127.0.0.1", "parallel_workers": 0, **ports, **settings}))
     (folder / "model-settings.json").write_text(json.dumps({"name": "rig", "implementation": "mlserver_runtime.Actor"}))
     shutil.copy(PEERS / "mlserver_runtime.py", folder)
     command = [peer_environment("mlserver", "mlserver", "onnxruntime", "httptools") / "mlserver", "start", folder]
@@ -122,13 +121,15 @@ def main(seconds, rounds):
         actor.write_bytes(rig.actor())
 
         plain = stack.enter_context(plain_route(actor, postgres.new_database()))
-        v2 = stack.enter_context(mlserver(actor))
+        lean_v2 = stack.enter_context(mlserver(actor, debug=False, metrics_endpoint=None))
+        usual_v2 = stack.enter_context(mlserver(actor))
         ours = stack.enter_context(rig.served(database_url=database))
         slow = stack.enter_context(rig.served(database_url=postgres.new_database(), command=[*SLOW_DISK, *BUMPLESS]))
         targets = {
             OURS: (f"{ours.url}/act", ours.key, rig.plain_body),
             PLAIN: (f"{plain}/act", "none", rig.plain_body),
-            MLSERVER: (f"{v2}/v2/models/rig/infer", "none", v2_body),
+            MLSERVER: (f"{lean_v2}/v2/models/rig/infer", "none", v2_body),
+            f"{MLSERVER}, with its default logging and metrics": (f"{usual_v2}/v2/models/rig/infer", "none", v2_body),
             f"{PLAIN}, one insert a request": (f"{plain}/act-and-insert", "none", rig.plain_body),
             f"{OURS}, state by name, `applied` and `reward`": (f"{ours.url}/act", ours.key, full_body),
             f"{OURS}, 2 ms a sync": (f"{slow.url}/act", slow.key, rig.plain_body),
