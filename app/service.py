@@ -35,7 +35,7 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.problems, self.tally, self.store = Problems(), Tally(), Store(settings.data / "files")
-        self.analyst = Worker("analysis", niceness=15, idle_s=30, memory_limit=4 << 30)
+        self.analyst = Worker("analysis", idle_s=30, memory_limit=4 << 30)
         self.journal = Journal(settings.data / "journal.db", self.store, self.problems)
         self.keys, self.modes = Keys(self.journal), Modes(self.journal)
         self.catalog = Catalog(settings.policies, self.journal, self.store, self.problems)

@@ -9,6 +9,7 @@ from bumpless.app.audit.query import AuditQuery
 from bumpless.app.audit.subject import FALLBACK, Against, Subject
 from bumpless.app.audit.survey import list_decisions, survey
 from bumpless.app.store import Store
+from bumpless.app.workers.priority import use_spare_time_only
 from bumpless.plant import Plant
 
 
@@ -22,6 +23,7 @@ class Order(NamedTuple):
 
 
 def run(order: Order, store: Store, database_url: str) -> bytes:
+    use_spare_time_only()
     bundle = store.bundle(order.bundle_hash) if order.bundle_hash else None
     subject = Subject(order.plant, bundle, _against(order.against, store))
     plan = order.plan

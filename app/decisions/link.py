@@ -27,7 +27,7 @@ class DatabaseLink:
     ) -> None:
         self._settings, self._recorder, self._journal = settings, recorder, journal
         self._versions, self._store = versions, store
-        self.worker = Worker("database", niceness=5)
+        self.worker = Worker("database")
         self._connecting, self._shipping = asyncio.Lock(), asyncio.Lock()
         self._mirrored: set[int] | None = None  # None until first contact
         self._shipped = self._remembered = 0  # spool positions

@@ -11,6 +11,8 @@ from typing import Any
 
 from bumpless.errors import BumplessError, TooLargeError
 
+NICENESS = 5
+
 
 def serve(parent: Connection) -> None:
     sending = threading.Lock()
@@ -41,8 +43,8 @@ def call(target: str, args: tuple[Any, ...]) -> tuple[Any, Exception | None]:
 
 
 if __name__ == "__main__":
-    descriptor, niceness, memory_limit = map(int, sys.argv[1:])
-    os.nice(niceness)
+    descriptor, memory_limit = map(int, sys.argv[1:])
+    os.nice(NICENESS)
     if memory_limit and resource.getrlimit(resource.RLIMIT_DATA)[1] == resource.RLIM_INFINITY:
         resource.setrlimit(resource.RLIMIT_DATA, (memory_limit, memory_limit))
     serve(Connection(descriptor))

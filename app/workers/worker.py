@@ -22,8 +22,8 @@ class Worker:
     """Starts its process when there is work. A call that overruns ends the process, which is the one sure way to
     get free of a hung database or a runaway model; the next call starts another."""
 
-    def __init__(self, name: str, niceness: int, *, idle_s: float | None = None, memory_limit: int = 0) -> None:
-        self._name, self._niceness, self._idle_s, self._memory_limit = name, niceness, idle_s, memory_limit
+    def __init__(self, name: str, *, idle_s: float | None = None, memory_limit: int = 0) -> None:
+        self._name, self._idle_s, self._memory_limit = name, idle_s, memory_limit
         self._process: _Process | None = None
         self._idle_timer: asyncio.TimerHandle | None = None
 
@@ -32,7 +32,7 @@ class Worker:
 
     async def call(self, target: str, args: tuple[Any, ...], timeout_s: float) -> Any:
         if self._process is None or self._process.ended:
-            self._process = _Process(self._name, self._niceness, self._memory_limit)
+            self._process = _Process(self._name, self._memory_limit)
         process = self._process
         try:
             return await asyncio.wait_for(asyncio.wrap_future(process.submit(target, args)), timeout_s)
@@ -67,7 +67,7 @@ class Calls:
 
 
 class _Process:
-    def __init__(self, name: str, niceness: int, memory_limit: int) -> None:
+    def __init__(self, name: str, memory_limit: int) -> None:
         self._name = name
         self._numbers = itertools.count()
         self._waiting: dict[int, Future[Any]] = {}
@@ -75,7 +75,7 @@ class _Process:
         self.ended = False
         ours, theirs = socket.socketpair()
         with theirs:
-            arguments = map(str, (theirs.fileno(), niceness, memory_limit))
+            arguments = map(str, (theirs.fileno(), memory_limit))
             self._child = subprocess.Popen(
                 [sys.executable, "-P", "-m", "bumpless.app.workers.child", *arguments],
                 stdin=subprocess.DEVNULL,
