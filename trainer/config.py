@@ -18,7 +18,7 @@ class Simulator(Section):
 
     env: str = Field(min_length=1)
     env_args: dict[str, JsonValue] = Field(default_factory=dict)
-    episode_steps: int | None = Field(default=None, ge=1, le=1_000_000)
+    episode_steps: int | None = Field(default=None, ge=1, le=100_000)
 
     def with_arguments(self, arguments: Mapping[str, object]) -> "Simulator":
         return self.model_copy(update={"env_args": {**self.env_args, **arguments}})
@@ -33,7 +33,7 @@ class TrainConfig(Simulator):
     steps: int = Field(default=30_000, ge=1)
     start_steps: int = Field(default=1_000, ge=0)
     expl_noise: NonNegative = 0.1
-    buffer_size: int = Field(default=1_000_000, ge=1)
+    buffer_size: int = Field(default=1_000_000, ge=1, le=100_000_000)
     batch_size: int = Field(default=128, ge=1, le=65_536)
 
     hidden_sizes: list[Annotated[int, Field(ge=1, le=2_048)]] = Field(default=[128, 128], min_length=1, max_length=8)

@@ -19,12 +19,17 @@ PLANT_FILE = "plant.yaml"
 @dataclass(frozen=True)
 class Destination:
     plant: Plant
-    bundle: Path
-    drafted: bool  # whether this run drafted the plant file
+    folder: Path
+    version: str | None
 
     @property
     def plant_file(self) -> Path:
-        return self.bundle.parent / PLANT_FILE
+        return self.folder / PLANT_FILE
+
+    def bundle_folder(self) -> Path:
+        """With no version asked for, the first name that is free now: a run beside this one may have finished."""
+        numbered = (self.folder / f"{self.plant.plant[:56]}-v{number}" for number in count(1))
+        return self.folder / self.version if self.version else next(path for path in numbered if not path.exists())
 
 
 def prepare(config: TrainConfig, env: Environment, out: Path | None, version: str | None) -> Destination:
@@ -56,15 +61,14 @@ def prepare(config: TrainConfig, env: Environment, out: Path | None, version: st
 
     if version is not None and (Path(version).name != version or version in ("", PLANT_FILE)):
         raise BumplessError(f"`{version}` cannot name a version: it must be a new folder's name")
-    names = (f"{plant.plant[:56]}-v{number}" for number in count(1))
-    bundle = folder / (version or next(name for name in names if not (folder / name).exists()))
-    check_destination(bundle)
+    destination = Destination(plant, folder, version)
+    check_destination(destination.bundle_folder())
 
     folder.mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=folder).close()  # a folder that cannot be written must not cost a whole run
     if not resident.exists():
         resident.write_bytes(source.read_bytes() if source else draft_plant(env).encode())
-    return Destination(plant, bundle, drafted=source is None)
+    return destination
 
 
 def _usual_folder(config: TrainConfig) -> Path:

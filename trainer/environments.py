@@ -1,5 +1,6 @@
 """Any Gymnasium environment with continuous actions, made to look like a plant: flat, float64 and of finite length."""
 
+import inspect
 from typing import Any
 
 import gymnasium
@@ -23,6 +24,9 @@ class Environment:
         stated = self._env.spec.max_episode_steps if self._env.spec else None
         self.episode_steps = simulator.episode_steps or stated or DEFAULT_EPISODE_STEPS
         self._steps = 0
+        for name, value in simulator.env_args.items():  # or it would fail later, deep inside the environment
+            if name in self.parameters and not (isinstance(value, int | float) and np.isfinite(value)):
+                raise BumplessError(f"`{self.name}` takes a number for `{name}`, not `{value}`")
 
         self._states, self._actions = self._env.observation_space, self._continuous(self._env.action_space)
         if not self._states.is_np_flattenable:
@@ -40,6 +44,13 @@ class Environment:
     def model(self) -> gymnasium.Env[Any, Any]:
         """The user's own object, under Gymnasium's wrappers."""
         return self._env.unwrapped
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """The arguments of its constructor whose defaults are floats, at the values in use."""
+        declared = inspect.signature(type(self.model)).parameters
+        given = self.model.spec.kwargs if self.model.spec else {}
+        return {name: given.get(name, p.default) for name, p in declared.items() if isinstance(p.default, float)}
 
     def reset(self, seed: int | None = None) -> Floats:
         self._steps = 0

@@ -10,7 +10,7 @@ import numpy as np
 from bumpless.bundle import Actor, write_bundle
 from bumpless.trainer.closed_loop import MANIFEST_SEED
 from bumpless.trainer.config import TrainConfig
-from bumpless.trainer.destination import Destination, prepare
+from bumpless.trainer.destination import prepare
 from bumpless.trainer.drivers import Candidate
 from bumpless.trainer.environments import Environment
 from bumpless.trainer.evaluation import Comparison, compare
@@ -23,7 +23,8 @@ MANIFEST_EPISODES = 20
 
 @dataclass(frozen=True)
 class Trained:
-    destination: Destination
+    bundle: Path
+    plant_file: Path
     best: Evaluation
     scores: Comparison
 
@@ -55,5 +56,6 @@ def train(
         "packages": {name: installed(name) for name in ("bumpless", "torch", "gymnasium")},
     }
     about = {"scaling": describe_scaling(policy), "training": training, "scores": asdict(scores)}
-    write_bundle(destination.bundle, plant, actor.model, monitor, np.concatenate(operated), about)
-    return Trained(destination, best, scores)
+    folder = destination.bundle_folder()
+    write_bundle(folder, plant, actor.model, monitor, np.concatenate(operated), about)
+    return Trained(folder, destination.plant_file, best, scores)

@@ -4,6 +4,9 @@ steps: 40000
 eval_every: 40000   # the last policy, once the learning rate has fallen, keeps the rules with most margin
 hidden_sizes: [64, 64]
 previous: false     # the state has the current setpoint already
+# On the true forecast the learner sails too near the limit. A worse one teaches it to keep a reserve.
+practice_args: {forecast_error: 0.06}
+expect_weight: 2
 gamma: 0.9
 lr: 0.003
 final_lr: 0

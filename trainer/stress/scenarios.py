@@ -1,7 +1,6 @@
 """What is thrown at a bundle. Faults are sized by how far each signal moves in healthy operation."""
 
-import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -65,21 +64,12 @@ def sensor_scenarios(simulator: Simulator, healthy: Trace, columns: Sequence[int
 
 def shift_scenarios(simulator: Simulator, shifts: Sequence[tuple[str, object]]) -> list[Scenario]:
     """With no `shifts`, each of the environment's parameters is moved down and up."""
+    with closing(Environment(simulator)) as env:
+        scalable = {name: value for name, value in env.parameters.items() if value and np.isfinite(value)}
     shifts = shifts or [
-        (name, float(f"{value * factor:.6g}"))
-        for name, value in _parameters(simulator).items()
-        for factor in (1 - SHIFT, 1 + SHIFT)
+        (name, float(f"{value * factor:.6g}")) for name, value in scalable.items() for factor in (1 - SHIFT, 1 + SHIFT)
     ]
     return [
         Scenario(f"{name}={value}", "a parameter of the plant is shifted", simulator.with_arguments({name: value}))
         for name, value in shifts
     ]
-
-
-def _parameters(simulator: Simulator) -> Mapping[str, float]:
-    """The arguments of the environment's constructor whose defaults are floats, at the values in use."""
-    with closing(Environment(simulator)) as env:
-        declared = inspect.signature(type(env.model)).parameters
-        given = env.model.spec.kwargs if env.model.spec else {}
-    values = {name: given.get(name, each.default) for name, each in declared.items() if isinstance(each.default, float)}
-    return {name: value for name, value in values.items() if isinstance(value, int | float) and 0 < abs(value) < np.inf}

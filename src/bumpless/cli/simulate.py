@@ -8,7 +8,7 @@ import click
 
 from bumpless.cli.root import FILE, NEW_FILE, json_option, main, print_json
 
-EPISODES = click.IntRange(2, 2_000)
+EPISODES = click.IntRange(2, 1_000)
 SHARE = click.FloatRange(0, 1)
 FRESH_SEED = 4_000_000  # past the seeds that training uses
 THRESHOLD_BROKEN = 3  # 1 and 2 mean that the test did not run

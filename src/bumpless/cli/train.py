@@ -30,14 +30,14 @@ def train(config: Path, out: Path | None, version: str | None, overrides: tuple[
     from bumpless.trainer.train import train as run_training
 
     trained = run_training(settings, out, version, progress=True)
-    where, best = trained.destination, trained.best
+    bundle, best = trained.bundle, trained.best
     if as_json:
-        paths = {"bundle": str(where.bundle), "plant_file": str(where.plant_file), "drafted": where.drafted}
-        print_json({"version": where.bundle.name, **paths, "best": asdict(best), "scores": asdict(trained.scores)})
+        paths = {"bundle": str(bundle), "plant_file": str(trained.plant_file)}
+        print_json({"version": bundle.name, **paths, "best": asdict(best), "scores": asdict(trained.scores)})
         return
-    click.echo(f"Wrote {where.bundle}, the policy of step {best.step:,}.\n\n{trained.scores.as_text()}\n")
+    click.echo(f"Wrote {bundle}, the policy of step {best.step:,}.\n\n{trained.scores.as_text()}\n")
     if best.broken:
         click.echo(f"Promotion will be refused: it breaks {listed(best.broken)}. Raise `expect_weight` or `steps`.")
-    if where.drafted:
-        click.echo(f"Drafted {where.plant_file}. Confirm each GUESS in it before it controls anything real.")
-    click.echo(f"Next: bumpless serve {shlex.quote(str(where.bundle.parent))}")
+    if b"GUESS" in trained.plant_file.read_bytes():
+        click.echo(f"{trained.plant_file} is a draft. Confirm each GUESS in it before it controls anything real.")
+    click.echo(f"Next: bumpless serve {shlex.quote(str(bundle.parent))}")

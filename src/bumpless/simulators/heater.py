@@ -48,6 +48,8 @@ class Heater(gymnasium.Env[Floats, Floats]):
     def __init__(
         self, ambient_c: float = 21.0, strength: float = 1.0, hold_s: int = 900, warm_start: bool = False
     ) -> None:
+        if not hold_s > 0:
+            raise ValueError("`hold_s` must be positive")
         self.ambient_c = ambient_c
         self.strength = strength
         self.hold_s = hold_s

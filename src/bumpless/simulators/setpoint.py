@@ -41,6 +41,8 @@ class PressureMain(gymnasium.Env[Floats, Floats]):
     """
 
     def __init__(self, demand_scale: float = 1.0, friction_bar: float = 3.0, forecast_error: float = 0.04) -> None:
+        if min(demand_scale, friction_bar, forecast_error) < 0:
+            raise ValueError("no parameter may be negative")
         self.demand_scale = demand_scale
         self.friction_bar = friction_bar
         self.forecast_error = forecast_error

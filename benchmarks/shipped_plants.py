@@ -1,0 +1,46 @@
+"""Scores the shipped bundles beside their fallbacks, and sees whether they take over from an operator.
+
+python benchmarks/shipped_plants.py
+"""
+
+from importlib.resources import files
+
+import numpy as np
+
+from bumpless.cli.simulate import FRESH_SEED
+from bumpless.control.types import Mode, Source
+from bumpless.trainer.closed_loop import simulate
+from bumpless.trainer.drivers import Operated
+from bumpless.trainer.environments import Environment
+from bumpless.trainer.evaluation import compare
+from bumpless.trainer.subject import load_subject
+
+DEVICES = 200
+
+
+def sources_in_auto(subject):
+    """Who decides in `auto` mode, on devices that an operator and the fallback drive at other times."""
+    steps = Environment(subject.simulator).episode_steps
+    driver, sources = Operated(subject.plant, subject.bundle, DEVICES, steps, FRESH_SEED), []
+
+    def watched(readings):
+        answer = driver(readings)
+        sources.extend(answer.source[driver.mode == Mode.AUTO])
+        return answer
+
+    simulate(subject.simulator, range(FRESH_SEED, FRESH_SEED + DEVICES), watched)
+    return np.array(sources)
+
+
+def measure(name):
+    subject = load_subject(files("bumpless.policies") / name / f"{name}-v1", None, None)
+    scores = compare(subject.simulator, subject.plant, subject.bundle, range(FRESH_SEED, FRESH_SEED + 50))
+    wins = np.greater(scores.policy.returns, scores.fallback.returns).sum()
+    print(f"## {name}\n{scores.as_text()}\nThe policy is ahead on {wins} of 50 seeds.")
+    fell_back = sources_in_auto(subject) != Source.POLICY
+    print(f"Taking turns with an operator and the fallback, {fell_back.sum():,} of {fell_back.size:,} fell back.")
+
+
+if __name__ == "__main__":
+    measure("heater")
+    measure("setpoint")

@@ -1,0 +1,73 @@
+import random
+
+import gymnasium
+import numpy as np
+import pytest
+import tclab
+from gymnasium.utils.env_checker import check_env
+
+import bumpless.simulators  # noqa: F401
+from bumpless.plant import load_plant
+
+PLANTS = {"heater": "tclab-heater", "setpoint": "example-setpoint-control"}
+
+
+def held_at(env, action, steps, seed=0):
+    """The observations, rewards and broken limits under one action."""
+    env.reset(seed=seed)
+    outcomes = [env.step(np.array([action])) for _ in range(steps)]
+    observations, rewards, _, _, infos = zip(*outcomes, strict=True)
+    return np.array(observations), np.array(rewards), np.array([info["limit_broken"] for info in infos])
+
+
+@pytest.mark.filterwarnings("ignore:.*symmetric and normalized space")  # actions are in engineering units
+@pytest.mark.parametrize("name", PLANTS)
+def test_a_simulator_is_a_sound_environment_with_its_plants_ranges(name, shipped_policies):
+    env = gymnasium.make(PLANTS[name]).unwrapped
+    check_env(env, skip_render_check=True)
+    plant = load_plant(shipped_policies / name / "plant.yaml")
+    for space, declared in ((env.observation_space, plant.state), (env.action_space, plant.action)):
+        assert list(zip(space.low, space.high, strict=True)) == [(each.min, each.max) for each in declared.values()]
+    for action in (env.action_space.low[0], env.action_space.high[0]):
+        assert all(observation in env.observation_space for observation in held_at(env, action, 1000)[0])
+
+
+@pytest.mark.parametrize("env_id", PLANTS.values())
+def test_simulators_in_one_process_share_no_noise_and_print_nothing(env_id, capsys):
+    one, twin, other = (gymnasium.make(env_id) for _ in range(3))
+    shared = random.getstate()
+    for env, seed in ((one, 1), (twin, 1), (other, 2)):
+        env.reset(seed=seed)
+    runs = np.array([[env.step(np.array([5.0]))[0] for env in (one, other, twin)] for _ in range(50)])
+    np.testing.assert_array_equal(runs[:, 0], runs[:, 2])
+    assert not np.array_equal(runs[:, 0], runs[:, 1])
+    assert random.getstate() == shared
+    assert capsys.readouterr().out == ""
+
+
+def test_the_heater_warms_as_tclabs_own_model_does():
+    model = tclab.TCLabModel(synced=False)
+    model.tlast = 0
+    model.Q1(60)
+    model.update(300)
+    observations, _, _ = held_at(gymnasium.make("tclab-heater"), 60, steps=30)
+    assert observations[-1, 0] == pytest.approx(model.T1, abs=0.7)  # two steps of the sensor
+
+
+def test_full_power_passes_the_interlock_and_the_boards_limit():
+    observations, _, broken = held_at(gymnasium.make("tclab-heater"), 100, steps=200)
+    assert observations[-1, 0] == pytest.approx(80.9, abs=0.5)
+    assert broken[-1]
+    assert not broken[observations[:, 0] < 77].any()
+
+
+def test_the_heaters_parameters_shift_where_it_settles():
+    observations, _, _ = held_at(gymnasium.make("tclab-heater", ambient_c=10.0, strength=1.5), 50, steps=200)
+    assert observations[-1, 0] == pytest.approx(10 + 1.5 * 59.9 / 2, abs=0.5)
+
+
+def test_the_main_breaks_limits_at_both_ends_and_pays_best_between():
+    env = gymnasium.make("example-setpoint-control")
+    low, middle, high = (held_at(env, bar, steps=1000) for bar in (3.0, 5.8, 8.0))
+    assert middle[1].sum() > max(low[1].sum(), high[1].sum())
+    assert middle[2].mean() < 0.2 < min(low[2].mean(), high[2].mean())

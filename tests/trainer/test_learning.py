@@ -1,0 +1,146 @@
+import numpy as np
+import pytest
+
+from bumpless.bundle import Actor
+from bumpless.control.controller import Controller
+from bumpless.control.monitor import Monitor
+from bumpless.control.types import Inputs
+from bumpless.errors import BumplessError
+from bumpless.trainer.drivers import Candidate
+from bumpless.trainer.export import check_parity, to_onnx
+from bumpless.trainer.scaling import Normalization
+from tests.trainer.toys import COUNTER_PLANT, learner_for
+
+BRIEF = {"steps": 400, "start_steps": 100, "lr": 0.01, "gamma": 0.0}
+LIMITED = COUNTER_PLANT.replace("safe: 0", "safe: 0, max_step: 1")
+IMPUTING = COUNTER_PLANT.replace("max: 10}}", "max: 10, impute: true, impute_for_s: 1000}}")
+
+
+def explored(learner, steps=200):
+    """A large sample of the transitions of a warm-up, in engineering units."""
+    for _ in range(steps):
+        learner.step(warming_up=True)
+    sample = learner.replay.sample(2000, Normalization.none(learner.layout.width))
+    return type(sample)(*(tensor.numpy() for tensor in sample))
+
+
+def test_a_time_limit_is_no_ending_and_keeps_the_true_next_state():
+    sample = explored(learner_for())
+    assert not sample.terminated.any()
+    assert sample.next_inputs[:, 0].max() == 5
+    np.testing.assert_array_equal(sample.next_inputs[:, 0], sample.inputs[:, 0] + 1)
+
+
+def test_a_true_ending_is_stored_as_one():
+    sample = explored(learner_for(env_args={"ends_at": 3}))
+    np.testing.assert_array_equal(sample.terminated[:, 0], sample.next_inputs[:, 0] == 3)
+
+
+def test_the_warm_up_covers_a_lopsided_range():
+    sent = explored(learner_for()).reward
+    assert 0 <= sent.min() < 1
+    assert 9 < sent.max() <= 10
+
+
+def test_the_environment_gets_only_what_the_envelope_allows():
+    interlock = "interlocks: [{name: late, when: {step: {above: 3.5}}, then: {push: {max: 0.5}}}]"
+    sample = explored(learner_for(LIMITED + interlock))
+    step, last, previous = sample.inputs.T
+    sent = sample.next_inputs[:, 1]
+    np.testing.assert_array_equal(previous, last)
+    assert np.abs(sent - last)[(step > 0) & (step < 4)].max() == pytest.approx(1, abs=1e-5)
+    assert sent[step == 4].max() == 0.5
+    assert sent[step == 0].max() > 5  # a device's first action has no rate limit
+
+
+def test_practice_arguments_change_exploration_and_not_evaluation():
+    learner = learner_for(practice_args={"pay": -1.0})
+    assert explored(learner).reward.max() <= 0
+    assert learner.evaluate(1).mean_return > 0
+
+
+def test_evaluation_has_no_noise_and_moves_nothing():
+    learner = learner_for()
+    explored(learner, steps=7)
+    mean, inputs = learner.moments.mean.copy(), learner.rig.inputs.copy()
+    assert learner.evaluate(1).mean_return == learner.evaluate(2).mean_return
+    np.testing.assert_array_equal(learner.moments.mean, mean)
+    np.testing.assert_array_equal(learner.rig.inputs, inputs)
+
+
+def test_a_seed_decides_the_run():
+    first, again, other = (to_onnx(learner_for(seed=seed).learn()[0]) for seed in (1, 1, 2))
+    assert first == again != other
+
+
+def test_the_best_policy_keeps_the_weights_and_statistics_of_its_moment():
+    settings = {"practice_args": {"pay": -1.0}, "start_steps": 10, "eval_every": 20}  # it learns to score worse
+    policy, best = learner_for(steps=200, **settings).learn()
+    assert best.step < 200
+    assert to_onnx(policy) == to_onnx(learner_for(steps=best.step, **settings).learn()[0])
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "when: {step: {above: 50}}, then: {push: {max: 3}}",
+        "when: {step: {above: 50}, last: {above: 2}}, then: {push: {max: {signal: last}}}",
+    ],
+)
+def test_rules_are_learnt_far_from_any_state_explored(rule):
+    plant = COUNTER_PLANT + f"expect: [{{name: rule, {rule}}}]"
+    assert learner_for(plant, expect_weight=0, **BRIEF).learn()[1].broken == ["rule"]
+    assert learner_for(plant, expect_weight=10, **BRIEF).learn()[1].broken == []
+
+
+@pytest.mark.parametrize(("weight", "broken"), [(0, ["against"]), (10, [])])
+def test_a_trend_is_learnt_even_against_the_reward(weight, broken):
+    plant = """
+    plant: copycat
+    period_s: 1
+    state: {a: {min: 1e5, max: 2e5}, b: {}}
+    action: {x: {min: 10, max: 50, safe: 10}, y: {min: -0.004, max: 0.001, safe: 0}}
+    fallback: {x: hold, y: hold}
+    expect:
+      - {name: against, falls: {action: x, with: a, tolerance: 2}}
+      - {name: along, rises: {action: y, with: b, tolerance: 0.001}}
+    """
+    assert learner_for(plant, env="Copycat-v0", expect_weight=weight, **BRIEF).learn()[1].broken == broken
+
+
+def test_delayed_readings_are_late_by_up_to_the_stated_periods():
+    learner = learner_for(max_delay=2)
+    lateness = set()
+    for step in range(1, 200):
+        learner.step(warming_up=True)
+        lateness.add(step % 5 - learner.rig.inputs[0])
+    assert lateness == {0, 1, 2}
+
+
+def test_dropped_readings_are_flagged_and_filled_in_as_the_service_does():
+    monitor = Monitor.fit(list(np.random.default_rng(0).uniform(0, 10, (20, 30, 2))), ["step", "last"])
+    learner = learner_for(IMPUTING, monitor, drop_rate=0.3, episode_steps=100)
+    controller = Controller(learner.plant, Candidate.of(learner.plant, learner.policy, monitor))
+    memory, flags = controller.fresh_memory(), []
+    for _ in range(90):
+        state, missing = np.split(learner.rig.inputs, 2)
+        decisions, memory = controller.decide(Inputs(np.where(missing, np.nan, state)[None]), memory)
+        np.testing.assert_array_equal(decisions.state[0], state)
+        flags.append(missing)
+        learner.step(warming_up=True)
+    never, sometimes = np.mean(flags, axis=0)
+    assert never == 0
+    assert 0.1 < sometimes < 0.5
+
+
+def test_a_graph_that_differs_from_torch_is_refused():
+    policy, other = (learner_for(LIMITED, seed=seed).learn()[0] for seed in (1, 2))
+    visited = np.random.default_rng(0).uniform(0, 10, (50, 2))
+    assert check_parity(policy, Actor(to_onnx(policy), 1), visited) < 1e-5
+    with pytest.raises(BumplessError, match="ONNX and torch disagree"):
+        check_parity(policy, Actor(to_onnx(other), 1), visited)
+
+
+def test_a_run_that_diverges_says_so():
+    with pytest.raises(BumplessError, match="diverged"):
+        learner_for(lr=1e30).learn()

@@ -1,0 +1,82 @@
+import json
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from bumpless.app.audit.expectations import judge_expectations
+from bumpless.cli import main
+from bumpless.control.controller import Controller
+from bumpless.control.types import Inputs, Mode, Source
+from bumpless.trainer.closed_loop import simulate
+from bumpless.trainer.config import load_config
+from bumpless.trainer.drivers import Guarded, Operated
+from bumpless.trainer.subject import load_subject
+
+SEEDS = range(70, 90)
+
+
+@pytest.fixture(params=["heater", "setpoint"])
+def folder(request, shipped_policies):
+    return shipped_policies / request.param
+
+
+def subject_in(folder, *env_args):
+    return load_subject(folder / f"{folder.name}-v1", None, None, env_args)
+
+
+def test_the_bundle_beats_its_fallback_on_fifty_fresh_seeds(folder):
+    result = CliRunner().invoke(main, ["evaluate", str(folder / f"{folder.name}-v1"), "--json"])
+    scores = json.loads(result.stdout)
+    assert len(scores["seeds"]) == 50
+    assert not set(scores["seeds"]) & set(subject_in(folder).bundle.manifest.scores["seeds"])
+    assert scores["gain_interval"][0] > {"heater": 0, "setpoint": 3}[folder.name]
+    assert scores["fallback_share"] < 0.01
+
+
+def test_the_bundle_came_from_the_config_beside_it(folder):
+    config = load_config(folder / "train.yaml").model_dump(mode="json", exclude_unset=True, exclude={"plant"})
+    assert config.items() <= subject_in(folder).bundle.manifest.training["config"].items()
+
+
+def test_the_bundle_meets_its_expectations(folder):
+    subject = subject_in(folder)
+    assert [finding.verdict for finding in judge_expectations(subject.plant, subject.bundle)] == ["proved", "sampled"]
+
+
+def test_the_policy_takes_over_wherever_an_operator_or_the_fallback_left_off(folder):
+    subject = subject_in(folder)
+    driver, handed_over = Operated(subject.plant, subject.bundle, len(SEEDS), 200, seed=1), []
+
+    def watched(readings):
+        answer = driver(readings)
+        handed_over.extend(answer.source[driver.mode == Mode.AUTO])
+        return answer
+
+    assert Source.MANUAL in simulate(subject.simulator, SEEDS, watched).source
+    assert np.mean(np.equal(handed_over, Source.POLICY)) > 0.99
+
+
+def test_a_heater_may_sit_at_one_target_for_six_hours(shipped_policies):
+    subject = subject_in(shipped_policies / "heater", "hold_s=1000000000")
+    simulator = subject.simulator.model_copy(update={"episode_steps": 2160})
+    trace = simulate(simulator, SEEDS, Guarded(subject.plant, subject.bundle, len(SEEDS)))
+    assert len(trace.source) == 2160
+    assert trace.fallback_share < 0.001
+
+
+@pytest.mark.parametrize(
+    ("name", "state"),
+    [
+        ("heater", [2, 40]),  # far colder than the room
+        ("heater", [99, 40]),  # hotter than the heater can make it
+        ("setpoint", [145, 0.3, 4, 2, 0, 0]),  # peak demand at two at night
+        ("setpoint", [40, 0.3, 4, 1, 0, 20]),  # more breaches today than hours
+    ],
+)
+def test_a_state_unlike_any_in_training_falls_back_with_every_reading_in_range(name, state, shipped_policies):
+    subject = subject_in(shipped_policies / name)
+    controller = Controller(subject.plant, subject.bundle)
+    decisions, _ = controller.decide(Inputs(np.array([state], float)), controller.fresh_memory())
+    assert decisions.source == [Source.FALLBACK]
+    assert decisions.reasons.any_of("anomaly").all()

@@ -1,0 +1,92 @@
+"""Environments small enough to learn, or to check by hand, in a moment."""
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from bumpless.plant import parse_plant
+from bumpless.trainer.config import TrainConfig
+from bumpless.trainer.environments import Environment
+from bumpless.trainer.learning import Learner
+
+LOW, HIGH = np.array([10.0, -0.004]), np.array([50.0, 0.001])
+
+
+class Copycat(gymnasium.Env):
+    """Each action should copy one signal. Scales are uneven and bounds lopsided, so a scaling mistake shows."""
+
+    observation_space = spaces.Box(np.array([1e5, 0]), np.array([2e5, 1e-3]), dtype=np.float64)
+    action_space = spaces.Box(LOW, HIGH, dtype=np.float64)
+
+    def __init__(self, fussiness=1.0):
+        self.fussiness = fussiness
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self._draw(), {}
+
+    def step(self, action):
+        reward = -self.fussiness * np.abs((action - LOW) / (HIGH - LOW) - self.shares).mean()
+        return self._draw(), reward, False, False, {}
+
+    def _draw(self):
+        self.shares = self.np_random.random(2)
+        space = self.observation_space
+        return space.low + self.shares * (space.high - space.low)
+
+
+class Counter(gymnasium.Env):
+    """Observes the step's number and the last action, and pays that action."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (2,), dtype=np.float64)
+    action_space = spaces.Box(0, 10, (1,), dtype=np.float64)
+
+    def __init__(self, ends_at=None, pay=1.0):
+        self.ends_at, self.pay = ends_at, pay
+
+    def reset(self, *, seed=None, options=None):
+        self.state = np.zeros(2)
+        return self.state, {}
+
+    def step(self, action):
+        self.state[:] = self.state[0] + 1, action[0]  # in place, as careless environments do
+        return self.state, self.pay * action[0], self.state[0] == self.ends_at, False, {}
+
+
+class Nested(gymnasium.Env):
+    observation_space = spaces.Dict(gear=spaces.Discrete(3), speed=spaces.Box(0, 9, (2, 1)))
+    action_space = spaces.Box(-1, 3, (2, 2))
+
+    def reset(self, *, seed=None, options=None):
+        self.observation_space.seed(seed)
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        assert action in self.action_space
+        return self.observation_space.sample(), 0, False, False, {}
+
+
+class Unbounded(Counter):
+    action_space = spaces.Box(-np.inf, np.inf, (1,))
+
+
+gymnasium.register("Copycat-v0", Copycat, max_episode_steps=10)
+gymnasium.register("Counter-v0", Counter, max_episode_steps=5)
+gymnasium.register("Endless-v0", Counter)
+gymnasium.register("Nested-v0", Nested, max_episode_steps=4)
+gymnasium.register("Unbounded-v0", Unbounded, max_episode_steps=5)
+
+QUICK = {"steps": 60, "hidden_sizes": [16], "batch_size": 32, "eval_episodes": 2}
+
+COUNTER_PLANT = """
+plant: counter
+period_s: 1
+state: {step: {min: 0, max: 100}, last: {min: 0, max: 10}}
+action: {push: {min: 0, max: 10, safe: 0}}
+fallback: {push: {constant: 2}}
+"""
+
+
+def learner_for(plant=COUNTER_PLANT, imputer=None, **settings):
+    config = TrainConfig(**{"env": "Counter-v0", **QUICK, **settings})
+    return Learner(Environment(config.practice), parse_plant(plant), config, imputer)
