@@ -1,6 +1,6 @@
 """What the service remembers of each device: its latest record."""
 
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterable
 
 from bumpless.app.decisions.record import Record
@@ -28,6 +28,9 @@ class Devices:
                 latest.popitem(last=False)
                 self.forgotten += 1
 
-    def of(self, plant: str) -> list[Record]:
-        """The most recently seen first."""
-        return [record for record in reversed(self.latest.values()) if record.plant == plant]
+    def by_plant(self) -> defaultdict[str, list[Record]]:
+        """A large fleet takes a while to go through, so call this from another thread than the event loop's."""
+        grouped = defaultdict(list)
+        for record in list(dict.values(self.latest)):  # copied in one step, and quicker without the order
+            grouped[record.plant].append(record)
+        return grouped

@@ -71,6 +71,7 @@ def describe(row: Row[Any], store: Store) -> dict[str, Any]:
     request, signals = from_json(row.request), store.plant(row.plant_hash).signals
     sent = request["state"]
     readings = map(sent.get, signals) if isinstance(sent, dict) else sent
+    values = [each if type(each) is float else to_number(value_of(each)) for each in readings]
     return {
         "id": plain_id(row),
         "time": row.time.replace(tzinfo=UTC),
@@ -82,7 +83,7 @@ def describe(row: Row[Any], store: Store) -> dict[str, Any]:
         "mode": row.mode,
         "reasons": row.reasons,
         "anomaly": row.anomaly,
-        "state": {name: to_number(value_of(each)) for name, each in zip(signals, readings, strict=True)},
+        "state": dict(zip(signals, values, strict=True)),
         "proposed": row.proposed,
         "action": row.action,
         "shadow": row.shadow,

@@ -38,7 +38,7 @@ def run_demo(host: str, port: int, data: Path | None, own_admin_key: str | None)
             await service.keys.provide_first(own_admin_key, folder)
             keys = json.loads((folder / KEYS_FILE).read_bytes())
             url = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
-            with closing(Worker("demo", niceness=0)) as show:
+            with closing(Worker("demo")) as show:
                 await show.within(math.inf).run_named("bumpless.app.demo.show:run", url, keys, plants, SHIPPED)
 
         try:

@@ -6,14 +6,14 @@ from typing import Any
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from bumpless.app.plants.status import summarize
+from bumpless.app.plants.status import PlantSummary
 from bumpless.app.service import Service
 from bumpless.control.types import MODES
 
 
 class ServiceMetrics(Collector):
-    def __init__(self, service: Service) -> None:
-        self._service = service
+    def __init__(self, service: Service, plants: list[PlantSummary]) -> None:
+        self._service, self._summaries = service, plants
 
     def collect(self) -> Iterable[Metric]:
         yield from self._decisions()
@@ -30,7 +30,7 @@ class ServiceMetrics(Collector):
         yield from tally.batch_seconds.collect()
 
     def _plants(self) -> Iterator[Metric]:
-        plants = [summarize(self._service, served) for served in self._service.catalog.served.values()]
+        plants = self._summaries
         devices = {
             (each.plant, state): getattr(each.device_counts, state)
             for each in plants

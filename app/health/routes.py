@@ -1,5 +1,7 @@
 """Alive, ready, and the metrics."""
 
+import asyncio
+
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, PROCESS_COLLECTOR, generate_latest
@@ -7,6 +9,7 @@ from pydantic import BaseModel
 
 from bumpless.app.access.guard import VIEW, TheService
 from bumpless.app.health.metrics import ServiceMetrics
+from bumpless.app.plants.status import summarize_all
 from bumpless.errors import UnavailableError
 
 router = APIRouter(tags=["health"])
@@ -31,5 +34,6 @@ async def ready(service: TheService) -> Health:
 
 @router.get("/metrics", summary="Prometheus metrics", dependencies=[VIEW], response_class=PlainTextResponse)
 async def metrics(service: TheService) -> Response:
-    content = generate_latest(ServiceMetrics(service)) + generate_latest(PROCESS_COLLECTOR)
+    plants = await asyncio.to_thread(summarize_all, service)
+    content = generate_latest(ServiceMetrics(service, plants)) + generate_latest(PROCESS_COLLECTOR)
     return Response(content, media_type=CONTENT_TYPE_LATEST)

@@ -33,7 +33,7 @@ class Modes:
         return self._of_plants.get(plant, AUTO)
 
     def overrides(self, plant: str) -> dict[str, Setting]:
-        return {device: setting for (name, device), setting in self._of_devices.items() if name == plant}
+        return {device: setting for (name, device), setting in self._of_devices.copy().items() if name == plant}
 
     async def set(self, plant: str, device: str | None, setting: Setting, who: str, why: str | None) -> bool:
         state = {"device": device, **setting._asdict()}

@@ -1,5 +1,6 @@
 """A plant's status, limits and mode."""
 
+import asyncio
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Query
@@ -9,7 +10,7 @@ from bumpless.app.access.guard import ACT, VIEW, Admin, TheService
 from bumpless.app.act.request import Label
 from bumpless.app.journal.views import Reason, Saved
 from bumpless.app.plants.modes import ModeName, Setting
-from bumpless.app.plants.status import PlantStatus, PlantSummary, status, summarize
+from bumpless.app.plants.status import PlantStatus, PlantSummary, status, summarize_all
 from bumpless.errors import BumplessError, listed
 from bumpless.plant import Limits, Plant
 from bumpless.yamlfile import Section
@@ -39,8 +40,7 @@ class ModeSet(Saved):
 
 @router.get("", summary="List plants", dependencies=[VIEW])
 async def list_plants(service: TheService) -> PlantList:
-    plants = [summarize(service, served) for served in service.catalog.served.values()]
-    return PlantList(plants=plants, problems=service.problems.current)
+    return PlantList(plants=await asyncio.to_thread(summarize_all, service), problems=service.problems.current)
 
 
 @router.get("/{plant}", summary="Show a plant", dependencies=[VIEW])
@@ -50,7 +50,7 @@ async def show_plant(
     device: Annotated[str, Query(description="List only devices whose name holds this.")] = "",
     limit: Annotated[int, Query(ge=0, le=10_000, description="Of devices.")] = 200,
 ) -> PlantStatus:
-    return status(service, service.catalog.get(plant), device, limit)
+    return await asyncio.to_thread(status, service, service.catalog.get(plant), device, limit)
 
 
 @router.get("/{plant}/limits", summary="Signals and envelope", dependencies=[ACT])

@@ -1,5 +1,6 @@
-"""How a plant and its devices stand."""
+"""How a plant and its devices stand. This runs beside the event loop, so that a large fleet holds up no decision."""
 
+import heapq
 import math
 import time
 from collections import Counter
@@ -75,7 +76,12 @@ def count_devices(records: list[Record], served: ServedPlant) -> DeviceCounts:
     )
 
 
-def summarize(service: Service, served: ServedPlant) -> PlantSummary:
+def summarize_all(service: Service) -> list[PlantSummary]:
+    devices = service.devices.by_plant()
+    return [summarize(service, served, devices[served.name]) for served in list(service.catalog.served.values())]
+
+
+def summarize(service: Service, served: ServedPlant, records: list[Record]) -> PlantSummary:
     setting = service.modes.of_plant(served.name)
     problems = [service.catalog.problem(served), *service.rollouts.problems(served)]
     return PlantSummary(
@@ -84,7 +90,7 @@ def summarize(service: Service, served: ServedPlant) -> PlantSummary:
         mode=setting.mode,
         manual=setting.action,
         rollout=rollout_view(service, served),
-        device_counts=count_devices(service.devices.of(served.name), served),
+        device_counts=count_devices(records, served),
         problems=[problem for problem in problems if problem],
     )
 
@@ -96,12 +102,13 @@ def status(service: Service, served: ServedPlant, search: str, limit: int) -> Pl
         is_well = record.source == "policy" and not is_not_applied(record)
         return record.device != search, is_well, is_silent(record, served, now), record.device
 
-    records = [record for record in service.devices.of(served.name) if search in record.device]
+    records = service.devices.by_plant()[served.name]
+    shown = heapq.nsmallest(limit, (record for record in records if search in record.device), key=urgency)
     return PlantStatus(
-        **dict(summarize(service, served)),
+        **dict(summarize(service, served, records)),
         definition=served.plant.model_dump(mode="json", by_alias=True),
         device_modes={device: setting.mode for device, setting in service.modes.overrides(served.name).items()},
-        devices=[_device(service, served, record, now) for record in sorted(records, key=urgency)[:limit]],
+        devices=[_device(service, served, record, now) for record in shown],
         history=[EventView.of(event) for event in service.journal.history(served.name)],
     )
 

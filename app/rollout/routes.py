@@ -1,5 +1,6 @@
 """Uploading, listing, promoting and rolling back versions."""
 
+import asyncio
 from typing import Annotated
 
 from fastapi import APIRouter, Body, Request, Response
@@ -73,7 +74,7 @@ async def promote(
     found = service.versions.get(version)
     before = service.rollouts.of(found.plant)
     saved = await promotion.promote(service, found, wanted or Promotion.model_validate({}), admin.name)
-    return promotion_view(service, found, before, saved)
+    return await asyncio.to_thread(promotion_view, service, found, before, saved)
 
 
 @router.post("/{version}/rollback", summary="Roll a version back")
@@ -83,7 +84,7 @@ async def rollback(version: str, service: TheService, admin: Admin, wanted: Roll
     service.catalog.get(found.plant)
     before = service.rollouts.of(found.plant)
     saved = await promotion.roll_back(service, found, admin.name, wanted.reason if wanted else None)
-    return step_view(service, found, before, saved)
+    return await asyncio.to_thread(step_view, service, found, before, saved)
 
 
 @router.post("/{version}/sign-off", summary="Sign a version off")

@@ -27,7 +27,7 @@ class Step(Saved):
 
 
 def step_view(service: Service, version: Version, counted: Rollout, saved: bool) -> Step:
-    served, known = service.catalog.get(version.plant), service.devices.of(version.plant)
+    served, known = service.catalog.get(version.plant), service.devices.by_plant()[version.plant]
     if served.plant.rollout.by == "time" and counted.percent and version.name == counted.candidate:
         reached = len(known)
     elif served.plant.rollout.by == "time" and version.name == counted.live:
@@ -58,7 +58,7 @@ def promotion_view(service: Service, version: Version, before: Rollout, saved: b
             step.notes.append("the rollout is no longer automatic")
         if served.plant.rollout.require_sign_off and not service.sign_offs.cover(served, version):
             step.notes.append("it needs a sign-off to go further")
-        step.notes += _how_it_is_judged(served, version, after, service.devices.of(version.plant))
+        step.notes += _how_it_is_judged(served, version, after, service.devices.by_plant()[version.plant])
     return step
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import httpx
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from bumpless.errors import BumplessError
 
@@ -66,7 +66,7 @@ def encode(body: object) -> bytes:
 
 def read_reply(response: httpx.Response) -> Any:
     try:
-        content = response.json()
+        content = from_json(response.content)
     except ValueError:
         status = 0 if response.is_success else response.status_code
         raise ServiceError(f"{response.url} answered {response.status_code} with no JSON", status) from None

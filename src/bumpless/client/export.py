@@ -1,11 +1,12 @@
 """Writes decisions as JSON Lines, CSV or Parquet, in constant memory."""
 
 import csv
-import json
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TextIO
+
+import msgspec
 
 from bumpless.spreadsheet import as_text
 
@@ -41,7 +42,7 @@ def columns_for(definitions: Iterable[Mapping[str, Any]]) -> dict[str, str]:
 
 
 def write_json_lines(decisions: Decisions, file: TextIO) -> None:
-    file.writelines(json.dumps(decision) + "\n" for decision in decisions)
+    file.writelines(_json(decision) + "\n" for decision in decisions)
 
 
 def write_csv(decisions: Decisions, columns: Mapping[str, str], file: TextIO) -> None:
@@ -58,11 +59,15 @@ def write_parquet(decisions: Decisions, columns: Mapping[str, str], path: Path) 
     staged = {f"c{position}": kind for position, kind in enumerate(columns.values())}
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch, duckdb.connect() as database:
         lines = Path(scratch, "rows.jsonl")
-        with lines.open("w") as file:
+        with lines.open("w", encoding="utf-8") as file:
             write_json_lines((dict(zip(staged, row, strict=True)) for row in _flat(decisions, columns)), file)
         table = database.read_json(str(lines), columns=staged, format="newline_delimited")
         named = [duckdb.ColumnExpression(key).alias(name) for key, name in zip(staged, columns, strict=True)]
         table.select(*named).write_parquet(str(path))
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
 
 
 def _flat(decisions: Decisions, columns: Mapping[str, str]) -> Iterator[list[Any]]:
@@ -70,6 +75,6 @@ def _flat(decisions: Decisions, columns: Mapping[str, str]) -> Iterator[list[Any
         spread = {f"{field}.{name}": value for field in SPREAD for name, value in (decision[field] or {}).items()}
         other = {name: value for name, value in spread.items() if name not in columns}
         as_json = {"other": other, "shadow": decision["shadow"], "request": decision["request"]}
-        row = decision | spread | {name: json.dumps(value) if value else None for name, value in as_json.items()}
+        row = decision | spread | {name: _json(value) if value else None for name, value in as_json.items()}
         row["reasons"] = ";".join(decision["reasons"])
         yield [row.get(name) for name in columns]

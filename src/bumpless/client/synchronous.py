@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self, Unpack
 
@@ -12,7 +12,7 @@ from bumpless.client.calls import Call, ServiceError, connection, encode, read_r
 from bumpless.client.loop import Extras, Loop, State
 from bumpless.client.watchdog import Decision
 
-PAGE_SIZE = 5000
+PAGE_SIZE = 2000
 JUDGING_TIMEOUT_S = 330.0  # a promotion waits for the version's expectations to be judged
 
 
@@ -86,12 +86,15 @@ class Client:
     def decisions(self, **filters: Any) -> Iterator[dict[str, Any]]:
         """Oldest first, up to the latest that was stored when the call began."""
         newest = self.get("/decisions", **filters, limit=1)["decisions"]
-        cursor = None
-        while newest:
-            page = self.get("/decisions", **filters, order="oldest", limit=PAGE_SIZE, cursor=cursor)
-            yield from (decision for decision in page["decisions"] if decision["id"] <= newest[0]["id"])
-            if (cursor := page["next"]) is None or cursor >= newest[0]["id"]:
-                return
+        if not newest:
+            return
+        last_id, query = newest[0]["id"], filters | {"order": "oldest", "limit": PAGE_SIZE}
+        coming: Future[Any] | None = self._senders.submit(self.get, "/decisions", **query)
+        while coming:
+            page, coming = coming.result(), None
+            if page["next"] and page["next"] < last_id:  # fetched while the caller works through this page
+                coming = self._senders.submit(self.get, "/decisions", **query, cursor=page["next"])
+            yield from (decision for decision in page["decisions"] if decision["id"] <= last_id)
 
     def verify_log(self) -> dict[str, Any]:
         return dict(self.send(Call("GET", "/log/verify", timeout_s=None)))
