@@ -6,7 +6,6 @@ from typing import Any
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 from starlette.routing import Route
-from starlette.types import ASGIApp, Receive, Scope, Send
 
 from bumpless.app import http
 from bumpless.app.access import routes as access
@@ -23,22 +22,16 @@ from bumpless.app.service import Service
 DESCRIPTION = "Learned controllers on real setpoints, behind limits they cannot change."
 
 
-def create_app(service: Service) -> ASGIApp:
+def create_app(service: Service) -> FastAPI:
     app = FastAPIOffline(title="Bumpless", description=DESCRIPTION, version=version("bumpless"), redoc_url=None)
     app.state.service = service
-    act_endpoint = ActEndpoint(service)
-    app.router.routes.append(Route("/act", act_endpoint, methods=["POST"]))
+    app.router.routes.append(Route("/act", ActEndpoint(service), methods=["POST"]))
     for feature in (act, plants, rollout, audit, decisions, access, health, console):
         app.include_router(feature.router)
     app.add_middleware(http.JsonBodies)
     http.answer_errors_as_problems(app)
     _complete_openapi(app)
-
-    def with_shortcut(scope: Scope, receive: Receive, send: Send) -> Any:
-        is_act = scope.get("path") == "/act" and scope.get("method") == "POST"
-        return (act_endpoint if is_act else app)(scope, receive, send)
-
-    return with_shortcut
+    return app
 
 
 def _complete_openapi(app: FastAPI) -> None:

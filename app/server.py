@@ -7,12 +7,14 @@ import signal
 import socket
 import sys
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 import uvicorn
 import uvloop
 
+from bumpless.app.act.endpoint import ActEndpoint
+from bumpless.app.act.shortcut import ShortcutProtocol
 from bumpless.app.api import create_app
-from bumpless.app.protocol import GatheringProtocol
 from bumpless.app.service import Service, running
 from bumpless.app.settings import Settings
 from bumpless.errors import BumplessError, listed
@@ -50,8 +52,7 @@ async def _serve(settings: Settings, listener: socket.socket, companion: Compani
     async with running(settings) as service:
         config = uvicorn.Config(
             create_app(service),
-            interface="asgi3",
-            http=GatheringProtocol,
+            http=partial(ShortcutProtocol, ActEndpoint(service)),  # type: ignore[arg-type]
             ws="none",
             lifespan="off",
             log_config=None,

@@ -1,15 +1,17 @@
-"""`POST /act` as a bare ASGI endpoint: FastAPI's routing and injection would cost more than the decision does."""
+"""`POST /act`. It is a bare ASGI endpoint, since FastAPI's injection would cost more than the decision does."""
+
+import asyncio
+from codecs import BOM_UTF8
 
 import msgspec
 from starlette.types import Receive, Scope, Send
 
 from bumpless.app.act.question import to_question
 from bumpless.app.act.request import MAX_BYTES
-from bumpless.app.http import problem_for, read_body
+from bumpless.app.act.round import Answer
+from bumpless.app.http import json_response, read_body
 from bumpless.app.service import Service
-from bumpless.errors import BumplessError
 
-JSON = (b"content-type", b"application/json")
 to_json = msgspec.json.Encoder().encode
 
 
@@ -17,16 +19,13 @@ class ActEndpoint:
     def __init__(self, service: Service) -> None:
         self._service = service
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def ask(self, headers: list[tuple[bytes, bytes]], body: bytes) -> asyncio.Future[list[Answer]]:
+        """If this raises, nothing has happened."""
         service = self._service
-        try:
-            service.keys.admit(dict(scope["headers"]).get(b"authorization"), "act")
-            body = await read_body(receive, MAX_BYTES)
-            question = to_question(body, service.catalog, service.settings.caller_clock)
-            (answer,) = await service.desk.ask([question])
-        except BumplessError as error:
-            return await problem_for(error)(scope, receive, send)
-        content = to_json(answer)
-        headers = [JSON, (b"content-length", b"%d" % len(content))]
-        await send({"type": "http.response.start", "status": 200, "headers": headers})
-        return await send({"type": "http.response.body", "body": content})
+        service.keys.admit(dict(headers).get(b"authorization"), "act")
+        question = to_question(body.removeprefix(BOM_UTF8), service.catalog, service.settings.caller_clock)
+        return service.desk.ask([question])
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        (answer,) = await self.ask(scope["headers"], await read_body(receive, MAX_BYTES))
+        await json_response(to_json(answer))(scope, receive, send)

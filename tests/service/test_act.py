@@ -1,4 +1,7 @@
 import json
+import re
+import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -273,3 +276,46 @@ def test_all_that_was_decided_here_replays(server, device):
     report = server.get("/log/replay")
     assert (report["different"], report["failed"]) == (0, 0)
     assert report["replayed"] == server.get("/log/verify")["decisions"] > 0
+
+
+def raw_exchange(server, *parts):
+    """The bodies that come back on one connection, until the server closes it."""
+    with socket.create_connection(("127.0.0.1", server.port), timeout=30) as connection:
+        for part in parts:
+            connection.sendall(part.encode())
+            time.sleep(0.02)
+        received = b"".join(iter(lambda: connection.recv(1 << 16), b"")).decode()
+    return [json.loads(body) for body in re.findall(r"\r\n\r\n(\{.*?\})(?=HTTP/|$)", received)]
+
+
+def raw_request(server, body, *headers, version="1.1"):
+    length = [] if "Transfer-Encoding: chunked" in headers else [f"Content-Length: {len(body)}"]
+    lines = [f"POST /act HTTP/{version}", "Host: test", f"authorization: bearer {server.key}", *length, *headers]
+    return "\r\n".join([*lines, "", body])
+
+
+def test_pipelined_requests_are_answered_in_order_errors_included(server, device):
+    bodies = [json.dumps({"device": device, "state": STATE, "applied": applied}) for applied in (0, 10, 20)]
+    requests = [raw_request(server, body) for body in (bodies[0], "{", bodies[1])]
+    answers = raw_exchange(server, "".join(requests) + raw_request(server, bodies[2], "Connection: close"))
+    assert [answer.get("action") or answer["status"] for answer in answers] == [
+        {"power": 20},
+        422,
+        {"power": 30},
+        {"power": 40},
+    ]
+
+
+def test_every_way_of_sending_a_request_gives_the_same_answer(server, device):
+    body = json.dumps({"device": device, "state": STATE, "request_id": "1"})
+    plain, last = raw_request(server, body), raw_request(server, body, "Connection: close")
+    chunked = raw_request(
+        server, f"5\r\n{body[:5]}\r\n{len(body) - 5:x}\r\n{body[5:]}\r\n0\r\n\r\n", "Transfer-Encoding: chunked"
+    )
+    expecting = raw_request(server, body, "Expect: 100-continue")
+    answers = raw_exchange(
+        server, plain[:30], plain[30:-9], plain[-9:], chunked, expecting.removesuffix(body), body, last
+    )
+    answers += raw_exchange(server, raw_request(server, body, version="1.0"))
+    assert answers == [answers[0]] * 5
+    assert answers[0]["action"] == {"power": 70}
