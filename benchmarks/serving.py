@@ -94,21 +94,23 @@ def measure(targets, ours, seconds, rounds):
             for connections, duration in ((64, seconds), (1, max(seconds // 3, 1))):
                 for server in ours:
                     server.drain()
+                os.sync()  # so that no server pays for what the one before left unwritten
                 loads[name, connections].append(rig.drive(url, connections, duration, key, body))
                 if (name, connections) == (OURS, 64):
                     backlogs.append(ours[0].metric("bumpless_backlog"))
                     resident = max(resident, rig.resident_mb(ours[0].process.pid))
-    medians = {key: rig.Load(*map(statistics.median, zip(*runs, strict=True))) for key, runs in loads.items()}
-    return medians, backlogs, resident
+    return loads, backlogs, resident
 
 
-def print_table(names, loads):
-    print("| Server | Requests/s | Times the plain route | Times MLServer | p99, ms | Median at 1 connection, ms |")
+def print_table(names, runs):
+    loads = {key: rig.Load(*map(statistics.median, zip(*each, strict=True))) for key, each in runs.items()}
+    print("| Server | Requests/s | Times the plain route | Times MLServer | p99 (worst), ms | Median at 1 connection, ms |")
     print("|---|--:|--:|--:|--:|--:|")
     for name in names:
         busy, alone = loads[name, 64], loads[name, 1]
         ratios = " | ".join(f"{busy.per_second / loads[other, 64].per_second:.2f}" for other in (PLAIN, MLSERVER))
-        print(f"| {name} | {busy.per_second:,.0f} | {ratios} | {busy.p99_ms:.1f} | {alone.median_ms:.3f} |")
+        p99 = f"{busy.p99_ms:.0f} ({max(run.p99_ms for run in runs[name, 64]):.0f})"
+        print(f"| {name} | {busy.per_second:,.0f} | {ratios} | {p99} | {alone.median_ms:.3f} |")
 
 
 def main(seconds, rounds):
@@ -147,6 +149,6 @@ def main(seconds, rounds):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=int, default=10)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=int, default=6)
+    parser.add_argument("--rounds", type=int, default=5)
     main(**vars(parser.parse_args()))
