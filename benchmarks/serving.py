@@ -104,7 +104,7 @@ def measure(targets, ours, seconds, rounds):
 
 def print_table(names, runs):
     loads = {key: rig.Load(*map(statistics.median, zip(*each, strict=True))) for key, each in runs.items()}
-    print("| Server | Requests/s | Times the plain route | Times MLServer | p99 (worst), ms | Median at 1 connection, ms |")
+    print("| Server | Requests/s | Times the plain route | Times MLServer | p99 (worst), ms | Median alone, ms |")
     print("|---|--:|--:|--:|--:|--:|")
     for name in names:
         busy, alone = loads[name, 64], loads[name, 1]

@@ -295,7 +295,9 @@ def raw_request(server, body, *headers, version="1.1"):
 
 
 def test_pipelined_requests_are_answered_in_order_errors_included(server, device):
-    bodies = [json.dumps({"device": f"{device}-{applied}", "state": STATE, "applied": applied}) for applied in (0, 10, 20)]
+    bodies = [
+        json.dumps({"device": f"{device}-{applied}", "state": STATE, "applied": applied}) for applied in (0, 10, 20)
+    ]
     requests = [raw_request(server, body) for body in (bodies[0], "{", bodies[1])]
     answers = raw_exchange(server, "".join(requests) + raw_request(server, bodies[2], "Connection: close"))
     assert [answer.get("action") or answer["status"] for answer in answers] == [
