@@ -53,7 +53,7 @@ def _readings(plant: Limits, requests: Sequence[ActRequest], clocks: Sequence[fl
         state = request["state"]
         try:
             if len(state) == count:
-                rows.append(pack(*state) if type(state) is list else pack(*map(state.__getitem__, names)))
+                rows.append(pack(*map(state.__getitem__, names)) if isinstance(state, dict) else pack(*state))
                 continue
         except (KeyError, struct.error):
             pass  # anything but a plain number for each signal is read one by one
