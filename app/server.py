@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import os
 import signal
 import socket
 import sys
@@ -30,6 +31,7 @@ Companion = Callable[[Service, str], Awaitable[None]]
 
 def serve(settings: Settings, companion: Companion | None = None) -> None:
     """Returns after SIGINT or SIGTERM. A companion runs alongside, given the service and its URL."""
+    os.umask(0o077)  # the log is private, also in a data folder that others may enter
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     log.setLevel(logging.INFO)
     with _bind(settings) as listener:

@@ -11,7 +11,7 @@ from bumpless.app.journal.journal import Journal
 from bumpless.app.rollout.versions import Versions
 from bumpless.app.settings import Settings
 from bumpless.app.store import Store
-from bumpless.app.workers.worker import Worker
+from bumpless.app.workers.worker import Worker, WorkerEndedError
 
 CALL_TIMEOUT_S = 20.0
 MIGRATION_TIMEOUT_S = 3600.0
@@ -32,6 +32,7 @@ class DatabaseLink:
         self._mirrored: set[int] | None = None  # None until first contact
         self._shipped = self._remembered = 0  # spool positions
         self._shipped_seq = 0
+        self._with_shadows = True
 
     @property
     def backlog(self) -> int:
@@ -62,15 +63,7 @@ class DatabaseLink:
             await self.connect()
             await self._mirror()
             while self._shipped < upto:
-                self._shipped, last_seqs = await self.call(
-                    "decisions.shipper:ship",
-                    self._settings.spool,
-                    self._shipped,
-                    upto,
-                    self._store,
-                    self._versions.hashes,
-                )
-                self._shipped_seq = last_seqs.get(self._recorder.writer, self._shipped_seq)
+                await self._ship_some(upto)
 
     async def freshen(self) -> None:
         """Gives the latest decisions a moment to arrive, so that a caller finds what it has just been answered."""
@@ -97,6 +90,18 @@ class DatabaseLink:
             "decisions.retention:expire", self._settings.retention_days
         ):
             pass
+
+    async def _ship_some(self, upto: int) -> None:
+        hashes = self._versions.hashes if self._with_shadows else None
+        try:
+            self._shipped, last_seqs = await self.call(
+                "decisions.shipper:ship", self._settings.spool, self._shipped, upto, self._store, hashes
+            )
+        except WorkerEndedError:
+            self._with_shadows = False  # a candidate that hangs on some state must not dam the log for good
+            raise
+        self._with_shadows = True
+        self._shipped_seq = last_seqs.get(self._recorder.writer, self._shipped_seq)
 
     async def _mirror(self) -> None:
         assert self._mirrored is not None

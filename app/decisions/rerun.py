@@ -62,8 +62,8 @@ class Rerun:
             for group in groups.values():
                 try:
                     yield from zip(group, self._decide(group, store, bundle_hashes), strict=True)
-                except BumplessError as error:
-                    yield from ((entry, error) for entry in group)
+                except (BumplessError, OSError) as error:
+                    yield from ((entry, BumplessError(str(error))) for entry in group)
 
     def _decide(self, entries: list[Stored], store: Store, bundle_hashes: Mapping[str, str]) -> list[Redone]:
         version = entries[0].version

@@ -15,10 +15,17 @@ AT_A_TIME = 256
 _rerun = Rerun()
 
 
-def run_shadows(records: list[Record], store: Store, bundle_hashes: Mapping[str, str]) -> dict[str, dict[str, Any]]:
-    """By decision id. The candidate starts from the action really sent, and keeps its own memory."""
+def run_shadows(
+    records: list[Record], store: Store, bundle_hashes: Mapping[str, str] | None
+) -> dict[str, dict[str, Any]]:
+    """By decision id. The candidate starts from the action really sent, and keeps its own memory.
+
+    With no `bundle_hashes`, all are skipped.
+    """
     skipped = "skipped: the candidate was too slow to keep up"
     shadows = {record.id: {"version": record.shadow_version, "error": skipped} for record in records}
+    if bundle_hashes is None:
+        return shadows
     deadline = time.thread_time() + BUDGET_S
     for start in range(0, len(records), AT_A_TIME):
         entries = [_entry(record) for record in records[start : start + AT_A_TIME]]

@@ -22,7 +22,7 @@ to_json = msgspec.json.Encoder().encode
 
 
 def ship(
-    url: str, spool: Path, after: int, upto: int, store: Store, bundle_hashes: Mapping[str, str]
+    url: str, spool: Path, after: int, upto: int, store: Store, bundle_hashes: Mapping[str, str] | None
 ) -> tuple[int, dict[str, int]]:
     """Ships some of the batches between two positions. Returns the position reached, and each writer's last number."""
     batches = list(read_batches(spool, after, upto, SHIPMENT_BYTES))

@@ -79,6 +79,8 @@ class Rollouts:
         for name in served.controllers.keys() - {None, *in_use, *rollout.earlier[-1:]}:
             del served.controllers[name]
         for name in in_use:
+            if self.controller(served, name).version is None:
+                del served.controllers[name]  # tried again, since its file may be back
             if self.controller(served, name).version:
                 await self._versions.findings(served, self._versions.get(name))
 

@@ -18,6 +18,10 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
+class WorkerEndedError(UnavailableError):
+    """The process died, or was ended for taking too long."""
+
+
 class Worker:
     """Starts its process when there is work. A call that overruns ends the process, which is the one sure way to
     get free of a hung database or a runaway model; the next call starts another."""
@@ -38,7 +42,7 @@ class Worker:
             return await asyncio.wait_for(asyncio.wrap_future(process.submit(target, args)), timeout_s)
         except TimeoutError:
             process.end()
-            raise UnavailableError(f"the {self._name} process gave no answer within {timeout_s:g} s") from None
+            raise WorkerEndedError(f"the {self._name} process gave no answer within {timeout_s:g} s") from None
         finally:
             if self._idle_timer:
                 self._idle_timer.cancel()
@@ -130,5 +134,5 @@ class _Process:
             for future in self._waiting.values():
                 future.set_exception(self._ended_error())
 
-    def _ended_error(self) -> UnavailableError:
-        return UnavailableError(f"the {self._name} process ended before it answered; try again")
+    def _ended_error(self) -> WorkerEndedError:
+        return WorkerEndedError(f"the {self._name} process ended before it answered; try again")

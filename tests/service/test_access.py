@@ -51,6 +51,7 @@ def test_the_first_start_makes_keys_for_the_owner_alone_and_stores_only_their_ha
     keys = json.loads(path.read_text())
     assert str(path) in server.log
     assert (path.stat().st_mode & 0o777, server.data.stat().st_mode & 0o777) == (0o600, 0o700)
+    assert not any(file.stat().st_mode & 0o077 for file in server.data.glob("*.db"))
     assert status_with(server, keys["admin"], "DELETE", "/keys/admin") == 409  # the last admin key
 
     path.unlink()

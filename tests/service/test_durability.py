@@ -15,7 +15,9 @@ from contextlib import closing, contextmanager
 import httpx
 import psutil
 import pytest
+from onnx import helper
 
+from tests.support.plants import onnx_model, write_version
 from tests.support.postgres import Postgres, query
 from tests.support.relay import Relay
 from tests.support.server import BUMPLESS, Server
@@ -276,3 +278,37 @@ def test_the_deciding_process_loads_nothing_heavy(serve, plant):
     imported = set(re.findall(r"\| +(\w+)$", server.log, re.MULTILINE))
     assert "onnxruntime" in imported
     assert not imported & {"torch", "sqlalchemy", "scipy", "plotly", "duckdb", "onnx", "gymnasium"}
+
+
+def hangs_when_the_target_is_42():
+    """Its loop runs no times for any other state, and then for good."""
+    count, go, same = (helper.make_tensor_value_info(n, t, []) for n, t in [("i", 7), ("go", 9), ("x", 1)])
+    copies = [helper.make_node("Identity", [name], [f"{name}_out"]) for name in ("go", "x")]
+    outputs = [helper.make_tensor_value_info("go_out", 9, []), helper.make_tensor_value_info("x_out", 1, [])]
+    nodes = [
+        helper.make_node("Equal", ["state", "magic"], ["matches"]),
+        helper.make_node("Cast", ["matches"], ["ones"], to=1),
+        helper.make_node("ReduceMax", ["ones"], ["any"], keepdims=0),
+        helper.make_node("Cast", ["any"], ["stuck"], to=9),
+        helper.make_node(
+            "Loop", ["", "stuck", "any"], ["zero"], body=helper.make_graph(copies, "b", [count, go, same], outputs)
+        ),
+        helper.make_node("MatMul", ["state", "weights"], ["linear"]),
+        helper.make_node("Add", ["linear", "zero"], ["action"]),
+    ]
+    return onnx_model(nodes, {"state": ["n", 2]}, {"action": ["n", 1]}, magic=[-1, 42], weights=[[0], [1]])
+
+
+def test_a_shadow_that_hangs_holds_up_neither_the_answers_nor_the_log(serve, plant):
+    write_version(plant, "oven-stuck", hangs_when_the_target_is_42())
+    server = serve(plant)
+    server.promote("oven-stuck", shadow=True)
+    server.act("d", [40, 42])
+    time.sleep(2)
+    assert server.act("d", STATE)["source"] == "fallback"
+    assert server.metric("bumpless_backlog") == 2
+    server.drain()
+    assert all("skipped" in record["shadow"]["error"] for record in server.get("/decisions")["decisions"])
+    server.act("d", STATE)
+    server.drain()
+    assert server.get("/decisions")["decisions"][0]["shadow"]["proposed"] == {"power": 50}

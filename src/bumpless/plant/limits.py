@@ -168,7 +168,7 @@ class Limits(Section):
     @cached_property
     def validity_s(self) -> float:
         """How long an answer may be acted on."""
-        return self.valid_for_s or 3 * self.period_s
+        return self.valid_for_s or float(3 * Fraction(str(self.period_s)))
 
     @model_validator(mode="after")
     def _limits_agree(self) -> Self:
