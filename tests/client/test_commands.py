@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from bumpless.cli import main
 from tests.support.plants import linear_model, oven, write_version
-from tests.support.waiting import free_port
+from tests.support.waiting import eventually, free_port
 
 
 @pytest.fixture(scope="module")
@@ -39,6 +39,7 @@ def test_push_promote_sign_off_and_roll_back(bumpless, server, tmp_path):
     bundle = write_version(server.policies, "oven-v3", linear_model([0, 0], 33), into=tmp_path)
     assert bumpless("push", bundle) == "oven-v3 is on the service for oven, at the stage registered.\n"
     assert "at the stage shadow" in bumpless("promote", "oven-v3")
+    eventually(lambda: "Evidence (for you to act on): hold" in bumpless("status", "oven"))
     assert "signed off" in bumpless("sign-off", "oven-v3", "--note", "looked at the grid")
     assert "reaches 1 of 1 known devices" in bumpless("promote", "oven-v3", "--device", "lab-1", "--from", "shadow")
     assert "not `shadow`" in bumpless("promote", "oven-v3", "--from", "shadow", fails=True)

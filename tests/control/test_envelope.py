@@ -33,18 +33,26 @@ def limits(*interlocks, **action):
     )
 
 
-def run(limits, wanted, start=nan, elapsed_s=10.0, **readings):
-    readings = {"heat": 40.0, "flow": 5.0, "cap": 50.0} | readings
-    reasons = Reasons(1)
+def run_batch(limits, wanted, start, elapsed_s, devices):
+    reasons, count = Reasons(len(devices)), len(devices)
     confined = BatchEnvelope(limits).confine(
-        np.array([[wanted, 0.5]], float),
-        {name: np.array([value], float) for name, value in readings.items()},
-        np.array([[start, nan]], float),
-        np.array([elapsed_s], float),
+        np.array([[wanted, 0.5]] * count, float),
+        {name: np.array([readings[name] for readings in devices], float) for name in limits.signals},
+        np.array([[start, nan]] * count, float),
+        np.full(count, elapsed_s, float),
         reasons,
     )
-    assert confined.action[0, 0] == confine(limits, "u", wanted, readings, start, elapsed_s)
     return confined, reasons.lists()[0]
+
+
+def run(limits, wanted, start=nan, elapsed_s=10.0, **readings):
+    readings = {"heat": 40.0, "flow": 5.0, "cap": 50.0} | readings
+    alone, reasons = run_batch(limits, wanted, start, elapsed_s, [readings])
+    # Every interlock applies to a device with no readings, which must make no difference to this one.
+    in_company, same_reasons = run_batch(limits, wanted, start, elapsed_s, [readings, dict.fromkeys(readings, nan)])
+    assert alone.action[0, 0] == in_company.action[0, 0] == confine(limits, "u", wanted, readings, start, elapsed_s)
+    assert reasons == same_reasons
+    return alone, reasons
 
 
 def sent(*args, **kwargs):
@@ -62,7 +70,11 @@ def around(edge):
 @pytest.mark.parametrize("wanted", [-1e308, *around(-10), 0.0, *around(100), 1e308])
 def test_bounds_hold_to_the_last_bit(wanted):
     assert sent(limits(), wanted) == min(max(wanted, -10), 100)
-    assert why(limits(), wanted) == ([] if -10 <= wanted <= 100 else ["bound:u"])
+
+
+@pytest.mark.parametrize("wanted", [*around(-10 - 110 / 2**20), *around(100 + 110 / 2**20)])
+def test_a_bound_is_named_unless_it_took_off_mere_rounding(wanted):
+    assert why(limits(), wanted) == ([] if -10 - 110 / 2**20 <= wanted <= 100 + 110 / 2**20 else ["bound:u"])
 
 
 @pytest.mark.parametrize("wanted", [nan, inf, -inf])

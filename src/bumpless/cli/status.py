@@ -28,7 +28,7 @@ def status(client: "Client", plant: str | None) -> Report:
     reply = client.status(plant)
     versions = client.get("/policies", plant=plant)["policies"]
     parts = [
-        "\n".join([_plants([reply]), *_problems([reply], [])]),
+        "\n".join([_plants([reply]), *_problems([reply], []), *_evidence(reply["rollout"])]),
         table(["VERSION", "STAGE"], ((each["version"], each["stage"]) for each in versions)),
         table(["DEVICE", "SOURCE", "VERSION", "ACTION", "WHY"], map(_device, reply["devices"][:DEVICES_SHOWN])),
         table(["TIME", "WHO", "DID", "WHY"], map(_event, reply["history"][:EVENTS_SHOWN])),
@@ -51,6 +51,13 @@ def _problems(plants: list[dict[str, Any]], general: list[str]) -> Iterator[str]
     own = [problem for plant in plants for problem in plant["problems"]]
     unsaid = [problem for problem in own if not any(problem in each for each in general)]
     return (f"Problem: {problem}" for problem in (*general, *unsaid))
+
+
+def _evidence(rollout: dict[str, Any]) -> Iterator[str]:
+    if evidence := rollout["evidence"]:
+        verdict = evidence["verdict"].replace("_", " ")
+        yield f"Evidence ({'acted on automatically' if rollout['auto'] else 'for you to act on'}): {verdict}"
+        yield from (f"  {line}" for line in evidence["lacking"] or [evidence["summary"]])
 
 
 def _device(device: dict[str, Any]) -> tuple[object, ...]:

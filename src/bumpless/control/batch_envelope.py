@@ -11,6 +11,9 @@ from bumpless.control.elementwise import clip
 from bumpless.control.reasons import Reasons
 from bumpless.plant import Limits
 
+# Of the range. A saturated tanh lands this far past a bound: it is clipped, but that is no intervention to report.
+FLOAT32_OVERSHOOT = 2**-20
+
 
 class Confined(NamedTuple):
     action: Floats
@@ -27,6 +30,8 @@ class BatchEnvelope:
         self.safe = np.array([action.safe for action in actions])
         # As rows of one, which for a single device spares NumPy the cost of broadcasting.
         self._low, self._high = self.low[None], self.high[None]
+        overshoot = FLOAT32_OVERSHOOT * (self._high - self._low)
+        self._well_below, self._well_above = self._low - overshoot, self._high + overshoot
         self._max_step = np.array([[envelope.max_step(action) for action in actions]])
         self._resolutions = {column: action.resolution for column, action in enumerate(actions) if action.resolution}
         interlocked = {name for interlock in limits.interlocks for name in interlock.then}
@@ -52,7 +57,7 @@ class BatchEnvelope:
         nearest, farthest = envelope.within_reach(np, low, high, start, move)
         action = clip(np, wanted, nearest, farthest)
 
-        reasons.add("bound", (wanted < self._low) | (wanted > self._high), self.limits.actions)
+        reasons.add("bound", (wanted < self._well_below) | (wanted > self._well_above), self.limits.actions)
         reasons.add("rate_limit", action != clip(np, wanted, low, high), self.limits.actions)
         self._name_interlocks(windows, action, reasons)
 
