@@ -57,7 +57,9 @@ class Service:
     async def start(self) -> None:
         settings = self.settings
         remembered = device_file.remembered(settings.devices, settings.spool, self.recorder.position)
-        await asyncio.gather(self._connect(), asyncio.to_thread(self.devices.remember, remembered))
+        await asyncio.gather(
+            self._connect(), self.versions.warm_up(), asyncio.to_thread(self.devices.remember, remembered)
+        )
         await self.catalog.load()
         await self.keys.provide_first(settings.admin_key, settings.data)
         for served in self.catalog.served.values():

@@ -60,6 +60,11 @@ class Versions:
             await self._journal.record("version", manifest.plant, name, "register", who, None, {"hash": digest})
         return self.by_name[name], is_new
 
+    async def warm_up(self) -> None:
+        """A first start has bundles to vet, and the process for that can start while the database is set up."""
+        if not self.by_name:
+            await self._analyst.within(VETTING_TIMEOUT_S).run(vetting.warm_up)
+
     async def register_found(self, served: ServedPlant) -> None:
         """Registers the bundles beside a plant's file. One that is refused does not keep the service from starting."""
         for manifest in sorted(served.path.parent.glob(f"[!.]*/{archive.MANIFEST}")):

@@ -1,5 +1,6 @@
 """Checks on a bundle that run its model. They run in the analysis process, where a bad model can do no harm."""
 
+import importlib
 from pathlib import Path
 
 from bumpless.app.audit.findings import Finding
@@ -8,6 +9,11 @@ from bumpless.bundle import Manifest, archive, open_bundle
 from bumpless.control.learned import check_fits
 from bumpless.errors import BumplessError, listed
 from bumpless.plant import Plant
+
+
+def warm_up() -> None:
+    """Imports what `vet` needs."""
+    importlib.import_module("bumpless.bundle.graph")
 
 
 def vet(source: bytes | Path, version: str | None, plants: dict[str, Plant]) -> tuple[Manifest, bytes]:
