@@ -65,6 +65,10 @@ class TrainConfig(Simulator):
         """Where the learner explores. It is judged on the environment as it stands."""
         return self.with_arguments(self.practice_args)
 
+    def portable(self) -> dict[str, JsonValue]:
+        """Without its paths, which mean nothing elsewhere."""
+        return self.model_dump(mode="json", exclude={"plant", "log_dir"})
+
     def lr_after(self, updates: int) -> float:
         if self.final_lr is None:
             return self.lr

@@ -14,6 +14,7 @@ from bumpless.trainer.draft import draft_plant, plant_name
 from bumpless.trainer.environments import Environment
 
 PLANT_FILE = "plant.yaml"
+LOGS = "logs"
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,10 @@ class Destination:
     @property
     def plant_file(self) -> Path:
         return self.folder / PLANT_FILE
+
+    @property
+    def logs(self) -> Path:
+        return self.folder / LOGS
 
     def bundle_folder(self) -> Path:
         """With no version asked for, the first name that is free now: a run beside this one may have finished."""
@@ -59,7 +64,7 @@ def prepare(config: TrainConfig, env: Environment, out: Path | None, version: st
     elif any(folder.glob(f"*/{PLANT_FILE}")):
         raise ConflictError(f"{folder} holds a folder for each plant: use --out {folder / plant.plant}")
 
-    if version is not None and (Path(version).name != version or version in ("", PLANT_FILE)):
+    if version is not None and (Path(version).name != version or version in ("", PLANT_FILE, LOGS)):
         raise BumplessError(f"`{version}` cannot name a version: it must be a new folder's name")
     destination = Destination(plant, folder, version)
     check_destination(destination.bundle_folder())

@@ -15,6 +15,7 @@ from bumpless.plant.limits import MAX_ACTIONS, MAX_SIGNALS
 from bumpless.trainer.config import Simulator
 
 DEFAULT_EPISODE_STEPS = 1_000  # for an environment that states no limit, and so might never end
+FLOAT32_MAX = float(np.finfo(np.float32).max)  # anything larger is infinite to the networks
 
 
 class Environment:
@@ -52,6 +53,17 @@ class Environment:
         given = self.model.spec.kwargs if self.model.spec else {}
         return {name: given.get(name, p.default) for name, p in declared.items() if isinstance(p.default, float)}
 
+    @property
+    def randomness(self) -> dict[str, Any] | None:
+        """The state of the generator that Gymnasium gives it, unless it has swapped that for another kind."""
+        bits = getattr(self.model.np_random, "bit_generator", None)
+        return dict(bits.state) if isinstance(bits, np.random.PCG64) else None
+
+    @randomness.setter
+    def randomness(self, state: dict[str, Any] | None) -> None:
+        if state:
+            self.model.np_random.bit_generator.state = state
+
     def reset(self, seed: int | None = None) -> Floats:
         self._steps = 0
         return self._flat(self._env.reset(seed=seed)[0])
@@ -61,7 +73,7 @@ class Environment:
         shaped = action.astype(self._actions.dtype).reshape(self._actions.shape)
         observation, reward, terminated, truncated, info = self._env.step(shaped)
         self._steps += 1
-        if not np.isfinite(reward := np.asarray(reward, np.float64).item()):
+        if not abs(reward := np.asarray(reward, np.float64).item()) <= FLOAT32_MAX:
             raise BumplessError(f"`{self.name}` gave the reward {reward} for the action {action.tolist()}")
         out_of_time = truncated or self._steps >= self.episode_steps
         return self._flat(observation), reward, bool(terminated), bool(out_of_time), bool(info.get("limit_broken"))
@@ -91,8 +103,8 @@ class Environment:
 
     def _flat(self, observation: Any) -> Floats:
         state = np.array(spaces.flatten(self._states, observation), np.float64)
-        if not np.isfinite(state).all():
-            raise BumplessError(f"`{self.name}` gave an observation that is not finite: {state.tolist()}")
+        if not np.abs(state).max() <= FLOAT32_MAX:
+            raise BumplessError(f"`{self.name}` gave an observation that is not finite in float32: {state.tolist()}")
         return state
 
 

@@ -35,16 +35,16 @@ class Lesson:
             position, (above, below) = self._positions[name], np.array([condition.above, condition.below], float)
             self._low[position] = np.fmax(self._low[position], above)
             self._high[position] = np.fmin(self._high[position], below)
-        self._suspects = self._fresh_points(SUSPECTS)
+        self.suspects = self._fresh_points(SUSPECTS)
 
     def penalty(self, policy: Policy) -> torch.Tensor:
         """Measured before the actor's tanh, where a saturated action still has a gradient."""
         # A narrow breach is seldom drawn twice, so the worst points are kept, and their surroundings searched.
         fresh = self._fresh_points(SCOUTED)
-        points = np.concatenate([self._suspects, self._near(self._suspects), fresh])
-        self._suspects = points[self._excess(points, policy).argsort()[-SUSPECTS:]]
+        points = np.concatenate([self.suspects, self._near(self.suspects), fresh])
+        self.suspects = points[self._excess(points, policy).argsort()[-SUSPECTS:]]
 
-        inputs = self._inputs(np.concatenate([self._suspects, fresh[:BYSTANDERS]]), policy)
+        inputs = self._inputs(np.concatenate([self.suspects, fresh[:BYSTANDERS]]), policy)
         proposed = policy.actor.unsquashed(torch.from_numpy(policy.normalize(inputs)))
         if self._trend:
             lesser, greater = proposed[:, self._plant.actions.index(self._trend.action)].chunk(2)
@@ -57,7 +57,7 @@ class Lesson:
 
     def holds(self, policy: Policy) -> bool:
         """As far as a search can tell. The audit has the last word."""
-        points = np.concatenate([self._suspects, self._fresh_points(CHECK_POINTS)])
+        points = np.concatenate([self.suspects, self._fresh_points(CHECK_POINTS)])
         for _ in range(CHECK_ROUNDS):
             excess = self._excess(points, policy)
             if excess.max() > 0:

@@ -1,8 +1,9 @@
 """The training loop: act, remember, update, and now and then evaluate."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,8 +12,8 @@ from tqdm import tqdm
 from bumpless.arrays import Floats
 from bumpless.control.batch_envelope import BatchEnvelope
 from bumpless.control.monitor import Monitor
-from bumpless.errors import BumplessError
 from bumpless.plant import Plant
+from bumpless.trainer.checkpoint import State
 from bumpless.trainer.closed_loop import SELECTION_SEED, simulate
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.drivers import Candidate, Guarded
@@ -23,7 +24,7 @@ from bumpless.trainer.replay import Replay
 from bumpless.trainer.rig import Rig
 from bumpless.trainer.scaling import ActionScale, Normalization, RunningMoments
 from bumpless.trainer.sensors import Sensors
-from bumpless.trainer.td3 import TD3
+from bumpless.trainer.td3 import TD3, DivergedError
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,11 @@ class Learner:
     def __init__(self, env: Environment, plant: Plant, config: TrainConfig, imputer: Monitor | None = None) -> None:
         self.plant, self.config = plant, config
         self.rng, sampling, sensing, probing = np.random.default_rng(config.seed).spawn(4)
+        self._generators = self.rng, sampling, probing  # the rig keeps track of its own
         self.layout = Layout.of(plant, config)
         bounds = BatchEnvelope(plant)
         self.scale = ActionScale(bounds.low, bounds.high)
-        self.rig = Rig(env, plant, self.layout, lambda: Sensors(plant, config, imputer, sensing), config.seed)
+        self.rig = Rig(env, plant, self.layout, partial(Sensors, plant, config, imputer), sensing, config.seed)
         self.replay = Replay(min(config.buffer_size, config.steps), self.layout.width, len(plant.actions), sampling)
         self.moments = RunningMoments(self.layout.width)
         self.normalize = Normalization.none(self.layout.width)
@@ -55,25 +57,35 @@ class Learner:
         taught = plant.expect and config.expect_weight
         self.td3 = TD3(self.layout.width, len(plant.actions), config, self._expectation_penalty if taught else None)
         self.evaluations: list[Evaluation] = []
+        self.best_policy = replace(self.policy, actor=self.td3.actor.copy())
+        self.steps_done = 0
+        self.unbroken = True  # false once a resumed run has had to drop an episode
+
+    @property
+    def best(self) -> Evaluation:
+        return max(self.evaluations, key=lambda evaluation: evaluation.rank)
 
     @property
     def policy(self) -> Policy:
         return Policy(self.layout, self.normalize, self.td3.actor, self.scale)
 
-    def learn(self, *, progress: bool = False) -> tuple[Policy, Evaluation]:
+    def learn(
+        self, *, progress: bool = False, after_step: Callable[[], None] = lambda: None
+    ) -> tuple[Policy, Evaluation]:
         """The best policy of the run, with the statistics of its moment."""
         config = self.config
-        best: tuple[Policy, Evaluation] | None = None
-        with _fast_arithmetic(), tqdm(range(1, config.steps + 1), unit="step", disable=not progress) as bar:
-            for step in bar:
+        bar = tqdm(initial=self.steps_done, total=config.steps, unit="step", disable=not progress)
+        with _fast_arithmetic(), bar:
+            for step in range(self.steps_done + 1, config.steps + 1):
                 self.step(warming_up=step <= config.warm_up)
                 if step == config.steps or (step > config.warm_up and step % config.eval_every == 0):
                     evaluation = self.evaluate(step)
-                    if best is None or evaluation.rank > best[1].rank:
-                        best = replace(self.policy, actor=self.td3.actor.copy()), evaluation
-                    bar.set_postfix_str(f"return {evaluation.mean_return:.5g}, best {best[1].mean_return:.5g}")
-        assert best is not None
-        return best
+                    if evaluation is self.best:
+                        self.best_policy = replace(self.policy, actor=self.td3.actor.copy())
+                    bar.set_postfix_str(f"return {evaluation.mean_return:.5g}, best {self.best.mean_return:.5g}")
+                bar.update()
+                after_step()
+        return self.best_policy, self.best
 
     def step(self, *, warming_up: bool) -> None:
         inputs = self.rig.inputs
@@ -85,16 +97,48 @@ class Learner:
         self.replay.add(inputs, action, *self.rig.step(self.scale.to_plant(action)))
         if not warming_up:
             self.td3.update(self.replay.sample(self.config.batch_size, self.normalize))
+        self.steps_done += 1
 
     def evaluate(self, step: int) -> Evaluation:
         """With no noise, on environments of its own, through the service's decision code."""
         if not all(tensor.isfinite().all() for tensor in self.td3.actor.network.parameters):
-            raise BumplessError(f"training diverged before step {step:,}: lower `lr`, or scale the rewards down")
+            raise DivergedError(f"the actor of step {step:,}")
         seeds = range(SELECTION_SEED, SELECTION_SEED + self.config.eval_episodes)
         trace = simulate(self.config, seeds, Guarded(self.plant, Candidate.of(self.plant, self.policy), len(seeds)))
         broken = [lesson.name for lesson in self.lessons if not lesson.holds(self.policy)]
         self.evaluations.append(Evaluation(step, float(trace.returns.mean()), broken))
         return self.evaluations[-1]
+
+    def state(self) -> State:
+        return {
+            "steps_done": self.steps_done,
+            "unbroken": self.unbroken,
+            "generators": [generator.bit_generator.state for generator in self._generators],
+            "rig": self.rig.state(),
+            "replay": self.replay.state(),
+            "moments": self.moments.state(),
+            "normalize": asdict(self.normalize),
+            "suspects": [lesson.suspects for lesson in self.lessons],
+            "td3": self.td3.state(),
+            "evaluations": [asdict(evaluation) for evaluation in self.evaluations],
+            "best_actor": self.best_policy.actor.network.parameters,
+            "best_normalize": asdict(self.best_policy.normalize),
+        }
+
+    def restore(self, state: State) -> None:
+        self.steps_done = state["steps_done"]
+        for generator, saved in zip(self._generators, state["generators"], strict=True):
+            generator.bit_generator.state = saved
+        self.replay.restore(state["replay"])
+        self.unbroken = self.rig.restore(state["rig"]) and state["unbroken"]
+        self.moments.restore(state["moments"])
+        self.normalize = Normalization(**state["normalize"])
+        for lesson, suspects in zip(self.lessons, state["suspects"], strict=True):
+            lesson.suspects = suspects
+        self.td3.restore(state["td3"])
+        self.evaluations = [Evaluation(**evaluation) for evaluation in state["evaluations"]]
+        self.best_policy.actor.network.load(state["best_actor"])
+        self.best_policy = replace(self.best_policy, normalize=Normalization(**state["best_normalize"]))
 
     def _random_action(self) -> Floats:
         return self.rng.uniform(-1, 1, len(self.plant.actions))

@@ -41,6 +41,11 @@ class Perceptrons:
         """A copy that takes no gradient."""
         return Perceptrons([(weight.detach().clone(), bias.detach().clone()) for weight, bias in self.layers])
 
+    def load(self, parameters: Sequence[Floats32]) -> None:
+        """In place, so that views and optimizers follow."""
+        for tensor, values in zip(self.parameters, parameters, strict=True):
+            tensor.detach().copy_(torch.from_numpy(values))
+
     def first(self) -> "Perceptrons":
         """A live view of the first member, which takes no gradient."""
         return Perceptrons([(weight.detach()[:1], bias.detach()[:1]) for weight, bias in self.layers])

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from bumpless.arrays import Floats
+from bumpless.trainer.checkpoint import State
 from bumpless.trainer.scaling import Normalization
 
 
@@ -45,3 +46,10 @@ class Replay:
         rows = self._table.take(self._rng.integers(len(self), size=size), axis=0)
         inputs, action, reward, next_inputs, terminated = (rows[:, field] for field in self._fields)
         return Batch(*map(torch.from_numpy, (normalize(inputs), action, reward, normalize(next_inputs), terminated)))
+
+    def state(self) -> State:
+        return {"table": self._table[: len(self)], "added": self._added}
+
+    def restore(self, state: State) -> None:
+        self._added = state["added"]
+        self._table[: len(self)] = state["table"]

@@ -11,6 +11,7 @@ from bumpless.arrays import Floats
 from bumpless.control.envelope import confine
 from bumpless.control.reading import is_good
 from bumpless.plant import Plant
+from bumpless.trainer.checkpoint import State
 from bumpless.trainer.environments import Environment
 from bumpless.trainer.policy import Layout
 from bumpless.trainer.sensors import Sensors
@@ -28,8 +29,15 @@ class Rig:
     """`inputs` is what the policy sees now. When an episode is over, the next one begins."""
 
     def __init__(
-        self, env: Environment, plant: Plant, layout: Layout, new_sensors: Callable[[], Sensors], seed: int
+        self,
+        env: Environment,
+        plant: Plant,
+        layout: Layout,
+        new_sensors: Callable[[np.random.Generator], Sensors],
+        rng: np.random.Generator,
+        seed: int,
     ) -> None:
+        self._rng = rng
         self._env, self._plant, self._layout, self._new_sensors = env, plant, layout, new_sensors
         self._safe = np.array([action.safe for action in plant.action.values()])
         self._low, self._high = np.array([signal.range for signal in plant.state.values()]).T
@@ -40,6 +48,7 @@ class Rig:
 
     def step(self, wanted: Floats) -> Outcome:
         plant = self._plant
+        self._wanted.append(wanted)
         sent = [
             confine(plant, name, value, self._measured, start, plant.period_s)
             for name, value, start in zip(plant.actions, wanted.tolist(), self._start, strict=True)
@@ -58,8 +67,33 @@ class Rig:
         """The true states of the latest episodes."""
         return [*self._finished, np.array(self._states)]
 
+    def state(self) -> State:
+        """An environment cannot be saved without pickle, so this says how to play its episode again."""
+        return {
+            "origin": self._origin,
+            "wanted": np.array(self._wanted),
+            "inputs": self.inputs,
+            "finished": list(self._finished),
+        }
+
+    def restore(self, state: State) -> bool:
+        """Whether the episode came out as before. If not, a new one has begun."""
+        origin = state["origin"]
+        self._env.randomness, self._rng.bit_generator.state = origin["env"], origin["sensors"]
+        self._begin(origin["seed"])
+        for wanted in state["wanted"]:
+            self.step(wanted)
+        repeated = np.array_equal(self.inputs, state["inputs"])
+        if not repeated:
+            self._begin(None)
+        self._finished = deque(state["finished"])
+        self._kept = sum(episode.size for episode in self._finished)
+        return repeated
+
     def _begin(self, seed: int | None) -> None:
-        self._sensors = self._new_sensors()
+        self._origin = {"seed": seed, "env": self._env.randomness, "sensors": self._rng.bit_generator.state}
+        self._wanted: list[Floats] = []
+        self._sensors = self._new_sensors(self._rng)
         self._states: list[Floats] = []
         self._start = [math.nan] * len(self._safe)  # as for a device with no history
         self._observe(self._env.reset(seed), self._safe)

@@ -1,6 +1,7 @@
 """Between engineering units and the small numbers that networks like."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -37,6 +38,12 @@ class RunningMoments:
         surprise = row - self.mean
         self.mean += surprise / self._count
         self._squares += surprise * (row - self.mean)
+
+    def state(self) -> dict[str, Any]:
+        return {"count": self._count, "mean": self.mean, "squares": self._squares}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._count, self.mean, self._squares = state["count"], state["mean"], state["squares"]
 
     @property
     def spread(self) -> Floats:

@@ -1,12 +1,20 @@
 """TD3 (Fujimoto, van Hoof and Meger, 2018): the whole update, and its arithmetic."""
 
+import math
 from collections.abc import Callable
 
 import torch
 
+from bumpless.errors import BumplessError
+from bumpless.trainer.checkpoint import State
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.networks import Actor, Perceptrons
 from bumpless.trainer.replay import Batch
+
+
+class DivergedError(BumplessError):
+    def __init__(self, what: str) -> None:
+        super().__init__(f"training diverged, as {what} is no longer finite: lower `lr`, or scale the rewards down")
 
 
 def smoothed(action: torch.Tensor, noise: torch.Tensor, noise_clip: float) -> torch.Tensor:
@@ -54,7 +62,10 @@ class TD3:
         target = td_target(batch.reward, batch.terminated, next_values, config.gamma)
 
         values = self.critics(torch.cat([batch.inputs, batch.action], dim=1))
-        descend(self.critic_optimizer, critic_loss(values, target), lr)
+        loss = critic_loss(values, target)
+        if not math.isfinite(loss.item()):
+            raise DivergedError(f"the critics' loss in update {self.updates + 1:,}")
+        descend(self.critic_optimizer, loss, lr)
 
         self.updates += 1
         if self.updates % config.policy_delay:
@@ -67,6 +78,26 @@ class TD3:
 
         follow(self.target_actor.network, self.actor.network, config.tau)
         follow(self.target_critics, self.critics, config.tau)
+
+    def state(self) -> State:
+        return {
+            "networks": [network.parameters for network in self._networks()],
+            "optimizers": [each.state_dict()["state"] for each in (self.actor_optimizer, self.critic_optimizer)],
+            "generator": self.generator.get_state(),
+            "updates": self.updates,
+        }
+
+    def restore(self, state: State) -> None:
+        for network, parameters in zip(self._networks(), state["networks"], strict=True):
+            network.load(parameters)
+        for optimizer, saved in zip((self.actor_optimizer, self.critic_optimizer), state["optimizers"], strict=True):
+            moments = {int(index): {key: torch.tensor(each[key]) for key in each} for index, each in saved.items()}
+            optimizer.load_state_dict({**optimizer.state_dict(), "state": moments})
+        self.generator.set_state(torch.from_numpy(state["generator"]))
+        self.updates = state["updates"]
+
+    def _networks(self) -> list[Perceptrons]:
+        return [self.actor.network, self.critics, self.target_actor.network, self.target_critics]
 
 
 def descend(optimizer: torch.optim.Optimizer, loss: torch.Tensor, lr: float) -> None:

@@ -10,12 +10,13 @@ import numpy as np
 from bumpless.bundle import Actor, write_bundle
 from bumpless.trainer.closed_loop import MANIFEST_SEED
 from bumpless.trainer.config import TrainConfig
-from bumpless.trainer.destination import prepare
+from bumpless.trainer.destination import Destination, prepare
 from bumpless.trainer.drivers import Candidate
 from bumpless.trainer.environments import Environment
 from bumpless.trainer.evaluation import Comparison, compare
 from bumpless.trainer.export import check_parity, describe_scaling, to_onnx
 from bumpless.trainer.learning import Evaluation, Learner
+from bumpless.trainer.run import open_run
 from bumpless.trainer.survey import fit_monitor, survey
 
 MANIFEST_EPISODES = 20
@@ -27,10 +28,17 @@ class Trained:
     plant_file: Path
     best: Evaluation
     scores: Comparison
+    run_folder: Path
+    unbroken: bool  # whether it is the run that its seed gives with no interruption
 
 
 def train(
-    config: TrainConfig, out: Path | None = None, version: str | None = None, *, progress: bool = False
+    config: TrainConfig,
+    out: Path | None = None,
+    version: str | None = None,
+    *,
+    resume: bool = False,
+    progress: bool = False,
 ) -> Trained:
     with closing(Environment(config)) as env, closing(Environment(config.practice)) as practice:
         destination = prepare(config, env, out, version)
@@ -38,19 +46,26 @@ def train(
         practice.check_fits(plant)
         imputer = fit_monitor(plant, survey(config, plant, None, env.episode_steps)) if config.drop_rate else None
         learner = Learner(practice, plant, config, imputer)
-        policy, best = learner.learn(progress=progress)
+        with open_run(destination.logs, learner, resume=resume) as run:
+            run.learn(progress=progress)
+            bundle, scores = _export(learner, destination, env.episode_steps)
+            run.checkpoint.unlink()
+    return Trained(bundle, destination.plant_file, learner.best, scores, run.folder, learner.unbroken)
 
+
+def _export(learner: Learner, destination: Destination, episode_steps: int) -> tuple[Path, Comparison]:
+    config, plant, policy = learner.config, learner.plant, learner.best_policy
     actor = Actor(to_onnx(policy), len(plant.actions))
     explored = learner.rig.episodes()
     parity = check_parity(policy, actor, np.concatenate(explored))
-    operated = survey(config, plant, Candidate.of(plant, actor), env.episode_steps)
+    operated = survey(config, plant, Candidate.of(plant, actor), episode_steps)
     monitor = fit_monitor(plant, explored + operated)
     seeds = range(MANIFEST_SEED, MANIFEST_SEED + MANIFEST_EPISODES)
     scores = compare(config, plant, Candidate.of(plant, actor, monitor), seeds)
 
     training = {
-        "config": config.model_dump(mode="json", exclude={"plant", "log_dir"}),  # paths mean nothing elsewhere
-        "best_step": best.step,
+        "config": config.portable(),
+        "best_step": learner.best.step,
         "evaluations": [asdict(evaluation) for evaluation in learner.evaluations],
         "onnx_parity": parity,
         "packages": {name: installed(name) for name in ("bumpless", "torch", "gymnasium")},
@@ -58,4 +73,4 @@ def train(
     about = {"scaling": describe_scaling(policy), "training": training, "scores": asdict(scores)}
     folder = destination.bundle_folder()
     write_bundle(folder, plant, actor.model, monitor, np.concatenate(operated), about)
-    return Trained(folder, destination.plant_file, best, scores)
+    return folder, scores

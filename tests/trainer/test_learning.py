@@ -9,7 +9,7 @@ from bumpless.errors import BumplessError
 from bumpless.trainer.drivers import Candidate
 from bumpless.trainer.export import check_parity, to_onnx
 from bumpless.trainer.scaling import Normalization
-from tests.trainer.toys import COUNTER_PLANT, learner_for
+from tests.trainer.toys import COPYCAT_PLANT, COUNTER_PLANT, learner_for
 
 BRIEF = {"steps": 400, "start_steps": 100, "lr": 0.01, "gamma": 0.0}
 LIMITED = COUNTER_PLANT.replace("safe: 0", "safe: 0, max_step: 1")
@@ -40,6 +40,24 @@ def test_the_warm_up_covers_a_lopsided_range():
     sent = explored(learner_for()).reward
     assert 0 <= sent.min() < 1
     assert 9 < sent.max() <= 10
+
+
+def test_exploration_goes_both_ways_in_a_lopsided_range_and_differs_by_action():
+    learner = learner_for(
+        COPYCAT_PLANT,
+        env="Copycat-v0",
+        steps=300,
+    )
+    learner.td3.actor.network.layers[-1][0].detach().zero_()
+    learner.td3.actor.network.layers[-1][1].detach().zero_()  # it asks for the middle of each range
+    learner.td3.update = lambda batch: None
+    for _ in range(300):
+        learner.step(warming_up=False)
+    noise = learner.replay.sample(2000, learner.normalize).action.numpy()
+    sent = learner.scale.to_plant(noise)
+    np.testing.assert_allclose((sent > [30, -0.0015]).mean(axis=0), 0.5, atol=0.1)
+    np.testing.assert_allclose(sent.std(axis=0), [2, 0.00025], rtol=0.15)
+    assert abs(np.corrcoef(noise.T)[0, 1]) < 0.2
 
 
 def test_the_environment_gets_only_what_the_envelope_allows():
@@ -95,15 +113,9 @@ def test_rules_are_learnt_far_from_any_state_explored(rule):
 
 @pytest.mark.parametrize(("weight", "broken"), [(0, ["against"]), (10, [])])
 def test_a_trend_is_learnt_even_against_the_reward(weight, broken):
-    plant = """
-    plant: copycat
-    period_s: 1
-    state: {a: {min: 1e5, max: 2e5}, b: {}}
-    action: {x: {min: 10, max: 50, safe: 10}, y: {min: -0.004, max: 0.001, safe: 0}}
-    fallback: {x: hold, y: hold}
-    expect:
-      - {name: against, falls: {action: x, with: a, tolerance: 2}}
-      - {name: along, rises: {action: y, with: b, tolerance: 0.001}}
+    plant = f"""{COPYCAT_PLANT}expect:
+      - {{name: against, falls: {{action: x, with: a, tolerance: 2}}}}
+      - {{name: along, rises: {{action: y, with: b, tolerance: 0.001}}}}
     """
     assert learner_for(plant, env="Copycat-v0", expect_weight=weight, **BRIEF).learn()[1].broken == broken
 

@@ -62,6 +62,38 @@ def test_targets_move_by_polyak_averaging_alone():
         torch.testing.assert_close(weights(target), 0.75 * old + 0.25 * weights(live))
 
 
+def test_targets_get_no_gradient():
+    td3 = agent(policy_delay=1)
+    td3.update(batch())
+    assert all(tensor.grad is not None for tensor in td3.critics.parameters)
+    for tensor in td3.target_critics.parameters + td3.target_actor.network.parameters:
+        assert tensor.grad is None
+        assert not tensor.requires_grad
+
+
+def test_the_actors_step_leaves_the_critics_alone():
+    with_actor, without = agent(policy_delay=1), agent(policy_delay=2)
+    with_actor.update(batch())
+    without.update(batch())
+    assert torch.equal(weights(with_actor.critics), weights(without.critics))
+
+
+def target_noise(td3):
+    """What one update adds to the target actor's actions."""
+    asked, critics = [], td3.target_critics
+    td3.target_critics = lambda inputs: asked.append(inputs) or critics(inputs)
+    td3.target_critics.parameters = critics.parameters
+    clean = td3.target_actor(batch().next_inputs)
+    td3.update(batch())
+    return asked[0][:, 3:] - clean
+
+
+def test_target_noise_is_drawn_for_each_row_and_each_action():
+    noise = target_noise(agent(policy_noise=0.05))
+    assert len(noise.unique()) == 16 * 2
+    assert noise.std().item() == pytest.approx(0.05, rel=0.3)
+
+
 def test_the_actor_follows_the_first_critic_only():
     def actor_after_negating(member):
         td3 = agent(policy_delay=1)

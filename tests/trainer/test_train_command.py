@@ -10,7 +10,7 @@ from bumpless.bundle import load_bundle
 from bumpless.cli import main
 from bumpless.plant import load_plant
 from bumpless.trainer.learning import Learner
-from tests.trainer.toys import COUNTER_PLANT, HIGH, LOW, QUICK
+from tests.trainer.toys import COUNTER_PLANT, HIGH, LOW, QUICK, train
 
 REFERENCE = Path(__file__).parents[3] / "shared/examples/reference-td3.yaml"
 
@@ -18,11 +18,6 @@ REFERENCE = Path(__file__).parents[3] / "shared/examples/reference-td3.yaml"
 @pytest.fixture(autouse=True)
 def _in_scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def train(*options, env="Counter-v0", **settings):
-    Path("train.yaml").write_text(json.dumps({"env": env, **QUICK, **settings}))
-    return CliRunner().invoke(main, ["train", "train.yaml", *options], catch_exceptions=False)
 
 
 def test_each_action_is_learnt_and_exported_in_its_own_units():
@@ -120,6 +115,7 @@ def test_the_reference_config_runs():
         (["--set", "gamma=2"], {}, "--set gamma"),
         (["--version", "../up"], {}, "cannot name a version"),
         (["--version", "two words"], {}, "cannot name a version"),
+        (["--version", "logs"], {}, "cannot name a version"),
         (["--version", "plant.yaml"], {}, "cannot name a version"),
         (["--out", "taken", "--version", "v1"], {}, "a version never changes"),
         (["--out", "taken"], {"plant": "other.yaml"}, "differs from other.yaml"),

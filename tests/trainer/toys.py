@@ -1,9 +1,14 @@
 """Environments small enough to learn, or to check by hand, in a moment."""
 
+import json
+from pathlib import Path
+
 import gymnasium
 import numpy as np
+from click.testing import CliRunner
 from gymnasium import spaces
 
+from bumpless.cli import main
 from bumpless.plant import parse_plant
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.environments import Environment
@@ -66,6 +71,17 @@ class Nested(gymnasium.Env):
         return self.observation_space.sample(), 0, False, False, {}
 
 
+class Wearing(Counter):
+    """Remembers its earlier episodes, so none can be played again from its seed."""
+
+    episodes = 0
+
+    def reset(self, *, seed=None, options=None):
+        self.episodes += 1
+        self.state = np.array([self.episodes % 50, 0.0])
+        return self.state, {}
+
+
 class Unbounded(Counter):
     action_space = spaces.Box(-np.inf, np.inf, (1,))
 
@@ -74,6 +90,7 @@ gymnasium.register("Copycat-v0", Copycat, max_episode_steps=10)
 gymnasium.register("Counter-v0", Counter, max_episode_steps=5)
 gymnasium.register("Endless-v0", Counter)
 gymnasium.register("Nested-v0", Nested, max_episode_steps=4)
+gymnasium.register("Wearing-v0", Wearing, max_episode_steps=5)
 gymnasium.register("Unbounded-v0", Unbounded, max_episode_steps=5)
 
 QUICK = {"steps": 60, "hidden_sizes": [16], "batch_size": 32, "eval_episodes": 2}
@@ -86,7 +103,20 @@ action: {push: {min: 0, max: 10, safe: 0}}
 fallback: {push: {constant: 2}}
 """
 
+COPYCAT_PLANT = """
+plant: copycat
+period_s: 1
+state: {a: {min: 1e5, max: 2e5}, b: {}}
+action: {x: {min: 10, max: 50, safe: 10}, y: {min: -0.004, max: 0.001, safe: 0}}
+fallback: {x: hold, y: hold}
+"""
+
 
 def learner_for(plant=COUNTER_PLANT, imputer=None, **settings):
     config = TrainConfig(**{"env": "Counter-v0", **QUICK, **settings})
     return Learner(Environment(config.practice), parse_plant(plant), config, imputer)
+
+
+def train(*options, env="Counter-v0", **settings):
+    Path("train.yaml").write_text(json.dumps({"env": env, **QUICK, **settings}))
+    return CliRunner().invoke(main, ["train", "train.yaml", *options], catch_exceptions=False)

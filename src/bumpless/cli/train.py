@@ -16,8 +16,11 @@ from bumpless.errors import BumplessError, listed
 @click.option("--out", type=NEW_FOLDER, help="The plant's folder.  [default: that of `plant`, else LOG_DIR/PLANT]")
 @click.option("--version", help="The bundle's name.  [default: PLANT-vN, the first that is free]")
 @click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Override a key of the config.")
+@click.option("--resume", is_flag=True, help="Go on with the latest unfinished run of this config.")
 @json_option
-def train(config: Path, out: Path | None, version: str | None, overrides: tuple[str, ...], as_json: bool) -> None:
+def train(
+    config: Path, out: Path | None, version: str | None, overrides: tuple[str, ...], resume: bool, as_json: bool
+) -> None:
     """Train a TD3 policy and export it as a bundle.
 
     CONFIG is a YAML file that needs only `env`, the id of a Gymnasium environment with continuous actions.
@@ -27,12 +30,21 @@ def train(config: Path, out: Path | None, version: str | None, overrides: tuple[
     settings = load_config(config, overrides)
     if not find_spec("torch"):
         raise BumplessError("training needs PyTorch: install the `train` extra, as in `pip install '.[train]'`")
+    from bumpless.trainer.stopping import StoppedError
     from bumpless.trainer.train import train as run_training
 
-    trained = run_training(settings, out, version, progress=True)
+    try:
+        trained = run_training(settings, out, version, resume=resume, progress=True)
+    except StoppedError as stop:
+        click.echo(stop, err=True)
+        raise SystemExit(stop.exit_code) from None
+    if not trained.unbroken:
+        click.echo(
+            "The environment did not repeat the interrupted episode, so the run went on with a new one.", err=True
+        )
     bundle, best = trained.bundle, trained.best
     if as_json:
-        paths = {"bundle": str(bundle), "plant_file": str(trained.plant_file)}
+        paths = {"bundle": str(bundle), "plant_file": str(trained.plant_file), "run": str(trained.run_folder)}
         print_json({"version": bundle.name, **paths, "best": asdict(best), "scores": asdict(trained.scores)})
         return
     click.echo(f"Wrote {bundle}, the policy of step {best.step:,}.\n\n{trained.scores.as_text()}\n")

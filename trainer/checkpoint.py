@@ -1,0 +1,57 @@
+"""A run's state in one file: JSON, and the arrays that it refers to. Reading one runs no code."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+import torch
+
+from bumpless.errors import BumplessError
+
+FORMAT = 1
+State = dict[str, Any]  # JSON values, arrays and tensors, nested freely. Tensors come back as arrays.
+
+
+def write_checkpoint(path: Path, about: State, state: State) -> None:
+    """All or nothing: a crash half way leaves the last checkpoint as it was."""
+    arrays: dict[str, Any] = {}
+
+    def set_aside(array: np.ndarray[Any, Any] | torch.Tensor) -> dict[str, str]:
+        name = f"array_{len(arrays)}"
+        arrays[name] = array.detach().numpy() if isinstance(array, torch.Tensor) else array
+        return {"$array": name}
+
+    texts = {"about": json.dumps({"format": FORMAT, **about}), "state": json.dumps(state, default=set_aside)}
+    arrays |= {name: np.array(text.encode()) for name, text in texts.items()}
+    partial = path.with_suffix(".partial")
+    with partial.open("wb") as file:
+        np.savez(file, allow_pickle=False, **arrays)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def read_about(path: Path) -> State:
+    """What the run is, without loading its arrays."""
+    about = _read(path, "about")
+    if about.get("format") != FORMAT:
+        raise BumplessError(f"{path} has format {about.get('format')}, and this release reads format {FORMAT}")
+    return about
+
+
+def read_state(path: Path) -> State:
+    return _read(path, "state")
+
+
+def _read(path: Path, part: str) -> State:
+    try:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+            state: State = json.loads(
+                arrays[part].item(), object_hook=lambda node: arrays[node["$array"]] if "$array" in node else node
+            )
+    except (BadZipFile, EOFError, KeyError, ValueError) as error:
+        raise BumplessError(f"{path} is damaged, or is no checkpoint: {error}") from None
+    return state

@@ -1,0 +1,83 @@
+"""A run's own folder, and how the run is kept there so that it can be stopped and resumed."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from bumpless.errors import ConflictError, NotFoundError, listed
+from bumpless.trainer.checkpoint import State, read_about, read_state, write_checkpoint
+from bumpless.trainer.learning import Learner
+from bumpless.trainer.stopping import StoppedError, deferred_signals
+
+CHECKPOINT = "checkpoint.npz"
+SAVE_EVERY_S = 300
+
+
+class Run:
+    def __init__(self, folder: Path, learner: Learner) -> None:
+        self.folder, self._learner = folder, learner
+        self.checkpoint = folder / CHECKPOINT
+        self._saved_at = time.monotonic()
+
+    def learn(self, *, progress: bool) -> None:
+        """Ends with a checkpoint, so that nothing that goes wrong afterwards costs the learning."""
+        with deferred_signals() as signals:
+
+            def after_step() -> None:
+                if signals or time.monotonic() - self._saved_at > SAVE_EVERY_S:
+                    self._save(signals)
+
+            self._learner.learn(progress=progress, after_step=after_step)
+            self._save(signals)
+
+    def _save(self, signals: list[int]) -> None:
+        write_checkpoint(self.checkpoint, _identity(self._learner), self._learner.state())
+        self._saved_at = time.monotonic()
+        if signals:
+            raise StoppedError(
+                f"Saved step {self._learner.steps_done:,} in {self.checkpoint}. "
+                "To go on, repeat the command with --resume.",
+                signals[0],
+            )
+
+
+@contextmanager
+def open_run(logs: Path, learner: Learner, *, resume: bool) -> Iterator[Run]:
+    """A new folder under `logs`; or, to resume, that of the latest unfinished run of the same config and plant."""
+    run = Run(_unfinished(logs, _identity(learner)) if resume else _new_folder(logs), learner)
+    try:
+        held = FileLock(run.folder / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise ConflictError(f"the run in {run.folder} is still going") from None
+    with held:
+        if resume:
+            learner.restore(read_state(run.checkpoint))
+        yield run
+
+
+def _identity(learner: Learner) -> State:
+    return {"config": {**learner.config.portable(), "plant": learner.plant.model_dump(mode="json")}}
+
+
+def _new_folder(logs: Path) -> Path:
+    folders = (logs / f"run-{number}" for number in count(1))
+    logs.mkdir(exist_ok=True)
+    while True:
+        with suppress(FileExistsError):  # making it is the claim, as other runs may be starting too
+            (folder := next(folders)).mkdir()
+            return folder
+
+
+def _unfinished(logs: Path, identity: State) -> Path:
+    others = []
+    for checkpoint in sorted(logs.glob(f"*/{CHECKPOINT}"), key=lambda path: path.stat().st_mtime, reverse=True):
+        theirs = read_about(checkpoint)["config"]
+        differing = [f"`{key}`" for key, value in identity["config"].items() if theirs.get(key) != value]
+        if not differing:
+            return checkpoint.parent
+        others.append(f"{checkpoint.parent} has another {listed(differing)}")
+    raise NotFoundError(f"nothing to resume: {'; '.join(others) or f'{logs} holds no checkpoint'}")
