@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self, get_args
 
-from pydantic import Field, JsonValue
+from pydantic import Field, JsonValue, model_validator
 
 from bumpless.errors import BumplessError
 from bumpless.plant.limits import Number, Positive
-from bumpless.yamlfile import Section, parse_yaml, read_bounded, validate
+from bumpless.yamlfile import ContradictionError, Section, parse_yaml, read_bounded, validate
 
 NonNegative = Annotated[Number, Field(ge=0)]
+Share = Annotated[Number, Field(ge=0, le=1)]
+Fix = Literal["twin_critics", "target_smoothing", "delayed_actor"]
 
 
 class Simulator(Section):
@@ -24,8 +26,10 @@ class Simulator(Section):
         return self.model_copy(update={"env_args": {**self.env_args, **arguments}})
 
 
-class TrainConfig(Simulator):
-    algo: Literal["td3"] = "td3"
+class Keys(Simulator):
+    """Each key by itself. `TrainConfig` adds what they mean together."""
+
+    algo: Literal["td3", "ddpg"] = "td3"
     plant: Path | None = None
     log_dir: Path = Path("runs")
     seed: int = Field(default=0, ge=0, lt=2**32)
@@ -33,17 +37,34 @@ class TrainConfig(Simulator):
     steps: int = Field(default=30_000, ge=1)
     start_steps: int = Field(default=1_000, ge=0)
     expl_noise: NonNegative = 0.1
+    final_expl_noise: NonNegative | None = None
     buffer_size: int = Field(default=1_000_000, ge=1, le=100_000_000)
     batch_size: int = Field(default=128, ge=1, le=65_536)
+    updates_per_step: int = Field(default=1, ge=1, le=100)
+    n_step: int = Field(default=1, ge=1, le=100)
+    priority: Share = 0.0
+    priority_correction: Share = 0.4
 
     hidden_sizes: list[Annotated[int, Field(ge=1, le=2_048)]] = Field(default=[128, 128], min_length=1, max_length=8)
     normalize_obs: bool = True
+    layer_norm: bool = False
+    reward_scale: Positive = 1.0
     lr: Positive = 0.001
+    actor_lr: Positive | None = None
+    critic_lr: Positive | None = None
     final_lr: NonNegative | None = None
-    gamma: Annotated[Number, Field(ge=0, le=1)] = 0.99
+    gamma: Share = 0.99
     tau: Annotated[Number, Field(gt=0, le=1)] = 0.02
+    smoothness: NonNegative = 0.0
+
+    twin_critics: bool | None = None
+    critics: int = Field(default=2, ge=2, le=20)
+    critic_subset: int | None = Field(default=None, ge=1)
+    critic_target: Literal["min", "mean"] = "min"
+    target_smoothing: bool | None = None
     policy_noise: NonNegative = 0.2
     noise_clip: NonNegative = 0.5
+    delayed_actor: bool | None = None
     policy_delay: int = Field(default=2, ge=1)
 
     practice_args: dict[str, JsonValue] = Field(default_factory=dict)
@@ -54,6 +75,40 @@ class TrainConfig(Simulator):
 
     eval_every: int = Field(default=2_500, ge=1)
     eval_episodes: int = Field(default=10, ge=1, le=1_000)
+
+
+class TrainConfig(Keys):
+    @model_validator(mode="after")
+    def _check_options_agree(self) -> Self:
+        for fix in get_args(Fix):
+            if self.algo == "ddpg" and self.uses(fix):
+                raise ContradictionError("DDPG has none of TD3's fixes: use `algo: td3` and turn the others off", fix)
+        for key in ("critics", "critic_subset", "critic_target"):
+            if not self.uses("twin_critics") and getattr(self, key) != Keys.model_fields[key].default:
+                raise ContradictionError("there is one critic with `algo: ddpg` or `twin_critics: false`", key)
+        if self.critic_subset and self.critic_subset > self.critics:
+            raise ContradictionError(f"cannot be more than `critics`, which is {self.critics}", "critic_subset")
+        if self.layer_norm and min(self.hidden_sizes) < 3:
+            raise ContradictionError("leaves next to nothing of a layer with fewer than 3 units", "layer_norm")
+        if self.n_step > self.buffer_size:
+            raise ContradictionError(f"cannot be more than `buffer_size`, which is {self.buffer_size}", "n_step")
+        return self
+
+    def uses(self, fix: Fix) -> bool:
+        asked: bool | None = getattr(self, fix)
+        return self.algo == "td3" if asked is None else asked
+
+    @property
+    def critic_count(self) -> int:
+        return self.critics if self.uses("twin_critics") else 1
+
+    @property
+    def target_noise(self) -> float:
+        return self.policy_noise if self.uses("target_smoothing") else 0.0
+
+    @property
+    def actor_delay(self) -> int:
+        return self.policy_delay if self.uses("delayed_actor") else 1
 
     @property
     def warm_up(self) -> int:
@@ -69,10 +124,11 @@ class TrainConfig(Simulator):
         """Without its paths, which mean nothing elsewhere."""
         return self.model_dump(mode="json", exclude={"plant", "log_dir"})
 
-    def lr_after(self, updates: int) -> float:
-        if self.final_lr is None:
-            return self.lr
-        return self.lr + (self.final_lr - self.lr) * updates / (self.steps - self.warm_up)
+    def annealed(self, first: float, final: float | None, updates: int) -> float:
+        """On a straight line from the run's first update to its last. With no `final`, it stays."""
+        if final is None:
+            return first
+        return first + (final - first) * updates / ((self.steps - self.warm_up) * self.updates_per_step)
 
 
 def load_config(path: Path, overrides: Sequence[str] = ()) -> TrainConfig:
@@ -99,5 +155,5 @@ def _apply(override: str, document: dict[str, object]) -> None:
     if key.startswith("env_args.") and isinstance(arguments := document.setdefault("env_args", {}), dict):
         arguments[key.removeprefix("env_args.")] = value
     else:
-        validate(TrainConfig, {"env": "any", key: value}, f"--set {key}")  # alone, so that the file is not blamed
+        validate(Keys, {"env": "any", key: value}, f"--set {key}")  # alone, so that the file is not blamed
         document[key] = value

@@ -1,5 +1,6 @@
 """Drafts a plant file from an environment's spaces."""
 
+import json
 import math
 import re
 
@@ -27,8 +28,8 @@ def draft_plant(env: Environment) -> str:
         f"period_s: {period_s}  # GUESS: the time between two decisions",
         "state:  # in the order of the observation; GUESS: a reading outside the space is bad",
         *(
-            f"  state_{index}: {{{_ends(low, high)}}}"
-            for index, (low, high) in enumerate(zip(env.state_low.tolist(), env.state_high.tolist(), strict=True))
+            f"  {name}: {{{_ends(low, high)}}}"
+            for name, low, high in zip(_signals(env), env.state_low.tolist(), env.state_high.tolist(), strict=True)
         ),
         "action:  # GUESS: no rate limits (`max_step`) and no interlocks",
         *(
@@ -42,6 +43,14 @@ def draft_plant(env: Environment) -> str:
         ),
     ]
     return "\n".join(lines) + "\n"
+
+
+def _signals(env: Environment) -> list[str]:
+    """As YAML keys. A dict observation's own names serve where they are distinct."""
+    names = env.signal_names
+    if names and len(set(names)) == len(names):
+        return [json.dumps(name, ensure_ascii=False) for name in names]
+    return [f"state_{index}" for index in range(len(env.state_low))]
 
 
 def _ends(low: float, high: float) -> str:

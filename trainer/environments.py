@@ -7,12 +7,12 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-import bumpless.simulators  # noqa: F401 (registers the shipped plants)
 from bumpless.arrays import Floats
-from bumpless.errors import BumplessError, TooLargeError
+from bumpless.errors import BumplessError, TooLargeError, listed
 from bumpless.plant import Limits
 from bumpless.plant.limits import MAX_ACTIONS, MAX_SIGNALS
 from bumpless.trainer.config import Simulator
+from bumpless.trainer.making import make, stated_limit
 
 DEFAULT_EPISODE_STEPS = 1_000  # for an environment that states no limit, and so might never end
 FLOAT32_MAX = float(np.finfo(np.float32).max)  # anything larger is infinite to the networks
@@ -21,8 +21,8 @@ FLOAT32_MAX = float(np.finfo(np.float32).max)  # anything larger is infinite to 
 class Environment:
     def __init__(self, simulator: Simulator) -> None:
         self.name = simulator.env
-        self._env = _make(simulator)
-        stated = self._env.spec.max_episode_steps if self._env.spec else None
+        self._env, self._maker, self._arguments = make(simulator)
+        stated = stated_limit(self._env)
         self.episode_steps = simulator.episode_steps or stated or DEFAULT_EPISODE_STEPS
         self._steps = 0
         for name, value in simulator.env_args.items():  # or it would fail later, deep inside the environment
@@ -48,10 +48,14 @@ class Environment:
 
     @property
     def parameters(self) -> dict[str, Any]:
-        """The arguments of its constructor whose defaults are floats, at the values in use."""
-        declared = inspect.signature(type(self.model)).parameters
-        given = self.model.spec.kwargs if self.model.spec else {}
+        """The arguments of its class or function whose defaults are floats, at the values in use."""
+        declared, given = inspect.signature(self._maker).parameters, self._arguments
         return {name: given.get(name, p.default) for name, p in declared.items() if isinstance(p.default, float)}
+
+    @property
+    def signal_names(self) -> list[str] | None:
+        """For a dict observation: its keys, in the order in which they are flattened."""
+        return _names(self._states, "") if isinstance(self._states, spaces.Dict) else None
 
     @property
     def randomness(self) -> dict[str, Any] | None:
@@ -88,6 +92,11 @@ class Environment:
                 f"`{self.name}` has {sizes[0]} signals and {sizes[1]} actions, "
                 f"but the plant `{plant.plant}` has {wanted[0]} and {wanted[1]}"
             )
+        names = self.signal_names or []
+        if any(name in names and name != theirs for name, theirs in zip(plant.signals, names, strict=False)):
+            raise BumplessError(
+                f"the plant `{plant.plant}` must list its signals in the order of `{self.name}`: {listed(names)}"
+            )
         for (name, action), low, high in zip(plant.action.items(), self.action_low, self.action_high, strict=True):
             rounding = 1e-6 * max(abs(action.min), abs(action.max))  # spaces are often float32
             if action.min < low - rounding or action.max > high + rounding:
@@ -108,9 +117,8 @@ class Environment:
         return state
 
 
-def _make(simulator: Simulator) -> gymnasium.Env[Any, Any]:
-    arguments: dict[str, Any] = {"max_episode_steps": simulator.episode_steps, **simulator.env_args}
-    try:
-        return gymnasium.make(simulator.env, disable_env_checker=True, **arguments)
-    except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
-        raise BumplessError(f"cannot make the environment `{simulator.env}`: {error}") from None
+def _names(space: spaces.Space[Any], path: str) -> list[str]:
+    if isinstance(space, spaces.Dict):
+        return [name for key, part in space.items() for name in _names(part, f"{path}_{key}" if path else str(key))]
+    width = spaces.flatdim(space)
+    return [path] if width == 1 else [f"{path}_{index}" for index in range(width)]

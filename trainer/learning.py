@@ -50,7 +50,7 @@ class Learner:
         bounds = BatchEnvelope(plant)
         self.scale = ActionScale(bounds.low, bounds.high)
         self.rig = Rig(env, plant, self.layout, partial(Sensors, plant, config, imputer), sensing, config.seed)
-        self.replay = Replay(min(config.buffer_size, config.steps), self.layout.width, len(plant.actions), sampling)
+        self.replay = Replay(self.layout.width, len(plant.actions), config, sampling)
         self.moments = RunningMoments(self.layout.width)
         self.normalize = Normalization.none(self.layout.width)
         self.lessons = [Lesson(rule, plant, self.moments, probing) for rule in plant.expect]
@@ -64,6 +64,10 @@ class Learner:
     @property
     def best(self) -> Evaluation:
         return max(self.evaluations, key=lambda evaluation: evaluation.rank)
+
+    @property
+    def exploration_noise(self) -> float:
+        return self.config.annealed(self.config.expl_noise, self.config.final_expl_noise, self.td3.updates)
 
     @property
     def policy(self) -> Policy:
@@ -94,9 +98,11 @@ class Learner:
             self.normalize = self.moments.normalization()
         action = self._random_action() if warming_up else self._noisy_action(inputs)
         # The critics learn what comes of asking for an action, so the envelope is part of the world they model.
-        self.replay.add(inputs, action, *self.rig.step(self.scale.to_plant(action)))
-        if not warming_up:
-            self.td3.update(self.replay.sample(self.config.batch_size, self.normalize))
+        self.replay.add(inputs, action, self.rig.step(self.scale.to_plant(action)))
+        for _ in range(0 if warming_up else self.config.updates_per_step):
+            rows, batch = self.replay.sample(self.config.batch_size, self.normalize, self.td3.updates)
+            update = self.td3.update(batch)
+            self.replay.learnt(rows, update.errors)
         self.steps_done += 1
 
     def evaluate(self, step: int) -> Evaluation:
@@ -130,7 +136,10 @@ class Learner:
         for generator, saved in zip(self._generators, state["generators"], strict=True):
             generator.bit_generator.state = saved
         self.replay.restore(state["replay"])
-        self.unbroken = self.rig.restore(state["rig"]) and state["unbroken"]
+        self.unbroken = state["unbroken"]
+        if not self.rig.restore(state["rig"]):
+            self.unbroken = False
+            self.replay.cut_episode()
         self.moments.restore(state["moments"])
         self.normalize = Normalization(**state["normalize"])
         for lesson, suspects in zip(self.lessons, state["suspects"], strict=True):
@@ -144,7 +153,7 @@ class Learner:
         return self.rng.uniform(-1, 1, len(self.plant.actions))
 
     def _noisy_action(self, inputs: Floats) -> Floats:
-        noise = self.rng.normal(0, self.config.expl_noise, len(self.plant.actions))
+        noise = self.rng.normal(0, self.exploration_noise, len(self.plant.actions))
         return (self.td3.actor.act(self.normalize(inputs)) + noise).clip(-1, 1)
 
     def _expectation_penalty(self) -> torch.Tensor:

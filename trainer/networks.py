@@ -17,29 +17,35 @@ class Perceptrons:
     The tensors are held in plain lists: at these sizes, `torch.nn.Module`'s bookkeeping costs as much as the products.
     """
 
-    def __init__(self, layers: list[Layer]) -> None:
-        self.layers = layers
+    def __init__(self, layers: list[Layer], layer_norm: bool = False) -> None:
+        self.layers, self.layer_norm = layers, layer_norm
         self.parameters = [tensor for layer in layers for tensor in layer]
 
     @classmethod
-    def random(cls, members: int, sizes: Sequence[int], generator: torch.Generator) -> "Perceptrons":
+    def random(
+        cls, members: int, sizes: Sequence[int], generator: torch.Generator, layer_norm: bool = False
+    ) -> "Perceptrons":
         def draw(fan_in: int, *shape: int) -> torch.Tensor:  # as torch.nn.Linear does
             bound = fan_in**-0.5
             return torch.empty(members, *shape).uniform_(-bound, bound, generator=generator).requires_grad_()
 
-        return cls([(draw(ins, ins, outs), draw(ins, 1, outs)) for ins, outs in pairwise(sizes)])
+        return cls([(draw(ins, ins, outs), draw(ins, 1, outs)) for ins, outs in pairwise(sizes)], layer_norm)
 
     def __call__(self, inputs: torch.Tensor) -> torch.Tensor:
         """[row, in] to [member, row, out]."""
         *hidden, (last_weight, last_bias) = self.layers
         values = inputs.expand(len(last_weight), -1, -1)
         for weight, bias in hidden:
-            values = torch.baddbmm(bias, values, weight).relu_()
+            values = torch.baddbmm(bias, values, weight)
+            if self.layer_norm:
+                values = torch.nn.functional.layer_norm(values, values.shape[-1:])
+            values = values.relu_()
         return torch.baddbmm(last_bias, values, last_weight)
 
     def copy(self) -> "Perceptrons":
         """A copy that takes no gradient."""
-        return Perceptrons([(weight.detach().clone(), bias.detach().clone()) for weight, bias in self.layers])
+        layers = [(weight.detach().clone(), bias.detach().clone()) for weight, bias in self.layers]
+        return Perceptrons(layers, self.layer_norm)
 
     def load(self, parameters: Sequence[Floats32]) -> None:
         """In place, so that views and optimizers follow."""
@@ -48,7 +54,7 @@ class Perceptrons:
 
     def first(self) -> "Perceptrons":
         """A live view of the first member, which takes no gradient."""
-        return Perceptrons([(weight.detach()[:1], bias.detach()[:1]) for weight, bias in self.layers])
+        return Perceptrons([(weight.detach()[:1], bias.detach()[:1]) for weight, bias in self.layers], self.layer_norm)
 
 
 class Actor:

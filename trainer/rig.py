@@ -23,6 +23,7 @@ class Outcome(NamedTuple):
     reward: float
     next_inputs: Floats  # of the same episode, even when that is over
     terminated: bool
+    over: bool  # by a true ending or a time limit
 
 
 class Rig:
@@ -57,8 +58,8 @@ class Rig:
         state, reward, terminated, truncated, _ = self._env.step(action)
         self._start = sent
         self._observe(state, action)
-        outcome = Outcome(reward, self.inputs, terminated)
-        if terminated or truncated:
+        outcome = Outcome(reward, self.inputs, terminated, terminated or truncated)
+        if outcome.over:
             self._keep(np.array(self._states))
             self._begin(None)
         return outcome

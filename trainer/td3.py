@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 
@@ -14,7 +15,7 @@ from bumpless.trainer.replay import Batch
 
 class DivergedError(BumplessError):
     def __init__(self, what: str) -> None:
-        super().__init__(f"training diverged, as {what} is no longer finite: lower `lr`, or scale the rewards down")
+        super().__init__(f"training diverged, as {what} is no longer finite: lower `lr` or `reward_scale`")
 
 
 def smoothed(action: torch.Tensor, noise: torch.Tensor, noise_clip: float) -> torch.Tensor:
@@ -22,16 +23,35 @@ def smoothed(action: torch.Tensor, noise: torch.Tensor, noise_clip: float) -> to
     return (action + noise.clamp(-noise_clip, noise_clip)).clamp(-1, 1)
 
 
-def td_target(reward: torch.Tensor, terminated: torch.Tensor, next_values: torch.Tensor, gamma: float) -> torch.Tensor:
-    """What the critics should have said, by the least hopeful of `next_values` [critic, row, 1]."""
-    assert reward.shape == terminated.shape == next_values.shape[1:]
-    return reward + gamma * (1 - terminated) * next_values.amin(dim=0)
+def pooled(values: torch.Tensor, config: TrainConfig, generator: torch.Generator) -> torch.Tensor:
+    """One value a row from `values` [critic, row, 1]. By default, that of the least hopeful critic."""
+    if config.critic_subset:
+        values = values[torch.randperm(len(values), generator=generator)[: config.critic_subset]]
+    return values.amin(dim=0) if config.critic_target == "min" else values.mean(dim=0)
 
 
-def critic_loss(values: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
-    """Each critic's mean squared error, summed over the critics."""
-    assert values.shape[1:] == target.shape
-    return (values - target).square().sum() / len(target)
+def td_target(reward: torch.Tensor, discount: torch.Tensor, next_value: torch.Tensor) -> torch.Tensor:
+    """What the critics should have said."""
+    assert reward.shape == discount.shape == next_value.shape
+    return reward + discount * next_value
+
+
+def critic_losses(errors: torch.Tensor, weight: torch.Tensor | None = None) -> torch.Tensor:
+    """Each critic's mean squared error, from `errors` [critic, row, 1] and perhaps a weight for each row."""
+    squares = errors.square() if weight is None else errors.square() * weight
+    return squares.sum(dim=(1, 2)) / errors.shape[1]
+
+
+def roughness(action: torch.Tensor, following_action: torch.Tensor) -> torch.Tensor:
+    """The mean squared move from one step to the next."""
+    return (following_action - action).square().mean()
+
+
+class Update(NamedTuple):
+    """What the critics made of a batch, before they learnt from it."""
+
+    errors: torch.Tensor  # [critic, row, 1]
+    losses: torch.Tensor  # [critic]
 
 
 class TD3:
@@ -44,7 +64,8 @@ class TD3:
         self.actor_penalty = actor_penalty
         self.generator = torch.Generator().manual_seed(config.seed)
         self.actor = Actor(Perceptrons.random(1, [inputs, *config.hidden_sizes, actions], self.generator))
-        self.critics = Perceptrons.random(2, [inputs + actions, *config.hidden_sizes, 1], self.generator)
+        sizes = [inputs + actions, *config.hidden_sizes, 1]
+        self.critics = Perceptrons.random(config.critic_count, sizes, self.generator, config.layer_norm)
         self.first_critic = self.critics.first()
         self.target_actor = self.actor.copy()
         self.target_critics = self.critics.copy()
@@ -52,32 +73,38 @@ class TD3:
         self.critic_optimizer = torch.optim.Adam(self.critics.parameters, fused=True)
         self.updates = 0
 
-    def update(self, batch: Batch) -> None:
+    def update(self, batch: Batch) -> Update:
         config = self.config
-        lr = config.lr_after(self.updates)
+        critic_lr = config.annealed(config.critic_lr or config.lr, config.final_lr, self.updates)
+        actor_lr = config.annealed(config.actor_lr or config.lr, config.final_lr, self.updates)
 
-        noise = torch.normal(0, config.policy_noise, batch.action.shape, generator=self.generator)
+        # The target: a smoothed action (one fix), valued by the least hopeful critic (another).
+        noise = torch.normal(0, config.target_noise, batch.action.shape, generator=self.generator)
         next_action = smoothed(self.target_actor(batch.next_inputs), noise, config.noise_clip)
         next_values = self.target_critics(torch.cat([batch.next_inputs, next_action], dim=1))
-        target = td_target(batch.reward, batch.terminated, next_values, config.gamma)
+        next_value = pooled(next_values, config, self.generator)
+        target = td_target(config.reward_scale * batch.reward, batch.discount, next_value)
 
-        values = self.critics(torch.cat([batch.inputs, batch.action], dim=1))
-        loss = critic_loss(values, target)
-        if not math.isfinite(loss.item()):
+        errors = self.critics(torch.cat([batch.inputs, batch.action], dim=1)) - target
+        losses = critic_losses(errors, batch.weight)
+        if not math.isfinite((critic_loss := losses.sum()).item()):
             raise DivergedError(f"the critics' loss in update {self.updates + 1:,}")
-        descend(self.critic_optimizer, loss, lr)
-
+        descend(self.critic_optimizer, critic_loss, critic_lr)
         self.updates += 1
-        if self.updates % config.policy_delay:
-            return
 
-        actor_loss = -self.first_critic(torch.cat([batch.inputs, self.actor(batch.inputs)], dim=1)).mean()
-        if self.actor_penalty:
-            actor_loss = actor_loss + self.actor_penalty()
-        descend(self.actor_optimizer, actor_loss, lr)
+        # The actor and the targets wait for the critics to settle (the third).
+        if self.updates % config.actor_delay == 0:
+            action = self.actor(batch.inputs)
+            actor_loss = -self.first_critic(torch.cat([batch.inputs, action], dim=1)).mean()
+            if config.smoothness:
+                actor_loss = actor_loss + config.smoothness * roughness(action, self.actor(batch.following))
+            if self.actor_penalty:
+                actor_loss = actor_loss + self.actor_penalty()
+            descend(self.actor_optimizer, actor_loss, actor_lr)
 
-        follow(self.target_actor.network, self.actor.network, config.tau)
-        follow(self.target_critics, self.critics, config.tau)
+            follow(self.target_actor.network, self.actor.network, config.tau)
+            follow(self.target_critics, self.critics, config.tau)
+        return Update(errors.detach(), losses.detach())
 
     def state(self) -> State:
         return {

@@ -9,7 +9,7 @@ from bumpless.errors import BumplessError
 from bumpless.trainer.drivers import Candidate
 from bumpless.trainer.export import check_parity, to_onnx
 from bumpless.trainer.scaling import Normalization
-from tests.trainer.toys import COPYCAT_PLANT, COUNTER_PLANT, learner_for
+from tests.trainer.toys import COPYCAT_PLANT, COUNTER_PLANT, EVERY_OPTION, learner_for
 
 BRIEF = {"steps": 400, "start_steps": 100, "lr": 0.01, "gamma": 0.0}
 LIMITED = COUNTER_PLANT.replace("safe: 0", "safe: 0, max_step: 1")
@@ -20,20 +20,20 @@ def explored(learner, steps=200):
     """A large sample of the transitions of a warm-up, in engineering units."""
     for _ in range(steps):
         learner.step(warming_up=True)
-    sample = learner.replay.sample(2000, Normalization.none(learner.layout.width))
-    return type(sample)(*(tensor.numpy() for tensor in sample))
+    _, sample = learner.replay.sample(2000, Normalization.none(learner.layout.width))
+    return type(sample)(*(tensor.numpy() for tensor in sample[:-1]))
 
 
 def test_a_time_limit_is_no_ending_and_keeps_the_true_next_state():
     sample = explored(learner_for())
-    assert not sample.terminated.any()
+    assert (sample.discount == np.float32(0.99)).all()
     assert sample.next_inputs[:, 0].max() == 5
     np.testing.assert_array_equal(sample.next_inputs[:, 0], sample.inputs[:, 0] + 1)
 
 
 def test_a_true_ending_is_stored_as_one():
     sample = explored(learner_for(env_args={"ends_at": 3}))
-    np.testing.assert_array_equal(sample.terminated[:, 0], sample.next_inputs[:, 0] == 3)
+    np.testing.assert_array_equal(sample.discount[:, 0] == 0, sample.next_inputs[:, 0] == 3)
 
 
 def test_the_warm_up_covers_a_lopsided_range():
@@ -43,21 +43,24 @@ def test_the_warm_up_covers_a_lopsided_range():
 
 
 def test_exploration_goes_both_ways_in_a_lopsided_range_and_differs_by_action():
-    learner = learner_for(
-        COPYCAT_PLANT,
-        env="Copycat-v0",
-        steps=300,
-    )
+    learner = learner_for(COPYCAT_PLANT, env="Copycat-v0", steps=300, policy_delay=1000)
     learner.td3.actor.network.layers[-1][0].detach().zero_()
     learner.td3.actor.network.layers[-1][1].detach().zero_()  # it asks for the middle of each range
-    learner.td3.update = lambda batch: None
     for _ in range(300):
         learner.step(warming_up=False)
-    noise = learner.replay.sample(2000, learner.normalize).action.numpy()
+    noise = learner.replay.sample(2000, learner.normalize)[1].action.numpy()
     sent = learner.scale.to_plant(noise)
     np.testing.assert_allclose((sent > [30, -0.0015]).mean(axis=0), 0.5, atol=0.1)
     np.testing.assert_allclose(sent.std(axis=0), [2, 0.00025], rtol=0.15)
     assert abs(np.corrcoef(noise.T)[0, 1]) < 0.2
+
+
+def test_exploration_noise_is_annealed_and_each_step_makes_its_updates():
+    learner = learner_for(steps=100, start_steps=0, expl_noise=0.5, final_expl_noise=0.1, updates_per_step=3)
+    assert learner.exploration_noise == 0.5
+    for _ in range(25):
+        learner.step(warming_up=False)
+    assert (learner.td3.updates, learner.exploration_noise) == (75, pytest.approx(0.4))
 
 
 def test_the_environment_gets_only_what_the_envelope_allows():
@@ -118,6 +121,11 @@ def test_a_trend_is_learnt_even_against_the_reward(weight, broken):
       - {{name: along, rises: {{action: y, with: b, tolerance: 0.001}}}}
     """
     assert learner_for(plant, env="Copycat-v0", expect_weight=weight, **BRIEF).learn()[1].broken == broken
+
+
+def test_all_the_options_together_still_learn():
+    learner = learner_for(COPYCAT_PLANT, env="Copycat-v0", steps=500, start_steps=100, gamma=0.2, **EVERY_OPTION)
+    assert learner.learn()[1].mean_return > -1  # holding the middle scores -2.5
 
 
 def test_delayed_readings_are_late_by_up_to_the_stated_periods():

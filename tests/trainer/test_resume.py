@@ -10,7 +10,7 @@ from bumpless.trainer import checkpoint, run
 from bumpless.trainer.export import to_onnx
 from bumpless.trainer.learning import Learner
 from bumpless.trainer.stopping import deferred_signals
-from tests.trainer.toys import COPYCAT_PLANT, learner_for, train
+from tests.trainer.toys import COPYCAT_PLANT, EVERY_OPTION, learner_for, train
 
 SAVED = Path("runs/counter/logs/run-1/checkpoint.npz")
 
@@ -41,7 +41,7 @@ def test_a_run_stopped_again_and_again_writes_the_bundle_of_one_that_was_not(at_
     plant = COPYCAT_PLANT.replace("b: {}", "b: {impute: true}").replace("safe: 10", "safe: 10, max_step: 9")
     Path("gaps.yaml").write_text(plant + "expect: [{name: along, rises: {action: x, with: a, tolerance: 1}}]")
     settings = {"env": "Copycat-v0", "plant": "gaps.yaml", "drop_rate": 0.2, "max_delay": 2, "eval_every": 20}
-    settings |= {"buffer_size": 25, "final_lr": 0}
+    settings |= {"buffer_size": 25, "final_lr": 0, **EVERY_OPTION}
     train("--out", "whole", **settings)
 
     at_step(3, lambda: signal.raise_signal(signal.SIGINT))  # in the first episode, before any update

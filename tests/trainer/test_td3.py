@@ -3,9 +3,10 @@ import pytest
 import torch
 
 from bumpless.trainer.config import TrainConfig
-from bumpless.trainer.replay import Batch, Replay
-from bumpless.trainer.scaling import Normalization, RunningMoments
-from bumpless.trainer.td3 import TD3, critic_loss, smoothed, td_target
+from bumpless.trainer.networks import Perceptrons
+from bumpless.trainer.replay import Batch
+from bumpless.trainer.scaling import RunningMoments
+from bumpless.trainer.td3 import TD3, critic_losses, pooled, roughness, smoothed, td_target
 
 
 def column(*values):
@@ -19,7 +20,7 @@ def agent(**settings):
 def batch():
     generator = torch.Generator().manual_seed(1)
     inputs, action, reward, following = (torch.randn(16, width, generator=generator) for width in (3, 2, 1, 3))
-    return Batch(inputs, action.tanh(), reward, following, torch.zeros(16, 1))
+    return Batch(inputs, action.tanh(), reward, following, torch.full((16, 1), 0.99), following)
 
 
 def weights(network):
@@ -28,7 +29,8 @@ def weights(network):
 
 def test_the_target_takes_the_lesser_critic_and_stops_at_a_true_ending():
     critics = torch.stack([column(15.0, 13.5, 15.0), column(13.5, 15.0, 13.5)])
-    target = td_target(column(2.0, 2.0, 2.0), column(0.0, 0.0, 1.0), critics, gamma=0.99)
+    lesser = pooled(critics, TrainConfig(env="unused"), torch.Generator())
+    target = td_target(column(2.0, 2.0, 2.0), column(0.99, 0.99, 0.0), lesser)
     assert target.flatten().tolist() == pytest.approx([15.365, 15.365, 2.0])
 
 
@@ -37,9 +39,10 @@ def test_noise_is_clipped_and_then_the_action():
     assert action.flatten().tolist() == pytest.approx([0.5, -0.1, 1.0, -1.0])
 
 
-def test_the_loss_adds_the_critics_mean_squared_errors():
-    values = torch.stack([column(1.0, 3.0), column(0.0, -2.0)])
-    assert critic_loss(values, column(0.0, 0.0)).item() == 5 + 2
+def test_each_critics_loss_is_its_weighted_mean_squared_error():
+    errors = torch.stack([column(1.0, 3.0), column(0.0, -2.0)])
+    assert critic_losses(errors).tolist() == [5, 2]
+    assert critic_losses(errors, column(1.0, 0.5)).tolist() == [2.75, 1]
 
 
 def test_actor_and_targets_move_only_on_every_third_update():
@@ -85,6 +88,7 @@ def target_noise(td3):
     td3.target_critics.parameters = critics.parameters
     clean = td3.target_actor(batch().next_inputs)
     td3.update(batch())
+    td3.target_critics = critics
     return asked[0][:, 3:] - clean
 
 
@@ -120,14 +124,72 @@ def test_the_learning_rate_falls_to_its_final_value():
     assert td3.critic_optimizer.param_groups[0]["lr"] == pytest.approx(0.005)
 
 
-def test_a_full_buffer_forgets_its_oldest_rows():
-    replay = Replay(3, 1, 1, np.random.default_rng(0))
-    for number in range(5):
-        replay.add(np.array([number]), np.array([0.5]), 10 * number, np.array([number + 1]), False)
-    sample = replay.sample(100, Normalization.none(1))
-    assert set(sample.inputs.flatten().tolist()) == {2, 3, 4}
-    assert torch.equal(sample.reward, 10 * sample.inputs)
-    assert torch.equal(sample.next_inputs, sample.inputs + 1)
+@pytest.mark.parametrize(
+    ("settings", "critics", "noisy", "delayed"),
+    [
+        ({}, 2, True, True),
+        ({"twin_critics": False}, 1, True, True),
+        ({"target_smoothing": False}, 2, False, True),
+        ({"delayed_actor": False}, 2, True, False),
+        ({"algo": "ddpg", "policy_noise": 0.2, "policy_delay": 2}, 1, False, False),
+        ({"critics": 5}, 5, True, True),
+    ],
+)
+def test_each_fix_can_be_switched_off_alone(settings, critics, noisy, delayed):
+    td3 = agent(**settings)
+    before = weights(td3.actor.network)
+    assert target_noise(td3).any() == noisy
+    assert torch.equal(before, weights(td3.actor.network)) == delayed
+    assert len(td3.update(batch()).losses) == critics
+
+
+@pytest.mark.parametrize(
+    ("settings", "possible"),
+    [
+        ({}, {1}),
+        ({"critic_subset": 2}, {1, 2}),
+        ({"critic_target": "mean"}, {3}),
+        ({"critic_target": "mean", "critic_subset": 2}, {1.5, 3.5, 4}),
+    ],
+)
+def test_an_ensemble_pools_a_fresh_subset_of_distinct_critics(settings, possible):
+    values, config = torch.tensor([1.0, 2.0, 6.0]).reshape(3, 1, 1), TrainConfig(env="unused", critics=3, **settings)
+    generator = torch.Generator().manual_seed(0)
+    assert {pooled(values, config, generator).item() for _ in range(50)} == possible
+
+
+def test_reward_scale_scales_the_reward_and_not_the_future():
+    plain, scaled = (agent(reward_scale=scale).update(batch()).errors for scale in (1, 3))
+    torch.testing.assert_close(plain - scaled, 2 * batch().reward.expand(2, -1, -1))
+
+
+def test_actor_and_critics_each_step_at_their_own_rate():
+    td3 = agent(policy_delay=1, actor_lr=0.002, critic_lr=0.03)
+    actor, critics = weights(td3.actor.network), weights(td3.critics)
+    td3.update(batch())  # Adam's first step is as long as its rate
+    assert (weights(td3.actor.network) - actor).abs().max().item() == pytest.approx(0.002, rel=0.01)
+    assert (weights(td3.critics) - critics).abs().max().item() == pytest.approx(0.03, rel=0.01)
+
+
+def test_layer_norm_centres_and_scales_a_layer_before_its_relu():
+    layers = [(torch.tensor([[[1.0, 2.0, 3.0]]]), torch.zeros(1, 1, 3)), (torch.ones(1, 3, 1), torch.zeros(1, 1, 1))]
+    network = Perceptrons(layers, layer_norm=True)
+    for each in (network, network.copy(), network.first()):  # 1, 2, 3 become -1.22, 0, 1.22 at any scale
+        assert each(column(1.0, 1000.0)).flatten().tolist() == pytest.approx([1.5**0.5] * 2, rel=1e-4)
+    td3 = agent(layer_norm=True)
+    assert (td3.critics.layer_norm, td3.actor.network.layer_norm) == (True, False)
+
+
+def test_the_smoothness_penalty_is_the_mean_squared_move_and_shrinks_it():
+    assert roughness(column(0.0, 0.5), column(0.25, -0.5)).item() == (0.0625 + 1) / 2
+
+    def roughness_after_learning(weight):
+        td3, sample = agent(policy_delay=1, lr=0.02, smoothness=weight), batch()
+        for _ in range(40):
+            td3.update(sample._replace(next_inputs=sample.inputs))  # the move is to the very next step, whatever n is
+        return roughness(td3.actor(sample.inputs), td3.actor(sample.following)).item()
+
+    assert roughness_after_learning(100) < 0.1 * roughness_after_learning(0)
 
 
 def test_normalization_suits_any_unit_and_ignores_what_never_varied():

@@ -9,6 +9,9 @@ from click.testing import CliRunner
 from bumpless.bundle import load_bundle
 from bumpless.cli import main
 from bumpless.plant import load_plant
+from bumpless.trainer.config import Simulator
+from bumpless.trainer.draft import draft_plant
+from bumpless.trainer.environments import Environment
 from bumpless.trainer.learning import Learner
 from tests.trainer.toys import COUNTER_PLANT, HIGH, LOW, QUICK, train
 
@@ -66,9 +69,19 @@ def test_dropping_readings_gives_a_policy_that_takes_the_flags():
 
 
 def test_nested_observations_and_shaped_actions_are_flattened():
-    train(env="Nested-v0")
+    train(env="tests.trainer.toys:Nested", episode_steps=4)
     bundle = load_bundle(Path("runs/nested/nested-v1"))
-    assert (len(bundle.signals), len(bundle.actions)) == (5, 4)
+    assert (list(bundle.signals), len(bundle.actions)) == (["gear_0", "gear_1", "gear_2", "speed_0", "speed_1"], 4)
+
+
+def test_a_function_in_the_working_folder_makes_an_environment(monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    Path("my_rig.py").write_text("from tests.trainer.toys import make_counter as build")
+    env = Environment(Simulator(env="my_rig:build", env_args={"pay": 2.0}))
+    env.reset(0)
+    assert (env.step(np.array([4.0]))[1], env.episode_steps, env.parameters) == (8, 3, {"pay": 2.0})
+    assert Environment(Simulator(env="my_rig:build", env_args={"max_episode_steps": 2})).episode_steps == 2
+    assert Environment(Simulator(env="my_rig:Counter-v0")).episode_steps == 5
 
 
 def test_an_environment_with_no_end_is_given_one():
@@ -107,6 +120,17 @@ def test_the_reference_config_runs():
         ([], {"env_args": {"colour": 1}}, "colour"),
         ([], {"gama": 0.9}, "gama: unknown key"),
         ([], {"algo": "ppo"}, "algo"),
+        ([], {"algo": "ddpg", "twin_critics": True}, "twin_critics: DDPG has none"),
+        ([], {"algo": "ddpg", "critics": 5}, "critics: there is one critic"),
+        (["--set", "critic_subset=4", "--set", "critics=3"], {}, "more than `critics`, which is 3"),
+        ([], {"layer_norm": True, "hidden_sizes": [1]}, "fewer than 3 units"),
+        ([], {"n_step": 5, "buffer_size": 4}, "more than `buffer_size`"),
+        ([], {"env": "no_such_module:make"}, "No module named 'no_such_module'"),
+        ([], {"env": "tests.trainer.toys:LOW"}, "no function, class or registered id called `LOW`"),
+        ([], {"env": "builtins:dict"}, "returned dict"),
+        ([], {"env": "gymnasium:Env"}, "has no `observation_space`"),
+        ([], {"env": "tests.trainer.toys:make_counter", "env_args": {"colour": 1}}, "colour"),
+        ([], {"env": "Nested-v0", "plant": "swapped.yaml"}, "in the order of `Nested-v0`: gear_0, gear_1"),
         ([], {"plant": "nowhere.yaml"}, "nowhere.yaml does not exist"),
         ([], {"plant": "taken/plant.yaml", "env": "Pendulum-v1"}, "has 3 signals and 1 actions"),
         ([], {"plant": "wide.yaml"}, "takes only 0..10"),
@@ -129,6 +153,9 @@ def test_what_is_wrong_is_found_before_training(options, settings, message, monk
     Path("taken/plant.yaml").write_text(COUNTER_PLANT)
     Path("other.yaml").write_text(COUNTER_PLANT.replace("constant: 2", "constant: 3"))
     Path("wide.yaml").write_text(COUNTER_PLANT.replace("max: 10, safe", "max: 11, safe"))
+    Path("swapped.yaml").write_text(
+        draft_plant(Environment(Simulator(env="Nested-v0"))).replace("gear_0", "x").replace("speed_1", "gear_0")
+    )
     monkeypatch.delattr(Learner, "learn")
     result = train(*options, **settings)
     assert result.exit_code == 1

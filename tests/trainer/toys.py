@@ -86,6 +86,10 @@ class Unbounded(Counter):
     action_space = spaces.Box(-np.inf, np.inf, (1,))
 
 
+def make_counter(pay=1.0):
+    return gymnasium.wrappers.TimeLimit(Counter(pay=pay), 3)
+
+
 gymnasium.register("Copycat-v0", Copycat, max_episode_steps=10)
 gymnasium.register("Counter-v0", Counter, max_episode_steps=5)
 gymnasium.register("Endless-v0", Counter)
@@ -94,6 +98,19 @@ gymnasium.register("Wearing-v0", Wearing, max_episode_steps=5)
 gymnasium.register("Unbounded-v0", Unbounded, max_episode_steps=5)
 
 QUICK = {"steps": 60, "hidden_sizes": [16], "batch_size": 32, "eval_episodes": 2}
+EVERY_OPTION = {
+    "final_expl_noise": 0.02,
+    "reward_scale": 2,
+    "actor_lr": 0.005,
+    "critic_lr": 0.01,
+    "n_step": 3,
+    "priority": 0.6,
+    "critics": 4,
+    "critic_subset": 2,
+    "layer_norm": True,
+    "updates_per_step": 2,
+    "smoothness": 0.01,
+}
 
 COUNTER_PLANT = """
 plant: counter

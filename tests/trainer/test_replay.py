@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+import torch
+
+from bumpless.trainer.config import TrainConfig
+from bumpless.trainer.priorities import LEAST_ERROR, Priorities
+from bumpless.trainer.replay import Replay
+from bumpless.trainer.rig import Outcome
+from bumpless.trainer.scaling import Normalization
+
+
+def filled(count, ends=(), time_limits=(), **settings):
+    """Step n goes from input n to input n + 1, and pays 8."""
+    replay = Replay(1, 1, TrainConfig(env="unused", gamma=0.5, **settings), np.random.default_rng(0))
+    for n in range(count):
+        replay.add(np.array([n]), np.array([0.5]), Outcome(8, np.array([n + 1]), n in ends, n in (*ends, *time_limits)))
+    return replay
+
+
+def stretches(replay):
+    """From each input: the reward, the input reached and its discount."""
+    _, batch = replay.sample(200, Normalization.none(1))
+    assert torch.equal(batch.following, batch.inputs + 1)
+    rows = torch.cat([batch.inputs, batch.reward, batch.next_inputs, batch.discount], dim=1).tolist()
+    return {start: tuple(rest) for start, *rest in rows}
+
+
+def test_a_full_buffer_forgets_its_oldest_rows():
+    assert stretches(filled(5, buffer_size=3)) == {2: (8, 3, 0.5), 3: (8, 4, 0.5), 4: (8, 5, 0.5)}
+
+
+def test_n_steps_stop_at_an_ending_a_time_limit_and_the_newest_row():
+    assert stretches(filled(8, time_limits=[3], ends=[5], n_step=3)) == {
+        0: (8 + 4 + 2, 3, 0.125),
+        1: (8 + 4 + 2, 4, 0.125),
+        2: (8 + 4, 4, 0.25),
+        3: (8, 4, 0.5),
+        4: (8 + 4, 6, 0),
+        5: (8, 6, 0),
+        6: (8 + 4, 8, 0.25),
+        7: (8, 8, 0.5),
+    }
+
+
+def test_n_steps_cross_the_tables_end_but_never_into_older_rows():
+    assert stretches(filled(5, buffer_size=3, n_step=3)) == {2: (14, 5, 0.125), 3: (12, 5, 0.25), 4: (8, 5, 0.5)}
+
+
+def test_n_steps_stop_where_an_episode_was_dropped():
+    replay = filled(1, n_step=2)
+    replay.cut_episode()
+    replay.add(np.array([7]), np.array([0.5]), Outcome(8, np.array([8]), False, False))
+    assert stretches(replay) == {0: (8, 1, 0.5), 7: (8, 8, 0.5)}
+
+
+def test_rows_are_drawn_by_a_power_of_their_error_and_weighted_against_it():
+    priorities = Priorities(1000, power=0.5)
+    priorities.revise(np.array([0, 127, 700]), np.array([1, 4, 16]) - LEAST_ERROR)
+    priorities.add(999)  # as high as the highest
+    rows, weight = priorities.draw(20_000, 1.0, np.random.default_rng(0))
+    assert dict(zip(rows, weight[:, 0], strict=True)) == pytest.approx({0: 1, 127: 0.5, 700: 0.25, 999: 0.25})
+    np.testing.assert_allclose(np.unique_counts(rows).counts / 20_000, np.array([1, 2, 4, 4]) / 11, atol=0.01)
+
+
+@pytest.mark.parametrize(("updates", "least_weight"), [(0, 0.5), (100, 0.25)])
+def test_the_correction_grows_to_be_whole(updates, least_weight):
+    replay = filled(2, priority=1, priority_correction=0.5, steps=100, start_steps=0)
+    replay.learnt(np.array([0, 1]), torch.tensor([[[1.0], [-2.0]], [[-1.0], [6.0]]]))  # mean sizes 1 and 4
+    _, batch = replay.sample(1000, Normalization.none(1), updates)
+    assert batch.inputs.mean().item() == pytest.approx(0.8, abs=0.04)
+    assert batch.weight[batch.inputs == 1].unique().item() == pytest.approx(least_weight)
