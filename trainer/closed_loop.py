@@ -28,6 +28,7 @@ class Trace:
     source: Codes
     reward: Floats
     limit_broken: Flags
+    terminated: Flags  # a true ending, as against a time limit
 
     @property
     def returns(self) -> Floats:
@@ -58,11 +59,11 @@ def simulate(simulator: Simulator, seeds: Sequence[int], driver: Driver, fault: 
         while running.any():
             readings = fault(state) if fault else state
             action, source = driver(readings)
-            reward, limit_broken = np.zeros(len(envs)), np.zeros(len(envs), bool)
-            steps.append((running, state, readings, action, source, reward, limit_broken))
+            reward, (limit_broken, terminated) = np.zeros(len(envs)), np.zeros((2, len(envs)), bool)
+            steps.append((running, state, readings, action, source, reward, limit_broken, terminated))
             running, state = running.copy(), state.copy()
             for device in np.flatnonzero(running).tolist():
                 outcome = envs[device].step(action[device])
-                state[device], reward[device], terminated, truncated, limit_broken[device] = outcome
-                running[device] = not (terminated or truncated)
+                state[device], reward[device], terminated[device], truncated, limit_broken[device] = outcome
+                running[device] = not (terminated[device] or truncated)
     return Trace(*map(np.array, zip(*steps, strict=True)))

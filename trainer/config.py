@@ -73,6 +73,7 @@ class Keys(Simulator):
     drop_rate: Annotated[Number, Field(ge=0, le=0.5)] = 0.0
     max_delay: int = Field(default=0, ge=0, le=1_000)
 
+    log_every: int = Field(default=250, ge=1)
     eval_every: int = Field(default=2_500, ge=1)
     eval_episodes: int = Field(default=10, ge=1, le=1_000)
 

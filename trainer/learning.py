@@ -13,12 +13,14 @@ from bumpless.arrays import Floats
 from bumpless.control.batch_envelope import BatchEnvelope
 from bumpless.control.monitor import Monitor
 from bumpless.plant import Plant
+from bumpless.trainer.appraisal import appraise
 from bumpless.trainer.checkpoint import State
 from bumpless.trainer.closed_loop import SELECTION_SEED, simulate
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.drivers import Candidate, Guarded
 from bumpless.trainer.environments import Environment
 from bumpless.trainer.expectations import Lesson
+from bumpless.trainer.history import History
 from bumpless.trainer.policy import Layout, Policy
 from bumpless.trainer.replay import Replay
 from bumpless.trainer.rig import Rig
@@ -58,6 +60,7 @@ class Learner:
         self.td3 = TD3(self.layout.width, len(plant.actions), config, self._expectation_penalty if taught else None)
         self.evaluations: list[Evaluation] = []
         self.best_policy = replace(self.policy, actor=self.td3.actor.copy())
+        self.history = History(config.reward_scale)
         self.steps_done = 0
         self.unbroken = True  # false once a resumed run has had to drop an episode
 
@@ -87,6 +90,10 @@ class Learner:
                     if evaluation is self.best:
                         self.best_policy = replace(self.policy, actor=self.td3.actor.copy())
                     bar.set_postfix_str(f"return {evaluation.mean_return:.5g}, best {self.best.mean_return:.5g}")
+                elif step == max(config.warm_up, 1):
+                    self._try_out(step)  # the untrained policy is no candidate, but progress is measured from it
+                elif step % config.log_every == 0:
+                    self._log(step)
                 bar.update()
                 after_step()
         return self.best_policy, self.best
@@ -98,21 +105,20 @@ class Learner:
             self.normalize = self.moments.normalization()
         action = self._random_action() if warming_up else self._noisy_action(inputs)
         # The critics learn what comes of asking for an action, so the envelope is part of the world they model.
-        self.replay.add(inputs, action, self.rig.step(self.scale.to_plant(action)))
+        outcome = self.rig.step(self.scale.to_plant(action))
+        self.replay.add(inputs, action, outcome)
+        self.history.note_step(outcome)
         for _ in range(0 if warming_up else self.config.updates_per_step):
             rows, batch = self.replay.sample(self.config.batch_size, self.normalize, self.td3.updates)
             update = self.td3.update(batch)
             self.replay.learnt(rows, update.errors)
+            self.history.note_update(update)
         self.steps_done += 1
 
     def evaluate(self, step: int) -> Evaluation:
-        """With no noise, on environments of its own, through the service's decision code."""
-        if not all(tensor.isfinite().all() for tensor in self.td3.actor.network.parameters):
-            raise DivergedError(f"the actor of step {step:,}")
-        seeds = range(SELECTION_SEED, SELECTION_SEED + self.config.eval_episodes)
-        trace = simulate(self.config, seeds, Guarded(self.plant, Candidate.of(self.plant, self.policy), len(seeds)))
+        mean_return = self._try_out(step)
         broken = [lesson.name for lesson in self.lessons if not lesson.holds(self.policy)]
-        self.evaluations.append(Evaluation(step, float(trace.returns.mean()), broken))
+        self.evaluations.append(Evaluation(step, mean_return, broken))
         return self.evaluations[-1]
 
     def state(self) -> State:
@@ -122,6 +128,7 @@ class Learner:
             "generators": [generator.bit_generator.state for generator in self._generators],
             "rig": self.rig.state(),
             "replay": self.replay.state(),
+            "history": self.history.state(),
             "moments": self.moments.state(),
             "normalize": asdict(self.normalize),
             "suspects": [lesson.suspects for lesson in self.lessons],
@@ -136,10 +143,12 @@ class Learner:
         for generator, saved in zip(self._generators, state["generators"], strict=True):
             generator.bit_generator.state = saved
         self.replay.restore(state["replay"])
+        self.history.restore(state["history"])
         self.unbroken = state["unbroken"]
         if not self.rig.restore(state["rig"]):
             self.unbroken = False
             self.replay.cut_episode()
+            self.history.cut_episode()
         self.moments.restore(state["moments"])
         self.normalize = Normalization(**state["normalize"])
         for lesson, suspects in zip(self.lessons, state["suspects"], strict=True):
@@ -148,6 +157,19 @@ class Learner:
         self.evaluations = [Evaluation(**evaluation) for evaluation in state["evaluations"]]
         self.best_policy.actor.network.load(state["best_actor"])
         self.best_policy = replace(self.best_policy, normalize=Normalization(**state["best_normalize"]))
+
+    def _try_out(self, step: int) -> float:
+        """The mean return with no noise, on environments of its own, through the service's decision code."""
+        if not all(tensor.isfinite().all() for tensor in self.td3.actor.network.parameters):
+            raise DivergedError(f"the actor of step {step:,}")
+        seeds = range(SELECTION_SEED, SELECTION_SEED + self.config.eval_episodes)
+        trace = simulate(self.config, seeds, Guarded(self.plant, Candidate.of(self.plant, self.policy), len(seeds)))
+        appraisal = appraise(trace, self.policy, self.td3, BatchEnvelope(self.plant).safe)
+        self._log(step, **appraisal._asdict())
+        return appraisal.eval_return
+
+    def _log(self, step: int, **measures: float) -> None:
+        self.history.close_row(step, {"expl_noise": self.exploration_noise, **measures})
 
     def _random_action(self) -> Floats:
         return self.rng.uniform(-1, 1, len(self.plant.actions))

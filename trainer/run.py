@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 from bumpless.errors import ConflictError, NotFoundError, listed
 from bumpless.trainer.checkpoint import State, read_about, read_state, write_checkpoint
 from bumpless.trainer.learning import Learner
+from bumpless.trainer.logbook import Logbook
 from bumpless.trainer.stopping import StoppedError, deferred_signals
 
 CHECKPOINT = "checkpoint.npz"
@@ -25,13 +26,16 @@ class Run:
 
     def learn(self, *, progress: bool) -> None:
         """Ends with a checkpoint, so that nothing that goes wrong afterwards costs the learning."""
-        with deferred_signals() as signals:
+        learner = self._learner
+        with deferred_signals() as signals, closing(Logbook(self.folder, learner.config.critic_count)) as logbook:
 
             def after_step() -> None:
+                logbook.catch_up(learner.history.rows)
                 if signals or time.monotonic() - self._saved_at > SAVE_EVERY_S:
                     self._save(signals)
 
-            self._learner.learn(progress=progress, after_step=after_step)
+            logbook.catch_up(learner.history.rows)
+            learner.learn(progress=progress, after_step=after_step)
             self._save(signals)
 
     def _save(self, signals: list[int]) -> None:
@@ -48,7 +52,7 @@ class Run:
 @contextmanager
 def open_run(logs: Path, learner: Learner, *, resume: bool) -> Iterator[Run]:
     """A new folder under `logs`; or, to resume, that of the latest unfinished run of the same config and plant."""
-    run = Run(_unfinished(logs, _identity(learner)) if resume else _new_folder(logs), learner)
+    run = Run(_unfinished(logs, _identity(learner)) if resume else new_folder(logs, "run"), learner)
     try:
         held = FileLock(run.folder / ".lock").acquire(blocking=False)
     except Timeout:
@@ -63,9 +67,9 @@ def _identity(learner: Learner) -> State:
     return {"config": {**learner.config.portable(), "plant": learner.plant.model_dump(mode="json")}}
 
 
-def _new_folder(logs: Path) -> Path:
-    folders = (logs / f"run-{number}" for number in count(1))
-    logs.mkdir(exist_ok=True)
+def new_folder(parent: Path, stem: str) -> Path:
+    folders = (parent / f"{stem}-{number}" for number in count(1))
+    parent.mkdir(parents=True, exist_ok=True)
     while True:
         with suppress(FileExistsError):  # making it is the claim, as other runs may be starting too
             (folder := next(folders)).mkdir()

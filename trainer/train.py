@@ -8,15 +8,20 @@ from pathlib import Path
 import numpy as np
 
 from bumpless.bundle import Actor, write_bundle
+from bumpless.errors import BumplessError
 from bumpless.trainer.closed_loop import MANIFEST_SEED
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.destination import Destination, prepare
+from bumpless.trainer.diagnosis import Finding, diagnose
 from bumpless.trainer.drivers import Candidate
 from bumpless.trainer.environments import Environment
 from bumpless.trainer.evaluation import Comparison, compare
 from bumpless.trainer.export import check_parity, describe_scaling, to_onnx
+from bumpless.trainer.history import Row
 from bumpless.trainer.learning import Evaluation, Learner
+from bumpless.trainer.report import write_report
 from bumpless.trainer.run import open_run
+from bumpless.trainer.stopping import StoppedError
 from bumpless.trainer.survey import fit_monitor, survey
 
 MANIFEST_EPISODES = 20
@@ -28,7 +33,9 @@ class Trained:
     plant_file: Path
     best: Evaluation
     scores: Comparison
-    run_folder: Path
+    report: Path
+    findings: list[Finding]
+    history: list[Row]
     unbroken: bool  # whether it is the run that its seed gives with no interruption
 
 
@@ -47,10 +54,25 @@ def train(
         imputer = fit_monitor(plant, survey(config, plant, None, env.episode_steps)) if config.drop_rate else None
         learner = Learner(practice, plant, config, imputer)
         with open_run(destination.logs, learner, resume=resume) as run:
-            run.learn(progress=progress)
-            bundle, scores = _export(learner, destination, env.episode_steps)
+            try:
+                run.learn(progress=progress)
+                bundle, scores = _export(learner, destination, env.episode_steps)
+            except StoppedError:
+                raise
+            except BumplessError as error:
+                report = write_report(run.folder, learner, str(error), None)
+                raise BumplessError(f"{error}\nThe curves so far are in {report}") from error
             run.checkpoint.unlink()
-    return Trained(bundle, destination.plant_file, learner.best, scores, run.folder, learner.unbroken)
+
+    findings = diagnose(learner.history, config, practice.episode_steps)
+    outcome = (
+        f"{bundle.name} is the policy of step {learner.best.step:,}. On {len(scores.seeds)} fresh episodes it scores "
+        f"{scores.policy.mean_return:.5g}, and the fallback {scores.fallback.mean_return:.5g}."
+    )
+    report = write_report(run.folder, learner, outcome, findings)
+    return Trained(
+        bundle, destination.plant_file, learner.best, scores, report, findings, learner.history.rows, learner.unbroken
+    )
 
 
 def _export(learner: Learner, destination: Destination, episode_steps: int) -> tuple[Path, Comparison]:

@@ -55,6 +55,7 @@ def test_a_run_stopped_again_and_again_writes_the_bundle_of_one_that_was_not(at_
     for file in Path("whole/copycat-v1").iterdir():
         if file.name != "manifest.json":  # which has the time
             assert file.read_bytes() == Path("broken/copycat-v1", file.name).read_bytes()
+    assert Path("whole/logs/run-1/log.csv").read_text() == Path("broken/logs/run-1/log.csv").read_text()
     assert not list(Path("broken").rglob("checkpoint*"))
 
 
@@ -133,6 +134,7 @@ def test_a_second_ctrl_c_does_not_wait_and_the_handlers_are_put_back():
 def test_numbers_that_are_not_finite_stop_the_run_and_reach_no_bundle(settings, cause):
     assert cause in train(**settings).stderr
     assert not list(Path().rglob("*.onnx"))
+    assert cause.replace("'", "&#39;") in SAVED.with_name("report.html").read_text()
 
 
 @pytest.mark.parametrize("reading", [np.nan, -np.inf, 1e39])

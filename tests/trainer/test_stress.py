@@ -77,7 +77,7 @@ def test_violations_are_judged_on_the_true_state(shipped_policies):
     ]
     true, told, power, expected = np.array(steps).T[:, :, None]
     state, readings = (np.stack([each, np.full_like(each, 40)], axis=2) for each in (true, told))
-    trace = Trace(np.ones_like(true, bool), state, readings, power[..., None], None, None, None)
+    trace = Trace(np.ones_like(true, bool), state, readings, power[..., None], None, None, None, None)
     np.testing.assert_array_equal(outside_envelope(load_plant(shipped_policies / "heater/plant.yaml"), trace), expected)
 
 

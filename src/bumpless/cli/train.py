@@ -28,8 +28,10 @@ def train(
     from bumpless.trainer.config import load_config
 
     settings = load_config(config, overrides)
-    if not find_spec("torch"):
-        raise BumplessError("training needs PyTorch: install the `train` extra, as in `pip install '.[train]'`")
+    if not all(map(find_spec, ("torch", "tensorboard", "tqdm"))):
+        raise BumplessError(
+            "training needs PyTorch and TensorBoard: install the `train` extra, as in `pip install '.[train]'`"
+        )
     from bumpless.trainer.stopping import StoppedError
     from bumpless.trainer.train import train as run_training
 
@@ -44,10 +46,14 @@ def train(
         )
     bundle, best = trained.bundle, trained.best
     if as_json:
-        paths = {"bundle": str(bundle), "plant_file": str(trained.plant_file), "run": str(trained.run_folder)}
-        print_json({"version": bundle.name, **paths, "best": asdict(best), "scores": asdict(trained.scores)})
+        paths = {"bundle": str(bundle), "plant_file": str(trained.plant_file), "report": str(trained.report)}
+        results = {"best": asdict(best), "scores": asdict(trained.scores)}
+        print_json({"version": bundle.name, **paths, **results, "diagnosis": list(map(asdict, trained.findings))})
         return
     click.echo(f"Wrote {bundle}, the policy of step {best.step:,}.\n\n{trained.scores.as_text()}\n")
+    for finding in trained.findings:
+        click.echo(f"Diagnosis: {finding}")
+    click.echo(f"Report: {trained.report}")
     if best.broken:
         click.echo(f"Promotion will be refused: it breaks {listed(best.broken)}. Raise `expect_weight` or `steps`.")
     if b"GUESS" in trained.plant_file.read_bytes():
