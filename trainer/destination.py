@@ -39,19 +39,10 @@ class Destination:
 
 def prepare(config: TrainConfig, env: Environment, out: Path | None, version: str | None) -> Destination:
     """Leaves a folder that can be served once the bundle is in it. A plant file that is there is never changed."""
-    if config.plant and not config.plant.is_file():
-        raise BumplessError(f"the plant file {config.plant} does not exist")
     folder = out or _usual_folder(config)
     resident = folder / PLANT_FILE
     source = config.plant or (resident if resident.exists() else None)
-    plant = load_plant(source) if source else parse_plant(draft_plant(env), f"the plant drafted for `{env.name}`")
-    env.check_fits(plant)
-    if len(plant.signals) > MOST_SIGNALS:
-        raise TooLargeError(
-            f"a monitor takes at most {MOST_SIGNALS} signals, and `{env.name}` has {len(plant.signals)}"
-        )
-    if config.drop_rate and not any(signal.impute for signal in plant.state.values()):
-        raise BumplessError("`drop_rate` needs a signal with `impute: true`: any other gap goes to the fallback")
+    plant = choose_plant(config, env, source)
 
     if resident.exists():
         if load_plant(resident) != plant:
@@ -76,9 +67,28 @@ def prepare(config: TrainConfig, env: Environment, out: Path | None, version: st
     return destination
 
 
+def choose_plant(config: TrainConfig, env: Environment, source: Path | None) -> Plant:
+    """That of the file, else a draft; refused unless the config can train it."""
+    plant = _load(source) if source else parse_plant(draft_plant(env), f"the plant drafted for `{env.name}`")
+    env.check_fits(plant)
+    if len(plant.signals) > MOST_SIGNALS:
+        raise TooLargeError(
+            f"a monitor takes at most {MOST_SIGNALS} signals, and `{env.name}` has {len(plant.signals)}"
+        )
+    if config.drop_rate and not any(signal.impute for signal in plant.state.values()):
+        raise BumplessError("`drop_rate` needs a signal with `impute: true`: any other gap goes to the fallback")
+    return plant
+
+
+def _load(path: Path) -> Plant:
+    if not path.is_file():
+        raise BumplessError(f"the plant file {path} does not exist")
+    return load_plant(path)
+
+
 def _usual_folder(config: TrainConfig) -> Path:
     if config.plant is None:
         return config.log_dir / plant_name(config.env)
     if config.plant.name == PLANT_FILE:
         return config.plant.parent
-    return config.log_dir / load_plant(config.plant).plant
+    return config.log_dir / _load(config.plant).plant

@@ -127,7 +127,7 @@ def late_noise(chart: Chart) -> Finding | None:
     if config.practice_args or config.drop_rate or config.max_delay or len(exploring) < 3:
         return None  # exploration's returns then say nothing of its noise
     loss = chart.late_returns.min() - exploring.mean()
-    if loss <= max(chart.return_range / 3, chart.last.eval_spread):
+    if loss <= max(chart.return_range / 3, chart.last.eval_spread, exploring.std()):
         return None
     return Finding(
         "late_noise",

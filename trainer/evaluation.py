@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from scipy.special import stdtrit
 
+from bumpless.arrays import Floats
 from bumpless.control.learned import Version
 from bumpless.plant import Plant
 from bumpless.trainer.closed_loop import Trace, simulate
@@ -52,8 +53,12 @@ class Comparison:
 def compare(simulator: Simulator, plant: Plant, version: Version, seeds: range) -> Comparison:
     policy, fallback = (simulate(simulator, seeds, Guarded(plant, each, len(seeds))) for each in (version, None))
     gains = policy.returns - fallback.returns
-    gain = float(gains.mean())
-    reach = float(stdtrit(len(seeds) - 1, 0.975) * gains.std(ddof=1) / len(seeds) ** 0.5)
     return Comparison(
-        list(seeds), Score.of(policy), Score.of(fallback), policy.fallback_share, gain, (gain - reach, gain + reach)
+        list(seeds), Score.of(policy), Score.of(fallback), policy.fallback_share, float(gains.mean()), interval(gains)
     )
+
+
+def interval(values: Floats) -> tuple[float, float]:
+    """Student's 95% interval for the mean of two or more values."""
+    reach = stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / len(values) ** 0.5
+    return float(values.mean() - reach), float(values.mean() + reach)

@@ -23,7 +23,7 @@ def write_report(folder: Path, learner: Learner, outcome: str, findings: list[Fi
     plots = [
         _curves("Return", rows, {"eval_return": "evaluation", "explore_return": "exploration"}),
         _curves("Mean Q beside the realized discounted return", rows, {"mean_q": "Q", "realized_return": "realized"}),
-        _curves("Critic loss", rows, losses, yaxis_type="log"),
+        _curves("Critic loss", rows, losses, yaxis={"type": "log", "nticks": 5, "minorloglabels": "complete"}),
         _curves("Gap between the critics", rows, {"critic_gap": "highest minus lowest Q"}, yaxis_rangemode="tozero"),
         _curves(
             "Actions at a bound",

@@ -9,7 +9,9 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from bumpless.errors import ConflictError, NotFoundError, listed
+from bumpless.plant import Plant
 from bumpless.trainer.checkpoint import State, read_about, read_state, write_checkpoint
+from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.learning import Learner
 from bumpless.trainer.logbook import Logbook
 from bumpless.trainer.stopping import StoppedError, deferred_signals
@@ -39,7 +41,7 @@ class Run:
             self._save(signals)
 
     def _save(self, signals: list[int]) -> None:
-        write_checkpoint(self.checkpoint, _identity(self._learner), self._learner.state())
+        write_checkpoint(self.checkpoint, identity(self._learner.config, self._learner.plant), self._learner.state())
         self._saved_at = time.monotonic()
         if signals:
             raise StoppedError(
@@ -52,7 +54,9 @@ class Run:
 @contextmanager
 def open_run(logs: Path, learner: Learner, *, resume: bool) -> Iterator[Run]:
     """A new folder under `logs`; or, to resume, that of the latest unfinished run of the same config and plant."""
-    run = Run(_unfinished(logs, _identity(learner)) if resume else new_folder(logs, "run"), learner)
+    run = Run(
+        _unfinished(logs, identity(learner.config, learner.plant)) if resume else new_folder(logs, "run"), learner
+    )
     try:
         held = FileLock(run.folder / ".lock").acquire(blocking=False)
     except Timeout:
@@ -63,8 +67,9 @@ def open_run(logs: Path, learner: Learner, *, resume: bool) -> Iterator[Run]:
         yield run
 
 
-def _identity(learner: Learner) -> State:
-    return {"config": {**learner.config.portable(), "plant": learner.plant.model_dump(mode="json")}}
+def identity(config: TrainConfig, plant: Plant) -> State:
+    """What must be the same for a run to be resumed."""
+    return {"config": {**config.portable(), "plant": plant.model_dump(mode="json")}}
 
 
 def new_folder(parent: Path, stem: str) -> Path:
@@ -76,11 +81,11 @@ def new_folder(parent: Path, stem: str) -> Path:
             return folder
 
 
-def _unfinished(logs: Path, identity: State) -> Path:
+def _unfinished(logs: Path, wanted: State) -> Path:
     others = []
     for checkpoint in sorted(logs.glob(f"*/{CHECKPOINT}"), key=lambda path: path.stat().st_mtime, reverse=True):
         theirs = read_about(checkpoint)["config"]
-        differing = [f"`{key}`" for key, value in identity["config"].items() if theirs.get(key) != value]
+        differing = [f"`{key}`" for key, value in wanted["config"].items() if theirs.get(key) != value]
         if not differing:
             return checkpoint.parent
         others.append(f"{checkpoint.parent} has another {listed(differing)}")

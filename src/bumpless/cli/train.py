@@ -11,6 +11,13 @@ from bumpless.cli.root import FILE, NEW_FOLDER, json_option, main, print_json
 from bumpless.errors import BumplessError, listed
 
 
+def check_train_extra() -> None:
+    if not all(map(find_spec, ("torch", "tensorboard", "tqdm"))):
+        raise BumplessError(
+            "training needs PyTorch and TensorBoard: install the `train` extra, as in `pip install '.[train]'`"
+        )
+
+
 @main.command()
 @click.argument("config", type=FILE)
 @click.option("--out", type=NEW_FOLDER, help="The plant's folder.  [default: that of `plant`, else LOG_DIR/PLANT]")
@@ -28,10 +35,7 @@ def train(
     from bumpless.trainer.config import load_config
 
     settings = load_config(config, overrides)
-    if not all(map(find_spec, ("torch", "tensorboard", "tqdm"))):
-        raise BumplessError(
-            "training needs PyTorch and TensorBoard: install the `train` extra, as in `pip install '.[train]'`"
-        )
+    check_train_extra()
     from bumpless.trainer.stopping import StoppedError
     from bumpless.trainer.train import train as run_training
 

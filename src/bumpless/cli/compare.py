@@ -1,0 +1,69 @@
+"""`bumpless compare`."""
+
+import os
+import shlex
+from pathlib import Path
+
+import click
+
+from bumpless.cli.root import FILE, NEW_FOLDER, json_option, main, print_json
+from bumpless.cli.train import check_train_extra
+
+RUN_FAILED, STOPPED = 3, 130
+
+
+@main.command()
+@click.argument("configs", nargs=-1, required=True, type=FILE)
+@click.option("--vary", "varied", multiple=True, metavar="KEY=A,B", help="Try each of these values of a key.")
+@click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Override a key of every config.")
+@click.option("--seeds", type=click.IntRange(2), default=3, help="Runs of each config, from its `seed` on.")
+@click.option("--jobs", type=click.IntRange(1), help="Runs at a time.  [default: one for each processor]")
+@click.option("--out", type=NEW_FOLDER, help="A folder for the runs and the report.  [default: LOG_DIR/comparison-N]")
+@click.option("--resume", is_flag=True, help="Go on with the comparison in --out.")
+@json_option
+def compare(
+    configs: tuple[Path, ...],
+    varied: tuple[str, ...],
+    overrides: tuple[str, ...],
+    seeds: int,
+    jobs: int | None,
+    out: Path | None,
+    resume: bool,
+    as_json: bool,
+) -> None:
+    """Train each config on several seeds, and compare the returns.
+
+    Exits with 3 if any run failed.
+    """
+    check_train_extra()
+    from bumpless.trainer.experiment.plan import lay_out, variants
+    from bumpless.trainer.experiment.running import run_all
+    from bumpless.trainer.experiment.summary import Summary
+
+    arms = variants(configs, overrides, varied, seeds)
+    folder, runs = lay_out(arms, seeds, out, resume=resume)
+    workers = min(jobs or _processors(), len(runs))
+    click.echo(f"{len(runs)} runs, {workers} at a time, in {folder}", err=True)
+    results = []
+    try:
+        for result in run_all(runs, workers):
+            results.append(result)
+            outcome = "failed" if result.error else f"{result.score:.5g}"
+            click.echo(f"{len(results)}/{len(runs)} {result.label}, seed {result.seed}: {outcome}", err=True)
+    except KeyboardInterrupt:
+        click.echo(f"Stopped. To go on, repeat the command with --out {shlex.quote(str(folder))} --resume.", err=True)
+        raise SystemExit(STOPPED) from None
+
+    summary, report = Summary(list(arms), results), folder / "report.html"
+    report.write_text(summary.as_html(), encoding="utf-8")
+    if as_json:
+        print_json({"configs": summary.as_data(), "report": str(report)})
+    else:
+        click.echo(f"{summary.as_text()}\nWrote {report}")
+    if summary.failures:
+        raise SystemExit(RUN_FAILED)
+
+
+def _processors() -> int:
+    """Those that this process may use, where the system says."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

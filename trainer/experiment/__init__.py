@@ -1,0 +1,1 @@
+"""Trains several configs on several seeds each, and compares them."""

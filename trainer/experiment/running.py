@@ -1,0 +1,96 @@
+"""Does an experiment's runs, side by side."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures.process import BrokenProcessPool
+
+from pydantic import BaseModel, ConfigDict
+from tqdm import tqdm
+
+from bumpless.errors import BumplessError
+from bumpless.trainer.destination import LOGS
+from bumpless.trainer.experiment.plan import Job
+from bumpless.trainer.history import Row
+from bumpless.trainer.run import CHECKPOINT
+from bumpless.trainer.stopping import StoppedError
+from bumpless.trainer.train import train
+
+RESULT = "result.json"
+
+
+class Result(BaseModel):
+    """Of one run. It has a `score` or an `error`."""
+
+    model_config = ConfigDict(ser_json_inf_nan="constants")
+
+    label: str
+    seed: int
+    score: float | None = None  # the bundle's mean return, on episodes that played no part in choosing it
+    error: str | None = None
+    bundle: str | None = None
+    report: str | None = None
+    diagnosis: list[str] = []
+    evaluations: list[Row] = []
+
+
+def run_all(jobs: Sequence[Job], workers: int) -> Iterator[Result]:
+    """As they finish. On Ctrl-C or SIGTERM, the runs under way save before this raises `KeyboardInterrupt`."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield from map(_run, jobs) if workers == 1 else _in_processes(jobs, workers)
+    except StoppedError:
+        raise KeyboardInterrupt from None
+    except BrokenProcessPool:
+        raise BumplessError("a run's process was ended; if memory ran out, use --resume with fewer --jobs") from None
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def _in_processes(jobs: Sequence[Job], workers: int) -> Iterator[Result]:
+    others = set(multiprocessing.active_children())
+    spawn = multiprocessing.get_context("spawn")  # torch's threads do not survive a fork
+    with ProcessPoolExecutor(workers, spawn, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
+        try:
+            for future in as_completed([pool.submit(_run_in_worker, job) for job in jobs]):
+                yield future.result()
+        except BaseException:
+            for worker in set(multiprocessing.active_children()) - others:
+                worker.terminate()  # one that is learning saves first
+            raise
+
+
+def _run_in_worker(job: Job) -> Result:
+    tqdm.set_lock(threading.RLock())  # its own lock is a semaphore, which a stopped process would leak
+    try:
+        return _run(job)
+    except StoppedError as stop:
+        os._exit(stop.exit_code)  # the pool would catch any exception, and hand this process its next run
+
+
+def _run(job: Job) -> Result:
+    saved = job.folder / RESULT
+    if saved.exists():
+        return Result.model_validate_json(saved.read_bytes())
+    try:
+        trained = train(job.config, job.folder, resume=any((job.folder / LOGS).glob(f"*/{CHECKPOINT}")))
+    except StoppedError:
+        raise
+    except BumplessError as error:  # a config that diverges is a finding, and must not cost the other runs
+        return Result(label=job.label, seed=job.config.seed, error=str(error))
+    result = Result(
+        label=job.label,
+        seed=job.config.seed,
+        score=trained.scores.policy.mean_return,
+        bundle=str(trained.bundle),
+        report=str(trained.report),
+        diagnosis=[finding.name for finding in trained.findings],
+        evaluations=[row for row in trained.history if "eval_return" in row],
+    )
+    partial = saved.with_suffix(".partial")
+    partial.write_text(result.model_dump_json(), encoding="utf-8")
+    partial.replace(saved)
+    return result
