@@ -60,12 +60,16 @@ def test_a_named_plant_is_found_beside_the_config_and_copied_to_a_new_folder():
     assert Path("elsewhere/plant.yaml").read_text() == COUNTER_PLANT
 
 
-def test_dropping_readings_gives_a_policy_that_takes_the_flags():
-    Path("gaps.yaml").write_text(COUNTER_PLANT.replace("max: 10}}", "max: 10, impute: true}}"))
-    train(plant="gaps.yaml", drop_rate=0.3)
-    actor, state = load_bundle(Path("runs/counter/counter-v1")).actor, np.array([[2.0, 5.0]])
-    measured, imputed = (actor.run(state, state[:, :1], np.array([[False, flag]]))[0] for flag in (False, True))
-    assert measured != imputed
+def test_with_dropped_readings_the_policy_learns_to_be_careful_when_one_is_flagged():
+    signal, action = {"min": 0, "max": 1, "impute": True}, {"min": 0, "max": 1, "safe": 0}
+    plant = {"plant": "ceiling", "period_s": 1, "state": {"level": signal}, "action": {"reach": action}}
+    Path("gaps.yaml").write_text(json.dumps(plant | {"fallback": {"reach": "hold"}}))
+    budget = {"steps": 2500, "gamma": 0.01, "lr": 0.003, "hidden_sizes": [32, 32], "batch_size": 64}
+    train(env="Ceiling-v0", plant="gaps.yaml", drop_rate=0.3, **budget)
+    actor, half = load_bundle(Path("runs/ceiling/ceiling-v1")).actor, np.array([[0.5]])
+    measured, imputed = (actor.run(half, half, np.array([[flag]]))[0].item() for flag in (False, True))
+    assert measured == pytest.approx(0.5, abs=0.1)
+    assert imputed < 0.35  # the best guess is 1/6
 
 
 def test_nested_observations_and_shaped_actions_are_flattened():

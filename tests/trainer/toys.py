@@ -58,6 +58,21 @@ class Counter(gymnasium.Env):
         return self.state, self.pay * action[0], self.state[0] == self.ends_at, False, {}
 
 
+class Ceiling(gymnasium.Env):
+    """Pays for getting close to a level, and fines overshooting it. With no reading, it is best to stay low."""
+
+    observation_space = action_space = spaces.Box(0, 1, (1,), dtype=np.float64)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.level = self.np_random.random(1)
+        return self.level, {}
+
+    def step(self, action):
+        over, self.level = (action - self.level).item(), self.np_random.random(1)
+        return self.level, -5 * over if over > 0 else over, False, False, {}
+
+
 class Nested(gymnasium.Env):
     observation_space = spaces.Dict(gear=spaces.Discrete(3), speed=spaces.Box(0, 9, (2, 1)))
     action_space = spaces.Box(-1, 3, (2, 2))
@@ -90,6 +105,7 @@ def make_counter(pay=1.0):
     return gymnasium.wrappers.TimeLimit(Counter(pay=pay), 3)
 
 
+gymnasium.register("Ceiling-v0", Ceiling, max_episode_steps=20)
 gymnasium.register("Copycat-v0", Copycat, max_episode_steps=10)
 gymnasium.register("Counter-v0", Counter, max_episode_steps=5)
 gymnasium.register("Endless-v0", Counter)
