@@ -7,10 +7,12 @@ from pydantic_core import ErrorDetails
 from typing_extensions import TypedDict
 
 from bumpless.errors import BumplessError
+from bumpless.plant.limits import NO_CONTROL_CHARACTERS
 
 MAX_BYTES = 512 << 10
 
-Label = Annotated[str, StringConstraints(min_length=1, max_length=256, pattern=r"^[^\x00-\x1f\x7f]*$")]
+Label = Annotated[str, StringConstraints(min_length=1, max_length=256, pattern=NO_CONTROL_CHARACTERS)]
+SourceName = Literal["policy", "fallback", "safe", "manual"]
 
 
 @with_config(ConfigDict(extra="forbid", coerce_numbers_to_str=True))
@@ -37,7 +39,7 @@ class ActRequest(TypedDict, total=False):
 class ActAnswer(TypedDict):
     id: Annotated[str | None, Field(description="Null for a dry run.")]
     action: dict[str, float]
-    source: Literal["policy", "fallback", "safe", "manual"]
+    source: SourceName
     version: Annotated[str | None, Field(description="The version assigned to the device, whoever acted.")]
     reasons: list[str]
     anomaly: Annotated[float | None, Field(description="The monitor's score; above 1 is anomalous.")]
@@ -66,6 +68,6 @@ def _describe(problem: ErrorDetails) -> str:
         return "state: expected an object or a list"
     if problem["type"] == "extra_forbidden":
         message = "unknown field"
-    elif problem["type"] == "string_pattern_mismatch" and "x1f" in message:
+    elif problem.get("ctx", {}).get("pattern") == NO_CONTROL_CHARACTERS:
         message = "must not hold control characters"
     return f"{'.'.join(str(step)[:100] for step in place)}: {message}" if place else message

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints
 
-from bumpless.app.act.request import Label
+from bumpless.app.act.request import Label, SourceName
 from bumpless.app.times import Seconds
 
 MAX_PAGE = 10_000
@@ -23,7 +23,7 @@ class Filter(BaseModel):
     plant: Label | None = None
     device: Label | None = None
     version: Label | None = None
-    source: Literal["policy", "fallback", "safe", "manual"] | None = None
+    source: SourceName | None = None
     since: Seconds | None = Field(None, description="From this time on.")
     until: Seconds | None = Field(None, description="Before this time.")
 

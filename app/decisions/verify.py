@@ -26,12 +26,8 @@ def verify(url: str) -> dict[str, Any]:
         if before == after:
             faults.append(_fault("doubled", writer, before, before))
         elif first < after:
-            owned_up = sum(
-                min(b, after - 1) - max(a, first) + 1
-                for w, a, b in recorded
-                if w == writer and a < after and b >= first
-            )
-            faults.append(_fault("lost_unlogged" if owned_up == after - first else "missing", writer, first, after - 1))
+            kind = "lost_unlogged" if _is_recorded(recorded, writer, first, after - 1) else "missing"
+            faults.append(_fault(kind, writer, first, after - 1))
     return {
         "ok": not faults,
         "decisions": sum(count for count, _ in stored.values()),
@@ -47,6 +43,12 @@ def _breaks(connection: Connection) -> Iterator[tuple[str, int, int]]:
     pairs = select(decisions.c.writer, before.label("before"), decisions.c.seq).subquery()
     for row in connection.execute(pairs.select().where(pairs.c.seq != pairs.c.before + 1).limit(10_000)):
         yield row.writer, row.before, row.seq
+
+
+def _is_recorded(recorded: list[tuple[str, int, int]], writer: str, first: int, last: int) -> bool:
+    """Whether the gaps that a writer recorded cover all of these numbers."""
+    overlaps = (min(end, last) - max(start, first) + 1 for owner, start, end in recorded if owner == writer)
+    return sum(max(overlap, 0) for overlap in overlaps) == last - first + 1
 
 
 def _fault(kind: str, writer: str, first: int, last: int) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """The plants being served, kept in step with their files."""
 
 import asyncio
-import hashlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from bumpless.app.journal.event import Event
 from bumpless.app.journal.journal import Journal
 from bumpless.app.problems import Problems
 from bumpless.app.store import Store
+from bumpless.bundle.archive import sha256
 from bumpless.control.controller import Controller
 from bumpless.errors import BumplessError, NotFoundError, listed
 from bumpless.plant import Plant, parse_plant
@@ -96,7 +96,7 @@ class Catalog:
         if isinstance(content, str):
             raise BumplessError(content)
         plant = await asyncio.to_thread(parse_plant, content, f"{path.parent.name}/{PLANT_FILE}")
-        name, digest = plant.plant, hashlib.sha256(content).hexdigest()
+        name, digest = plant.plant, sha256(content)
         for other in self.served.values():
             if other.name == name and other.path != path and other.path.exists():
                 raise BumplessError(f"{other.path} and {path} both describe the plant `{name}`")

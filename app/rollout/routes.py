@@ -11,7 +11,7 @@ from bumpless.app.http import large_body
 from bumpless.app.journal.views import Reason
 from bumpless.app.rollout import promotion
 from bumpless.app.rollout.promotion import Promotion
-from bumpless.app.rollout.steps import Step, promotion_view, step_view
+from bumpless.app.rollout.steps import Step, promotion_view, rollback_view
 from bumpless.app.rollout.views import Signed, VersionDetail, VersionList, VersionView, version_view
 from bumpless.bundle import archive
 from bumpless.errors import ConflictError
@@ -84,7 +84,7 @@ async def rollback(version: str, service: TheService, admin: Admin, wanted: Roll
     service.catalog.get(found.plant)
     before = service.rollouts.of(found.plant)
     saved = await promotion.roll_back(service, found, admin.name, wanted.reason if wanted else None)
-    return await asyncio.to_thread(step_view, service, found, before, saved)
+    return await asyncio.to_thread(rollback_view, service, found, before, saved)
 
 
 @router.post("/{version}/sign-off", summary="Sign a version off")

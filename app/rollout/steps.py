@@ -26,8 +26,12 @@ class Step(Saved):
     notes: list[str]
 
 
-def step_view(service: Service, version: Version, counted: Rollout, saved: bool) -> Step:
-    served, known = service.catalog.get(version.plant), service.devices.by_plant()[version.plant]
+def rollback_view(service: Service, version: Version, before: Rollout, saved: bool) -> Step:
+    return _step(service, version, before, service.devices.by_plant()[version.plant], saved)
+
+
+def _step(service: Service, version: Version, counted: Rollout, known: list[Record], saved: bool) -> Step:
+    served = service.catalog.get(version.plant)
     if served.plant.rollout.by == "time" and counted.percent and version.name == counted.candidate:
         reached = len(known)
     elif served.plant.rollout.by == "time" and version.name == counted.live:
@@ -48,7 +52,8 @@ def step_view(service: Service, version: Version, counted: Rollout, saved: bool)
 
 def promotion_view(service: Service, version: Version, before: Rollout, saved: bool) -> Step:
     served, after = service.catalog.get(version.plant), service.rollouts.of(version.plant)
-    step = step_view(service, version, after, saved)
+    known = service.devices.by_plant()[version.plant]
+    step = _step(service, version, after, known, saved)
     if before.candidate not in (None, version.name, after.candidate):
         step.notes.append(f"`{before.candidate}` is no longer the candidate")
     if step.devices_known and not step.devices_reached and not after.in_shadow:
@@ -58,7 +63,7 @@ def promotion_view(service: Service, version: Version, before: Rollout, saved: b
             step.notes.append("the rollout is no longer automatic")
         if served.plant.rollout.require_sign_off and not service.sign_offs.cover(served, version):
             step.notes.append("it needs a sign-off to go further")
-        step.notes += _how_it_is_judged(served, version, after, service.devices.by_plant()[version.plant])
+        step.notes += _how_it_is_judged(served, version, after, known)
     return step
 
 
