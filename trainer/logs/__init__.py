@@ -1,0 +1,20 @@
+"""From logs of past operation to episodes at the plant's period. Nothing here needs torch."""
+
+from bumpless.trainer.logs.account import Account
+from bumpless.trainer.logs.episodes import Episode, Logs, Transitions
+from bumpless.trainer.logs.loading import load_logs
+from bumpless.trainer.logs.rewards import RewardFunction, reward_function
+from bumpless.trainer.logs.section import LogsSection
+from bumpless.trainer.logs.targets import Targets
+
+__all__ = [
+    "Account",
+    "Episode",
+    "Logs",
+    "LogsSection",
+    "RewardFunction",
+    "Targets",
+    "Transitions",
+    "load_logs",
+    "reward_function",
+]
