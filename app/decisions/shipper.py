@@ -13,6 +13,7 @@ from bumpless.app.database import bulk, schema
 from bumpless.app.database.connection import transaction
 from bumpless.app.decisions.record import Batch, Outcome, Record
 from bumpless.app.decisions.spool import read_batches
+from bumpless.app.decisions.table import append_decisions
 from bumpless.app.store import Store
 from bumpless.app.times import moment
 
@@ -51,7 +52,7 @@ def _ship_writer(
         return int(progress.last_seq)
 
     records = [record for batch in fresh for record in batch.records]
-    bulk.append(connection, schema.decisions, _rows(writer, records, shadows))
+    append_decisions(connection, _rows(writer, records, shadows))
     if outcomes := _latest([outcome for batch in fresh for outcome in batch.outcomes]):
         bulk.update_or_append(connection, schema.outcomes, map(msgspec.structs.astuple, outcomes))
     lost = [batch.lost for batch in fresh if batch.lost]
