@@ -1,19 +1,37 @@
-"""Writing many rows fast. Rows hold what the driver takes: ids as hex, JSON and times as text."""
+"""Writing many rows fast. Rows hold what the driver takes: ids as hex, JSON and UTC times as text."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import BigInteger, Boolean, Connection, Double, LargeBinary, Table
+from sqlalchemy import BigInteger, Boolean, Connection, DateTime, Double, LargeBinary, Table, Uuid
 from sqlalchemy.dialects import postgresql, sqlite
 
 from bumpless.app.database.connection import is_postgres
 
 Rows = Iterable[Sequence[Any]]
-SENT_AS: dict[type, str] = {BigInteger: "int8", Boolean: "bool", Double: "float8", LargeBinary: "bytea"}
+
+
+@lru_cache(maxsize=1024)
+def _microseconds_since_2000(text: str) -> int:
+    return (datetime.fromisoformat(text) - datetime(2000, 1, 1)) // timedelta(microseconds=1)
+
+
+# Postgres reads an id as its 16 bytes, and a time as a count.
+CONVERTED_BY: dict[type, Callable[[str], Any]] = {Uuid: bytes.fromhex, DateTime: _microseconds_since_2000}
+SENT_AS: dict[type, str] = {
+    BigInteger: "int8",
+    Boolean: "bool",
+    DateTime: "int8",
+    Double: "float8",
+    LargeBinary: "bytea",
+    Uuid: "bytea",
+}
 
 
 def append(connection: Connection, table: Table, rows: Rows) -> None:
-    """Each row has every column, in the table's order."""
+    """There is a row at least. Each has every column, in the table's order."""
     if is_postgres(connection):
         _copy(connection, table.name, table, rows)
     else:
@@ -58,7 +76,14 @@ def _insert(table: Table) -> str:
 
 
 def _copy(connection: Connection, name: str, table: Table, rows: Rows) -> None:
-    with _driver(connection).cursor() as cursor, cursor.copy(f"COPY {name} ({_columns(table)}) FROM STDIN") as copy:
-        copy.set_types([SENT_AS.get(type(column.type), "text") for column in table.columns])  # saves asking each value
-        for row in rows:
+    """In binary, which spares both sides the spelling out of numbers and bytes."""
+    types = [type(column.type) for column in table.columns]
+    columns = (
+        map(CONVERTED_BY[kind], values) if kind in CONVERTED_BY else values
+        for kind, values in zip(types, zip(*rows, strict=True), strict=True)
+    )
+    statement = f"COPY {name} ({_columns(table)}) FROM STDIN (FORMAT binary)"
+    with _driver(connection).cursor() as cursor, cursor.copy(statement) as copy:
+        copy.set_types([SENT_AS.get(kind, "text") for kind in types])
+        for row in zip(*columns, strict=True):
             copy.write_row(row)

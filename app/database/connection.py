@@ -11,11 +11,13 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from bumpless.errors import BumplessError, UnavailableError
 
-# These let the server clear up after a service that vanished, whose locks would otherwise stand for hours.
+# The first two lines let the server clear up after a service that vanished, whose locks would else stand for hours.
+# The last has each query planned for the partitions that it reads, and none compiled for having many.
 POSTGRES_SESSION = """
     SET idle_in_transaction_session_timeout = '30s';
     SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 3;
     SET synchronous_commit = on; SET timezone = 'UTC';
+    SET plan_cache_mode = force_custom_plan; SET jit = off;
 """
 SQLITE_SESSION = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
 

@@ -19,6 +19,7 @@ metadata = MetaData()
 Id = Uuid(as_uuid=False)
 Time = DateTime(timezone=True)
 Json = JSON(none_as_null=True)
+Bytewise = Text().with_variant(Text(collation="C"), "postgresql")  # a language's order makes an index slow to fill
 
 decisions = Table(
     "decisions",
@@ -29,7 +30,7 @@ decisions = Table(
     Column("time", Time, nullable=False),
     Column("plant", Text, nullable=False),
     Column("plant_hash", Text, nullable=False),
-    Column("device", Text, nullable=False),
+    Column("device", Bytewise, nullable=False),
     Column("device_group", Text),
     Column("version", Text),
     Column("source", Text, nullable=False),
@@ -46,7 +47,33 @@ decisions = Table(
     Column("elapsed_s", Double, nullable=False),
     Column("memory", LargeBinary, nullable=False),
     Column("checkpoint", LargeBinary),
-    Index("decisions_by_device", "device", "id"),
+    Column("memory_after", LargeBinary),  # filled by replicas, which go by it while their shared memory is down
+    Column("kind", BigInteger, nullable=False),  # a hash of plant, version and source, so that one index serves all
+    Index("decisions_by_kind", "kind", "id"),
+    Index("decisions_by_device", "device", "kind", "id"),
+    postgresql_partition_by="RANGE (id)",
+)
+
+partitions = Table(
+    "partitions",
+    metadata,
+    Column("first_day", BigInteger, primary_key=True, autoincrement=False),
+    Column("end_day", BigInteger, nullable=False),  # the first one past it
+)
+
+# The log's table of contents: what each writer stored of each kind in each partition. Times are as in ids.
+spans = Table(
+    "spans",
+    metadata,
+    Column("first_day", BigInteger, primary_key=True, autoincrement=False),  # of the partition; 0 on SQLite
+    Column("kind", BigInteger, primary_key=True, autoincrement=False),
+    Column("writer", Text, primary_key=True),
+    Column("plant", Text, nullable=False),
+    Column("version", Text),
+    Column("source", Text, nullable=False),
+    Column("first_ms", BigInteger, nullable=False),
+    Column("last_ms", BigInteger, nullable=False),
+    Column("last_seq", BigInteger, nullable=False),
 )
 
 # No foreign key: an outcome may arrive before its decision has shipped.
@@ -67,6 +94,7 @@ writers = Table(
     Column("position", BigInteger, nullable=False),  # of the last batch shipped
     Column("last_seq", BigInteger, nullable=False),
     Column("expired_seq", BigInteger, nullable=False),  # the last one that retention removed
+    Column("unshared", BigInteger, nullable=False, server_default="0"),
 )
 
 gaps = Table(

@@ -1,19 +1,22 @@
 """Reading the log. Runs in a worker process."""
 
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Sequence
 from datetime import UTC
+from operator import attrgetter
 from typing import Any
 
 import msgspec
 from pydantic_core import from_json, to_json
-from sqlalchemy import ColumnElement, Row, Select
+from sqlalchemy import ARRAY, ColumnElement, Connection, Row, func, literal, select, true
 
-from bumpless.app.database.connection import transaction
-from bumpless.app.database.schema import decisions, outcomes
+from bumpless.app.database.connection import is_postgres, transaction
+from bumpless.app.database.schema import Id, decisions, outcomes
 from bumpless.app.decisions.filters import Filter, Page
 from bumpless.app.decisions.record import first_id_at
+from bumpless.app.decisions.search import find_ids
 from bumpless.app.store import Store
-from bumpless.control.reading import to_number, value_of
+from bumpless.control.reading import shown
 
 SCAN_ROWS = 5000
 
@@ -33,45 +36,59 @@ def conditions(wanted: Filter) -> list[ColumnElement[bool]]:
     return found
 
 
-def with_outcomes() -> Select[Any]:
+def rows_of(connection: Connection, ids: Sequence[str]) -> list[Row[Any]]:
+    """With their outcomes. `ids` rise or fall, and the rows do likewise."""
+    if not ids:
+        return []
     joined = decisions.outerjoin(outcomes, outcomes.c.id == decisions.c.id)
-    return joined.select().with_only_columns(decisions, outcomes.c.reward, outcomes.c.not_applied)
+    query = select(decisions, outcomes.c.reward, outcomes.c.not_applied).select_from(joined)
+    if is_postgres(connection):
+        # One look for each id, in its own partition. Given the list, Postgres would look for all of them in each.
+        wanted = func.unnest(literal(ids, ARRAY(Id))).table_valued("id").render_derived()
+        each = query.where(decisions.c.id == wanted.c.id, decisions.c.id.between(min(ids), max(ids))).limit(1).lateral()
+        query = select(each).select_from(wanted.join(each, true()))
+    else:
+        query = query.where(decisions.c.id.in_(ids))
+    return sorted(connection.execute(query), key=attrgetter("id"), reverse=ids[0] > ids[-1])
 
 
 def page(url: str, store: Store, wanted: Page) -> bytes:
-    query = with_outcomes().where(*conditions(wanted))
     newest_first = wanted.order == "newest"
-    if wanted.cursor:
-        query = query.where(decisions.c.id < wanted.cursor if newest_first else decisions.c.id > wanted.cursor)
-    query = query.order_by(decisions.c.id.desc() if newest_first else decisions.c.id).limit(wanted.limit + 1)
+    after, before = (None, wanted.cursor) if newest_first else (wanted.cursor, None)
     with transaction(url) as connection:
-        rows = connection.execute(query).all()
-    shown = rows[: wanted.limit]
-    cursor = plain_id(shown[-1]) if len(rows) > len(shown) else None
-    return msgspec.json.encode({"decisions": [describe(row, store) for row in shown], "next": cursor})
+        ids = find_ids(connection, wanted, wanted.limit + 1, newest_first=newest_first, after=after, before=before)
+        rows = rows_of(connection, ids[: wanted.limit])
+    cursor = ids[-2] if len(ids) > wanted.limit else None
+    return msgspec.json.encode({"decisions": [describe(row, store) for row in rows], "next": cursor})
 
 
-def scan(url: str, wanted: Filter) -> Iterator[list[Row[Any]]]:
-    """Every match that is stored when the scan begins, oldest first, some at a time."""
-    query = decisions.select().where(*conditions(wanted))
-    with transaction(url, timeout_s=600) as connection:
-        last = connection.scalar(query.with_only_columns(decisions.c.id).order_by(decisions.c.id.desc()).limit(1))
-    cursor = first_id_at(0)
-    while last is not None:
-        chunk = query.where(decisions.c.id > cursor, decisions.c.id <= last).order_by(decisions.c.id).limit(SCAN_ROWS)
-        with transaction(url, timeout_s=600) as connection:
-            rows = list(connection.execute(chunk))
+def scan(url: str, wanted: Filter, *, newest_first: bool = False, most: int = sys.maxsize) -> Iterator[list[Row[Any]]]:
+    """The matches up to the latest that is stored when the scan begins, some at a time."""
+    with transaction(url) as connection:
+        latest = find_ids(connection, wanted, 1, newest_first=True)
+    if not latest:
+        return
+    after, before = None, f"{int(latest[0], 16) + 1:032x}"
+    while most:
+        with transaction(url) as connection:
+            count = min(most, SCAN_ROWS)
+            ids = find_ids(connection, wanted, count, newest_first=newest_first, after=after, before=before)
+            rows = rows_of(connection, ids)
         if not rows:
             return
         yield rows
-        cursor = rows[-1].id
+        most -= len(ids)
+        after, before = (after, ids[-1]) if newest_first else (ids[-1], before)
 
 
 def describe(row: Row[Any], store: Store) -> dict[str, Any]:
-    request, signals = from_json(row.request), store.plant(row.plant_hash).signals
+    request, signals = from_json(row.request), store.plant(row.plant_hash).state
     sent = request["state"]
     readings = map(sent.get, signals) if isinstance(sent, dict) else sent
-    values = [each if type(each) is float else to_number(value_of(each)) for each in readings]
+    state = {
+        name: each if type(each) is float and not signal.values else shown(each, signal)
+        for (name, signal), each in zip(signals.items(), readings, strict=True)
+    }
     return {
         "id": plain_id(row),
         "time": row.time.replace(tzinfo=UTC),
@@ -83,7 +100,7 @@ def describe(row: Row[Any], store: Store) -> dict[str, Any]:
         "mode": row.mode,
         "reasons": row.reasons,
         "anomaly": row.anomaly,
-        "state": dict(zip(signals, values, strict=True)),
+        "state": state,
         "proposed": row.proposed,
         "action": row.action,
         "shadow": row.shadow,

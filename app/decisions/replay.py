@@ -9,11 +9,11 @@ import msgspec
 from sqlalchemy import Row
 
 from bumpless.app.database.connection import transaction
-from bumpless.app.database.schema import decisions
 from bumpless.app.decisions import queries
-from bumpless.app.decisions.filters import ReplayWanted
+from bumpless.app.decisions.filters import Filter, ReplayWanted
 from bumpless.app.decisions.record import CHECKPOINT_EVERY
 from bumpless.app.decisions.rerun import Redone, Rerun, Stored
+from bumpless.app.decisions.search import find_ids
 from bumpless.app.store import Store
 from bumpless.errors import BumplessError, NotFoundError
 
@@ -40,10 +40,10 @@ class Replayer:
                 yield asked[entry.id], result
 
     def _since_checkpoint(self, row: Row[Any]) -> list[Row[Any]]:
-        own = (decisions.c.device == row.device) & (decisions.c.plant == row.plant) & (decisions.c.id < row.id)
+        own, before = Filter(plant=row.plant, device=row.device), queries.plain_id(row)
         with transaction(self._url) as connection:
-            query = decisions.select().where(own).order_by(decisions.c.id.desc()).limit(CHECKPOINT_EVERY)
-            return list(connection.execute(query))[::-1]
+            ids = find_ids(connection, own, CHECKPOINT_EVERY, newest_first=True, before=before)
+            return queries.rows_of(connection, ids[::-1])
 
     def _entry(self, row: Row[Any]) -> Stored:
         version = self._version or row.version
@@ -95,10 +95,10 @@ def replay(url: str, store: Store, bundle_hashes: Mapping[str, str], wanted: Rep
 def explain(url: str, store: Store, bundle_hashes: Mapping[str, str], decision_id: str) -> bytes:
     """One decision, with the steps between its request and its action."""
     with transaction(url) as connection:
-        row = connection.execute(queries.with_outcomes().where(decisions.c.id == decision_id)).first()
-    if row is None:
+        rows = queries.rows_of(connection, [decision_id])
+    if not rows:
         raise NotFoundError(f"there is no decision {decision_id}")
-    ((_, result),) = Replayer(url, store, bundle_hashes).run([row])
+    ((row, result),) = Replayer(url, store, bundle_hashes).run(rows)
     steps = (
         {name: getattr(result, name) for name in ("state", "start", "wanted")} if isinstance(result, Redone) else None
     )

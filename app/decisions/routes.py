@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from bumpless.app.access.guard import VIEW, TheService
+from bumpless.app.access.guard import VIEW, ScopedViewer, TheService
+from bumpless.app.access.scope import check_decisions
 from bumpless.app.decisions.filters import DecisionId, Page, ReplayWanted
 from bumpless.app.http import json_response
 from bumpless.app.service import Service
@@ -14,7 +15,7 @@ from bumpless.errors import BumplessError, NotFoundError
 
 WHOLE_LOG_TIMEOUT_S = 3600.0
 
-router = APIRouter(tags=["log"], dependencies=[VIEW])
+router = APIRouter(tags=["log"])
 
 
 class Decision(BaseModel):
@@ -28,7 +29,7 @@ class Decision(BaseModel):
     mode: str
     reasons: list[str]
     anomaly: float | None
-    state: dict[str, float | None] = Field(description="Each reading's value as it was sent; null if it was no number.")
+    state: dict[str, float | str | None] = Field(description="Each reading's value as sent; null if it was no value.")
     proposed: dict[str, float | None] | None = Field(description="The policy's own proposal, before any guard.")
     action: dict[str, float]
     shadow: dict[str, Any] | None = Field(description="What the candidate in shadow would have sent.")
@@ -83,31 +84,34 @@ class Replay(BaseModel):
 
 
 @router.get("/decisions", summary="List decisions", response_model=DecisionPage)
-async def list_decisions(wanted: Annotated[Page, Query()], service: TheService) -> Response:
+async def list_decisions(wanted: Annotated[Page, Query()], service: TheService, key: ScopedViewer) -> Response:
+    wanted.plant = key.narrow(wanted.plant)
     await service.database.freshen()
     return json_response(await service.database.call("decisions.queries:page", service.store, wanted))
 
 
 @router.get("/decisions/{id}", summary="Explain one decision", response_model=Explained)
-async def show_decision(id: str, service: TheService) -> Response:
+async def show_decision(id: str, service: TheService, key: ScopedViewer) -> Response:
     try:
         decision_id = TypeAdapter(DecisionId).validate_python(id)
     except ValidationError:
         raise NotFoundError("there is no such decision: an id is 32 hex digits") from None
+    await check_decisions(service, key, [decision_id])
     return json_response(
         await _analyse(service, "replay:explain", 30, service.store, service.versions.hashes, decision_id)
     )
 
 
-@router.get("/log/verify", summary="Check the log for gaps")
+@router.get("/log/verify", summary="Check the log for gaps", dependencies=[VIEW])
 async def verify(service: TheService) -> Verification:
     report = await _analyse(service, "verify:verify", WHOLE_LOG_TIMEOUT_S)
     return Verification(**report, backlog=service.database.backlog)
 
 
 @router.get("/log/replay", summary="Recompute stored decisions")
-async def replay(wanted: Annotated[ReplayWanted, Query()], service: TheService) -> Replay:
+async def replay(wanted: Annotated[ReplayWanted, Query()], service: TheService, key: ScopedViewer) -> Replay:
     """With `with_version`, each decision starts from the state and the last action that were really there."""
+    wanted.plant = key.narrow(wanted.plant)
     if wanted.with_version:
         plant = service.versions.get(wanted.with_version).plant
         if wanted.plant not in (None, plant):

@@ -91,6 +91,7 @@ def _rows(writer: str, records: list[Record], shadows: Mapping[str, Any]) -> Ite
             record.elapsed_s,
             record.memory_before,
             record.checkpoint,
+            None,
         )
 
 

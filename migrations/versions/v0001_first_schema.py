@@ -16,7 +16,7 @@ def upgrade() -> None:
         sa.Column("time", sa.DateTime(timezone=True), nullable=False),
         sa.Column("plant", sa.Text, nullable=False),
         sa.Column("plant_hash", sa.Text, nullable=False),
-        sa.Column("device", sa.Text, nullable=False),
+        sa.Column("device", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
         sa.Column("device_group", sa.Text),
         sa.Column("version", sa.Text),
         sa.Column("source", sa.Text, nullable=False),
@@ -32,8 +32,29 @@ def upgrade() -> None:
         sa.Column("elapsed_s", sa.Double, nullable=False),
         sa.Column("memory", sa.LargeBinary, nullable=False),
         sa.Column("checkpoint", sa.LargeBinary),
+        sa.Column("memory_after", sa.LargeBinary),
+        sa.Column("kind", sa.BigInteger, nullable=False),
+        postgresql_partition_by="RANGE (id)",
     )
-    op.create_index("decisions_by_device", "decisions", ["device", "id"])
+    op.create_index("decisions_by_kind", "decisions", ["kind", "id"])
+    op.create_index("decisions_by_device", "decisions", ["device", "kind", "id"])
+    op.create_table(
+        "partitions",
+        sa.Column("first_day", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("end_day", sa.BigInteger, nullable=False),
+    )
+    op.create_table(
+        "spans",
+        sa.Column("first_day", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("kind", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("writer", sa.Text, primary_key=True),
+        sa.Column("plant", sa.Text, nullable=False),
+        sa.Column("version", sa.Text),
+        sa.Column("source", sa.Text, nullable=False),
+        sa.Column("first_ms", sa.BigInteger, nullable=False),
+        sa.Column("last_ms", sa.BigInteger, nullable=False),
+        sa.Column("last_seq", sa.BigInteger, nullable=False),
+    )
     op.create_table(
         "outcomes",
         sa.Column("id", sa.Uuid, primary_key=True),
@@ -48,6 +69,7 @@ def upgrade() -> None:
         sa.Column("position", sa.BigInteger, nullable=False),
         sa.Column("last_seq", sa.BigInteger, nullable=False),
         sa.Column("expired_seq", sa.BigInteger, nullable=False),
+        sa.Column("unshared", sa.BigInteger, nullable=False, server_default="0"),
     )
     op.create_table(
         "gaps",

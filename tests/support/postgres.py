@@ -23,8 +23,11 @@ def programs():
 
 
 class Postgres:
-    def __init__(self, password=None):
+    """`settings` are the server's own, such as `fsync="off"`."""
+
+    def __init__(self, password=None, **settings):
         self.port = free_port()
+        self._settings = {"port": self.port, "listen_addresses": "127.0.0.1", "unix_socket_directories": "", **settings}
         self._login = f"bumpless:{password}" if password else "bumpless"
         self.folder = Path(tempfile.mkdtemp(prefix="bumpless-postgres-"))
         if OWNER:
@@ -36,8 +39,14 @@ class Postgres:
         self._run("initdb", "--username=bumpless", *access, "--encoding=UTF8", "--locale=C", "--no-sync")
         self.start()
 
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.remove()
+
     def start(self):
-        options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories=''"
+        options = " ".join(f"-c {name}='{value}'" for name, value in self._settings.items())
         self._run("pg_ctl", "start", "--wait", "-o", options, "-l", self.folder / "log")
 
     def stop(self, mode="immediate"):

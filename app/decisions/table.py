@@ -1,0 +1,66 @@
+"""Adding decisions to their table, and noting in `spans` where they are."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+from operator import itemgetter
+from typing import Any
+
+from sqlalchemy import Connection, text
+
+from bumpless.app.database import bulk, partitions
+from bumpless.app.database.connection import is_postgres
+from bumpless.app.database.partitions import DAY_MS, ms_of
+from bumpless.app.database.schema import decisions
+
+# Each end is compared with what is stored, since a clock may step back.
+WIDEN = text("""
+    INSERT INTO spans VALUES (:first_day, :kind, :writer, :plant, :version, :source, :first_ms, :last_ms, :last_seq)
+    ON CONFLICT (first_day, kind, writer) DO UPDATE SET
+        first_ms = CASE WHEN excluded.first_ms < spans.first_ms THEN excluded.first_ms ELSE spans.first_ms END,
+        last_ms = CASE WHEN excluded.last_ms > spans.last_ms THEN excluded.last_ms ELSE spans.last_ms END,
+        last_seq = CASE WHEN excluded.last_seq > spans.last_seq THEN excluded.last_seq ELSE spans.last_seq END
+""")
+
+
+def _picking(*names: str) -> "itemgetter[Any]":
+    return itemgetter(*map(decisions.columns.keys().index, names))
+
+
+id_of, seq_of, labels_of = _picking("id"), _picking("seq"), _picking("writer", "plant", "version", "source")
+
+
+def append_decisions(connection: Connection, rows: bulk.Rows) -> None:
+    """Each row has every column but the last, `kind`."""
+    groups: defaultdict[tuple[int, tuple[Any, ...]], list[Sequence[Any]]] = defaultdict(list)
+    for row in rows:
+        groups[ms_of(id_of(row)) // DAY_MS, labels_of(row)].append(row)
+    if not groups:
+        return
+    days = {day for day, _ in groups}
+    first_days = {day: partitions.provide(connection, day) if is_postgres(connection) else 0 for day in days}
+    found = [_span(first_days[day], *labels, own) for (day, labels), own in groups.items()]
+    whole = ((*row, span["kind"]) for span, own in zip(found, groups.values(), strict=True) for row in own)
+    bulk.append(connection, decisions, whole)
+    connection.execute(WIDEN, found)
+
+
+def kind_of(plant: str, version: str | None, source: str) -> int:
+    digest = hashlib.blake2b(f"{plant}\n{version or ''}\n{source}".encode(), digest_size=8).digest()
+    return int.from_bytes(digest, signed=True)
+
+
+def _span(
+    first_day: int, writer: str, plant: str, version: str | None, source: str, rows: list[Sequence[Any]]
+) -> dict[str, Any]:
+    return {
+        "first_day": first_day,
+        "kind": kind_of(plant, version, source),
+        "writer": writer,
+        "plant": plant,
+        "version": version,
+        "source": source,
+        "first_ms": ms_of(min(map(id_of, rows))),
+        "last_ms": ms_of(max(map(id_of, rows))),
+        "last_seq": max(map(seq_of, rows)),
+    }

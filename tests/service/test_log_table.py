@@ -1,0 +1,158 @@
+"""The decision table: partitions, filters and retention, on logs that span months."""
+
+import itertools
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+
+from bumpless.app.database import bulk, schema
+from bumpless.app.database.claim import migrate
+from bumpless.app.database.connection import engine_for, transaction
+from bumpless.app.decisions import queries, search
+from bumpless.app.decisions.filters import Filter
+from bumpless.app.decisions.record import id_prefix
+from bumpless.app.decisions.retention import expire
+from bumpless.app.decisions.table import append_decisions
+from bumpless.app.decisions.verify import verify
+from bumpless.app.times import moment
+from bumpless.errors import UnavailableError
+from tests.support.postgres import query
+
+DAY = 86_400
+TODAY = time.time() // DAY * DAY
+LABELS = {
+    "plant": ["oven", "kiln"],
+    "device": ["a", "b", "c"],
+    "version": [None, "v1", "v2"],
+    "source": ["policy", "fallback", "manual"],
+}
+
+
+@contextmanager
+def migrated(url):
+    migrate(url)
+    yield url
+    engine_for(url).dispose()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def url(request, tmp_path, postgres):
+    with migrated(postgres.new_database() if request.param == "postgres" else f"sqlite:///{tmp_path}/log.db") as url:
+        yield url
+
+
+@pytest.fixture
+def partitioned(postgres):
+    with migrated(postgres.new_database()) as url:
+        yield url
+
+
+def ship(url, writer, times, rng=random):
+    """Stores a new writer's decisions, with outcomes, and returns them."""
+    made = [
+        {"id": f"{id_prefix(at)}{writer:08x}{seq:012x}", "writer": f"{writer:08x}", "seq": seq, "at": at}
+        | {"time": f"{moment(at):%Y-%m-%d %H:%M:%S.%f}", "reasons": "[]", "action": "{}", "memory": b""}
+        | {"plant_hash": "", "request": "", "mode": "auto", "clock": at, "elapsed_s": 1.0}
+        | {name: rng.choices(values, [20, 4, 1][: len(values)])[0] for name, values in LABELS.items()}
+        for seq, at in enumerate(times, 1)
+    ]
+    progress = {"writer": f"{writer:08x}", "position": 0, "last_seq": len(made), "expired_seq": 0}
+    with transaction(url) as connection:
+        bulk.insert_new(connection, schema.writers, [progress])
+        for part in (made[::2], made[1::2]):
+            append_decisions(connection, [[*map(each.get, schema.decisions.columns.keys()[:-1])] for each in part])
+        bulk.update_or_append(connection, schema.outcomes, [(each["id"], 1.0, None, 0) for each in made])
+    return made
+
+
+def scanned(url, wanted=None, **options):
+    return [queries.plain_id(row) for rows in queries.scan(url, wanted or Filter(), **options) for row in rows]
+
+
+def days_ago(*days):
+    return [TODAY - each * DAY for each in days]
+
+
+def partitions_of(url):
+    """The first day of each, in days ago, and its length."""
+    (tables,) = query(url, "SELECT count(*) FROM pg_inherits WHERE inhparent = 'decisions'::regclass")[0]
+    listed = query(url, "SELECT %s - first_day, end_day - first_day FROM partitions ORDER BY 1 DESC", TODAY // DAY)
+    assert len(listed) == tables
+    return listed
+
+
+def expire_all(url, days):
+    while expire(url, days):
+        pass
+
+
+def test_every_filter_finds_what_a_plain_search_does(url, monkeypatch):
+    """Three writers share milliseconds, and their clocks step back."""
+    rng = random.Random(0)
+    times = [TODAY - rng.choice([0.001, 1, DAY / 2, 3 * DAY]) * rng.randrange(12) for _ in range(60)]
+    log = [each for writer in range(3) for each in ship(url, writer, rng.choices(times, k=100), rng)]
+    monkeypatch.setattr(queries, "SCAN_ROWS", 23)
+    monkeypatch.setattr(search, "FIRST_SPANS", 1)
+    sizes = []
+    for _ in range(80):
+        labels = {name: rng.choice([None, *values]) for name, values in LABELS.items() if rng.random() < 0.6}
+        since, until = sorted(rng.choices(times, k=2))
+        wanted = Filter(**labels, since=rng.choice([None, since]), until=rng.choice([None, until]))
+        newest_first, most = rng.random() < 0.5, rng.choice([1, 5, 1000])
+        matches = [
+            each["id"]
+            for each in log
+            if all(value in (None, each[name]) for name, value in labels.items())
+            and id_prefix(wanted.since or 0) <= each["id"][:12] < id_prefix(wanted.until or 2 * TODAY)
+        ]
+        expected = sorted(matches, reverse=newest_first)[:most]
+        assert scanned(url, wanted, newest_first=newest_first, most=most) == expected, wanted
+        sizes.append(len(expected))
+    assert min(sizes) == 0
+    assert max(sizes) > 100
+
+
+def test_partitions_grow_with_the_age_of_the_log_and_never_overlap(partitioned):
+    for writer, days in enumerate([2000, 1999, 1950, 1949, 1951, 1947, 100, 69, 68, 3000]):
+        ship(partitioned, writer, days_ago(days))
+    assert partitions_of(partitioned) == [
+        *[(3000, 1), (2000, 1), (1999, 1), (1951, 1), (1950, 3), (1947, 3)],
+        *[(100, 32), (68, 32)],
+    ]
+
+
+def test_replicas_that_reach_new_days_together_take_turns(partitioned):
+    with ThreadPoolExecutor(4) as replicas:
+        logs = list(replicas.map(lambda writer: ship(partitioned, writer, days_ago(3, 2, 1, 0)), range(4)))
+    assert scanned(partitioned) == sorted(each["id"] for each in itertools.chain(*logs))
+
+
+def test_retention_drops_whole_partitions_and_leaves_no_gap(partitioned):
+    ship(partitioned, 0, days_ago(9, 9, 8))
+    kept = ship(partitioned, 1, days_ago(8, 6, 5, 5, 0))[2:]
+    expire_all(partitioned, 5)
+    assert scanned(partitioned) == [each["id"] for each in kept]
+    assert partitions_of(partitioned) == [(5, 1), (0, 1)]
+    assert query(partitioned, "SELECT count(*) FROM outcomes") == [(3,)]
+    assert verify(partitioned) == {"ok": True, "decisions": 3, "writers": 2, "expired": 5, "gaps": []}
+
+
+def test_retention_deletes_rows_where_a_partition_is_too_long_to_wait_for(url):
+    log = ship(url, 0, days_ago(900)) + ship(url, 1, days_ago(20)) + ship(url, 2, days_ago(15, 6, 4, 0))
+    expire_all(url, 5)
+    assert scanned(url) == [each["id"] for each in log[-2:]]
+    assert verify(url)["ok"]
+
+
+def test_a_long_reader_holds_up_retention_but_not_the_next_partition(partitioned):
+    ship(partitioned, 0, days_ago(9))
+    with transaction(partitioned) as reader:
+        reader.exec_driver_sql("SELECT count(*) FROM decisions")
+        with pytest.raises(UnavailableError, match="lock timeout"):
+            expire(partitioned, 5)
+        kept = ship(partitioned, 1, days_ago(0))
+    expire_all(partitioned, 5)
+    assert scanned(partitioned) == [kept[0]["id"]]
