@@ -1,13 +1,13 @@
 """Holds what the critics believe against what happened in an evaluation."""
 
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from scipy.signal import lfilter
 
-from bumpless.arrays import Floats
+from bumpless.arrays import Floats, Floats32
 from bumpless.trainer.closed_loop import Trace
+from bumpless.trainer.devices import joined, to_device, to_host
 from bumpless.trainer.policy import Policy
 from bumpless.trainer.td3 import TD3, smoothed
 
@@ -36,11 +36,10 @@ def realized_returns(rewards: Floats, terminated: bool, gamma: float) -> Floats:
     own value would be the usual filler, but it would hide the very errors that this is to show.
     """
     beyond = 0.0 if terminated or gamma == 1 else rewards[len(rewards) * 4 // 5 :].mean() / (1 - gamma)
-    backwards, _ = lfilter([1], [1, -gamma], rewards[::-1], zi=[gamma * beyond])
-    return np.asarray(backwards[::-1])
+    backwards = accumulate(rewards[::-1].tolist(), lambda later, reward: reward + gamma * later, initial=beyond)
+    return np.array(list(backwards))[:0:-1]
 
 
-@torch.no_grad()
 def appraise(trace: Trace, policy: Policy, td3: TD3, safe: Floats) -> Appraisal:
     config, rng = td3.config, np.random.default_rng(0)
     realized, early = np.zeros_like(trace.reward), np.zeros_like(trace.running)
@@ -51,16 +50,16 @@ def appraise(trace: Trace, policy: Policy, td3: TD3, safe: Floats) -> Appraisal:
         early[: length if terminated else (length + 1) // 2, device] = True  # later, too much of the return is a guess
 
     steps, devices = rng.permutation(np.argwhere(trace.running))[:MOST_STATES].T
-    previous = np.where(steps[:, None] > 0, trace.action[steps - 1, devices], safe)
-    inputs = torch.from_numpy(policy.normalize(policy.layout.join(trace.state[steps, devices], previous, None)))
-    action = policy.actor(inputs)
-    noise = torch.from_numpy(rng.normal(0, config.target_noise, action.shape)).float()
+    seen = _perceived(trace, policy, safe)[steps, devices]
+    action = policy.actor.act(seen)
+    noise = config.target_noise * rng.standard_normal(action.shape, np.float32)
     value, smoothed_value = (
-        td3.first_critic(torch.cat([inputs, each], dim=1)).flatten().double().numpy() / config.reward_scale
+        to_host(td3.first_critic(to_device(joined(seen, each), config.device))).ravel()
+        / np.float64(config.reward_scale)
         for each in (action, smoothed(action, noise, config.noise_clip))
     )
     judged = early[steps, devices]
-    at_bounds = torch.stack([action < -AT_BOUND, action > AT_BOUND]).float().mean(dim=1)  # [end, action]
+    at_bounds = np.mean([action < -AT_BOUND, action > AT_BOUND], axis=1)  # [end, action]
     return Appraisal(
         eval_return=float(trace.returns.mean()),
         eval_spread=float(trace.returns.std()),
@@ -68,7 +67,17 @@ def appraise(trace: Trace, policy: Policy, td3: TD3, safe: Floats) -> Appraisal:
         mean_q=float(value[judged].mean()),
         realized_return=float(realized[steps, devices][judged].mean()),
         smoothing_cost=float((value - smoothed_value).mean()),
-        action_spread=float(action.numpy().std(axis=0).mean()),
-        saturation=float(at_bounds.sum(dim=0).mean()),
+        action_spread=float(action.std(axis=0).mean()),
+        saturation=float(at_bounds.sum(axis=0).mean()),
         stuck_share=float(at_bounds.max()),
     )
+
+
+def _perceived(trace: Trace, policy: Policy, safe: Floats) -> Floats32:
+    """What the networks were given, by step and device."""
+    previous = np.concatenate([np.broadcast_to(safe, trace.action[:1].shape), trace.action[:-1]])
+    seen, memory = [], None
+    for inputs in policy.layout.join(trace.state, previous, None):
+        given, memory = policy.perceive(inputs, memory)
+        seen.append(given)
+    return np.array(seen)

@@ -7,9 +7,9 @@ from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
-import torch
 
 from bumpless.errors import BumplessError
+from bumpless.trainer.devices import Array, to_host
 
 FORMAT = 1
 State = dict[str, Any]  # JSON values, arrays and tensors, nested freely. Tensors come back as arrays.
@@ -19,9 +19,9 @@ def write_checkpoint(path: Path, about: State, state: State) -> None:
     """All or nothing: a crash half way leaves the last checkpoint as it was."""
     arrays: dict[str, Any] = {}
 
-    def set_aside(array: np.ndarray[Any, Any] | torch.Tensor) -> dict[str, str]:
+    def set_aside(array: Array) -> dict[str, str]:
         name = f"array_{len(arrays)}"
-        arrays[name] = array.detach().numpy() if isinstance(array, torch.Tensor) else array
+        arrays[name] = to_host(array)
         return {"$array": name}
 
     texts = {"about": json.dumps({"format": FORMAT, **about}), "state": json.dumps(state, default=set_aside)}

@@ -1,5 +1,6 @@
 """A training config. Only `env` is needed."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Literal, Self, get_args
@@ -29,10 +30,11 @@ class Simulator(Section):
 class Keys(Simulator):
     """Each key by itself. `TrainConfig` adds what they mean together."""
 
-    algo: Literal["td3", "ddpg"] = "td3"
+    algo: Literal["td3", "ddpg", "td3+bc", "bc"] = "td3"
     plant: Path | None = None
     log_dir: Path = Path("runs")
     seed: int = Field(default=0, ge=0, lt=2**32)
+    device: str = Field(default="cpu", pattern=r"^(cpu|cuda(:\d{1,2})?)$")
 
     steps: int = Field(default=30_000, ge=1)
     start_steps: int = Field(default=1_000, ge=0)
@@ -56,6 +58,11 @@ class Keys(Simulator):
     gamma: Share = 0.99
     tau: Annotated[Number, Field(gt=0, le=1)] = 0.02
     smoothness: NonNegative = 0.0
+    bc_alpha: Positive = 2.5
+
+    recurrent: bool = False
+    memory_size: int = Field(default=16, ge=1, le=1_024)
+    memory_window: int = Field(default=4, ge=1, le=200)
 
     twin_critics: bool | None = None
     critics: int = Field(default=2, ge=2, le=20)
@@ -93,11 +100,14 @@ class TrainConfig(Keys):
             raise ContradictionError("leaves next to nothing of a layer with fewer than 3 units", "layer_norm")
         if self.n_step > self.buffer_size:
             raise ContradictionError(f"cannot be more than `buffer_size`, which is {self.buffer_size}", "n_step")
+        for key in ("memory_size", "memory_window"):
+            if not self.recurrent and getattr(self, key) != Keys.model_fields[key].default:
+                raise ContradictionError("a policy has memory only with `recurrent: true`", key)
         return self
 
     def uses(self, fix: Fix) -> bool:
         asked: bool | None = getattr(self, fix)
-        return self.algo == "td3" if asked is None else asked
+        return self.algo != "ddpg" if asked is None else asked
 
     @property
     def critic_count(self) -> int:
@@ -112,6 +122,19 @@ class TrainConfig(Keys):
         return self.policy_delay if self.uses("delayed_actor") else 1
 
     @property
+    def memory_cells(self) -> int:
+        return self.memory_size if self.recurrent else 0
+
+    @property
+    def clones(self) -> bool:
+        return self.algo in ("td3+bc", "bc")
+
+    @property
+    def value_weight(self) -> float:
+        """What the critic's opinion counts for, against the logged action."""
+        return 0.0 if self.algo == "bc" else self.bc_alpha
+
+    @property
     def warm_up(self) -> int:
         """Steps of random actions. A short budget still leaves half for learning."""
         return min(self.start_steps, self.steps // 2)
@@ -120,6 +143,18 @@ class TrainConfig(Keys):
     def practice(self) -> Simulator:
         """Where the learner explores. It is judged on the environment as it stands."""
         return self.with_arguments(self.practice_args)
+
+    def sized_for(self, episode_steps: int) -> Self:
+        """Long episodes need a larger budget, and cost more to evaluate. What the user has set stands."""
+        episodes = (
+            self.eval_episodes if "eval_episodes" in self.model_fields_set else episodes_in(5_000, episode_steps, 10)
+        )
+        sized = {
+            "steps": min(max(self.steps, 100 * episode_steps), 100_000),
+            "eval_episodes": episodes,
+            "eval_every": self.eval_every * math.ceil(episodes * episode_steps / 1_000),
+        }
+        return self.model_copy(update={key: sized[key] for key in sized.keys() - self.model_fields_set})
 
     def portable(self) -> dict[str, JsonValue]:
         """Without its paths, which mean nothing elsewhere."""
@@ -130,6 +165,11 @@ class TrainConfig(Keys):
         if final is None:
             return first
         return first + (final - first) * updates / ((self.steps - self.warm_up) * self.updates_per_step)
+
+
+def episodes_in(steps: int, episode_steps: int, most: int) -> int:
+    """As many as fit in `steps`, but no fewer than a third of `most`."""
+    return min(max(steps // episode_steps, most // 3), most)
 
 
 def load_config(path: Path, overrides: Sequence[str] = ()) -> TrainConfig:

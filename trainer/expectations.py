@@ -5,12 +5,12 @@ the rest to chance.
 """
 
 import numpy as np
-import torch
 
 from bumpless.arrays import Floats
 from bumpless.control.envelope import limit_value
 from bumpless.control.screen import Columns
 from bumpless.plant import Expectation, Plant
+from bumpless.trainer.devices import Array, to_device, to_host
 from bumpless.trainer.policy import Policy
 from bumpless.trainer.scaling import RunningMoments
 
@@ -37,23 +37,26 @@ class Lesson:
             self._high[position] = np.fmin(self._high[position], below)
         self.suspects = self._fresh_points(SUSPECTS)
 
-    def penalty(self, policy: Policy) -> torch.Tensor:
-        """Measured before the actor's tanh, where a saturated action still has a gradient."""
+    def gradient(self, policy: Policy) -> Array:
+        """Of the mean breach, measured before the actor's tanh, where a saturated action still has a slope."""
         # A narrow breach is seldom drawn twice, so the worst points are kept, and their surroundings searched.
         fresh = self._fresh_points(SCOUTED)
         points = np.concatenate([self.suspects, self._near(self.suspects), fresh])
         self.suspects = points[self._excess(points, policy).argsort()[-SUSPECTS:]]
 
         inputs = self._inputs(np.concatenate([self.suspects, fresh[:BYSTANDERS]]), policy)
-        proposed = policy.actor.unsquashed(torch.from_numpy(policy.normalize(inputs)))
+        network = policy.actor.network
+        proposal = network.forward(to_device(policy.perceive(inputs)[0], network.device))
+        proposed = to_host(proposal.outputs)[0]
         if self._trend:
-            lesser, greater = proposed[:, self._plant.actions.index(self._trend.action)].chunk(2)
-            excess = lesser - greater
+            column, slope = self._plant.actions.index(self._trend.action), np.zeros_like(proposed)
+            lesser, greater = np.split(proposed[:, column], 2)
+            slope[:, column] = np.outer([1, -1], lesser > greater).ravel()
         else:
             low, high = map(policy.scale.to_unit, self._limits(inputs))
             margin = np.minimum(MARGIN, (high - low) / 4)
-            excess = torch.maximum(_unsquashed(low + margin) - proposed, proposed - _unsquashed(high - margin)).amax(1)
-        return excess.relu().mean()
+            slope = (proposed > _unsquashed(high - margin)).astype(np.float32) - (proposed < _unsquashed(low + margin))
+        return proposal.back(to_device(slope[None] / (SUSPECTS + BYSTANDERS), network.device)).of_parameters()
 
     def holds(self, policy: Policy) -> bool:
         """As far as a search can tell. The audit has the last word."""
@@ -117,6 +120,6 @@ class Lesson:
         return low, high
 
 
-def _unsquashed(unit: Floats) -> torch.Tensor:
+def _unsquashed(unit: Floats) -> Floats:
     """Open ends stay open."""
-    return torch.from_numpy(np.where(np.isinf(unit), unit, np.arctanh(unit.clip(-NEARLY_ONE, NEARLY_ONE)))).float()
+    return np.where(np.isinf(unit), unit, np.arctanh(unit.clip(-NEARLY_ONE, NEARLY_ONE)))

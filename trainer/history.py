@@ -47,7 +47,8 @@ class History:
         for name, loss in zip(loss_names(len(losses)), losses, strict=True):
             self._pending[name].append(loss)
         if len(losses) > 1:
-            self._pending["critic_gap"].append(float(np.ptp(update.errors.numpy(), axis=0).mean()) / self._reward_scale)
+            gaps = update.errors.max(axis=0) - update.errors.min(axis=0)
+            self._pending["critic_gap"].append(float(gaps.sum()) / len(gaps) / self._reward_scale)
 
     def close_row(self, step: int, measures: Row) -> None:
         means = {name: float(np.mean(values)) for name, values in self._pending.items()}

@@ -1,15 +1,13 @@
 """The training loop: act, remember, update, and now and then evaluate."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 
 import numpy as np
-import torch
 from tqdm import tqdm
 
-from bumpless.arrays import Floats
+from bumpless.arrays import Floats, Floats32
 from bumpless.control.batch_envelope import BatchEnvelope
 from bumpless.control.monitor import Monitor
 from bumpless.plant import Plant
@@ -17,6 +15,7 @@ from bumpless.trainer.appraisal import appraise
 from bumpless.trainer.checkpoint import State
 from bumpless.trainer.closed_loop import SELECTION_SEED, simulate
 from bumpless.trainer.config import TrainConfig
+from bumpless.trainer.devices import Array, fast_arithmetic, to_host
 from bumpless.trainer.drivers import Candidate, Guarded
 from bumpless.trainer.environments import Environment
 from bumpless.trainer.expectations import Lesson
@@ -27,6 +26,8 @@ from bumpless.trainer.rig import Rig
 from bumpless.trainer.scaling import ActionScale, Normalization, RunningMoments
 from bumpless.trainer.sensors import Sensors
 from bumpless.trainer.td3 import TD3, DivergedError
+
+RENORMALIZE_EVERY = 20  # steps
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,8 @@ class Learner:
         taught = plant.expect and config.expect_weight
         self.td3 = TD3(self.layout.width, len(plant.actions), config, self._expectation_penalty if taught else None)
         self.evaluations: list[Evaluation] = []
-        self.best_policy = replace(self.policy, actor=self.td3.actor.copy())
+        self.best_policy = self.policy.copy()
+        self.memory = np.zeros(config.memory_cells, np.float32)
         self.history = History(config.reward_scale)
         self.steps_done = 0
         self.unbroken = True  # false once a resumed run has had to drop an episode
@@ -74,7 +76,7 @@ class Learner:
 
     @property
     def policy(self) -> Policy:
-        return Policy(self.layout, self.normalize, self.td3.actor, self.scale)
+        return Policy(self.layout, self.normalize, self.td3.actor, self.scale, self.td3.recurrence)
 
     def learn(
         self, *, progress: bool = False, after_step: Callable[[], None] = lambda: None
@@ -82,13 +84,13 @@ class Learner:
         """The best policy of the run, with the statistics of its moment."""
         config = self.config
         bar = tqdm(initial=self.steps_done, total=config.steps, unit="step", disable=not progress)
-        with _fast_arithmetic(), bar:
+        with fast_arithmetic(), bar:
             for step in range(self.steps_done + 1, config.steps + 1):
                 self.step(warming_up=step <= config.warm_up)
                 if step == config.steps or (step > config.warm_up and step % config.eval_every == 0):
                     evaluation = self.evaluate(step)
                     if evaluation is self.best:
-                        self.best_policy = replace(self.policy, actor=self.td3.actor.copy())
+                        self.best_policy = self.policy.copy()
                     bar.set_postfix_str(f"return {evaluation.mean_return:.5g}, best {self.best.mean_return:.5g}")
                 elif step == max(config.warm_up, 1):
                     self._try_out(step)  # the untrained policy is no candidate, but progress is measured from it
@@ -101,12 +103,14 @@ class Learner:
     def step(self, *, warming_up: bool) -> None:
         inputs = self.rig.inputs
         self.moments.add(inputs)
-        if self.config.normalize_obs:
+        if self.config.normalize_obs and (warming_up or self.steps_done % RENORMALIZE_EVERY == 0):
             self.normalize = self.moments.normalization()
-        action = self._random_action() if warming_up else self._noisy_action(inputs)
+        seen, next_memory = self.policy.perceive(inputs, self.memory)
+        action = self._random_action() if warming_up else self._noisy_action(seen)
         # The critics learn what comes of asking for an action, so the envelope is part of the world they model.
         outcome = self.rig.step(self.scale.to_plant(action))
-        self.replay.add(inputs, action, outcome)
+        self.replay.add(inputs, action, outcome, self.memory)
+        self.memory = np.zeros_like(next_memory) if outcome.over else next_memory
         self.history.note_step(outcome)
         for _ in range(0 if warming_up else self.config.updates_per_step):
             rows, batch = self.replay.sample(self.config.batch_size, self.normalize, self.td3.updates)
@@ -127,6 +131,7 @@ class Learner:
             "unbroken": self.unbroken,
             "generators": [generator.bit_generator.state for generator in self._generators],
             "rig": self.rig.state(),
+            "memory": self.memory,
             "replay": self.replay.state(),
             "history": self.history.state(),
             "moments": self.moments.state(),
@@ -134,7 +139,7 @@ class Learner:
             "suspects": [lesson.suspects for lesson in self.lessons],
             "td3": self.td3.state(),
             "evaluations": [asdict(evaluation) for evaluation in self.evaluations],
-            "best_actor": self.best_policy.actor.network.parameters,
+            "best_networks": [network.parameters for network in self.best_policy.networks],
             "best_normalize": asdict(self.best_policy.normalize),
         }
 
@@ -144,9 +149,9 @@ class Learner:
             generator.bit_generator.state = saved
         self.replay.restore(state["replay"])
         self.history.restore(state["history"])
-        self.unbroken = state["unbroken"]
+        self.unbroken, self.memory = state["unbroken"], state["memory"]
         if not self.rig.restore(state["rig"]):
-            self.unbroken = False
+            self.unbroken, self.memory = False, np.zeros_like(self.memory)
             self.replay.cut_episode()
             self.history.cut_episode()
         self.moments.restore(state["moments"])
@@ -155,12 +160,13 @@ class Learner:
             lesson.suspects = suspects
         self.td3.restore(state["td3"])
         self.evaluations = [Evaluation(**evaluation) for evaluation in state["evaluations"]]
-        self.best_policy.actor.network.load(state["best_actor"])
+        for network, parameters in zip(self.best_policy.networks, state["best_networks"], strict=True):
+            network.load(parameters)
         self.best_policy = replace(self.best_policy, normalize=Normalization(**state["best_normalize"]))
 
     def _try_out(self, step: int) -> float:
         """The mean return with no noise, on environments of its own, through the service's decision code."""
-        if not all(tensor.isfinite().all() for tensor in self.td3.actor.network.parameters):
+        if not all(np.isfinite(to_host(network.parameters)).all() for network in self.policy.networks):
             raise DivergedError(f"the actor of step {step:,}")
         seeds = range(SELECTION_SEED, SELECTION_SEED + self.config.eval_episodes)
         trace = simulate(self.config, seeds, Guarded(self.plant, Candidate.of(self.plant, self.policy), len(seeds)))
@@ -174,22 +180,9 @@ class Learner:
     def _random_action(self) -> Floats:
         return self.rng.uniform(-1, 1, len(self.plant.actions))
 
-    def _noisy_action(self, inputs: Floats) -> Floats:
+    def _noisy_action(self, seen: Floats32) -> Floats:
         noise = self.rng.normal(0, self.exploration_noise, len(self.plant.actions))
-        return (self.td3.actor.act(self.normalize(inputs)) + noise).clip(-1, 1)
+        return (self.td3.actor.act(seen) + noise).clip(-1, 1)
 
-    def _expectation_penalty(self) -> torch.Tensor:
-        return self.config.expect_weight * torch.stack([lesson.penalty(self.policy) for lesson in self.lessons]).sum()
-
-
-@contextmanager
-def _fast_arithmetic() -> Iterator[None]:
-    """Threads cost small networks more than they give, and Adam's fading moments turn into slow denormal numbers."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    torch.set_flush_denormal(True)
-    try:
-        yield
-    finally:
-        torch.set_flush_denormal(False)
-        torch.set_num_threads(threads)
+    def _expectation_penalty(self) -> Array:
+        return self.config.expect_weight * sum(lesson.gradient(self.policy) for lesson in self.lessons)

@@ -1,81 +1,156 @@
-"""The actor and the critics. Both see normalized inputs, and actions scaled to -1..1."""
+"""The actor and the critics. Both see normalized inputs, and actions scaled to -1..1.
+
+Gradients are worked out here and not by autograd, whose upkeep at these sizes costs more than the products.
+A "slope" is the derivative of a loss with respect to some array, and has that array's shape.
+"""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from bumpless.arrays import Floats32
+from bumpless.trainer.devices import Array, as_tensor, library, like, to_device, to_host
 
-Layer = tuple[torch.Tensor, torch.Tensor]  # weight [member, in, out] and bias [member, 1, out]
+Layer = tuple[Array, Array]  # weight [member, in, out] and bias [member, 1, out]
+NORM_EPSILON = 1e-5
 
 
+@dataclass(frozen=True, eq=False)
 class Perceptrons:
-    """Independent ReLU networks of one shape, stacked so that one product a layer serves them all.
+    """Independent ReLU networks of one shape, stacked so that one product a layer serves them all."""
 
-    The tensors are held in plain lists: at these sizes, `torch.nn.Module`'s bookkeeping costs as much as the products.
-    """
-
-    def __init__(self, layers: list[Layer], layer_norm: bool = False) -> None:
-        self.layers, self.layer_norm = layers, layer_norm
-        self.parameters = [tensor for layer in layers for tensor in layer]
+    parameters: Array  # [member, weight]: one block, so that a step of Adam or of a target is one call
+    sizes: Sequence[int]
+    layer_norm: bool = False
+    device: str = "cpu"
 
     @classmethod
     def random(
-        cls, members: int, sizes: Sequence[int], generator: torch.Generator, layer_norm: bool = False
+        cls, members: int, sizes: Sequence[int], rng: np.random.Generator, layer_norm: bool = False, device: str = "cpu"
     ) -> "Perceptrons":
-        def draw(fan_in: int, *shape: int) -> torch.Tensor:  # as torch.nn.Linear does
-            bound = fan_in**-0.5
-            return torch.empty(members, *shape).uniform_(-bound, bound, generator=generator).requires_grad_()
+        # As torch.nn.Linear draws them.
+        drawn = [rng.uniform(-1, 1, (members, (ins + 1) * outs)) / ins**0.5 for ins, outs in pairwise(sizes)]
+        return cls(to_device(np.concatenate(drawn, axis=1, dtype=np.float32), device), sizes, layer_norm, device)
 
-        return cls([(draw(ins, ins, outs), draw(ins, 1, outs)) for ins, outs in pairwise(sizes)], layer_norm)
+    @cached_property
+    def layers(self) -> list[Layer]:
+        return self.cut(self.parameters)
 
-    def __call__(self, inputs: torch.Tensor) -> torch.Tensor:
+    def __call__(self, inputs: Array) -> Array:
         """[row, in] to [member, row, out]."""
+        return self.forward(inputs).outputs
+
+    def forward(self, inputs: Array) -> "Forward":
         *hidden, (last_weight, last_bias) = self.layers
-        values = inputs.expand(len(last_weight), -1, -1)
+        entering, norms = [inputs], []
         for weight, bias in hidden:
-            values = torch.baddbmm(bias, values, weight)
+            values = entering[-1] @ weight
+            values += bias
             if self.layer_norm:
-                values = torch.nn.functional.layer_norm(values, values.shape[-1:])
-            values = values.relu_()
-        return torch.baddbmm(last_bias, values, last_weight)
+                sums = as_tensor(values)
+                normalized, *moments = torch.native_layer_norm(sums, sums.shape[-1:], None, None, NORM_EPSILON)
+                norms.append((sums, sums.shape[-1:], *moments))
+                values = like(values, normalized)
+            as_tensor(values).relu_()
+            entering.append(values)
+        return Forward(self, entering, norms, entering[-1] @ last_weight + last_bias)
+
+    def cut(self, block: Array) -> list[Layer]:
+        """Views of the parameters, or of their gradient."""
+        layers, start = [], 0
+        for ins, outs in pairwise(self.sizes):
+            layer = block[:, start : (start := start + (ins + 1) * outs)].reshape(-1, ins + 1, outs)
+            layers.append((layer[:, :ins], layer[:, ins:]))
+        return layers
 
     def copy(self) -> "Perceptrons":
-        """A copy that takes no gradient."""
-        layers = [(weight.detach().clone(), bias.detach().clone()) for weight, bias in self.layers]
-        return Perceptrons(layers, self.layer_norm)
-
-    def load(self, parameters: Sequence[Floats32]) -> None:
-        """In place, so that views and optimizers follow."""
-        for tensor, values in zip(self.parameters, parameters, strict=True):
-            tensor.detach().copy_(torch.from_numpy(values))
+        return replace(self, parameters=self.parameters * 1)
 
     def first(self) -> "Perceptrons":
-        """A live view of the first member, which takes no gradient."""
-        return Perceptrons([(weight.detach()[:1], bias.detach()[:1]) for weight, bias in self.layers], self.layer_norm)
+        """A live view of the first member."""
+        return replace(self, parameters=self.parameters[:1])
+
+    def load(self, parameters: Floats32) -> None:
+        """In place, so that views and optimizers follow."""
+        self.parameters[...] = to_device(parameters, self.device)
 
 
+class Forward(NamedTuple):
+    """One pass through a network, with what it takes to go back."""
+
+    network: Perceptrons
+    entering: list[Array]  # each layer's input
+    norms: list[tuple[object, ...]]  # each LayerNorm's input, shape, mean and inverse spread
+    outputs: Array
+
+    def back(self, slope: Array) -> "Backward":
+        """From the slope at the outputs."""
+        slopes = [slope]
+        for depth in range(len(self.entering) - 1, 0, -1):
+            weight = self.network.layers[depth][0].mT
+            slope = slope * weight if slope.shape[-1] == 1 else slope @ weight  # the same, but ten times quicker
+            slope *= self.entering[depth] > 0
+            if self.norms:
+                slope = like(slope, _layer_norm_back(as_tensor(slope), *self.norms[depth - 1], *_NO_GAIN)[0])
+            slopes.insert(0, slope)
+        return Backward(self, slopes)
+
+
+class Backward(NamedTuple):
+    forward: Forward
+    slopes: list[Array]  # at each layer's sums
+
+    def of_parameters(self) -> Array:
+        network, inputs = self.forward.network, self.forward.entering[0]
+        arrays = library(inputs)
+        gradient, ones = arrays.empty_like(network.parameters), arrays.ones_like(inputs[:, :1]).mT
+        for (weight, bias), entering, slope in zip(
+            network.cut(gradient), self.forward.entering, self.slopes, strict=True
+        ):
+            arrays.matmul(entering.mT, slope, out=weight)
+            arrays.matmul(ones, slope, out=bias)
+        return gradient
+
+    def of_inputs(self, columns: slice) -> Array:
+        first_weight = self.forward.network.layers[0][0]
+        return (self.slopes[0] @ first_weight[:, columns].mT).sum(0)
+
+
+@dataclass(frozen=True)
 class Actor:
-    def __init__(self, network: Perceptrons) -> None:
-        self.network = network
-        # These arrays share the tensors' memory, so they follow every update.
-        self.arrays = [(weight[0].numpy(), bias[0, 0].numpy()) for weight, bias in network.first().layers]
+    network: Perceptrons
 
-    def __call__(self, inputs: torch.Tensor) -> torch.Tensor:
-        return self.unsquashed(inputs).tanh()
-
-    def unsquashed(self, inputs: torch.Tensor) -> torch.Tensor:
-        return self.network(inputs).squeeze(0)
+    def __call__(self, inputs: Array) -> Array:
+        return squashed(self.network(inputs))
 
     def act(self, inputs: Floats32) -> Floats32:
-        """The same actions from NumPy, which is several times quicker for a few rows."""
-        *hidden, (last_weight, last_bias) = self.arrays
-        for weight, bias in hidden:
-            inputs = np.maximum(inputs @ weight + bias, 0)
-        action: Floats32 = np.tanh(inputs @ last_weight + last_bias)
-        return action
+        """For one row or many, from NumPy to NumPy wherever the weights are."""
+        action = self(to_device(inputs.reshape(-1, inputs.shape[-1]), self.network.device))
+        return to_host(action).reshape(*inputs.shape[:-1], action.shape[-1])
 
     def copy(self) -> "Actor":
         return Actor(self.network.copy())
+
+
+def squashed(outputs: Array) -> Array:
+    """The action, from what the actor's network gives."""
+    return library(outputs).tanh(outputs[0])
+
+
+def actor_gradient(proposal: Forward, slope: Array) -> Array:
+    """From the slope at the action that `proposal` gave."""
+    return proposal.back((slope * (1 - squashed(proposal.outputs) ** 2))[None]).of_parameters()
+
+
+def follow(target: Perceptrons, live: Perceptrons, tau: float) -> None:
+    """Polyak averaging."""
+    as_tensor(target.parameters).lerp_(as_tensor(live.parameters), tau)
+
+
+_layer_norm_back = torch.ops.aten.native_layer_norm_backward.default
+_NO_GAIN = None, None, (True, False, False)

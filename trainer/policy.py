@@ -1,14 +1,14 @@
 """An actor with all that stands between it and engineering units."""
 
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bumpless.arrays import Flags, Floats, Floats32
 from bumpless.plant import Plant
 from bumpless.trainer.config import TrainConfig
-from bumpless.trainer.networks import Actor
+from bumpless.trainer.networks import Actor, Perceptrons
+from bumpless.trainer.recurrence import Recurrence
 from bumpless.trainer.scaling import ActionScale, Normalization
 
 
@@ -21,9 +21,9 @@ class Layout:
     @classmethod
     def of(cls, plant: Plant, config: TrainConfig) -> "Layout":
         widths = {"state": len(plant.signals)}
-        # Under a rate limit, what an action does depends on the last one.
-        rate_limited = any(action.max_step for action in plant.action.values())
-        if rate_limited if config.previous is None else config.previous:
+        # Under a rate limit, what an action does depends on the last one. A memory needs it to explain what it saw.
+        needed = config.recurrent or any(action.max_step for action in plant.action.values())
+        if needed if config.previous is None else config.previous:
             widths["previous"] = len(plant.actions)
         if config.drop_rate:
             widths["missing"] = len(plant.signals)
@@ -44,11 +44,34 @@ class Policy:
     normalize: Normalization
     actor: Actor
     scale: ActionScale
-    memory_size: ClassVar[int] = 0
+    recurrence: Recurrence | None = None
+
+    @property
+    def memory_size(self) -> int:
+        return self.recurrence.size if self.recurrence else 0
 
     def act(self, state: Floats, previous: Floats, missing: Flags | None, memory: Floats32) -> tuple[Floats, Floats32]:
         """As a bundle's graph does, so that the decision code can run it."""
-        return self.propose(self.layout.join(state, previous, missing)), memory
+        seen, memory = self.perceive(self.layout.join(state, previous, missing), memory)
+        return self.scale.to_plant(self.actor.act(seen)), memory
 
     def propose(self, inputs: Floats) -> Floats:
-        return self.scale.to_plant(self.actor.act(self.normalize(inputs)))
+        """For a device with no history."""
+        return self.scale.to_plant(self.actor.act(self.perceive(inputs)[0]))
+
+    def perceive(self, inputs: Floats, memory: Floats32 | None = None) -> tuple[Floats32, Floats32]:
+        """What the networks are given, and the memory that the next step gets."""
+        seen = self.normalize(inputs)
+        if memory is None:
+            memory = np.zeros((*inputs.shape[:-1], self.memory_size), np.float32)
+        if not self.recurrence:
+            return seen, memory
+        return np.concatenate([seen, memory], axis=-1), self.recurrence.advance(seen, memory)
+
+    @property
+    def networks(self) -> list[Perceptrons]:
+        return [part.network for part in (self.actor, self.recurrence) if part]
+
+    def copy(self) -> "Policy":
+        """One that further learning leaves alone."""
+        return replace(self, actor=self.actor.copy(), recurrence=self.recurrence and self.recurrence.copy())

@@ -4,26 +4,44 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
-from bumpless.arrays import Floats, Floats32
+from bumpless.arrays import Flags, Floats, Floats32
 from bumpless.trainer.checkpoint import State
 from bumpless.trainer.config import TrainConfig
+from bumpless.trainer.devices import Array, joined, to_device
 from bumpless.trainer.priorities import Priorities, Rows
+from bumpless.trainer.recurrence import Window
 from bumpless.trainer.rig import Outcome
 from bumpless.trainer.scaling import Normalization
+
+NO_MEMORY = np.zeros(0, np.float32)
 
 
 class Batch(NamedTuple):
     """A row for each stretch of up to `n_step` steps. Inputs are normalized; actions are scaled to -1..1."""
 
-    inputs: torch.Tensor
-    action: torch.Tensor
-    reward: torch.Tensor  # of the whole stretch, discounted
-    next_inputs: torch.Tensor  # at its end
-    discount: torch.Tensor  # of what comes after it. 0 after a true ending alone: a time limit still has a future
-    following: torch.Tensor  # the inputs after its first step
-    weight: torch.Tensor | None = None  # makes up for uneven sampling
+    inputs: Array
+    action: Array
+    reward: Array  # of the whole stretch, discounted
+    next_inputs: Array  # at its end
+    discount: Array  # of what comes after it. 0 after a true ending alone: a time limit still has a future
+    following: Array | None = None  # the inputs after its first step, for the smoothness penalty
+    weight: Array | None = None  # makes up for uneven sampling
+    window: Window | None = None  # for a recurrent policy
+
+    def to(self, device: str) -> "Batch":
+        if device == "cpu":
+            return self
+        window = self.window and Window(*(to_device(part, device) for part in self.window))
+        return self._make([*(None if part is None else to_device(part, device) for part in self[:-1]), window])
+
+    def remembering(self, memories: list[Array]) -> "Batch":
+        """With the memory beside the inputs. `memories` are those of the stretch, from its start to its end."""
+        return self._replace(
+            inputs=joined(self.inputs, memories[0]),
+            following=None if self.following is None else joined(self.following, memories[1]),
+            next_inputs=joined(self.next_inputs, memories[-1]),
+        )
 
 
 class Replay:
@@ -32,25 +50,29 @@ class Replay:
     Inputs are kept in engineering units and normalized when sampled, so old rows follow the newest statistics.
     """
 
-    def __init__(self, inputs: int, actions: int, config: TrainConfig, rng: np.random.Generator) -> None:
-        capacity = min(config.buffer_size, config.steps)
-        edges = list(accumulate([0, inputs, actions, 1, inputs, 1]))
-        self._inputs, self._action, self._reward, self._next, self._terminated = (
+    def __init__(
+        self, inputs: int, actions: int, config: TrainConfig, rng: np.random.Generator, capacity: int | None = None
+    ) -> None:
+        capacity = capacity or min(config.buffer_size, config.steps)
+        edges = list(accumulate([0, inputs, actions, 1, inputs, 1, config.memory_cells]))
+        self._inputs, self._action, self._reward, self._next, self._terminated, self._memory = (
             slice(*ends) for ends in pairwise(edges)
         )
-        self._table = np.empty((capacity, edges[-1]), np.float32)
+        self._table = np.zeros((capacity, edges[-1]), np.float32)
         self._continued = np.zeros(capacity, bool)  # whether the next row is the same episode's next step
         self._in_episode = False
         self._added = 0
         self._config, self._rng = config, rng
         self._priorities = Priorities(capacity, config.priority) if config.priority else None
+        self._ahead, self._behind = np.arange(config.n_step)[:, None], np.arange(-config.memory_window, 0)[:, None]
+        self._discounts = config.gamma ** np.arange(config.n_step + 1, dtype=np.float32)
 
     def __len__(self) -> int:
         return min(self._added, len(self._table))
 
-    def add(self, inputs: Floats, action: Floats, outcome: Outcome) -> None:
+    def add(self, inputs: Floats, action: Floats, outcome: Outcome, memory: Floats32 = NO_MEMORY) -> None:
         row = self._added % len(self._table)
-        parts = inputs, action, [outcome.reward], outcome.next_inputs, [outcome.terminated]
+        parts = inputs, action, [outcome.reward], outcome.next_inputs, [outcome.terminated], memory
         np.concatenate(parts, out=self._table[row])
         self._continued[row - 1], self._continued[row] = self._in_episode, False
         self._in_episode = not outcome.over
@@ -58,32 +80,54 @@ class Replay:
         if self._priorities:
             self._priorities.add(row)
 
+    def add_many(
+        self, inputs: Floats, action: Floats, reward: Floats, next_inputs: Floats, terminated: Flags, over: Flags
+    ) -> None:
+        """Whole episodes, end to end, with `over` at the last step of each. No policy's memory was there to keep."""
+        rows = np.arange(self._added, self._added + len(inputs)) % len(self._table)
+        self._table[rows] = 0
+        self._table[rows, : self._memory.start] = np.column_stack([inputs, action, reward, next_inputs, terminated])
+        self._continued[rows] = ~over
+        self._continued[rows[-1:]] = self._in_episode = False
+        self._added += len(inputs)
+        if self._priorities:
+            for row in rows.tolist():
+                self._priorities.add(row)
+
     def cut_episode(self) -> None:
         self._in_episode = False
 
     def sample(self, size: int, normalize: Normalization, updates: int = 0) -> tuple[Rows, Batch]:
         """`updates` says how far the run has come, since the weights make up for more and more."""
+        config, capacity = self._config, len(self._table)
         if self._priorities:
-            correction = self._config.annealed(self._config.priority_correction, 1.0, updates)
+            correction = config.annealed(config.priority_correction, 1.0, updates)
             rows, weight = self._priorities.draw(size, correction, self._rng)
         else:
             rows, weight = self._rng.integers(len(self), size=size), None
 
-        first = last = self._table.take(rows, axis=0)
-        reward, discount = first[:, self._reward], np.full((size, 1), self._config.gamma, np.float32)
-        next_inputs = following = normalize(first[:, self._next])
-        if self._config.n_step > 1:
-            reward, discount, last = self._look_ahead(rows, reward, discount)
-            next_inputs = normalize(last[:, self._next])
-        discount = discount * (1 - last[:, self._terminated])
+        # A stretch stops with its episode, or with the newest row.
+        stretch = (rows + self._ahead) % capacity
+        real = np.ones(stretch.shape, bool)
+        np.logical_and.accumulate(self._continued[stretch[:-1]], out=real[1:])
+        length = real.sum(axis=0)
+        steps = self._table.take(stretch, axis=0)
+        first, last = steps[0], steps[length - 1, np.arange(size)]
+        return rows, Batch(
+            inputs=normalize(first[:, self._inputs]),
+            action=first[:, self._action],
+            reward=(self._discounts[:-1] @ (steps[..., self._reward.start] * real))[:, None],
+            next_inputs=normalize(last[:, self._next]),
+            discount=self._discounts[length, None] * (1 - last[:, self._terminated]),
+            following=normalize(first[:, self._next]) if config.smoothness else None,
+            weight=weight,
+            window=self._window(stretch, real, normalize) if config.recurrent else None,
+        )
 
-        arrays = normalize(first[:, self._inputs]), first[:, self._action], reward, next_inputs, discount, following
-        return rows, Batch(*map(torch.from_numpy, arrays if weight is None else (*arrays, weight)))
-
-    def learnt(self, rows: Rows, errors: torch.Tensor) -> None:
+    def learnt(self, rows: Rows, errors: Floats32) -> None:
         """Takes the critics' `errors` [critic, row, 1] on a sample."""
         if self._priorities:
-            self._priorities.revise(rows, errors.abs().mean(dim=(0, 2)).numpy())
+            self._priorities.revise(rows, np.abs(errors).mean(axis=(0, 2)))
 
     def state(self) -> State:
         return {
@@ -100,11 +144,12 @@ class Replay:
         if self._priorities:
             self._priorities.restore(state["priorities"])
 
-    def _look_ahead(self, rows: Rows, reward: Floats32, discount: Floats32) -> tuple[Floats32, Floats32, Floats32]:
-        """The reward, the discount and the last row of each stretch, which stops with its episode or the buffer."""
-        for _ in range(self._config.n_step - 1):
-            goes_on = self._continued[rows]
-            rows = (rows + goes_on) % len(self._table)
-            reward = reward + goes_on[:, None] * discount * self._table[rows, self._reward]
-            discount = np.where(goes_on[:, None], discount * self._config.gamma, discount)
-        return reward, discount, self._table.take(rows, axis=0)
+    def _window(self, stretch: Rows, real: Flags, normalize: Normalization) -> Window:
+        """It starts from the memory of the time, so what lies further back is not lost, only not learnt from."""
+        lead = (stretch[0] + self._behind) % len(self._table)
+        real_lead = np.logical_and.accumulate(self._continued[lead][::-1])[::-1]
+        return Window(
+            memory=self._table[stretch[0] - real_lead.sum(axis=0), self._memory],
+            inputs=normalize(self._table[np.concatenate([lead, stretch]), self._inputs]),
+            real=np.concatenate([real_lead, real], dtype=np.float32)[..., None],
+        )

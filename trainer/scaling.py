@@ -21,8 +21,9 @@ class Normalization:
         return cls(np.zeros(width, np.float32), np.ones(width, np.float32), float(np.finfo(np.float32).max))
 
     def __call__(self, inputs: Floats | Floats32) -> Floats32:
-        scaled = (inputs.astype(np.float32) - self.mean) * self.scale
-        return np.minimum(np.maximum(scaled, -self.limit), self.limit)
+        scaled = np.subtract(inputs, self.mean, dtype=np.float32)
+        scaled *= self.scale
+        return scaled.clip(-self.limit, self.limit, out=scaled)
 
 
 class RunningMoments:

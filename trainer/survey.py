@@ -9,18 +9,20 @@ from bumpless.control.learned import Version
 from bumpless.control.monitor import Monitor
 from bumpless.plant import Plant
 from bumpless.trainer.closed_loop import MONITOR_SEED, simulate
-from bumpless.trainer.config import Simulator
+from bumpless.trainer.config import Simulator, episodes_in
 from bumpless.trainer.drivers import Guarded, Operated
 
-POLICY_EPISODES, FALLBACK_EPISODES, OPERATED_EPISODES = 30, 10, 60
+EPISODES, STEPS = 100, 36_000  # at most
+SHARES = 0.3, 0.1, 0.6  # of the policy, the fallback and the operator
 
 
 def survey(simulator: Simulator, plant: Plant, version: Version | None, episode_steps: int) -> list[Floats]:
     """The states of episodes under the policy, under the fallback, and under both by turns with an operator."""
+    policy, fallback, operated = (round(share * episodes_in(STEPS, episode_steps, EPISODES)) for share in SHARES)
     drivers = {
-        Guarded(plant, version, POLICY_EPISODES): POLICY_EPISODES,
-        Guarded(plant, None, FALLBACK_EPISODES): FALLBACK_EPISODES,
-        Operated(plant, version, OPERATED_EPISODES, episode_steps, MONITOR_SEED): OPERATED_EPISODES,
+        Guarded(plant, version, policy): policy,
+        Guarded(plant, None, fallback): fallback,
+        Operated(plant, version, operated, episode_steps, MONITOR_SEED): operated,
     }
     episodes: list[Floats] = []
     for driver, devices in drivers.items():

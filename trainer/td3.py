@@ -4,12 +4,16 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import torch
+import numpy as np
 
+from bumpless.arrays import Floats32
 from bumpless.errors import BumplessError
+from bumpless.trainer.adam import Adam
 from bumpless.trainer.checkpoint import State
 from bumpless.trainer.config import TrainConfig
-from bumpless.trainer.networks import Actor, Perceptrons
+from bumpless.trainer.devices import Array, check_available, joined, library, to_device, to_host
+from bumpless.trainer.networks import Actor, Perceptrons, actor_gradient, follow, squashed
+from bumpless.trainer.recurrence import Recurrence
 from bumpless.trainer.replay import Batch
 
 
@@ -18,123 +22,134 @@ class DivergedError(BumplessError):
         super().__init__(f"training diverged, as {what} is no longer finite: lower `lr` or `reward_scale`")
 
 
-def smoothed(action: torch.Tensor, noise: torch.Tensor, noise_clip: float) -> torch.Tensor:
+def smoothed(action: Array, noise: Array, noise_clip: float) -> Array:
     """The noise is clipped first, then the action."""
-    return (action + noise.clamp(-noise_clip, noise_clip)).clamp(-1, 1)
+    return (action + noise.clip(-noise_clip, noise_clip)).clip(-1, 1)
 
 
-def pooled(values: torch.Tensor, config: TrainConfig, generator: torch.Generator) -> torch.Tensor:
+def pooled(values: Array, config: TrainConfig, rng: np.random.Generator) -> Array:
     """One value a row from `values` [critic, row, 1]. By default, that of the least hopeful critic."""
     if config.critic_subset:
-        values = values[torch.randperm(len(values), generator=generator)[: config.critic_subset]]
-    return values.amin(dim=0) if config.critic_target == "min" else values.mean(dim=0)
+        values = values[rng.permutation(len(values))[: config.critic_subset].tolist()]
+    return library(values).amin(values, 0) if config.critic_target == "min" else values.mean(0)
 
 
-def td_target(reward: torch.Tensor, discount: torch.Tensor, next_value: torch.Tensor) -> torch.Tensor:
+def td_target(reward: Array, discount: Array, next_value: Array) -> Array:
     """What the critics should have said."""
     assert reward.shape == discount.shape == next_value.shape
     return reward + discount * next_value
 
 
-def critic_losses(errors: torch.Tensor, weight: torch.Tensor | None = None) -> torch.Tensor:
-    """Each critic's mean squared error, from `errors` [critic, row, 1] and perhaps a weight for each row."""
-    squares = errors.square() if weight is None else errors.square() * weight
-    return squares.sum(dim=(1, 2)) / errors.shape[1]
+def critic_losses(errors: Array, weight: Array | None = None) -> tuple[Array, Array]:
+    """Each critic's mean squared error, from `errors` [critic, row, 1] and perhaps a weight a row; and its slope."""
+    shares = (errors if weight is None else errors * weight) / errors.shape[1]
+    return (shares * errors).sum((1, 2)), 2 * shares
 
 
-def roughness(action: torch.Tensor, following_action: torch.Tensor) -> torch.Tensor:
-    """The mean squared move from one step to the next."""
-    return (following_action - action).square().mean()
+def pull(action: Array, towards: Array) -> Array:
+    """The slope of the mean squared distance between the two."""
+    return 2 * (action - towards) / math.prod(action.shape)
 
 
 class Update(NamedTuple):
     """What the critics made of a batch, before they learnt from it."""
 
-    errors: torch.Tensor  # [critic, row, 1]
-    losses: torch.Tensor  # [critic]
+    errors: Floats32  # [critic, row, 1]
+    losses: Floats32  # [critic]
 
 
 class TD3:
-    """Learns from batches whose inputs are normalized. `actor_penalty`, if given, joins the actor's loss."""
+    """Learns from batches whose inputs are normalized. `actor_penalty` gives the gradient of a further loss."""
 
     def __init__(
-        self, inputs: int, actions: int, config: TrainConfig, actor_penalty: Callable[[], torch.Tensor] | None = None
+        self, inputs: int, actions: int, config: TrainConfig, actor_penalty: Callable[[], Array] | None = None
     ) -> None:
+        check_available(config.device)
         self.config = config
         self.actor_penalty = actor_penalty
-        self.generator = torch.Generator().manual_seed(config.seed)
-        self.actor = Actor(Perceptrons.random(1, [inputs, *config.hidden_sizes, actions], self.generator))
-        sizes = [inputs + actions, *config.hidden_sizes, 1]
-        self.critics = Perceptrons.random(config.critic_count, sizes, self.generator, config.layer_norm)
+        self.rng = np.random.default_rng(config.seed)
+
+        def network(members: int, *sizes: int, layer_norm: bool = False) -> Perceptrons:
+            return Perceptrons.random(members, sizes, self.rng, layer_norm, config.device)
+
+        seen, hidden = inputs + config.memory_cells, config.hidden_sizes
+        self._memory, self._action = slice(inputs, seen), slice(seen, None)  # among the critics' inputs
+        self.actor = Actor(network(1, seen, *hidden, actions))
+        self.critics = network(config.critic_count, seen + actions, *hidden, 1, layer_norm=config.layer_norm)
+        self.recurrence = Recurrence(network(1, inputs, 2 * config.memory_cells)) if config.recurrent else None
         self.first_critic = self.critics.first()
-        self.target_actor = self.actor.copy()
-        self.target_critics = self.critics.copy()
-        self.actor_optimizer = torch.optim.Adam(self.actor.network.parameters, fused=True)
-        self.critic_optimizer = torch.optim.Adam(self.critics.parameters, fused=True)
+        self.target_actor, self.target_critics = self.actor.copy(), self.critics.copy()
+        learning = [self.actor.network, self.critics, *([self.recurrence.network] if self.recurrence else [])]
+        self._optimizers = {each: Adam(each) for each in learning}
         self.updates = 0
 
     def update(self, batch: Batch) -> Update:
         config = self.config
         critic_lr = config.annealed(config.critic_lr or config.lr, config.final_lr, self.updates)
         actor_lr = config.annealed(config.actor_lr or config.lr, config.final_lr, self.updates)
+        batch = batch.to(config.device)
+        recall = self.recurrence.recall(batch.window) if self.recurrence and batch.window else None
+        if recall:
+            batch = batch.remembering(recall.memories[config.memory_window :])
 
         # The target: a smoothed action (one fix), valued by the least hopeful critic (another).
-        noise = torch.normal(0, config.target_noise, batch.action.shape, generator=self.generator)
+        noise = to_device(config.target_noise * self.rng.standard_normal(batch.action.shape, np.float32), config.device)
         next_action = smoothed(self.target_actor(batch.next_inputs), noise, config.noise_clip)
-        next_values = self.target_critics(torch.cat([batch.next_inputs, next_action], dim=1))
-        next_value = pooled(next_values, config, self.generator)
+        next_value = pooled(self.target_critics(joined(batch.next_inputs, next_action)), config, self.rng)
         target = td_target(config.reward_scale * batch.reward, batch.discount, next_value)
 
-        errors = self.critics(torch.cat([batch.inputs, batch.action], dim=1)) - target
-        losses = critic_losses(errors, batch.weight)
-        if not math.isfinite((critic_loss := losses.sum()).item()):
+        values = self.critics.forward(joined(batch.inputs, batch.action))
+        errors = values.outputs - target
+        losses, slope = critic_losses(errors, batch.weight)
+        if not math.isfinite(losses.sum()):
             raise DivergedError(f"the critics' loss in update {self.updates + 1:,}")
-        descend(self.critic_optimizer, critic_loss, critic_lr)
+        blame = values.back(slope)
+        if recall:  # the critics alone shape the memory: the actor would bend it to flatter them
+            gradient = recall.gradient(config.memory_window, blame.of_inputs(self._memory))
+            self._optimizers[recall.reading.network].step(gradient, critic_lr)
+        self._optimizers[self.critics].step(blame.of_parameters(), critic_lr)
         self.updates += 1
 
         # The actor and the targets wait for the critics to settle (the third).
         if self.updates % config.actor_delay == 0:
-            action = self.actor(batch.inputs)
-            actor_loss = -self.first_critic(torch.cat([batch.inputs, action], dim=1)).mean()
-            if config.smoothness:
-                actor_loss = actor_loss + config.smoothness * roughness(action, self.actor(batch.following))
-            if self.actor_penalty:
-                actor_loss = actor_loss + self.actor_penalty()
-            descend(self.actor_optimizer, actor_loss, actor_lr)
-
+            self._optimizers[self.actor.network].step(self._actor_gradient(batch), actor_lr)
             follow(self.target_actor.network, self.actor.network, config.tau)
             follow(self.target_critics, self.critics, config.tau)
-        return Update(errors.detach(), losses.detach())
+        return Update(to_host(errors), to_host(losses))
+
+    def _actor_gradient(self, batch: Batch) -> Array:
+        """The actor climbs the first critic's mean value."""
+        config = self.config
+        proposal = self.actor.network.forward(batch.inputs)
+        action = squashed(proposal.outputs)
+        value = self.first_critic.forward(joined(batch.inputs, action))
+        slope = value.back(library(action).full_like(value.outputs, -1 / len(action))).of_inputs(self._action)
+
+        if config.clones:  # TD3+BC (Fujimoto and Gu, 2021): stay near the logged action, in any unit of reward
+            slope = config.value_weight * slope / (abs(value.outputs).mean() + 1e-8) + pull(action, batch.action)
+        if config.smoothness:
+            following = self.actor.network.forward(batch.following)
+            drag = config.smoothness * pull(action, squashed(following.outputs))
+            gradient = actor_gradient(proposal, slope + drag) + actor_gradient(following, -drag)
+        else:
+            gradient = actor_gradient(proposal, slope)
+        return gradient + self.actor_penalty() if self.actor_penalty else gradient
 
     def state(self) -> State:
         return {
             "networks": [network.parameters for network in self._networks()],
-            "optimizers": [each.state_dict()["state"] for each in (self.actor_optimizer, self.critic_optimizer)],
-            "generator": self.generator.get_state(),
+            "optimizers": [optimizer.state() for optimizer in self._optimizers.values()],
+            "generator": self.rng.bit_generator.state,
             "updates": self.updates,
         }
 
     def restore(self, state: State) -> None:
         for network, parameters in zip(self._networks(), state["networks"], strict=True):
             network.load(parameters)
-        for optimizer, saved in zip((self.actor_optimizer, self.critic_optimizer), state["optimizers"], strict=True):
-            moments = {int(index): {key: torch.tensor(each[key]) for key in each} for index, each in saved.items()}
-            optimizer.load_state_dict({**optimizer.state_dict(), "state": moments})
-        self.generator.set_state(torch.from_numpy(state["generator"]))
+        for optimizer, saved in zip(self._optimizers.values(), state["optimizers"], strict=True):
+            optimizer.restore(saved)
+        self.rng.bit_generator.state = state["generator"]
         self.updates = state["updates"]
 
     def _networks(self) -> list[Perceptrons]:
-        return [self.actor.network, self.critics, self.target_actor.network, self.target_critics]
-
-
-def descend(optimizer: torch.optim.Optimizer, loss: torch.Tensor, lr: float) -> None:
-    optimizer.param_groups[0]["lr"] = lr
-    optimizer.zero_grad()
-    torch.autograd.backward(loss)
-    optimizer.step()
-
-
-@torch.no_grad()
-def follow(target: Perceptrons, live: Perceptrons, tau: float) -> None:
-    """Polyak averaging."""
-    torch._foreach_lerp_(target.parameters, live.parameters, tau)
+        return [*self._optimizers, self.target_actor.network, self.target_critics]

@@ -10,7 +10,7 @@ import numpy as np
 from bumpless.bundle import Actor, write_bundle
 from bumpless.errors import BumplessError
 from bumpless.trainer.closed_loop import MANIFEST_SEED
-from bumpless.trainer.config import TrainConfig
+from bumpless.trainer.config import TrainConfig, episodes_in
 from bumpless.trainer.destination import Destination, prepare
 from bumpless.trainer.diagnosis import Finding, diagnose
 from bumpless.trainer.drivers import Candidate
@@ -24,7 +24,7 @@ from bumpless.trainer.run import open_run
 from bumpless.trainer.stopping import StoppedError
 from bumpless.trainer.survey import fit_monitor, survey
 
-MANIFEST_EPISODES = 20
+MANIFEST_EPISODES, MANIFEST_STEPS = 20, 10_000  # at most
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,7 @@ def train(
     progress: bool = False,
 ) -> Trained:
     with closing(Environment(config)) as env, closing(Environment(config.practice)) as practice:
+        config = config.sized_for(env.episode_steps)
         destination = prepare(config, env, out, version)
         plant = destination.plant
         practice.check_fits(plant)
@@ -82,7 +83,7 @@ def _export(learner: Learner, destination: Destination, episode_steps: int) -> t
     parity = check_parity(policy, actor, np.concatenate(explored))
     operated = survey(config, plant, Candidate.of(plant, actor), episode_steps)
     monitor = fit_monitor(plant, explored + operated)
-    seeds = range(MANIFEST_SEED, MANIFEST_SEED + MANIFEST_EPISODES)
+    seeds = range(MANIFEST_SEED, MANIFEST_SEED + episodes_in(MANIFEST_STEPS, episode_steps, MANIFEST_EPISODES))
     scores = compare(config, plant, Candidate.of(plant, actor, monitor), seeds)
 
     training = {

@@ -7,7 +7,9 @@ from bumpless.control.monitor import Monitor
 from bumpless.control.types import Inputs
 from bumpless.errors import BumplessError
 from bumpless.trainer.drivers import Candidate
+from bumpless.trainer.environments import Environment
 from bumpless.trainer.export import check_parity, to_onnx
+from bumpless.trainer.learning import Learner
 from bumpless.trainer.scaling import Normalization
 from tests.trainer.toys import COPYCAT_PLANT, COUNTER_PLANT, EVERY_OPTION, learner_for
 
@@ -20,8 +22,7 @@ def explored(learner, steps=200):
     """A large sample of the transitions of a warm-up, in engineering units."""
     for _ in range(steps):
         learner.step(warming_up=True)
-    _, sample = learner.replay.sample(2000, Normalization.none(learner.layout.width))
-    return type(sample)(*(tensor.numpy() for tensor in sample[:-1]))
+    return learner.replay.sample(2000, Normalization.none(learner.layout.width))[1]
 
 
 def test_a_time_limit_is_no_ending_and_keeps_the_true_next_state():
@@ -44,11 +45,10 @@ def test_the_warm_up_covers_a_lopsided_range():
 
 def test_exploration_goes_both_ways_in_a_lopsided_range_and_differs_by_action():
     learner = learner_for(COPYCAT_PLANT, env="Copycat-v0", steps=300, policy_delay=1000)
-    learner.td3.actor.network.layers[-1][0].detach().zero_()
-    learner.td3.actor.network.layers[-1][1].detach().zero_()  # it asks for the middle of each range
+    learner.td3.actor.network.parameters[:] = 0  # it asks for the middle of each range
     for _ in range(300):
         learner.step(warming_up=False)
-    noise = learner.replay.sample(2000, learner.normalize)[1].action.numpy()
+    noise = learner.replay.sample(2000, learner.normalize)[1].action
     sent = learner.scale.to_plant(noise)
     np.testing.assert_allclose((sent > [30, -0.0015]).mean(axis=0), 0.5, atol=0.1)
     np.testing.assert_allclose(sent.std(axis=0), [2, 0.00025], rtol=0.15)
@@ -153,14 +153,23 @@ def test_dropped_readings_are_flagged_and_filled_in_as_the_service_does():
     assert 0.1 < sometimes < 0.5
 
 
-def test_a_graph_that_differs_from_torch_is_refused():
+def test_a_graph_that_differs_from_the_policy_is_refused():
     policy, other = (learner_for(LIMITED, seed=seed).learn()[0] for seed in (1, 2))
     visited = np.random.default_rng(0).uniform(0, 10, (50, 2))
     assert check_parity(policy, Actor(to_onnx(policy), 1), visited) < 1e-5
-    with pytest.raises(BumplessError, match="ONNX and torch disagree"):
+    with pytest.raises(BumplessError, match="ONNX and the trainer disagree"):
         check_parity(policy, Actor(to_onnx(other), 1), visited)
 
 
 def test_a_run_that_diverges_says_so():
     with pytest.raises(BumplessError, match="diverged"):
         learner_for(lr=1e30).learn()
+
+
+def test_a_run_on_torchs_tensors_as_on_a_gpu_learns_and_exports_the_same_policy():
+    plant = LIMITED + "expect: [{name: rule, when: {step: {above: 50}}, then: {push: {max: 3}}}]"
+    plain = learner_for(plant, **EVERY_OPTION)
+    config = plain.config.model_copy(update={"device": "cpu:0"})
+    on_tensors = Learner(Environment(config), plain.plant, config)
+    policy, other = (learner.learn()[0] for learner in (plain, on_tensors))
+    assert check_parity(policy, Actor(to_onnx(other), 1), np.random.default_rng(0).uniform(0, 10, (50, 2))) < 1e-3

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-import torch
 
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.priorities import LEAST_ERROR, Priorities
@@ -11,7 +10,12 @@ from bumpless.trainer.scaling import Normalization
 
 def filled(count, ends=(), time_limits=(), **settings):
     """Step n goes from input n to input n + 1, and pays 8."""
-    replay = Replay(1, 1, TrainConfig(env="unused", gamma=0.5, **settings), np.random.default_rng(0))
+    replay = Replay(
+        1,
+        1,
+        TrainConfig(env="unused", **{"gamma": 0.5, "n_step": 1, "smoothness": 1, **settings}),
+        np.random.default_rng(0),
+    )
     for n in range(count):
         replay.add(np.array([n]), np.array([0.5]), Outcome(8, np.array([n + 1]), n in ends, n in (*ends, *time_limits)))
     return replay
@@ -20,8 +24,8 @@ def filled(count, ends=(), time_limits=(), **settings):
 def stretches(replay):
     """From each input: the reward, the input reached and its discount."""
     _, batch = replay.sample(200, Normalization.none(1))
-    assert torch.equal(batch.following, batch.inputs + 1)
-    rows = torch.cat([batch.inputs, batch.reward, batch.next_inputs, batch.discount], dim=1).tolist()
+    assert np.array_equal(batch.following, batch.inputs + 1)
+    rows = np.hstack([batch.inputs, batch.reward, batch.next_inputs, batch.discount]).tolist()
     return {start: tuple(rest) for start, *rest in rows}
 
 
@@ -65,7 +69,30 @@ def test_rows_are_drawn_by_a_power_of_their_error_and_weighted_against_it():
 @pytest.mark.parametrize(("updates", "least_weight"), [(0, 0.5), (100, 0.25)])
 def test_the_correction_grows_to_be_whole(updates, least_weight):
     replay = filled(2, priority=1, priority_correction=0.5, steps=100, start_steps=0)
-    replay.learnt(np.array([0, 1]), torch.tensor([[[1.0], [-2.0]], [[-1.0], [6.0]]]))  # mean sizes 1 and 4
+    replay.learnt(np.array([0, 1]), np.array([[[1.0], [-2.0]], [[-1.0], [6.0]]]))  # mean sizes 1 and 4
     _, batch = replay.sample(1000, Normalization.none(1), updates)
     assert batch.inputs.mean().item() == pytest.approx(0.8, abs=0.04)
-    assert batch.weight[batch.inputs == 1].unique().item() == pytest.approx(least_weight)
+    assert np.unique(batch.weight[batch.inputs == 1]).item() == pytest.approx(least_weight)
+
+
+def test_episodes_added_at_once_give_the_same_stretches():
+    replay, steps = filled(0, n_step=3), np.arange(8)
+    replay.add_many(steps, np.full(8, 0.5), np.full(8, 8), steps + 1, steps == 5, np.isin(steps, [3, 5]))
+    assert stretches(replay) == stretches(filled(8, time_limits=[3], ends=[5], n_step=3))
+
+
+def test_a_window_keeps_to_its_episode_and_starts_from_the_memory_of_the_time():
+    config = TrainConfig(env="unused", recurrent=True, memory_size=1, memory_window=2, n_step=2, buffer_size=6)
+    replay = Replay(1, 1, config, np.random.default_rng(0))
+    for n in range(8):  # steps 0 and 1 are overwritten, and an episode ends with step 5
+        replay.add(np.array([n]), np.array([0.5]), Outcome(8, np.array([n + 1]), False, n == 5), np.array([10 * n]))
+    _, batch = replay.sample(200, Normalization.none(1))
+    steps = np.where(batch.window.real, batch.window.inputs, -1)[..., 0].T.tolist()
+    assert dict(zip(batch.inputs[:, 0], zip(batch.window.memory[:, 0], steps, strict=True), strict=True)) == {
+        2: (20, [-1, -1, 2, 3]),
+        3: (20, [-1, 2, 3, 4]),
+        4: (20, [2, 3, 4, 5]),
+        5: (30, [3, 4, 5, -1]),
+        6: (60, [-1, -1, 6, 7]),
+        7: (60, [-1, 6, 7, -1]),
+    }

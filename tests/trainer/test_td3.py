@@ -1,16 +1,16 @@
 import numpy as np
 import pytest
-import torch
 
+from bumpless.errors import BumplessError
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.networks import Perceptrons
 from bumpless.trainer.replay import Batch
 from bumpless.trainer.scaling import RunningMoments
-from bumpless.trainer.td3 import TD3, critic_losses, pooled, roughness, smoothed, td_target
+from bumpless.trainer.td3 import TD3, critic_losses, pooled, smoothed, td_target
 
 
 def column(*values):
-    return torch.tensor(values)[:, None]
+    return np.array(values, np.float32)[:, None]
 
 
 def agent(**settings):
@@ -18,18 +18,18 @@ def agent(**settings):
 
 
 def batch():
-    generator = torch.Generator().manual_seed(1)
-    inputs, action, reward, following = (torch.randn(16, width, generator=generator) for width in (3, 2, 1, 3))
-    return Batch(inputs, action.tanh(), reward, following, torch.full((16, 1), 0.99), following)
+    rng = np.random.default_rng(1)
+    inputs, action, reward, following = (rng.standard_normal((16, width), np.float32) for width in (3, 2, 1, 3))
+    return Batch(inputs, np.tanh(action), reward, following, np.full((16, 1), 0.99, np.float32), following)
 
 
 def weights(network):
-    return torch.cat([tensor.detach().flatten() for tensor in network.parameters])
+    return network.parameters.copy()
 
 
 def test_the_target_takes_the_lesser_critic_and_stops_at_a_true_ending():
-    critics = torch.stack([column(15.0, 13.5, 15.0), column(13.5, 15.0, 13.5)])
-    lesser = pooled(critics, TrainConfig(env="unused"), torch.Generator())
+    critics = np.stack([column(15.0, 13.5, 15.0), column(13.5, 15.0, 13.5)])
+    lesser = pooled(critics, TrainConfig(env="unused"), np.random.default_rng(0))
     target = td_target(column(2.0, 2.0, 2.0), column(0.99, 0.99, 0.0), lesser)
     assert target.flatten().tolist() == pytest.approx([15.365, 15.365, 2.0])
 
@@ -40,9 +40,9 @@ def test_noise_is_clipped_and_then_the_action():
 
 
 def test_each_critics_loss_is_its_weighted_mean_squared_error():
-    errors = torch.stack([column(1.0, 3.0), column(0.0, -2.0)])
-    assert critic_losses(errors).tolist() == [5, 2]
-    assert critic_losses(errors, column(1.0, 0.5)).tolist() == [2.75, 1]
+    errors = np.stack([column(1.0, 3.0), column(0.0, -2.0)])
+    assert critic_losses(errors)[0].tolist() == [5, 2]
+    assert critic_losses(errors, column(1.0, 0.5))[0].tolist() == [2.75, 1]
 
 
 def test_actor_and_targets_move_only_on_every_third_update():
@@ -52,7 +52,7 @@ def test_actor_and_targets_move_only_on_every_third_update():
     for _ in range(6):
         before = [weights(network) for network in networks]
         td3.update(batch())
-        moved.append([not torch.equal(old, weights(network)) for old, network in zip(before, networks, strict=True)])
+        moved.append([not np.array_equal(old, weights(network)) for old, network in zip(before, networks, strict=True)])
     assert moved == [[True, False, False, False], [True, False, False, False], [True] * 4] * 2
 
 
@@ -62,23 +62,22 @@ def test_targets_move_by_polyak_averaging_alone():
     before = [weights(target) for target, _ in pairs]
     td3.update(batch())
     for old, (target, live) in zip(before, pairs, strict=True):
-        torch.testing.assert_close(weights(target), 0.75 * old + 0.25 * weights(live))
+        np.testing.assert_allclose(weights(target), 0.75 * old + 0.25 * weights(live), atol=1e-6)
 
 
 def test_targets_get_no_gradient():
-    td3 = agent(policy_delay=1)
+    td3 = agent(policy_delay=1, tau=1e-30, lr=0.1)
+    networks = td3.critics, td3.target_critics, td3.target_actor.network
+    before = [weights(network) for network in networks]
     td3.update(batch())
-    assert all(tensor.grad is not None for tensor in td3.critics.parameters)
-    for tensor in td3.target_critics.parameters + td3.target_actor.network.parameters:
-        assert tensor.grad is None
-        assert not tensor.requires_grad
+    assert [np.array_equal(old, weights(new)) for old, new in zip(before, networks, strict=True)] == [False, True, True]
 
 
 def test_the_actors_step_leaves_the_critics_alone():
     with_actor, without = agent(policy_delay=1), agent(policy_delay=2)
     with_actor.update(batch())
     without.update(batch())
-    assert torch.equal(weights(with_actor.critics), weights(without.critics))
+    assert np.array_equal(weights(with_actor.critics), weights(without.critics))
 
 
 def target_noise(td3):
@@ -94,7 +93,7 @@ def target_noise(td3):
 
 def test_target_noise_is_drawn_for_each_row_and_each_action():
     noise = target_noise(agent(policy_noise=0.05))
-    assert len(noise.unique()) == 16 * 2
+    assert len(np.unique(noise)) == 16 * 2
     assert noise.std().item() == pytest.approx(0.05, rel=0.3)
 
 
@@ -102,26 +101,19 @@ def test_the_actor_follows_the_first_critic_only():
     def actor_after_negating(member):
         td3 = agent(policy_delay=1)
         if member is not None:
-            td3.critics.layers[-1][0].detach()[member] *= -1
+            td3.critics.layers[-1][0][member] *= -1
         td3.update(batch())
         return weights(td3.actor.network)
 
-    assert torch.equal(actor_after_negating(1), actor_after_negating(None))
-    assert not torch.equal(actor_after_negating(0), actor_after_negating(None))
-
-
-def test_numpy_acts_as_torch_does_after_updates():
-    td3 = agent(policy_delay=1, lr=0.1)
-    td3.update(batch())
-    inputs = batch().inputs
-    np.testing.assert_allclose(td3.actor.act(inputs.numpy()), td3.actor(inputs).detach(), atol=1e-6)
+    assert np.array_equal(actor_after_negating(1), actor_after_negating(None))
+    assert not np.array_equal(actor_after_negating(0), actor_after_negating(None))
 
 
 def test_the_learning_rate_falls_to_its_final_value():
     td3 = agent(steps=12, start_steps=2, lr=0.01, final_lr=0.0)
-    for _ in range(6):
-        td3.update(batch())
-    assert td3.critic_optimizer.param_groups[0]["lr"] == pytest.approx(0.005)
+    td3.updates, before = 5, weights(td3.critics)
+    td3.update(batch())  # Adam's first step is as long as its rate
+    assert np.abs(weights(td3.critics) - before).max() == pytest.approx(0.005, rel=0.01)
 
 
 @pytest.mark.parametrize(
@@ -139,7 +131,7 @@ def test_each_fix_can_be_switched_off_alone(settings, critics, noisy, delayed):
     td3 = agent(**settings)
     before = weights(td3.actor.network)
     assert target_noise(td3).any() == noisy
-    assert torch.equal(before, weights(td3.actor.network)) == delayed
+    assert np.array_equal(before, weights(td3.actor.network)) == delayed
     assert len(td3.update(batch()).losses) == critics
 
 
@@ -153,41 +145,39 @@ def test_each_fix_can_be_switched_off_alone(settings, critics, noisy, delayed):
     ],
 )
 def test_an_ensemble_pools_a_fresh_subset_of_distinct_critics(settings, possible):
-    values, config = torch.tensor([1.0, 2.0, 6.0]).reshape(3, 1, 1), TrainConfig(env="unused", critics=3, **settings)
-    generator = torch.Generator().manual_seed(0)
+    values, config = np.array([1.0, 2.0, 6.0]).reshape(3, 1, 1), TrainConfig(env="unused", critics=3, **settings)
+    generator = np.random.default_rng(0)
     assert {pooled(values, config, generator).item() for _ in range(50)} == possible
 
 
 def test_reward_scale_scales_the_reward_and_not_the_future():
     plain, scaled = (agent(reward_scale=scale).update(batch()).errors for scale in (1, 3))
-    torch.testing.assert_close(plain - scaled, 2 * batch().reward.expand(2, -1, -1))
+    np.testing.assert_allclose(plain - scaled, [2 * batch().reward] * 2, atol=1e-5)
 
 
 def test_actor_and_critics_each_step_at_their_own_rate():
     td3 = agent(policy_delay=1, actor_lr=0.002, critic_lr=0.03)
     actor, critics = weights(td3.actor.network), weights(td3.critics)
     td3.update(batch())  # Adam's first step is as long as its rate
-    assert (weights(td3.actor.network) - actor).abs().max().item() == pytest.approx(0.002, rel=0.01)
-    assert (weights(td3.critics) - critics).abs().max().item() == pytest.approx(0.03, rel=0.01)
+    assert np.abs(weights(td3.actor.network) - actor).max() == pytest.approx(0.002, rel=0.01)
+    assert np.abs(weights(td3.critics) - critics).max() == pytest.approx(0.03, rel=0.01)
 
 
 def test_layer_norm_centres_and_scales_a_layer_before_its_relu():
-    layers = [(torch.tensor([[[1.0, 2.0, 3.0]]]), torch.zeros(1, 1, 3)), (torch.ones(1, 3, 1), torch.zeros(1, 1, 1))]
-    network = Perceptrons(layers, layer_norm=True)
+    first_layer, last_layer = [1, 2, 3, 0, 0, 0], [1, 1, 1, 0]  # weights, then biases
+    network = Perceptrons(np.array([first_layer + last_layer], np.float32), [1, 3, 1], layer_norm=True)
     for each in (network, network.copy(), network.first()):  # 1, 2, 3 become -1.22, 0, 1.22 at any scale
         assert each(column(1.0, 1000.0)).flatten().tolist() == pytest.approx([1.5**0.5] * 2, rel=1e-4)
     td3 = agent(layer_norm=True)
     assert (td3.critics.layer_norm, td3.actor.network.layer_norm) == (True, False)
 
 
-def test_the_smoothness_penalty_is_the_mean_squared_move_and_shrinks_it():
-    assert roughness(column(0.0, 0.5), column(0.25, -0.5)).item() == (0.0625 + 1) / 2
-
+def test_the_smoothness_penalty_shrinks_the_move_between_steps():
     def roughness_after_learning(weight):
         td3, sample = agent(policy_delay=1, lr=0.02, smoothness=weight), batch()
         for _ in range(40):
             td3.update(sample._replace(next_inputs=sample.inputs))  # the move is to the very next step, whatever n is
-        return roughness(td3.actor(sample.inputs), td3.actor(sample.following)).item()
+        return np.square(td3.actor(sample.inputs) - td3.actor(sample.following)).mean()
 
     assert roughness_after_learning(100) < 0.1 * roughness_after_learning(0)
 
@@ -201,3 +191,21 @@ def test_normalization_suits_any_unit_and_ignores_what_never_varied():
     np.testing.assert_allclose(normalize(rows).mean(axis=0), 0, atol=1e-3)
     np.testing.assert_allclose(normalize(rows).std(axis=0), [1, 1, 0], atol=1e-3)
     assert normalize(np.array([1e9, -1.0, 99.0])).tolist() == [10, -10, 0]
+
+
+def test_a_gpu_that_is_not_there_is_refused():
+    with pytest.raises(BumplessError, match=r"`device: cuda:64` was asked for, but torch .* CUDA devices"):
+        agent(device="cuda:64")
+
+
+@pytest.mark.parametrize(
+    ("episode_steps", "settings", "sized"),
+    [
+        (200, {}, (30_000, 10, 5_000)),
+        (1_000, {}, (100_000, 5, 12_500)),
+        (1_000, {"steps": 9, "eval_every": 3}, (9, 5, 3)),
+    ],
+)
+def test_the_budget_follows_the_length_of_an_episode_unless_it_is_set(episode_steps, settings, sized):
+    config = TrainConfig(env="unused", **settings).sized_for(episode_steps)
+    assert (config.steps, config.eval_episodes, config.eval_every) == sized

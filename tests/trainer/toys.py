@@ -115,6 +115,7 @@ gymnasium.register("Unbounded-v0", Unbounded, max_episode_steps=5)
 
 QUICK = {"steps": 60, "hidden_sizes": [16], "batch_size": 32, "eval_episodes": 2}
 EVERY_OPTION = {
+    "recurrent": True,
     "final_expl_noise": 0.02,
     "reward_scale": 2,
     "actor_lr": 0.005,

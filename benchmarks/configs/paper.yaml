@@ -1,0 +1,15 @@
+# The settings of Fujimoto, van Hoof and Meger (2018), section 6.1, with each of our own additions off.
+env: HalfCheetah-v5
+steps: 100000
+start_steps: 10000   # for Hopper they used 1,000
+hidden_sizes: [400, 300]
+batch_size: 100
+lr: 0.001
+gamma: 0.99
+tau: 0.005
+expl_noise: 0.1
+normalize_obs: false
+layer_norm: false
+n_step: 1
+eval_every: 20000
+eval_episodes: 10

@@ -1,0 +1,36 @@
+"""Adam (Kingma and Ba, 2015) by the kernel that `torch.optim` uses, without its upkeep."""
+
+from typing import Any
+
+import torch
+
+from bumpless.trainer.checkpoint import State
+from bumpless.trainer.devices import Array, as_tensor
+from bumpless.trainer.networks import Perceptrons
+
+USUAL: dict[str, Any] = {
+    "beta1": 0.9,
+    "beta2": 0.999,
+    "eps": 1e-8,
+    "weight_decay": 0,
+    "amsgrad": False,
+    "maximize": False,
+}
+
+
+class Adam:
+    def __init__(self, network: Perceptrons) -> None:
+        self._parameters = as_tensor(network.parameters)
+        self._mean, self._square = torch.zeros_like(self._parameters), torch.zeros_like(self._parameters)
+        self._steps = self._parameters.new_zeros(())
+
+    def step(self, gradient: Array, lr: float) -> None:
+        moments, steps = ([self._mean], [self._square], []), [self._steps.add_(1)]
+        torch._fused_adam_([self._parameters], [as_tensor(gradient)], *moments, steps, lr=lr, **USUAL)
+
+    def state(self) -> State:
+        return {"mean": self._mean, "square": self._square, "steps": self._steps}
+
+    def restore(self, state: State) -> None:
+        for name, tensor in self.state().items():
+            tensor.copy_(torch.from_numpy(state[name]))
