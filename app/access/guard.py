@@ -8,6 +8,7 @@ from fastapi import Depends, Request
 from fastapi.security import HTTPBearer
 
 from bumpless.app.access.keys import Key, Role
+from bumpless.app.access.scope import check_request
 from bumpless.app.service import Service
 
 SESSION_HEADER = "X-Bumpless-Session"
@@ -31,15 +32,29 @@ def session_cookie(request: Request) -> str:
     return request.cookies.get(cookie_name(request), "")
 
 
-def _needs(role: Role) -> Callable[..., Awaitable[Key]]:
+def authorization(request: Request) -> bytes | None:
+    return dict(request.scope["headers"]).get(b"authorization")
+
+
+def _needs(role: Role, *, narrows: bool = False) -> Callable[..., Awaitable[Key]]:
     async def admit(request: Request, service: TheService, _: Annotated[object, _documented]) -> Key:
         if token := request.headers.get(SESSION_HEADER):
-            return service.keys.admit_session(session_cookie(request), token, role)
-        return service.keys.admit(dict(request.scope["headers"]).get(b"authorization"), role)
+            key = service.keys.admit_session(session_cookie(request), token, role)
+        else:
+            key = service.keys.admit(authorization(request), role)
+        if key.plant is not None:
+            check_request(service, key, request, narrows=narrows)
+        request.state.key = key
+        return key
 
     return admit
 
 
+# These admit a key that is scoped to a plant only where the path names that plant, or a version of it.
 ACT, VIEW, ADMIN = Depends(_needs("act")), Depends(_needs("view")), Depends(_needs("admin"))
-Viewer = Annotated[Key, VIEW]
 Admin = Annotated[Key, ADMIN]
+Viewer = Annotated[Key, VIEW]
+
+# With these, the route itself undertakes to keep within `key.plant`.
+ScopedActor = Annotated[Key, Depends(_needs("act", narrows=True))]
+ScopedViewer = Annotated[Key, Depends(_needs("view", narrows=True))]

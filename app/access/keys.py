@@ -10,7 +10,7 @@ from typing import Literal, get_args
 
 import msgspec
 
-from bumpless.app.access.sessions import Sessions
+from bumpless.app.access.sessions import Session, SignOuts, voucher_of
 from bumpless.app.disk import write_private
 from bumpless.app.journal.event import Event
 from bumpless.app.journal.journal import Journal
@@ -27,15 +27,35 @@ class UnknownKeyError(BumplessError):
     status = 401
 
 
-class WrongRoleError(BumplessError):
+class ForbiddenError(BumplessError):
     status = 403
+
+
+class TooOftenError(BumplessError):
+    status = 429
 
 
 class Key(msgspec.Struct, frozen=True):
     name: str
     role: Role
     digest: str
-    created: float = 0.0
+    voucher_digest: str
+    plant: str | None  # its scope; None for every plant
+    created: float
+
+    def sees(self, plant: str) -> bool:
+        return self.plant in (None, plant)
+
+    def narrow(self, plant: str | None) -> str | None:
+        """The plant that a request is about: the one it names, which must be in the key's scope, else that scope."""
+        if plant is None:
+            return self.plant
+        if not self.sees(plant):
+            raise self.refusal()
+        return plant
+
+    def refusal(self) -> ForbiddenError:
+        return ForbiddenError(f"the key `{self.name}` is for the plant `{self.plant}` alone")
 
 
 def _digest(secret: bytes) -> str:
@@ -44,8 +64,14 @@ def _digest(secret: bytes) -> str:
 
 def _check_role(key: Key, role: Role) -> Key:
     if key.role not in (role, "admin"):
-        raise WrongRoleError(f"this needs the role `{role}`, and the key `{key.name}` has `{key.role}`")
+        raise ForbiddenError(f"this needs the role `{role}`, and the key `{key.name}` has `{key.role}`")
     return key
+
+
+def _secret_in(authorization: bytes | None) -> bytes:
+    if authorization is None or authorization[:7].lower() != b"bearer ":
+        raise UnknownKeyError("send a key as `Authorization: Bearer KEY`")
+    return authorization[7:].strip()
 
 
 def new_secret() -> str:
@@ -57,36 +83,52 @@ class Keys:
         self._journal = journal
         self.by_name: dict[str, Key] = {}
         self._by_digest: dict[str, Key] = {}
+        self._by_voucher: dict[str, Key] = {}
         self._ever_issued: set[str] = set()
         self._recognize = lru_cache(maxsize=1024)(self._look_up)  # spares each request a hash
-        self.sessions = Sessions()
+        self._sign_outs = SignOuts(journal)
         journal.follow("key", self._apply)
 
     def admit(self, authorization: bytes | None, role: Role) -> Key:
         return _check_role(self._recognize(authorization), role)
 
+    def confirm(self, key: Key) -> None:
+        """For a request that has taken a while since it was admitted."""
+        if key.digest not in self._by_digest:
+            raise UnknownKeyError("the key has been revoked")
+
+    def sign_in(self, authorization: bytes | None) -> tuple[str, str]:
+        """A new session's cookie and token."""
+        key = self.admit(authorization, "view")
+        if self._sign_outs.is_spent(key.name):
+            raise TooOftenError(f"the key `{key.name}` has signed out too often today; use another")
+        session = Session.begin(_secret_in(authorization).decode(errors="replace"))
+        return session.cookie(key.digest), session.token(key.digest)
+
+    async def sign_out(self, cookie: str) -> None:
+        if found := self._find_session(cookie, None):
+            await self._sign_outs.add(found[0], found[1].name)
+
     def is_signed_in(self, cookie: str) -> bool:
-        session = self.sessions.find(cookie)
-        return session is not None and session.key_digest in self._by_digest
+        return self._find_session(cookie, None) is not None
 
     def admit_session(self, cookie: str, token: str, role: Role) -> Key:
-        session = self.sessions.find(cookie)
-        if session is None or not session.has_token(token) or session.key_digest not in self._by_digest:
+        if (found := self._find_session(cookie, token)) is None:
             raise UnknownKeyError("the session has ended, or its key has been revoked; sign in again")
-        return _check_role(self._by_digest[session.key_digest], role)
+        return _check_role(found[1], role)
 
-    async def create(self, name: str, role: Role, who: str) -> tuple[str, bool]:
+    async def create(self, name: str, role: Role, who: str, plant: str | None = None) -> tuple[str, bool]:
         """The secret, which cannot be shown again, and whether the key is on disk."""
         if name in self.by_name or name == ENVIRONMENT_KEY:
             raise ConflictError(f"the name `{name}` is taken")
         secret = new_secret()
-        return secret, await self._add(name, role, secret, who)
+        return secret, await self._add(name, role, secret, who, plant)
 
     async def revoke(self, name: str, who: str) -> bool:
         if name not in self.by_name:
             raise NotFoundError(f"there is no key named `{name}`")
-        if [key.name for key in self.by_name.values() if key.role == "admin"] == [name]:
-            raise ConflictError(f"`{name}` is the only admin key; make another first")
+        if [key.name for key in self.by_name.values() if key.role == "admin" and key.plant is None] == [name]:
+            raise ConflictError(f"`{name}` is the only admin key for every plant; make another first")
         return await self._journal.record("key", None, name, "revoke", who, None, {})
 
     async def provide_first(self, admin_key: str | None, data: Path) -> None:
@@ -105,21 +147,29 @@ class Keys:
             log.info("made an act, a view and an admin key, and saved them in %s", data / KEYS_FILE)
 
     def _look_up(self, authorization: bytes | None) -> Key:
-        if authorization is None or authorization[:7].lower() != b"bearer ":
-            raise UnknownKeyError("send a key as `Authorization: Bearer KEY`")
-        key = self._by_digest.get(_digest(authorization[7:].strip()))
+        key = self._by_digest.get(_digest(_secret_in(authorization)))
         if key is None:
             raise UnknownKeyError("the key is unknown or has been revoked")
         return key
 
-    async def _add(self, name: str, role: Role, secret: str, who: str) -> bool:
-        state = {"role": role, "digest": _digest(secret.encode())}
-        return await self._journal.record("key", None, name, "create", who, None, state)
+    def _find_session(self, cookie: str, token: str | None) -> tuple[Session, Key] | None:
+        session = Session.claimed_by(cookie)
+        key = self._by_voucher.get(_digest(session.voucher.encode())) if session else None
+        if session and key and session.is_proved_by(key.digest, cookie, token):
+            return None if self._sign_outs.has_ended(session, key.name) else (session, key)
+        return None
+
+    async def _add(self, name: str, role: Role, secret: str, who: str, plant: str | None = None) -> bool:
+        digests = {"digest": _digest(secret.encode()), "voucher_digest": _digest(voucher_of(secret).encode())}
+        return await self._journal.record(
+            "key", None, name, "create", who, None, {"role": role, "plant": plant, **digests}
+        )
 
     def _apply(self, event: Event) -> None:
         self.by_name.pop(event.subject, None)
         if event.state:
-            self.by_name[event.subject] = Key(event.subject, event.state["role"], event.state["digest"], event.time)
+            self.by_name[event.subject] = Key(event.subject, created=event.time, **event.state)
             self._ever_issued.add(event.state["digest"])
         self._by_digest = {key.digest: key for key in self.by_name.values()}
+        self._by_voucher = {key.voucher_digest: key for key in self.by_name.values()}
         self._recognize.cache_clear()

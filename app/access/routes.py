@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from fastapi import APIRouter
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from bumpless.app.access.guard import ADMIN, Admin, TheService
 from bumpless.app.access.keys import Role
@@ -18,11 +18,13 @@ router = APIRouter(prefix="/keys", tags=["keys"], dependencies=[ADMIN])
 class KeyWanted(Section):
     name: Slug
     role: Role
+    plant: Slug | None = Field(None, description="The one plant that the key is for. Without it, every plant.")
 
 
 class KeyView(BaseModel):
     name: str
     role: Role
+    plant: str | None
     created: datetime
 
 
@@ -33,20 +35,25 @@ class KeyList(BaseModel):
 class NewKey(Saved):
     name: str
     role: Role
+    plant: str | None
     key: str
 
 
 @router.get("", summary="List keys")
 async def list_keys(service: TheService) -> KeyList:
     keys = service.keys.by_name.values()
-    return KeyList(keys=[KeyView(name=key.name, role=key.role, created=moment(key.created)) for key in keys])
+    return KeyList(
+        keys=[KeyView(name=key.name, role=key.role, plant=key.plant, created=moment(key.created)) for key in keys]
+    )
 
 
 @router.post("", summary="Make a key", status_code=201)
 async def create_key(wanted: KeyWanted, service: TheService, admin: Admin) -> NewKey:
     """The key is shown this once."""
-    secret, saved = await service.keys.create(wanted.name, wanted.role, admin.name)
-    return NewKey(name=wanted.name, role=wanted.role, key=secret, saved=saved)
+    if wanted.plant is not None:
+        service.catalog.get(wanted.plant)
+    secret, saved = await service.keys.create(wanted.name, wanted.role, admin.name, wanted.plant)
+    return NewKey(name=wanted.name, role=wanted.role, plant=wanted.plant, key=secret, saved=saved)
 
 
 @router.delete("/{name}", summary="Revoke a key")

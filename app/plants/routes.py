@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, Query
 from pydantic import BaseModel
 
-from bumpless.app.access.guard import ACT, VIEW, Admin, TheService
+from bumpless.app.access.guard import ACT, VIEW, Admin, ScopedViewer, TheService
 from bumpless.app.act.request import Label
 from bumpless.app.journal.views import Reason, Saved
 from bumpless.app.plants.modes import ModeName, Setting
@@ -38,9 +38,11 @@ class ModeSet(Saved):
     action: dict[str, float] | None
 
 
-@router.get("", summary="List plants", dependencies=[VIEW])
-async def list_plants(service: TheService) -> PlantList:
-    return PlantList(plants=await asyncio.to_thread(summarize_all, service), problems=service.problems.current)
+@router.get("", summary="List plants")
+async def list_plants(service: TheService, key: ScopedViewer) -> PlantList:
+    """A key for one plant sees that plant, and none of the service's own `problems`."""
+    plants = [each for each in await asyncio.to_thread(summarize_all, service) if key.sees(each.plant)]
+    return PlantList(plants=plants, problems={} if key.plant else service.problems.current)
 
 
 @router.get("/{plant}", summary="Show a plant", dependencies=[VIEW])

@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Body, Request, Response
 from pydantic import Field
 
-from bumpless.app.access.guard import VIEW, Admin, TheService
+from bumpless.app.access.guard import VIEW, Admin, ScopedViewer, TheService
 from bumpless.app.http import large_body
 from bumpless.app.journal.views import Reason
 from bumpless.app.rollout import promotion
@@ -37,9 +37,9 @@ class Approval(Section):
     plant_hash: str | None = Field(None, description="Of what was reviewed. If another file is in force: 409.")
 
 
-@router.get("", summary="List versions", dependencies=[VIEW])
-async def list_versions(service: TheService, plant: str | None = None) -> VersionList:
-    if plant is not None:
+@router.get("", summary="List versions")
+async def list_versions(service: TheService, key: ScopedViewer, plant: str | None = None) -> VersionList:
+    if (plant := key.narrow(plant)) is not None:
         service.catalog.get(plant)
     versions = [version for version in service.versions.by_name.values() if plant in (None, version.plant)]
     return VersionList(policies=[version_view(service, version) for version in versions])
@@ -59,7 +59,8 @@ async def show_version(version: str, service: TheService) -> VersionDetail:
 @router.put("/{version}", summary="Upload a zipped bundle", status_code=201, openapi_extra=ZIP_BODY)
 async def upload(version: str, request: Request, response: Response, service: TheService, admin: Admin) -> VersionView:
     """Never promotes. The same bundle again answers 200, and another under the same name 409."""
-    found, is_new = await service.versions.register(await large_body(request, archive.MAX_BYTES), version, admin.name)
+    content = await large_body(request, archive.MAX_BYTES)
+    found, is_new = await service.versions.register(content, version, admin.name, admin.plant)
     response.status_code = 201 if is_new else 200
     return version_view(service, found)
 

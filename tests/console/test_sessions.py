@@ -1,5 +1,6 @@
 """Who gets in, over plain HTTP."""
 
+import asyncio
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -10,6 +11,11 @@ import pytest
 
 from bumpless.app.access import sessions
 from bumpless.app.access.guard import SESSION_HEADER
+from bumpless.app.access.keys import Keys
+from bumpless.app.journal.journal import Journal
+from bumpless.app.problems import Problems
+from bumpless.app.store import Store
+from bumpless.errors import BumplessError
 from tests.support.plants import oven
 
 STOP = {"mode": "stop"}
@@ -100,7 +106,7 @@ def test_a_view_session_changes_nothing(server):
 
 def test_a_revoked_key_is_out_even_when_its_name_is_used_again(server):
     with session(server, new_key(server, "shift", "admin")) as client:
-        assert client.get("/console/session").json() == {"name": "shift", "role": "admin"}
+        assert client.get("/console/session").json() == {"name": "shift", "role": "admin", "plant": None}
         server.call("DELETE", "/keys/shift")
         new_key(server, "shift", "admin")
         assert client.get("/plants").status_code == 401
@@ -114,13 +120,47 @@ def test_signing_out_ends_the_session_on_the_server(server):
         assert httpx.get(f"{server.url}/plants", cookies=copied, headers=client.headers).status_code == 401
 
 
-def test_sessions_expire_and_are_bounded_for_each_key(monkeypatch):
-    kept = sessions.Sessions()
-    operator = kept.begin("operator")
-    oldest, *others = [kept.begin("viewer") for _ in range(sessions.MOST_FOR_A_KEY + 1)]
-    assert [kept.find(each.cookie) for each in (operator, oldest, others[0])] == [operator, None, others[0]]
-    monkeypatch.setattr(sessions.time, "time", lambda: operator.expires)
-    assert kept.find(operator.cookie) is None
+def test_a_session_and_its_end_outlast_the_process(server):
+    with session(server, server.key) as kept, session(server, server.key) as ended:
+        copied = dict(ended.cookies)
+        ended.delete("/console/session")
+        server.restart()
+        assert kept.get("/plants").status_code == 200
+        assert httpx.get(f"{server.url}/plants", cookies=copied, headers=ended.headers).status_code == 401
+
+
+@pytest.fixture
+def keys(tmp_path):
+    return Keys(Journal(tmp_path / "journal.db", Store(tmp_path), Problems()))
+
+
+def test_a_session_expires_and_neither_its_holder_nor_a_reader_of_the_database_can_make_another(keys, monkeypatch):
+    secret, _ = asyncio.run(keys.create("shift", "view", "test"))
+    cookie, _ = keys.sign_in(f"Bearer {secret}".encode())
+    honest, stored = sessions.Session.claimed_by(cookie), keys.by_name["shift"]
+    prolonged = cookie.replace(str(honest.expires), str(honest.expires + 1))
+    from_stored = [
+        honest._replace(voucher=each).cookie(stored.digest) for each in (stored.digest, stored.voucher_digest)
+    ]
+    assert keys.is_signed_in(cookie)
+    assert not any(map(keys.is_signed_in, [prolonged, *from_stored, "", "a.b.c.d", "é.é.1.é"]))
+    monkeypatch.setattr(sessions.time, "time", lambda: honest.expires)
+    assert not keys.is_signed_in(cookie)
+
+
+def test_one_key_cannot_fill_the_journal_with_sign_outs(keys, monkeypatch):
+    monkeypatch.setattr(sessions, "MOST_SIGN_OUTS", 2)
+
+    async def sign_out_too_often():
+        busy, other = [f"Bearer {(await keys.create(name, 'view', 'test'))[0]}".encode() for name in ("busy", "other")]
+        cookies = [keys.sign_in(key)[0] for key in (busy, busy, busy, other)]
+        for cookie in cookies[:2]:
+            await keys.sign_out(cookie)
+        assert list(map(keys.is_signed_in, cookies)) == [False, False, False, True]
+        keys.sign_in(busy)
+
+    with pytest.raises(BumplessError, match="signed out too often"):
+        asyncio.run(sign_out_too_often())
 
 
 def test_the_deciding_process_imports_no_plotting():

@@ -22,17 +22,19 @@ def keys() -> None:
 def list_keys(client: "Client") -> Report:
     """List the keys by name."""
     reply = client.get("/keys")
-    return reply, table(["NAME", "ROLE", "MADE"], ((k["name"], k["role"], k["created"][:10]) for k in reply["keys"]))
+    rows = ((key["name"], key["role"], key["plant"] or "(all)", key["created"][:10]) for key in reply["keys"])
+    return reply, table(["NAME", "ROLE", "PLANT", "MADE"], rows)
 
 
 @keys.command()
 @click.argument("name")
 @click.option("--role", type=click.Choice(["act", "view", "admin"]), required=True)
+@click.option("--plant", help="The one plant that the key is for. Without it, every plant.")
 @with_client
 @reporting
-def create(client: "Client", name: str, role: str) -> Report:
+def create(client: "Client", name: str, role: str, plant: str | None) -> Report:
     """Make a key and print it, this once. NAME is what the history shows."""
-    reply = client.create_key(name, role)
+    reply = client.create_key(name, role, plant)
     return reply, reply["key"]
 
 
