@@ -16,12 +16,12 @@ class Problems:
 
     def report(self, topic: str, message: str) -> None:
         if self.current.get(topic) != message:
-            log.warning("%s: %s", topic, message)
+            log.warning("%s: %s", topic, message, extra={"fields": {"problem": topic}})
         self.current[topic] = message
 
     def clear(self, topic: str) -> None:
         if self.current.pop(topic, None):
-            log.info("%s: in order again", topic)
+            log.info("%s: in order again", topic, extra={"fields": {"solved": topic}})
 
     async def attempt(self, topic: str, work: Callable[[], Awaitable[object]]) -> bool:
         """Runs background work, whose failure is a problem to show and no reason to stop."""

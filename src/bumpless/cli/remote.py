@@ -10,22 +10,23 @@ from urllib.parse import urlsplit
 
 import click
 
-from bumpless.cli.root import json_option, print_json
+from bumpless.cli.root import FILE, json_option, print_json
 from bumpless.cli.serve import DEFAULT_DATA
 
 Report = tuple[Any, str]  # for --json, and for people
 
 
 def with_client(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Adds --url and --key, and passes a connected client first."""
+    """Adds --url, --key and --ca, and passes a connected client first."""
 
     @click.option("--url", envvar="BUMPLESS_URL", default="http://127.0.0.1:8000", show_envvar=True)
     @click.option("--key", envvar=["BUMPLESS_KEY", "BUMPLESS_ADMIN_KEY"], show_envvar=True)
+    @click.option("--ca", type=FILE, envvar="BUMPLESS_CA", show_envvar=True, help="The certificate of a private CA.")
     @functools.wraps(command)
-    def connected(url: str, key: str | None, **options: Any) -> Any:
+    def connected(url: str, key: str | None, ca: Path | None, **options: Any) -> Any:
         from bumpless.client import Client
 
-        with Client(url, key or _saved_key(url)) as client:
+        with Client(url, key or _saved_key(url), ca) as client:
             return command(client, **options)
 
     return connected

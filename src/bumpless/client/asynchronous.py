@@ -12,10 +12,10 @@ from bumpless.client.watchdog import Decision
 
 
 class AsyncClient:
-    """The URL and the key default to BUMPLESS_URL and BUMPLESS_KEY."""
+    """Takes what `Client` takes."""
 
-    def __init__(self, url: str | None = None, key: str | None = None) -> None:
-        self._http = httpx.AsyncClient(**connection(url, key))
+    def __init__(self, url: str | None = None, key: str | None = None, ca: Path | str | None = None) -> None:
+        self._http = httpx.AsyncClient(**connection(url, key, ca))
 
     async def __aenter__(self) -> Self:
         return self

@@ -1,7 +1,9 @@
 """One HTTP call and its reply, apart from how it is sent."""
 
 import os
+import ssl
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -38,7 +40,7 @@ class Call(NamedTuple):
         return http.build_request(self.method, self.path, content=self.body, params=query, timeout=self.timeout_s)
 
 
-def connection(url: str | None, key: str | None) -> dict[str, Any]:
+def connection(url: str | None, key: str | None, ca: Path | str | None) -> dict[str, Any]:
     """Settings for an httpx client."""
     url, key = url or os.getenv("BUMPLESS_URL") or DEFAULT_URL, (key or os.getenv("BUMPLESS_KEY") or "").strip()
     if not key:
@@ -51,7 +53,16 @@ def connection(url: str | None, key: str | None) -> dict[str, Any]:
         raise BumplessError(f"`{url}` is not a URL: {error}") from None
     # httpx's own 5 s would open a new connection for every decision of a slower loop.
     limits = httpx.Limits(max_connections=None, max_keepalive_connections=100, keepalive_expiry=300)
-    return {"base_url": address, "headers": {"Authorization": f"Bearer {key}"}, "limits": limits}
+    headers, trusted = {"Authorization": f"Bearer {key}"}, _trusting(ca or os.getenv("BUMPLESS_CA"))
+    return {"base_url": address, "headers": headers, "limits": limits, "verify": trusted}
+
+
+def _trusting(ca: Path | str | None) -> ssl.SSLContext | bool:
+    """That CA alone, else the public ones."""
+    try:
+        return ssl.create_default_context(cafile=ca) if ca else True
+    except OSError as error:
+        raise BumplessError(f"{ca} is not a readable PEM certificate: {error.strerror}") from None
 
 
 def segment(name: str) -> str:
@@ -77,4 +88,5 @@ def read_reply(response: httpx.Response) -> Any:
 
 
 def unanswered(http: httpx.Client | httpx.AsyncClient, error: Exception) -> ServiceError:
-    return ServiceError(f"no answer from {http.base_url}: {str(error) or 'timed out'}")
+    advice = "; for a private CA, set BUMPLESS_CA to its certificate" if "CERTIFICATE_VERIFY" in str(error) else ""
+    return ServiceError(f"no answer from {http.base_url}: {str(error) or 'timed out'}{advice}")

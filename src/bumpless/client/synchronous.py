@@ -17,10 +17,10 @@ JUDGING_TIMEOUT_S = 330.0  # a promotion waits for the version's expectations to
 
 
 class Client:
-    """The URL and the key default to BUMPLESS_URL and BUMPLESS_KEY."""
+    """`ca` is the certificate of a private CA. The defaults are BUMPLESS_URL, BUMPLESS_KEY and BUMPLESS_CA."""
 
-    def __init__(self, url: str | None = None, key: str | None = None) -> None:
-        self._http = httpx.Client(**connection(url, key))
+    def __init__(self, url: str | None = None, key: str | None = None, ca: Path | str | None = None) -> None:
+        self._http = httpx.Client(**connection(url, key, ca))
         self._senders = ThreadPoolExecutor(max_workers=256)
 
     def __enter__(self) -> Self:
@@ -77,8 +77,8 @@ class Client:
     def status(self, plant: str) -> dict[str, Any]:
         return dict(self.get(f"/plants/{segment(plant)}"))
 
-    def create_key(self, name: str, role: str) -> dict[str, Any]:
-        return self._change("POST", "/keys", {"name": name, "role": role})
+    def create_key(self, name: str, role: str, plant: str | None = None) -> dict[str, Any]:
+        return self._change("POST", "/keys", {"name": name, "role": role, "plant": plant})
 
     def revoke_key(self, name: str) -> dict[str, Any]:
         return dict(self.send(Call("DELETE", f"/keys/{segment(name)}")))
