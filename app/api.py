@@ -9,12 +9,15 @@ from starlette.routing import Route
 
 from bumpless.app import http
 from bumpless.app.access import routes as access
+from bumpless.app.access import signing_in
 from bumpless.app.act import routes as act
 from bumpless.app.act.endpoint import ActEndpoint
 from bumpless.app.audit import routes as audit
 from bumpless.app.console import routes as console
 from bumpless.app.decisions import routes as decisions
 from bumpless.app.health import routes as health
+from bumpless.app.inference import routes as inference
+from bumpless.app.inference.messages import InferenceError
 from bumpless.app.plants import routes as plants
 from bumpless.app.rollout import routes as rollout
 from bumpless.app.service import Service
@@ -26,7 +29,7 @@ def create_app(service: Service) -> FastAPI:
     app = FastAPIOffline(title="Bumpless", description=DESCRIPTION, version=version("bumpless"), redoc_url=None)
     app.state.service = service
     app.router.routes.append(Route("/act", ActEndpoint(service), methods=["POST"]))
-    for feature in (act, plants, rollout, audit, decisions, access, health, console):
+    for feature in (act, inference, plants, rollout, audit, decisions, access, signing_in, health, console):
         app.include_router(feature.router)
     app.add_middleware(http.JsonBodies)
     http.answer_errors_as_problems(app)
@@ -35,22 +38,24 @@ def create_app(service: Service) -> FastAPI:
 
 
 def _complete_openapi(app: FastAPI) -> None:
-    """Adds what FastAPI cannot see: the bare `/act` endpoint, and that errors are problem documents."""
+    """Adds what FastAPI cannot see: the bare `/act` endpoint, bodies that routes read themselves, and the errors."""
     generate = app.openapi
-    problem = {
-        "description": "The cause",
-        "content": {http.PROBLEM: {"schema": {"$ref": "#/components/schemas/Problem"}}},
-    }
+    problem = {http.PROBLEM: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+    inference_error = {http.JSON: {"schema": InferenceError.model_json_schema()}}
 
     def openapi() -> dict[str, Any]:
         document = generate()
         document["paths"] = {"/act": {"post": act.ACT_OPERATION}, **document["paths"]}
-        for path in document["paths"].values():
-            for operation in path.values():
+        schemas = document["components"]["schemas"]
+        for path, operations in document["paths"].items():
+            error = inference_error if http.speaks_inference(path) else problem
+            for operation in operations.values():
                 operation["responses"].pop("422", None)
-                operation["responses"]["default"] = problem
+                operation["responses"]["default"] = {"description": "The cause", "content": error}
+                for body in operation.get("requestBody", {}).get("content", {}).values():
+                    schemas |= body["schema"].pop("$defs", {})
         for unused in ("HTTPValidationError", "ValidationError"):
-            document["components"]["schemas"].pop(unused, None)
+            schemas.pop(unused, None)
         return document
 
     app.openapi = openapi  # type: ignore[method-assign]

@@ -14,7 +14,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from bumpless.app.act.request import describe
 from bumpless.errors import BumplessError, TooLargeError
 
-PROBLEM = "application/problem+json"
+JSON, PROBLEM = "application/json", "application/problem+json"
+INFERENCE = "/v2"
 SMALL_BODY_BYTES = 1 << 20
 ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
@@ -29,38 +30,43 @@ def problem_document(status: int, detail: str) -> dict[str, Any]:
     return {"title": HTTPStatus(status).phrase, "status": status, "detail": detail}
 
 
-def problem(status: int, detail: str, headers: Any = None) -> Response:
-    content = msgspec.json.encode(problem_document(status, detail.encode(errors="replace").decode()))
-    return Response(content, status, headers or ADVICE.get(status), PROBLEM)
+def _refusal(request: Request, status: int, detail: str, headers: Any = None) -> Response:
+    detail, headers = detail.encode(errors="replace").decode(), headers or ADVICE.get(status)
+    if speaks_inference(request.scope["path"]):
+        return Response(msgspec.json.encode({"error": detail}), 400 if status == 422 else status, headers, JSON)
+    return Response(msgspec.json.encode(problem_document(status, detail)), status, headers, PROBLEM)
 
 
-def problem_for(error: BumplessError) -> Response:
-    return problem(error.status, str(error))
+def speaks_inference(path: str) -> bool:
+    """The Open Inference Protocol has a form of its own for errors."""
+    return f"{path}/".startswith(f"{INFERENCE}/")
 
 
 def json_response(content: bytes) -> Response:
     """For JSON that is already encoded."""
-    return Response(content, media_type="application/json")
+    return Response(content, media_type=JSON)
 
 
 def answer_errors_as_problems(app: FastAPI) -> None:
     @app.exception_handler(BumplessError)
-    async def refused(_: Request, error: BumplessError) -> Response:
-        return problem_for(error)
+    async def refused(request: Request, error: BumplessError) -> Response:
+        return _refusal(request, error.status, str(error))
 
     @app.exception_handler(RequestValidationError)
-    async def invalid(_: Request, error: RequestValidationError) -> Response:
-        return problem(422, describe([{**each, "loc": each["loc"][1:] or each["loc"]} for each in error.errors()]))  # type: ignore[typeddict-item]
+    async def invalid(request: Request, error: RequestValidationError) -> Response:
+        findings: Any = [{**each, "loc": each["loc"][1:] or each["loc"]} for each in error.errors()]
+        return _refusal(request, 422, describe(findings))
 
     @app.exception_handler(HTTPException)
     async def unroutable(request: Request, error: HTTPException) -> Response:
-        if isinstance(error.__cause__, BumplessError):  # raised while FastAPI read the body
-            return problem_for(error.__cause__)
-        return problem(error.status_code, f"{request.method} {request.url.path}: {error.detail}", error.headers)
+        if isinstance(cause := error.__cause__, BumplessError):  # raised while FastAPI read the body
+            return _refusal(request, cause.status, str(cause))
+        detail = f"{request.method} {request.url.path}: {error.detail}"
+        return _refusal(request, error.status_code, detail, error.headers)
 
     @app.exception_handler(Exception)
-    async def failed(_: Request, __: Exception) -> Response:
-        return problem(500, "the service failed; its log has the cause")
+    async def failed(request: Request, _: Exception) -> Response:
+        return _refusal(request, 500, "the service failed; its log has the cause")
 
 
 async def read_body(receive: Receive, limit: int) -> bytes:
@@ -106,4 +112,6 @@ class JsonBodies:
 async def large_body(request: Request, limit: int) -> bytes:
     if int(request.headers.get("content-length", 0)) > limit:
         raise TooLargeError(f"the body is larger than {limit:,} bytes")
-    return await read_body(request.scope["unbounded_receive"], limit)
+    body = await read_body(request.scope["unbounded_receive"], limit)
+    request.app.state.service.keys.confirm(request.state.key)  # a caller can take as long as it likes over a body
+    return body

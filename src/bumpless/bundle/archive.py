@@ -6,10 +6,11 @@ import zipfile
 import zlib
 from pathlib import Path, PurePosixPath
 
+from bumpless.drift.reference import FILE as REFERENCE
 from bumpless.errors import BumplessError, TooLargeError
 
 MANIFEST, ACTOR, MONITOR = "manifest.json", "actor.onnx", "monitor.json"
-NAMES = (MANIFEST, ACTOR, MONITOR)
+NAMES = (MANIFEST, ACTOR, MONITOR, REFERENCE)
 MAX_BYTES = 128 << 20
 MAX_ENTRIES = 1000
 

@@ -1,0 +1,107 @@
+"""The protocol's routes. A version in the path must exist, and changes nothing: the rollout assigns versions."""
+
+from fastapi import APIRouter, Request, Response
+
+from bumpless.app.access.guard import ACT, ScopedActor, TheService
+from bumpless.app.act.routes import json_body
+from bumpless.app.act.rows import decide_rows
+from bumpless.app.health import routes as health
+from bumpless.app.http import INFERENCE
+from bumpless.app.inference.answering import OUTPUTS, output_shape, outputs_wanted, respond
+from bumpless.app.inference.messages import InferRequest, InferResponse, ModelMetadata, ServerMetadata, TensorMetadata
+from bumpless.app.inference.reading import read_request, to_columns
+from bumpless.app.plants.catalog import ServedPlant
+from bumpless.app.service import Service
+from bumpless.errors import NotFoundError
+
+MODEL, VERSION = "/models/{plant}", "/models/{plant}/versions/{version}"
+EXAMPLE = {
+    "inputs": [
+        {"name": "state", "shape": [1, 2], "datatype": "FP64", "data": [41.2, 50]},
+        {"name": "device", "shape": [1], "datatype": "BYTES", "data": ["lab-3"]},
+    ]
+}
+INFER_BODY = json_body(InferRequest.model_json_schema(ref_template="#/components/schemas/{model}"), EXAMPLE)
+INFER = {"dependencies": [ACT], "response_model": InferResponse, "openapi_extra": INFER_BODY}
+
+router = APIRouter(prefix=INFERENCE, tags=["open inference protocol"])
+
+
+@router.get("", summary="Describe the server")
+async def describe_server(request: Request, _: ScopedActor) -> ServerMetadata:
+    return ServerMetadata(name="bumpless", version=request.app.version, extensions=["binary_tensor_data"])
+
+
+@router.get("/health/live", summary="Alive")
+async def server_live() -> dict[str, bool]:
+    return {"live": True}
+
+
+@router.get("/health/ready", summary="Able to decide and record")
+async def server_ready(service: TheService) -> dict[str, bool]:
+    await health.ready(service)
+    return {"ready": True}
+
+
+@router.get(MODEL, summary="Describe a plant as a model", dependencies=[ACT])
+async def describe_model(plant: str, service: TheService) -> ModelMetadata:
+    limits = service.catalog.get(plant).plant
+    outputs = [
+        TensorMetadata(name=name, datatype=output.datatype, shape=output_shape(name, -1, len(limits.actions)))
+        for name, output in OUTPUTS.items()
+    ]
+    return ModelMetadata(
+        name=plant,
+        versions=[version.name for version in service.versions.by_name.values() if version.plant == plant],
+        platform="bumpless",
+        inputs=[
+            TensorMetadata(
+                name="state", datatype="BYTES" if limits.categories else "FP64", shape=[-1, len(limits.signals)]
+            ),
+            TensorMetadata(name="device", datatype="BYTES", shape=[-1]),
+        ],
+        outputs=outputs,
+        parameters={"signals": list(limits.signals), "actions": list(limits.actions)},
+    )
+
+
+@router.get(f"{MODEL}/ready", summary="Whether a plant is served", dependencies=[ACT])
+async def model_ready(plant: str, service: TheService) -> dict[str, str | bool]:
+    """With no version promoted it is ready too: the fallback acts."""
+    return {"name": service.catalog.get(plant).name, **await server_ready(service)}
+
+
+@router.post(f"{MODEL}/infer", summary="Decide for the devices in a tensor", **INFER)  # type: ignore[arg-type]
+async def infer(plant: str, request: Request, service: TheService) -> Response:
+    """Each row is decided and logged as a request to `/act` is."""
+    async with service.admission.body_of(request) as body:
+        limits = service.catalog.get(plant).plant
+        asked, binary = read_request(body, request.headers)
+        wanted = outputs_wanted(asked)
+        answers = await decide_rows(service, plant, to_columns(asked, binary, limits))
+    return respond(plant, asked.id, wanted, answers)
+
+
+@router.get(VERSION, summary="The same, naming a version", dependencies=[ACT])
+async def describe_version(plant: str, version: str, service: TheService) -> ModelMetadata:
+    return await describe_model(_plant_with(service, plant, version).name, service)
+
+
+@router.get(f"{VERSION}/ready", summary="The same, naming a version", dependencies=[ACT])
+async def version_ready(plant: str, version: str, service: TheService) -> dict[str, str | bool]:
+    return await model_ready(_plant_with(service, plant, version).name, service)
+
+
+@router.post(f"{VERSION}/infer", summary="The same, naming a version", **INFER)  # type: ignore[arg-type]
+async def infer_by_version(plant: str, version: str, request: Request, service: TheService) -> Response:
+    """The rollout still decides which version each device gets, and the output `version` says which that was."""
+    return await infer(_plant_with(service, plant, version).name, request, service)
+
+
+def _plant_with(service: Service, plant: str, version: str) -> ServedPlant:
+    served, found = service.catalog.get(plant), service.versions.by_name.get(version)
+    if found is None or found.plant != plant:
+        raise NotFoundError(
+            f"`{plant}` has no version `{version}`; leave the version out, since the rollout chooses it"
+        )
+    return served
