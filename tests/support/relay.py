@@ -37,12 +37,16 @@ class Relay:
     def _accept(self):
         with suppress(OSError):
             while True:
-                caller = self._listener.accept()[0]
-                self._sockets.append(caller)
-                server = socket.create_connection(("127.0.0.1", self._to_port))
-                self._sockets.append(server)
-                for flow in ((caller, server, self.requests), (server, caller, self.replies)):
-                    threading.Thread(target=self._pump, args=flow, daemon=True).start()
+                threading.Thread(target=self._carry, args=(self._listener.accept()[0],), daemon=True).start()
+
+    def _carry(self, caller):
+        """While the server is down, its callers are hung up on."""
+        with suppress(OSError), caller, socket.create_connection(("127.0.0.1", self._to_port)) as server:
+            self._sockets += [caller, server]
+            replying = threading.Thread(target=self._pump, args=(server, caller, self.replies), daemon=True)
+            replying.start()
+            self._pump(caller, server, self.requests)
+            replying.join()
 
     @staticmethod
     def _pump(source, sink, flowing):

@@ -1,0 +1,62 @@
+"""Prints what was done and what was found, and exits with 1 on any violation. 100 kills take about 10 minutes."""
+
+import argparse
+import shutil
+import sys
+from pathlib import Path
+
+from benchmarks.faults import checks, scripts
+from benchmarks.faults.stage import staged
+
+LARGEST_DISK = 256 << 20
+
+
+def options():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.faults", description=__doc__)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--kills", type=int, default=100)
+    parser.add_argument("--outage", type=float, metavar="SECONDS", help="one long outage instead of the kills")
+    parser.add_argument("--disk", type=Path, help="a folder on a file system of its own, to be filled for real")
+    chosen = parser.parse_args()
+    if chosen.disk and shutil.disk_usage(chosen.disk).total > LARGEST_DISK:
+        parser.error(f"--disk will be filled, so it must be on a file system of at most {LARGEST_DISK >> 20} MB")
+    return chosen
+
+
+def print_table(heading, counts):
+    print(f"\n| {heading} | |\n|---|--:|", *(f"| {name} | {count:,} |" for name, count in counts.items()), sep="\n")
+
+
+def main():
+    chosen = options()
+    with staged(chosen.seed, batch=100 if chosen.outage else 20, disk=chosen.disk) as stage:
+        if chosen.outage:
+            print("| Until, s | Most resident, MB | Decisions waiting |\n|--:|--:|--:|")
+            for tenth, (resident, backlog) in enumerate(scripts.outage(stage, chosen.outage), 1):
+                print(f"| {tenth * chosen.outage / 10:g} | {resident:.0f} | {backlog:,.0f} |", flush=True)
+        else:
+            scripts.kills(stage, chosen.kills)
+        evidence = stage.finish()
+    answers, found = evidence.exchanges, checks.violations(evidence) | {"Errors": stage.errors + stage.fleet.errors}
+    print_table("Done", dict(sorted(stage.done.items())) | {"Calls cut off, and sent again": stage.fleet.retries})
+    print_table(
+        "Answers",
+        {
+            "All": len(answers),
+            "By a policy": sum(each.answer["source"] == "policy" for each in answers),
+            "Held by the rate limit": sum("rate_limit:power" in each.answer["reasons"] for each in answers),
+            "Held by the interlock": sum("interlock:overheat" in each.answer["reasons"] for each in answers),
+            "Marked `unlogged`": sum(map(checks.is_unlogged, answers)),
+            "Marked `unlogged`, and erased by a kill": sum(map(checks.is_unlogged, checks.not_stored(evidence))),
+            "Rate-limited from the action before an erased one": len(checks.jumps(evidence)[1]),
+        },
+    )
+    print_table("Violations", {name: len(cases) for name, cases in found.items()})
+    for name, cases in found.items():
+        for case in cases[:3]:
+            print(f"{name}: {case}", file=sys.stderr)
+    return any(found.values())
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,56 @@
+"""What happens on the stage, and in which order."""
+
+import itertools
+import time
+from contextlib import ExitStack, suppress
+
+import psutil
+
+from benchmarks.faults.operating import Operator
+
+
+def shuffled_again_and_again(cards, rng):
+    """So that even a short run meets each."""
+    while True:
+        yield from rng.sample(cards, len(cards))
+
+
+def kills(stage, count):
+    """Each kill comes under one of four conditions, after two other events."""
+    operator = Operator(stage)
+    hung, stopped, full = stage.postgres_hung, stage.postgres_stopped, stage.disk_full
+    conditions = [[], [stopped], [hung], [full]]
+    if count > len(conditions):
+        conditions += [[], [stopped, full], [hung, full]]
+    events = [stage.terminate, stage.kill_workers, operator.upload_corrupt_bundle, operator.stop_or_resume]
+    events += [operator.upload_corrupt_bundle, *[operator.promote_or_roll_back] * 3]
+    dealt = shuffled_again_and_again(events, stage.rng)
+    for these in itertools.islice(shuffled_again_and_again(conditions, stage.rng), count):
+        with ExitStack() as lasting:
+            for condition in these:
+                lasting.enter_context(condition())
+            for event in (next(dealt), next(dealt), stage.kill):
+                event()
+                stage.fleet.wait_for_answers()
+            if full in these:
+                stage.fill_disk()  # again, so that some unlogged answers outlast the fault
+        stage.fleet.wait_for_answers()
+
+
+def outage(stage, seconds, samples=10):
+    """Postgres is stopped for the first half, and hung for the second. Yields the memory in use as it goes."""
+    for condition in (stage.postgres_stopped, stage.postgres_hung):
+        with condition():
+            for _ in range(samples // 2):
+                yield peak_mb(stage, seconds / samples), stage.server.metric("bumpless_backlog")
+    yield peak_mb(stage, seconds / samples), stage.server.metric("bumpless_backlog")
+
+
+def peak_mb(stage, seconds):
+    """The most that was resident, in all the service's processes together."""
+    end, peak = time.monotonic() + seconds, 0
+    while time.monotonic() < end:
+        with suppress(psutil.NoSuchProcess):
+            peak = max(peak, sum(process.memory_info().rss for process in stage.processes()))
+        time.sleep(0.5)
+    return peak / 1e6
