@@ -33,5 +33,5 @@ def with_offsets(original: Path, plant: Plant, version: str, offsets: Mapping[st
     about = {"training": {"made_from": bundle.version, "offsets": dict(offsets)}}
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, version)
-        write_bundle(folder, plant, model.SerializeToString(), bundle.monitor, examples, about)
+        write_bundle(folder, plant, model.SerializeToString(), bundle.monitor, examples, about, bundle.reference)
         return archive.zip_files(archive.read_files(folder))
