@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import socket
+import ssl
 import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -13,11 +14,13 @@ from functools import partial
 import uvicorn
 import uvloop
 
+from bumpless.app import service_log
 from bumpless.app.act.endpoint import ActEndpoint
 from bumpless.app.act.shortcut import ShortcutProtocol
 from bumpless.app.api import create_app
 from bumpless.app.service import Service, running
 from bumpless.app.settings import Settings
+from bumpless.app.tls import server_context
 from bumpless.errors import BumplessError, listed
 
 # Well over any polling period, so that the server never closes a connection just as it is reused.
@@ -32,10 +35,10 @@ Companion = Callable[[Service, str], Awaitable[None]]
 def serve(settings: Settings, companion: Companion | None = None) -> None:
     """Returns after SIGINT or SIGTERM. A companion runs alongside, given the service and its URL."""
     os.umask(0o077)  # the log is private, also in a data folder that others may enter
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    log.setLevel(logging.INFO)
+    service_log.configure(settings.log_format)
+    tls = server_context(settings.tls_cert, settings.tls_key)
     with _bind(settings) as listener:
-        uvloop.run(_serve(settings, listener, companion))
+        uvloop.run(_serve(settings, listener, tls, companion))
 
 
 def _bind(settings: Settings) -> socket.socket:
@@ -50,11 +53,14 @@ def _bind(settings: Settings) -> socket.socket:
     return listener
 
 
-async def _serve(settings: Settings, listener: socket.socket, companion: Companion | None) -> None:
+async def _serve(
+    settings: Settings, listener: socket.socket, tls: ssl.SSLContext | None, companion: Companion | None
+) -> None:
     async with running(settings) as service:
         config = uvicorn.Config(
             create_app(service),
             http=partial(ShortcutProtocol, ActEndpoint(service)),  # type: ignore[arg-type]
+            ssl_context_factory=(lambda *_: tls) if tls else None,
             ws="none",
             lifespan="off",
             log_config=None,
@@ -77,7 +83,8 @@ async def _serve(settings: Settings, listener: socket.socket, companion: Compani
 
         listener.listen(BACKLOG)
         host, port = listener.getsockname()[:2]
-        url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        url = f"https://{address}" if tls else f"http://{address}"
         log.info("serving %s at %s", listed(service.catalog.served), url)
         async with asyncio.TaskGroup() as tasks:
             alongside = tasks.create_task(_run(companion, service, url))

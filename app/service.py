@@ -4,15 +4,18 @@ import asyncio
 import sqlite3
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
 
 from bumpless.app.access.keys import Keys
+from bumpless.app.act.admission import Admission
 from bumpless.app.act.desk import Desk
 from bumpless.app.act.devices import Devices
 from bumpless.app.decisions import device_file
 from bumpless.app.decisions.link import DatabaseLink
 from bumpless.app.decisions.recorder import Recorder
+from bumpless.app.drift.watch import DriftWatch
 from bumpless.app.health.tally import Tally
 from bumpless.app.journal.journal import Journal
 from bumpless.app.plants.catalog import Catalog
@@ -26,6 +29,9 @@ from bumpless.app.settings import Settings
 from bumpless.app.store import Store
 from bumpless.app.workers.worker import Worker
 from bumpless.errors import BumplessError, ConflictError, UnavailableError
+
+if TYPE_CHECKING:
+    from bumpless.app.replicas.replica import Replica
 
 FIRST_CONTACT_S = 10.0
 LAST_SHIPMENT_S = 5.0
@@ -42,11 +48,18 @@ class Service:
         self.versions = Versions(self.journal, self.store, self.catalog, self.analyst, self.problems)
         self.rollouts = Rollouts(self.journal, self.versions, self.store, self.problems)
         self.sign_offs = SignOffs(self.journal)
-        self.recorder = Recorder(settings.spool, self.problems)
+        self.recorder = Recorder(settings.spool, self.problems, of_replica=settings.is_replica)
         self.database = DatabaseLink(settings, self.recorder, self.journal, self.versions, self.store)
         self.devices = Devices(settings.max_devices)
-        self.desk = Desk(self.devices, self.modes, self.rollouts, self.recorder, self.tally)
+        self.replica = _replica(self, settings.memory_url) if settings.memory_url else None
+        self.desk = (
+            self.replica.desk
+            if self.replica
+            else Desk(self.devices, self.modes, self.rollouts, self.recorder, self.tally)
+        )
+        self.admission = Admission(self.tally)
         self.autopilot = Autopilot(self)
+        self.drift = DriftWatch(self)
         self._chores: list[asyncio.Task[None]] = []
         self._started = False
 
@@ -60,6 +73,8 @@ class Service:
         await asyncio.gather(
             self._connect(), self.versions.warm_up(), asyncio.to_thread(self.devices.remember, remembered)
         )
+        if self.replica:
+            await self.replica.join()
         await self.catalog.load()
         await self.keys.provide_first(settings.admin_key, settings.data)
         for served in self.catalog.served.values():
@@ -67,6 +82,8 @@ class Service:
             self.rollouts.controller(served, self.rollouts.of(served.name).live)
         self.analyst.close()  # its memory is not needed until the next audit or upload
 
+        if self.replica:
+            await self.replica.begin()
         self._started = True
         self.every(0.1, "database", self.database.ship)
         self.every(5.0, "database lock", self.database.claim)
@@ -77,6 +94,7 @@ class Service:
         self.every(0.2, "plant files", self._follow_plant_files)
         self.every(0.5, "expectations", self._review_versions)
         self.every(0.5, "rollout evidence", self.autopilot.look)
+        self.every(1.0, "drift", self.drift.look)
         if settings.retention_days:
             self.every(min(600.0, settings.retention_days * 86_400), "retention", self.database.expire)
 
@@ -108,6 +126,12 @@ class Service:
     async def _review_versions(self) -> None:
         for served in list(self.catalog.served.values()):
             await self.rollouts.review(served)
+
+
+def _replica(service: Service, url: str) -> "Replica":
+    from bumpless.app.replicas.replica import Replica  # a service by itself has no use for Valkey's client
+
+    return Replica(service, url)
 
 
 @asynccontextmanager

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -12,13 +13,21 @@ class Settings:
     port: int = 8000
     caller_clock: bool = False
     database_url: str | None = field(default=None, repr=False)
+    memory_url: str | None = field(default=None, repr=False)
     admin_key: str | None = field(default=None, repr=False)
     retention_days: float | None = None
     max_devices: int = 200_000
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    log_format: Literal["text", "json"] | None = None
 
     @property
     def database(self) -> str:
         return self.database_url or f"sqlite:///{self.data.resolve() / 'bumpless.db'}"
+
+    @property
+    def is_replica(self) -> bool:
+        return bool(self.memory_url)
 
     @property
     def spool(self) -> Path:

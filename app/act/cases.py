@@ -5,7 +5,7 @@ import msgspec
 from bumpless.app.act import memory
 from bumpless.app.act.inputs import to_inputs
 from bumpless.app.act.question import Question
-from bumpless.app.decisions.record import CHECKPOINT_EVERY, Record
+from bumpless.app.decisions.record import CHECKPOINT_EVERY, UNLOGGED, UNSHARED, Record
 from bumpless.app.plants.catalog import ServedPlant
 from bumpless.app.plants.modes import AUTO, FALLBACK, Setting
 from bumpless.control.controller import Controller
@@ -27,7 +27,9 @@ class Case(msgspec.Struct, gc=False):
     def repeats(self, last: Record) -> bool:
         """Whether this is a retry that the last answer still serves."""
         served = self.question.served
-        setting = _without_log(self.setting) if "unlogged" in last.reasons else self.setting
+        setting = (
+            _without_policy(self.setting) if UNLOGGED in last.reasons or UNSHARED in last.reasons else self.setting
+        )
         return (
             last.retry_key == self.question.retry_key
             and abs(self.clock - last.clock) < served.plant.validity_s
@@ -35,19 +37,22 @@ class Case(msgspec.Struct, gc=False):
         )
 
 
-def _without_log(setting: Setting) -> Setting:
-    """No learned action may leave without its record."""
+def _without_policy(setting: Setting) -> Setting:
     return FALLBACK if setting == AUTO else setting
 
 
 def decide_cases(
-    cases: list[Case], served: ServedPlant, controller: Controller, now: float, *, logged: bool
+    cases: list[Case], served: ServedPlant, controller: Controller, now: float, faults: tuple[str, ...]
 ) -> tuple[list[Record], list[bool]]:
-    """The records, not yet numbered, and which devices had not followed their last action."""
+    """The records, not yet numbered, and which devices had not followed their last action.
+
+    `faults` are the service's own. With any, the policy stands aside.
+    """
+    logged = UNLOGGED not in faults
     plant, version, names = served.plant, controller.version, served.plant.actions
     before, learned = memory.recall(controller, served.hash, [case.last for case in cases])
     elapsed_s = [plant.period_s if case.last is None else case.clock - case.last.clock for case in cases]
-    settings = [case.setting if logged else _without_log(case.setting) for case in cases]
+    settings = [_without_policy(case.setting) if faults else case.setting for case in cases]
     requests, clocks = [case.question.request for case in cases], [case.clock for case in cases]
 
     inputs, notes = to_inputs(plant, requests, clocks, elapsed_s, settings)
@@ -62,8 +67,8 @@ def decide_cases(
     for row, case in enumerate(cases):
         question, last = case.question, case.last
         age = last.since_checkpoint % CHECKPOINT_EVERY if last is not None and learned[row] and logged else 0
-        if not logged:
-            reasons[row].append("unlogged")
+        if faults:
+            reasons[row] += faults
         # By position: naming them would cost as much as the rest of this loop.
         record = Record(
             "",

@@ -2,17 +2,29 @@
 
 import asyncio
 import time
+from collections import deque
+from collections.abc import Mapping
 
-from bumpless.app.act.devices import Devices
+import msgspec
+
+from bumpless.app.act.devices import DeviceKey, Devices
 from bumpless.app.act.question import Question
 from bumpless.app.act.round import Answer, Round
+from bumpless.app.decisions.record import UNLOGGED, Record
 from bumpless.app.decisions.recorder import Recorder
 from bumpless.app.health.tally import Tally
 from bumpless.app.plants.modes import Modes
 from bumpless.app.rollout.rollouts import Rollouts
 from bumpless.errors import UnavailableError
 
-MAX_WAITING = 30_000
+MAX_WAITING = 40_000  # batches may take three quarters of it
+ROUND_SIZE = 2_000  # no caller joins a round past this, so that a stop never waits long for the event loop
+
+
+class Caller(msgspec.Struct, gc=False):
+    questions: list[Question]
+    answered: asyncio.Future[list[Answer]]
+    arrival: float
 
 
 class Desk:
@@ -20,20 +32,20 @@ class Desk:
         self._devices, self._modes, self._rollouts = devices, modes, rollouts
         self._recorder, self._tally = recorder, tally
         self._loop = asyncio.get_running_loop()
-        self._questions: list[Question] = []
-        self._callers: list[tuple[asyncio.Future[list[Answer]], int]] = []
-        self._first_arrival = 0.0
+        self._callers: deque[Caller] = deque()
+        self._waiting = 0
         self._worker: asyncio.Task[None] | None = None
 
     def ask(self, questions: list[Question]) -> asyncio.Future[list[Answer]]:
-        if len(self._questions) + len(questions) > MAX_WAITING:
-            self._tally.shed += len(questions)
-            raise UnavailableError(f"overloaded: {len(self._questions):,} decisions are already waiting")
-        if not self._callers:
-            self._first_arrival = time.perf_counter()
+        if self._waiting + len(questions) > MAX_WAITING:
+            self._tally.shed += 1
+            raise UnavailableError(f"overloaded: {self._waiting:,} decisions are already waiting")
+        return self._queue(questions)
+
+    def _queue(self, questions: list[Question]) -> asyncio.Future[list[Answer]]:
         answered = self._loop.create_future()
-        self._questions += questions
-        self._callers.append((answered, len(questions)))
+        self._callers.append(Caller(questions, answered, time.perf_counter()))
+        self._waiting += len(questions)
         if self._worker is None:
             # It starts after every request that the loop has already read, so they share the batch with no timer.
             self._worker = self._loop.create_task(self._work())
@@ -41,39 +53,48 @@ class Desk:
 
     async def _work(self) -> None:
         while self._callers:
-            questions, callers, arrival = self._questions, self._callers, self._first_arrival
-            self._questions, self._callers = [], []
+            callers: list[Caller] = []
+            questions: list[Question] = []
+            while self._callers and len(questions) < ROUND_SIZE:
+                callers.append(caller := self._callers.popleft())
+                questions += caller.questions
+            self._waiting -= len(questions)
             try:
                 answers = await self._settle(questions)
             except Exception as error:
-                for answered, _ in callers:
-                    if not answered.done():
-                        answered.set_exception(error)
+                for caller in callers:
+                    if not caller.answered.done():
+                        caller.answered.set_exception(error)
                 continue
-            start = 0
-            for answered, count in callers:
-                if not answered.done():
-                    answered.set_result(answers[start : start + count])
-                start += count
-            self._tally.batch_seconds.observe(time.perf_counter() - arrival)
+            end = 0
+            for caller in callers:
+                start, end = end, end + len(caller.questions)
+                if not caller.answered.done():
+                    caller.answered.set_result(answers[start:end])
+            self._tally.batch_seconds.observe(time.perf_counter() - callers[0].arrival)
         self._worker = None
 
     async def _settle(self, questions: list[Question]) -> list[Answer]:
-        batch = self._round(logged=self._recorder.healthy)
-        answers = batch.decide(questions)
-        if not batch.records:
-            return answers
-        if not batch.logged or not await self._recorder.append(batch.records, batch.outcomes):
-            if batch.logged:
-                batch = self._round(logged=False)
-                answers = batch.decide(questions)
-            self._recorder.hold(batch.records, batch.outcomes)
-        self._devices.remember(batch.records)
-        self._tally.count(batch.records)
+        records, answers = await self._decide(questions, self._devices.latest, time.time(), ())
+        self._devices.remember(records)
         return answers
 
-    def _round(self, *, logged: bool) -> Round:
+    async def _decide(
+        self, questions: list[Question], lasts: Mapping[DeviceKey, Record], now: float, faults: tuple[str, ...]
+    ) -> tuple[list[Record], list[Answer]]:
+        """No learned action may leave without its record: if the disk fails, the fallback decides afresh."""
         recorder = self._recorder
-        return Round(
-            self._devices, self._modes, self._rollouts, recorder.writer, recorder.seq, time.time(), logged=logged
-        )
+        if not recorder.healthy:
+            faults = (*faults, UNLOGGED)
+        batch = Round(lasts, self._modes, self._rollouts, recorder.writer, recorder.seq, now, faults)
+        answers = batch.decide(questions)
+        if not batch.records:
+            return [], answers
+        if UNLOGGED in faults:
+            recorder.hold(batch.records, batch.outcomes)
+        elif not await recorder.append(batch.records, batch.outcomes):
+            return await self._decide(questions, lasts, now, faults)
+        self._tally.count(batch.records)
+        for record in batch.records:
+            record.trim()
+        return batch.records, answers

@@ -1,15 +1,21 @@
 """A request that has been checked and waits for its decision."""
 
-import hashlib
+import asyncio
+from collections.abc import Callable, Iterable
 
 import msgspec
 
 from bumpless.app.act.devices import DeviceKey
 from bumpless.app.act.inputs import check_length
-from bumpless.app.act.request import ActRequest, parse_request
-from bumpless.app.plants.catalog import Catalog, ServedPlant
+from bumpless.app.act.request import MAX_BYTES, ActRequest, parse_request
+from bumpless.app.decisions.record import retry_key_of
+from bumpless.app.plants.catalog import ServedPlant
 from bumpless.app.times import parse_time
-from bumpless.errors import BumplessError
+from bumpless.errors import BumplessError, TooLargeError
+
+PARSED_AT_A_TIME = 250
+
+PlantFinder = Callable[[str | None], ServedPlant]  # from the request's `plant`
 
 
 class Question(msgspec.Struct, gc=False):
@@ -21,9 +27,9 @@ class Question(msgspec.Struct, gc=False):
     retry_key: int | None
 
 
-def to_question(body: bytes, catalog: Catalog, caller_clock: bool) -> Question:
+def to_question(body: bytes, find: PlantFinder, caller_clock: bool) -> Question:
     request = parse_request(body)
-    served = catalog.get(request.get("plant"))
+    served = find(request.get("plant"))
     check_length(served.plant, request)
     caller_time = None
     if caller_clock and request.get("time") is not None:
@@ -31,7 +37,21 @@ def to_question(body: bytes, catalog: Catalog, caller_clock: bool) -> Question:
             caller_time = parse_time(request["time"])
         except ValueError as error:
             raise BumplessError(f"time: {error}") from None
-    retry_key = None
-    if request.get("request_id"):
-        retry_key = int.from_bytes(hashlib.blake2b(body, digest_size=7).digest())
+    retry_key = retry_key_of(body) if request.get("request_id") else None
     return Question(served, (served.name, request["device"]), request, body, caller_time, retry_key)
+
+
+async def to_questions(
+    bodies: Iterable[bytes], find: PlantFinder, caller_clock: bool
+) -> list[Question | BumplessError]:
+    checked: list[Question | BumplessError] = []
+    for body in bodies:
+        try:
+            if len(body) > MAX_BYTES:
+                raise TooLargeError(f"the request is larger than {MAX_BYTES:,} bytes")
+            checked.append(to_question(body, find, caller_clock))
+        except BumplessError as error:
+            checked.append(type(error)(str(error)))  # without the traceback, which holds on to all that was parsed
+        if not len(checked) % PARSED_AT_A_TIME:
+            await asyncio.sleep(0)  # single requests need not wait for all of this
+    return checked

@@ -2,13 +2,14 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
 from bumpless.app.act import memory
 from bumpless.app.act.cases import Case, decide_cases
-from bumpless.app.act.devices import DeviceKey, Devices
+from bumpless.app.act.devices import DeviceKey
 from bumpless.app.act.question import Question
 from bumpless.app.decisions.record import Outcome, Record, id_prefix
 from bumpless.app.plants.catalog import ServedPlant
@@ -29,10 +30,17 @@ class Answer(msgspec.Struct, gc=False):
 
 class Round:
     def __init__(
-        self, devices: Devices, modes: Modes, rollouts: Rollouts, writer: str, seq: int, now: float, *, logged: bool
+        self,
+        lasts: Mapping[DeviceKey, Record],
+        modes: Modes,
+        rollouts: Rollouts,
+        writer: str,
+        seq: int,
+        now: float,
+        faults: tuple[str, ...],
     ) -> None:
-        self._devices, self._modes, self._rollouts = devices, modes, rollouts
-        self._seq, self._now, self.logged = seq, now, logged
+        self._lasts, self._modes, self._rollouts = lasts, modes, rollouts
+        self._seq, self._now, self._faults = seq, now, faults
         self._id_prefix = id_prefix(now) + writer
         self._newer: dict[DeviceKey, Record] = {}
         self.records: list[Record] = []
@@ -50,7 +58,7 @@ class Round:
                     groups[question.served, case.version].append(case)
             for (served, version), cases in groups.items():
                 controller, valid_for_s = self._rollouts.controller(served, version), served.plant.validity_s
-                records, not_applied = decide_cases(cases, served, controller, self._now, logged=self.logged)
+                records, not_applied = decide_cases(cases, served, controller, self._now, self._faults)
                 for case, record, was_not_applied in zip(cases, records, not_applied, strict=True):
                     if not case.question.request.get("dry_run"):
                         self._keep(case, record, was_not_applied)
@@ -61,7 +69,7 @@ class Round:
         key, group = question.key, question.request.get("group")
         clock = self._now if question.caller_time is None else question.caller_time
         version, shadow = self._rollouts.assign(question.served, key[1], group, clock)
-        last = self._newer.get(key) or self._devices.latest.get(key)
+        last = self._newer.get(key) or self._lasts.get(key)
         return Case(position, question, group, last, clock, self._modes.of(key), version, shadow)
 
     def _keep(self, case: Case, record: Record, not_applied: bool) -> None:

@@ -1,18 +1,16 @@
 """Many requests for one plant, given as columns. Each row becomes the request that `POST /act` would have taken."""
 
-import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import msgspec
 from pydantic_core import to_json
 
-from bumpless.app.act.question import Question, to_question
+from bumpless.app.act.question import Question, to_questions
 from bumpless.app.act.round import Answer
 from bumpless.app.service import Service
-from bumpless.errors import BumplessError, TooLargeError
 
-MAX_ROWS = 10_000
-PARSED_AT_A_TIME = 200
+_encode = msgspec.json.Encoder().encode
 
 
 async def decide_rows(service: Service, plant: str, columns: Mapping[str, Sequence[Any]]) -> list[Answer]:
@@ -20,16 +18,16 @@ async def decide_rows(service: Service, plant: str, columns: Mapping[str, Sequen
 
     If this raises, nothing was decided.
     """
-    count = len(columns["device"])
-    if count > MAX_ROWS:
-        raise TooLargeError(f"a batch holds at most {MAX_ROWS:,} requests, and this has {count:,}")
-    questions: list[Question] = []
-    for row, values in enumerate(zip(*columns.values(), strict=True)):
-        request = dict(zip(columns, values, strict=True), plant=plant)
-        try:
-            questions.append(to_question(to_json(request), service.catalog, service.settings.caller_clock))
-        except BumplessError as error:
-            raise type(error)(f"row {row}: {error}") from None
-        if row % PARSED_AT_A_TIME == PARSED_AT_A_TIME - 1:
-            await asyncio.sleep(0)  # single requests need not wait for all of this
-    return await service.desk.ask(questions)
+    served, questions = service.catalog.get(plant), []
+    with service.admission.room_for(len(columns["device"])):
+        bodies = (_body(dict(zip(columns, row))) for row in zip(*columns.values(), strict=True))  # noqa: B905
+        for row, each in enumerate(await to_questions(bodies, lambda _: served, service.settings.caller_clock)):
+            if not isinstance(each, Question):
+                raise type(each)(f"row {row}: {each}")
+            questions.append(each)
+        return await service.desk.ask(questions)
+
+
+def _body(request: dict[str, Any]) -> bytes:
+    body = _encode(request)
+    return to_json(request) if b"null" in body else body  # the quicker writer turns NaN into null

@@ -1,4 +1,4 @@
-"""Making the database this service's own: one service at a time, and an up-to-date schema."""
+"""Making the database this service's own: one service, or the replicas of one, and an up-to-date schema."""
 
 import threading
 import time
@@ -7,14 +7,15 @@ from functools import cache
 from importlib.resources import files
 
 from filelock import FileLock, Timeout
-from sqlalchemy import Connection, inspect, text
+from sqlalchemy import Connection, func, inspect, select, text
 from sqlalchemy.exc import DBAPIError
 
-from bumpless.app.database.connection import reaching, transaction
+from bumpless.app.database.connection import is_postgres, reaching, transaction
 from bumpless.errors import ConflictError
 from bumpless.migrations import HEAD
 
 ADVISORY_LOCK = int.from_bytes(b"bumpless")
+MIGRATION_LOCK = int.from_bytes(b"bumpmigr")
 # The process of a service that was just killed takes a moment to let go.
 PATIENCE_S = 2.0
 
@@ -22,19 +23,23 @@ _claiming = threading.Lock()
 _lock_holders: dict[str, Connection] = {}
 
 
-def claim(url: str) -> None:
-    """Takes the lock, or checks that it is still held."""
+def claim(url: str, is_replica: bool) -> None:
+    """Takes the lock, or checks that it is still held. Replicas share it."""
     with _claiming, reaching(url) as engine:
         if engine.dialect.name == "sqlite":
             taken = _lock_file(f"{engine.url.database}.lock")
         else:
-            taken = _still_holds(url) or _lock_postgres(url, engine.connect())
+            taken = _still_holds(url) or _lock_postgres(url, engine.connect(), is_replica)
     if not taken:
-        raise ConflictError("another Bumpless service is using this database, and two would not share device memory")
+        raise ConflictError(
+            "another Bumpless service is using this database; to share it, all need BUMPLESS_MEMORY_URL"
+        )
 
 
 def migrate(url: str) -> None:
     with transaction(url, timeout_s=3600) as connection:
+        if is_postgres(connection):
+            connection.execute(select(func.pg_advisory_xact_lock(MIGRATION_LOCK)))  # replicas may start together
         if inspect(connection).has_table("alembic_version") and _revision(connection) == HEAD:
             return
         from alembic import command  # takes a while, and is needed once a release
@@ -62,10 +67,11 @@ def _still_holds(url: str) -> bool:
     return False
 
 
-def _lock_postgres(url: str, connection: Connection) -> bool:
+def _lock_postgres(url: str, connection: Connection, shared: bool) -> bool:
+    attempt = func.pg_try_advisory_lock_shared if shared else func.pg_try_advisory_lock
     connection.execution_options(isolation_level="AUTOCOMMIT")
     deadline = time.monotonic() + PATIENCE_S
-    while not connection.scalar(text("SELECT pg_try_advisory_lock(:key)"), {"key": ADVISORY_LOCK}):
+    while not connection.scalar(select(attempt(ADVISORY_LOCK))):
         if time.monotonic() > deadline:
             connection.close()
             return False

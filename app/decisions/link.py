@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -33,6 +34,8 @@ class DatabaseLink:
         self._shipped = self._remembered = 0  # spool positions
         self._shipped_seq = 0
         self._with_shadows = True
+        self.shipped_until = 0.0  # all that was answered before this time is in the database
+        self.others_shipped_until: Callable[[], float] = time.time  # the same of the other replicas
 
     @property
     def backlog(self) -> int:
@@ -44,7 +47,7 @@ class DatabaseLink:
         return await self.worker.within(timeout_s).run_named(f"bumpless.app.{function}", self._settings.database, *args)
 
     async def claim(self) -> None:
-        await self.call("database.claim:claim")
+        await self.call("database.claim:claim", self._settings.is_replica)
 
     async def connect(self) -> None:
         """Claims and migrates the database and takes in its events, unless that has been done."""
@@ -52,26 +55,41 @@ class DatabaseLink:
             if self._mirrored is None:
                 await self.claim()
                 await self.call("database.claim:migrate", timeout_s=MIGRATION_TIMEOUT_S)
-                events = await self.call("journal.mirror:pull", self._store)
-                self._journal.merge(events)
-                self._mirrored = {event.id for event in events}
+                self._mirrored = await self.pull()
 
     async def ship(self) -> None:
         """Sends all that is on disk now."""
-        upto = self._recorder.position
+        upto, began = self._recorder.position, time.time()
         async with self._shipping:
-            await self.connect()
-            await self._mirror()
+            await self.mirror()
             while self._shipped < upto:
                 await self._ship_some(upto)
+            self.shipped_until = began
+
+    async def mirror(self) -> None:
+        """Sends the events that the database lacks."""
+        await self.connect()
+        assert self._mirrored is not None
+        if len(self._mirrored) < len(self._journal.events):
+            events = [event for event in self._journal.events if event.id not in self._mirrored]
+            await self.call("journal.mirror:push", self._store, events, dict(self._journal.unsaved_files))
+            self._mirrored.update(event.id for event in events)
+
+    async def pull(self) -> set[int]:
+        """Takes in the database's events and files, and returns the events' ids."""
+        events = await self.call("journal.mirror:pull", self._store)
+        self._journal.merge(events)
+        return {event.id for event in events}
 
     async def freshen(self) -> None:
         """Gives the latest decisions a moment to arrive, so that a caller finds what it has just been answered."""
+        upto, asked = self._recorder.position, time.time()
+        await _briefly_until(lambda: self._shipped >= upto and self.others_shipped_until() >= asked)
+
+    async def own_shipped(self) -> None:
+        """The same, for this process's decisions alone."""
         upto = self._recorder.position
-        with suppress(TimeoutError):
-            async with asyncio.timeout(FRESHNESS_WAIT_S):
-                while self._shipped < upto:
-                    await asyncio.sleep(0.01)
+        await _briefly_until(lambda: self._shipped >= upto)
 
     async def remember_devices(self) -> None:
         settings, upto, started = self._settings, self._recorder.position, time.monotonic()
@@ -103,9 +121,9 @@ class DatabaseLink:
         self._with_shadows = True
         self._shipped_seq = last_seqs.get(self._recorder.writer, self._shipped_seq)
 
-    async def _mirror(self) -> None:
-        assert self._mirrored is not None
-        if len(self._mirrored) < len(self._journal.events):
-            events = [event for event in self._journal.events if event.id not in self._mirrored]
-            await self.call("journal.mirror:push", self._store, events, dict(self._journal.unsaved_files))
-            self._mirrored.update(event.id for event in events)
+
+async def _briefly_until(done: Callable[[], bool]) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(FRESHNESS_WAIT_S):
+            while not done():
+                await asyncio.sleep(0.01)

@@ -1,10 +1,16 @@
 """What is written for each decision. The spool holds these as MessagePack arrays: only ever add fields at the end."""
 
+import hashlib
 import time
+from sys import intern
+from typing import Self
 
 import msgspec
 
 CHECKPOINT_EVERY = 32  # decisions of one device
+# Reasons for which the policy stands aside: the record is not on disk; Valkey could not hold the device.
+UNLOGGED, UNSHARED = "unlogged", "unshared"
+_NO_PROPOSAL: list[float] = []
 
 
 class Record(msgspec.Struct, array_like=True, gc=False):
@@ -36,6 +42,19 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     learned_after: bytes
     since_checkpoint: int
 
+    def trim(self) -> None:
+        """Drops what is no part of the device's memory."""
+        self.request = self.memory_before = b""
+        self.proposed, self.checkpoint = _NO_PROPOSAL, None
+
+    def interned(self) -> Self:
+        """Decoding gives each record its own copy of the names that all of them share."""
+        self.plant, self.plant_hash = intern(self.plant), intern(self.plant_hash)
+        self.source, self.mode = intern(self.source), intern(self.mode)
+        self.version = self.version and intern(self.version)
+        self.trim()
+        return self
+
 
 class Outcome(msgspec.Struct, array_like=True, gc=False):
     """What became of a decision. None leaves what is known as it is."""
@@ -53,11 +72,16 @@ class Batch(msgspec.Struct, array_like=True):
     records: list[Record] = []
     outcomes: list[Outcome] = []
     lost: tuple[int, int] | None = None  # first and last sequence number
+    of_replica: bool = False
 
 
 encode = msgspec.msgpack.Encoder().encode
 decode_batch = msgspec.msgpack.Decoder(Batch).decode
 decode_record = msgspec.msgpack.Decoder(Record).decode
+
+
+def retry_key_of(request: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(request, digest_size=7).digest())
 
 
 def id_prefix(seconds: float) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from functools import partial
 from pathlib import Path
 
 from bumpless.app.decisions.record import Batch, Outcome, Record, encode
@@ -17,8 +18,9 @@ TRIM_BATCHES = 50  # at a time, since the next sync waits for it
 class Recorder:
     """One for each start of the service. It numbers its records from 1, with no gap."""
 
-    def __init__(self, path: Path, problems: Problems) -> None:
+    def __init__(self, path: Path, problems: Problems, *, of_replica: bool) -> None:
         self.writer = secrets.token_hex(4)
+        self._batch = partial(Batch, self.writer, of_replica=of_replica)
         self._spool, self._disk, self._problems = Spool(path), DiskThread("spool"), problems
         self._first, self.position = self._spool.span()  # all up to `position` was answered from, and may be shipped
         self.seq = self.lost = 0
@@ -32,7 +34,7 @@ class Recorder:
         """Whether the batch is on disk. If it is not, it counts as never written."""
         if not self.healthy:
             return False
-        content = encode(Batch(self.writer, records, outcomes))
+        content = encode(self._batch(records, outcomes))
         async with self._writing:
             try:
                 if not self.healthy:
@@ -49,7 +51,7 @@ class Recorder:
     def hold(self, records: list[Record], outcomes: list[Outcome]) -> None:
         """Keeps an unlogged batch for when the disk works again. Past the limit, only the gap is kept."""
         first, self.seq = self.seq + 1, self.seq + len(records)
-        content = encode(Batch(self.writer, records, outcomes))
+        content = encode(self._batch(records, outcomes))
         if self._gap is None and self._waiting_bytes + len(content) <= MAX_WAITING_BYTES:
             self._waiting.append(content)
             self._waiting_bytes += len(content)
@@ -79,7 +81,7 @@ class Recorder:
 
     async def _write_waiting(self, timeout_s: float | None) -> None:
         count, gap = len(self._waiting), self._gap
-        contents = [*self._waiting, encode(Batch(self.writer, lost=gap))]
+        contents = [*self._waiting, encode(self._batch(lost=gap))]
         await self._disk.run(self._spool.rewrite_from, self.position + 1, contents, timeout_s=timeout_s)
         self.position += len(contents)
         del self._waiting[:count]

@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 
 from bumpless.app.database import bulk, schema
 from bumpless.app.database.connection import transaction
-from bumpless.app.decisions.record import Batch, Outcome, Record
+from bumpless.app.decisions.record import UNSHARED, Batch, Outcome, Record, decode_batch
 from bumpless.app.decisions.spool import read_batches
 from bumpless.app.decisions.table import append_decisions
 from bumpless.app.store import Store
@@ -26,7 +26,7 @@ def ship(
     url: str, spool: Path, after: int, upto: int, store: Store, bundle_hashes: Mapping[str, str] | None
 ) -> tuple[int, dict[str, int]]:
     """Ships some of the batches between two positions. Returns the position reached, and each writer's last number."""
-    batches = list(read_batches(spool, after, upto, SHIPMENT_BYTES))
+    batches = [(at, decode_batch(content)) for at, content in read_batches(spool, after, upto, SHIPMENT_BYTES)]
     shadowed = [record for _, batch in batches for record in batch.records if record.shadow_version]
     shadows: Mapping[str, Any] = {}
     if shadowed:
@@ -52,7 +52,8 @@ def _ship_writer(
         return int(progress.last_seq)
 
     records = [record for batch in fresh for record in batch.records]
-    append_decisions(connection, _rows(writer, records, shadows))
+    append_decisions(connection, _rows(writer, records, shadows, of_replica=fresh[0].of_replica))
+    unshared = progress.unshared + sum(UNSHARED in record.reasons for record in records if fresh[0].of_replica)
     if outcomes := _latest([outcome for batch in fresh for outcome in batch.outcomes]):
         bulk.update_or_append(connection, schema.outcomes, map(msgspec.structs.astuple, outcomes))
     lost = [batch.lost for batch in fresh if batch.lost]
@@ -60,12 +61,15 @@ def _ship_writer(
 
     last_seq: int = max([progress.last_seq, *(record.seq for record in records), *(last for _, last in lost)])
     connection.execute(
-        writers.update().where(writers.c.writer == writer), {"position": batches[-1][0], "last_seq": last_seq}
+        writers.update().where(writers.c.writer == writer),
+        {"position": batches[-1][0], "last_seq": last_seq, "unshared": unshared},
     )
     return last_seq
 
 
-def _rows(writer: str, records: list[Record], shadows: Mapping[str, Any]) -> Iterator[tuple[Any, ...]]:
+def _rows(
+    writer: str, records: list[Record], shadows: Mapping[str, Any], *, of_replica: bool
+) -> Iterator[tuple[Any, ...]]:
     for record in records:
         consulted = record.proposed[0] == record.proposed[0]  # not NaN
         yield (
@@ -91,7 +95,7 @@ def _rows(writer: str, records: list[Record], shadows: Mapping[str, Any]) -> Ite
             record.elapsed_s,
             record.memory_before,
             record.checkpoint,
-            None,
+            record.memory_after if of_replica else None,
         )
 
 

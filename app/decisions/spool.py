@@ -1,11 +1,9 @@
 """The spool: a SQLite file with one row for each batch. The deciding process writes it and the shipper reads it."""
 
 import sqlite3
-from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from bumpless.app.decisions.record import Batch, decode_batch
 from bumpless.app.disk import open_synced
 
 SCHEMA = """
@@ -39,10 +37,13 @@ class Spool:
         self._file.execute("DELETE FROM batches WHERE position < ?", (before,))
 
 
-def read_batches(path: Path, after: int, upto: int, most_bytes: int) -> Iterator[tuple[int, Batch]]:
+def read_batches(
+    path: Path, after: int, upto: int, most_bytes: int, *, backwards: bool = False
+) -> list[tuple[int, bytes]]:
+    """Some of the batches between two positions. All at once, since an open reader makes the writer's log grow."""
     with closing(sqlite3.connect(path)) as file:
         query = "SELECT position, content FROM batches WHERE position > ? AND position <= ? ORDER BY position"
-        rows, contents = file.execute(query, (after, upto)), []
+        rows, contents = file.execute(f"{query} DESC" if backwards else query, (after, upto)), []
         for position, content in rows:
             contents.append((position, content))
             if (most_bytes := most_bytes - len(content)) <= 0:
@@ -50,5 +51,4 @@ def read_batches(path: Path, after: int, upto: int, most_bytes: int) -> Iterator
         rows.close()
         # Done here, it leaves little for the writer's own checkpoints, which decisions have to wait for.
         file.execute("PRAGMA wal_checkpoint(PASSIVE)")
-    # Decoded once the file is closed: an open reader keeps the writer's log from being recycled.
-    return ((position, decode_batch(content)) for position, content in contents)
+    return contents

@@ -1,13 +1,16 @@
 """The events, kept in the data folder so that control goes on without the database."""
 
+import asyncio
+import secrets
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from bumpless.app import service_log
 from bumpless.app.disk import DiskThread, open_synced
 from bumpless.app.journal.event import Event
 from bumpless.app.problems import Problems
@@ -25,9 +28,13 @@ class Journal:
         self._unsaved: list[Event] = []
         self.unsaved_files: dict[str, bytes] = {}
         self._followers: defaultdict[str, list[Callable[[Event], None]]] = defaultdict(list)
+        self.spread: Callable[[Event], Awaitable[bool]] | None = None  # to the other replicas
 
     def follow(self, kind: str, apply: Callable[[Event], None]) -> None:
-        """Calls `apply` with each event of a kind, past and future, in order. It may see one more than once."""
+        """Calls `apply` with each event of a kind, past and future, in order.
+
+        When an event arrives late, those after it come again.
+        """
         self._followers[kind].append(apply)
         for event in self.events:
             if event.kind == kind:
@@ -36,21 +43,24 @@ class Journal:
     async def record(
         self, kind: str, plant: str | None, subject: str, action: str, who: str, why: str | None, state: Any
     ) -> bool:
-        """Takes effect at once, so that a full disk cannot hold up a stop. Says whether it is on disk too."""
+        """Takes effect at once, so that a full disk cannot hold up a stop. Says whether it will last."""
         number = max(time.time_ns(), self.events[-1].id + 1 if self.events else 0)
+        number += secrets.randbelow(1000)  # replicas whose clocks are behind would all take the same one
         event = Event(number, kind, plant, subject, action, who, why, msgspec.to_builtins(state))
         self.events.append(event)
         self._unsaved.append(event)
         self._announce([event])
-        return await self._problems.attempt("journal", self.save)
+        service_log.announce(event)
+        saving = self._problems.attempt("journal", self.save)
+        return all(await asyncio.gather(saving, self.spread(event))) if self.spread else await saving
 
     def merge(self, events: list[Event]) -> None:
-        """Takes in what the database knows and this data folder does not."""
-        known = {event.id for event in self.events}
-        if new := [event for event in events if event.id not in known]:
-            self.events = sorted([*self.events, *new], key=lambda event: event.id)
-            self._unsaved += new
-            self._announce(self.events)
+        """Takes in what the database or another replica knows, and this data folder does not."""
+        known = {event.id for event in self.events} if events else ()
+        if new := {event.id: event for event in events if event.id not in known}:
+            self.events, first = sorted([*self.events, *new.values()], key=lambda event: event.id), min(new)
+            self._unsaved += new.values()
+            self._announce([event for event in self.events if event.id >= first])
 
     async def save(self) -> None:
         events, files = list(self._unsaved), dict(self.unsaved_files)

@@ -12,7 +12,9 @@ Reason = Annotated[str, StringConstraints(strip_whitespace=True, max_length=2000
 
 
 class Saved(BaseModel):
-    saved: bool = Field(description="False while the disk fails: the change is in force, but a restart may undo it.")
+    saved: bool = Field(
+        description="False if the change is in force here, but is not on disk or cannot reach the other replicas."
+    )
 
 
 class EventView(BaseModel):

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 WHO = "auto"
 REST_PER_UNIT_S = 50e-6  # ten times what a unit costs to judge, so that a large fleet leaves time for shipping
+SLOWEST_ROUND_S = 1.0
+LONGEST_WAIT_S = 60.0  # for a replica that does not ship, since a rollback may be due
 
 
 class Autopilot:
@@ -33,6 +35,18 @@ class Autopilot:
         catalog = self._service.catalog
         stages = {self._stage(served): served for served in catalog.served.values()}
         stages = {stage: served for stage, served in stages.items() if stage.rollout.candidate}
+        replica = self._service.replica
+        if replica is None:
+            await self._judge(stages)
+        elif replica.heartbeat.judges:
+            await self._judge(stages)
+            if stages:
+                await replica.show_evidence(self._shown)
+        else:
+            self._shown = await replica.judges_evidence(stages)
+            await self._read({})
+
+    async def _judge(self, stages: dict[Stage, ServedPlant]) -> None:
         try:
             await self._read(stages)
         except (BumplessError, OSError) as error:
@@ -54,11 +68,19 @@ class Autopilot:
             return
         await service.database.ship()  # so that no verdict passes over what has been answered or reported
         plants = {stage: served.plant for stage, served in stages.items()}
-        found = await service.database.call("rollout.follower:look", plants, service.settings.data)
+        found = await service.database.call(
+            "rollout.follower:look", plants, service.settings.data, self._complete_until()
+        )
         self._judged = {stage: evidence for stage, (evidence, _) in found.items()}
-        self._read_upto = position if all(whole for _, whole in found.values()) else None
+        self._read_upto = position if not service.replica and all(whole for _, whole in found.values()) else None
         units = sum(each.candidate.units + each.control.units for each in self._judged.values())
         self._rest_until = time.monotonic() + units * REST_PER_UNIT_S
+
+    def _complete_until(self) -> float | None:
+        """The log is read once, in order, so not beyond where another replica may still add to it."""
+        if (replica := self._service.replica) is None:
+            return None
+        return max(replica.others_shipped_until(), time.time() - LONGEST_WAIT_S) - SLOWEST_ROUND_S
 
     async def _act(self, stage: Stage, served: ServedPlant, evidence: Evidence) -> Evidence:
         """Takes the step that is due, if any. Returns the evidence to show."""
@@ -87,8 +109,10 @@ class Autopilot:
         return evidence
 
     def _in_charge(self, stage: Stage) -> bool:
-        """An operator may have stepped in during the look."""
+        """An operator, or another replica as judge, may have stepped in during the look."""
         service = self._service
+        if service.replica and not service.replica.heartbeat.judges:
+            return False
         return service.rollouts.of(stage.plant).auto and self._stage(service.catalog.get(stage.plant)) == stage
 
 

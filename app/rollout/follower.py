@@ -25,18 +25,23 @@ READING_CPU_S, READING_S = 1.0, 5.0  # for each look, since shipping shares this
 _followers: dict[Stage, "Follower"] = {}
 
 
-def look(url: str, stages: dict[Stage, Plant], scratch: Path) -> dict[Stage, tuple[Evidence, bool]]:
-    """Each stage's evidence, and whether it takes in the whole log. Stages that are not named are forgotten."""
+def look(
+    url: str, stages: dict[Stage, Plant], scratch: Path, until: float | None
+) -> dict[Stage, tuple[Evidence, bool]]:
+    """Each stage's evidence, and whether it takes in the whole log. Stages that are not named are forgotten.
+
+    What came after `until` is left for a later look.
+    """
     for stage, plant in stages.items():
         if stage not in _followers:
             earlier = next((each for each in _followers.values() if each.stage.plant == stage.plant), None)
-            _followers[stage] = Follower(url, stage, plant, scratch, earlier)
+            _followers[stage] = Follower(url, stage, plant, scratch, earlier, until)
     for stage in _followers.keys() - stages.keys():
         _followers.pop(stage).close()
     found = {}
     for stage in stages:
         try:
-            found[stage] = _followers[stage].look(1 / len(stages))
+            found[stage] = _followers[stage].look(1 / len(stages), until)
         except UnavailableError:
             raise  # a read failed, and changed nothing
         except Exception:
@@ -46,10 +51,12 @@ def look(url: str, stages: dict[Stage, Plant], scratch: Path) -> dict[Stage, tup
 
 
 class Follower:
-    def __init__(self, url: str, stage: Stage, plant: Plant, scratch: Path, earlier: "Follower | None") -> None:
+    def __init__(
+        self, url: str, stage: Stage, plant: Plant, scratch: Path, earlier: "Follower | None", until: float | None
+    ) -> None:
         rollout = stage.rollout
         self._url, self.stage = url, stage
-        self._arrival = log.latest_arrival(url)  # earlier outcomes are read with their decisions
+        self._arrival = log.latest_arrival(url, until)  # earlier outcomes are read with their decisions
         self._cursor = first_id_at(rollout.since + 0.001)  # the stage's first millisecond holds both stages' decisions
         self._ledger, self._left_out = Ledger(stage, scratch), 0
         self._shadow = Shadow(stage, plant) if rollout.in_shadow else None
@@ -58,10 +65,10 @@ class Follower:
         if earlier and earlier.baseline.key == self.baseline.key:
             self.baseline = earlier.baseline
 
-    def look(self, share: float) -> tuple[Evidence, bool]:
+    def look(self, share: float, until: float | None) -> tuple[Evidence, bool]:
         """`share` is this stage's part of the time that a look may take."""
         cpu_deadline, deadline = time.thread_time() + share * READING_CPU_S, time.monotonic() + share * READING_S
-        while behind := self.baseline.read_more() or self._read_revisions() or self._read_decisions():
+        while behind := self.baseline.read_more() or self._read_revisions(until) or self._read_decisions(until):
             if time.thread_time() > cpu_deadline or time.monotonic() > deadline:
                 break
         evidence = self._shadow.evidence(self._ledger) if self._shadow else self._judge()
@@ -81,14 +88,16 @@ class Follower:
         self._before = np.concatenate([self._before, self.baseline.of(new)])
         return judge(self.stage, self._ledger.cells(), self._before)
 
-    def _read_revisions(self) -> bool:
-        outcomes, self._arrival, more = log.revisions(self._url, self._arrival, self._cursor)
+    def _read_revisions(self, until: float | None) -> bool:
+        outcomes, self._arrival, more = log.revisions(self._url, self._arrival, self._cursor, until)
         self._ledger.revise(outcomes)
         return more
 
-    def _read_decisions(self) -> bool:
+    def _read_decisions(self, until: float | None) -> bool:
         rollout = self.stage.rollout
-        rows, self._cursor, more = log.after(self._url, self.stage.plant_hash, self._cursor, shadow=rollout.in_shadow)
+        rows, self._cursor, more = log.after(
+            self._url, self.stage.plant_hash, self._cursor, until, shadow=rollout.in_shadow
+        )
         counted = [row for row in rows if row.mode == "auto"]
         if rollout.percent and rollout.devices:  # someone chose these, so they would bias the comparison
             counted = [row for row in counted if not rollout.names(row.device, row.device_group)]

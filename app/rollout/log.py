@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, Select, Text, cast, func, select
 
 from bumpless.app.database.connection import transaction
 from bumpless.app.database.schema import decisions, outcomes
+from bumpless.app.decisions.record import first_id_at
 from bumpless.app.rollout.ledger import Decision, Outcome
 from bumpless.app.rollout.rollout import Rollout
 
@@ -52,9 +53,11 @@ def to_decisions(rows: Rows, rollout: Rollout) -> list[Decision]:
     return found
 
 
-def after(url: str, plant_hash: str, cursor: str, *, shadow: bool) -> tuple[Rows, str, bool]:
+def after(url: str, plant_hash: str, cursor: str, until: float | None, *, shadow: bool) -> tuple[Rows, str, bool]:
     """The rows of one plant file in the next slice of the log, the cursor after them, and whether more follows."""
     ids = select(decisions.c.id).where(decisions.c.id > cursor)
+    if until is not None:
+        ids = ids.where(decisions.c.id < first_id_at(until))
     with transaction(url) as connection:
         full = connection.scalar(ids.order_by(decisions.c.id).offset(SLICE_ROWS).limit(1))
         end = full or connection.scalar(ids.order_by(decisions.c.id.desc()).limit(1)) or cursor
@@ -72,14 +75,15 @@ def up_to(url: str, plant: str, cursor: str) -> tuple[Rows, str | None]:
         return connection.execute(query).all(), start
 
 
-def latest_arrival(url: str) -> int:
+def latest_arrival(url: str, until: float | None = None) -> int:
     with transaction(url) as connection:
-        return connection.scalar(select(func.max(outcomes.c.arrival))) or 0
+        latest: int = connection.scalar(select(func.max(outcomes.c.arrival))) or 0
+    return latest if until is None else min(latest, int(until * 1e9))
 
 
-def revisions(url: str, arrival: int, cursor: str) -> tuple[list[Outcome], int, bool]:
+def revisions(url: str, arrival: int, cursor: str, until: float | None) -> tuple[list[Outcome], int, bool]:
     """What has become of the decisions up to a cursor since an arrival, where to go on from, and if more follows."""
-    latest = latest_arrival(url)
+    latest = latest_arrival(url, until)
     query = select(cast(outcomes.c.id, Text), *outcomes.c["reward", "not_applied", "arrival"])
     query = query.where(outcomes.c.arrival.between(arrival, latest), outcomes.c.id <= cursor)
     with transaction(url) as connection:

@@ -1,6 +1,8 @@
 """Each plant's rollout, and the controllers of the versions in it."""
 
 import asyncio
+from collections import defaultdict
+from typing import NamedTuple
 
 import msgspec
 
@@ -18,10 +20,17 @@ from bumpless.errors import BumplessError
 NO_ROLLOUT = Rollout()
 
 
+class Step(NamedTuple):
+    event: int
+    rollout: Rollout
+    rollbacks: int  # so far
+
+
 class Rollouts:
     def __init__(self, journal: Journal, versions: Versions, store: Store, problems: Problems) -> None:
         self._journal, self._versions, self._store, self._problems = journal, versions, store, problems
         self._by_plant: dict[str, Rollout] = {}
+        self._steps: defaultdict[str, list[Step]] = defaultdict(lambda: [Step(0, NO_ROLLOUT, 0)])
         journal.follow("rollout", self._apply)
 
     def of(self, plant: str) -> Rollout:
@@ -48,7 +57,7 @@ class Rollouts:
         why: str | None,
         evidence: Evidence | None = None,
     ) -> bool:
-        state = msgspec.to_builtins(rollout)
+        state = msgspec.to_builtins(rollout) | {"rollbacks": self._steps[plant][-1].rollbacks}
         if evidence:
             state["evidence"] = evidence.model_dump(mode="json")
             if evidence.shadow:
@@ -99,5 +108,15 @@ class Rollouts:
         return Controller(served.plant, self._store.bundle(self._versions.get(version).hash) if version else None)
 
     def _apply(self, event: Event) -> None:
+        """Two replicas may each make a change before hearing of the other's. Then a rollback wins, in either order."""
         assert event.plant is not None
-        self._by_plant[event.plant] = msgspec.convert(event.state, Rollout)
+        steps, wanted = self._steps[event.plant], msgspec.convert(event.state, Rollout)
+        while steps[-1].event >= event.id:
+            steps.pop()
+        _, rollout, rollbacks = steps[-1]
+        if event.action == "rollback":
+            rollout, rollbacks = rollout.without(event.subject, wanted.since), rollbacks + 1
+        elif event.state["rollbacks"] >= rollbacks:
+            rollout = wanted
+        steps.append(Step(event.id, rollout, rollbacks))
+        self._by_plant[event.plant] = rollout

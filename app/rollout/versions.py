@@ -45,9 +45,11 @@ class Versions:
         files = await asyncio.to_thread(lambda: archive.unzip(self._store.read(version.hash)))
         return Manifest.model_validate_json(files[archive.MANIFEST])
 
-    async def register(self, source: bytes | Path, name: str | None, who: str) -> tuple[Version, bool]:
-        """The version, and whether it is new."""
-        plants = {served.name: served.plant for served in self._catalog.served.values()}
+    async def register(
+        self, source: bytes | Path, name: str | None, who: str, within: str | None = None
+    ) -> tuple[Version, bool]:
+        """The version, and whether it is new. `within` is the only plant that it may be for."""
+        plants = {each.name: each.plant for each in self._catalog.served.values() if within in (None, each.name)}
         manifest, content = await self._analyst.within(VETTING_TIMEOUT_S).run(vetting.vet, source, name, plants)
         name, digest = manifest.version, await asyncio.to_thread(archive.sha256, content)
         self._check_unchanged(name, digest)
@@ -58,6 +60,7 @@ class Versions:
         self._check_unchanged(name, digest)
         if is_new := name not in self.by_name:
             await self._journal.record("version", manifest.plant, name, "register", who, None, {"hash": digest})
+            self._check_unchanged(name, digest)  # another replica may have been first
         return self.by_name[name], is_new
 
     async def warm_up(self) -> None:
@@ -94,6 +97,8 @@ class Versions:
 
     def _apply(self, event: Event) -> None:
         assert event.plant is not None
+        if event.subject in self.by_name and self.by_name[event.subject].registered < event.time:
+            return  # the first to register a name keeps it
         self.by_name[event.subject] = Version(event.subject, event.plant, event.state["hash"], event.time, event.who)
         self.hashes = {**self.hashes, event.subject: event.state["hash"]}  # a new one, since other threads read it
 

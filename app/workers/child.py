@@ -1,5 +1,6 @@
 """A worker process: runs each call that its parent sends on a thread, and ends when the parent does."""
 
+import gc
 import importlib
 import os
 import resource
@@ -45,6 +46,7 @@ def call(target: str, args: tuple[Any, ...]) -> tuple[Any, Exception | None]:
 if __name__ == "__main__":
     descriptor, memory_limit = map(int, sys.argv[1:])
     os.nice(NICENESS)
+    gc.set_threshold(100_000)  # a shipment's many small objects all go when it ends
     if memory_limit and resource.getrlimit(resource.RLIMIT_DATA)[1] == resource.RLIM_INFINITY:
         resource.setrlimit(resource.RLIMIT_DATA, (memory_limit, memory_limit))
     serve(Connection(descriptor))

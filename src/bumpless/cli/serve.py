@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from bumpless.cli.root import FOLDER, NEW_FOLDER, main
+from bumpless.cli.root import FILE, FOLDER, NEW_FOLDER, main
 
 DEFAULT_DATA = Path("bumpless-data")
 
@@ -37,15 +37,24 @@ def use_one_thread() -> None:
     envvar="BUMPLESS_MAX_DEVICES",
     help="Past this many, the device longest unseen is forgotten.",
 )
+@click.option("--tls-cert", type=FILE, envvar="BUMPLESS_TLS_CERT", help="Speak HTTPS, with this PEM certificate chain.")
+@click.option("--tls-key", type=FILE, envvar="BUMPLESS_TLS_KEY", help="Its private key.")
+@click.option(
+    "--log-format",
+    type=click.Choice(["text", "json"]),
+    envvar="BUMPLESS_LOG_FORMAT",
+    help="Unless set: text on a terminal, else JSON.",
+)
 def serve(**options: Any) -> None:
     """Serve the plants in POLICIES: one plant's folder, or a folder of them.
 
     BUMPLESS_DATABASE_URL names a Postgres database; without it the log is a SQLite file in the data folder.
+    With BUMPLESS_MEMORY_URL, which names a Valkey server, any number of services share that database as replicas.
     The first start takes BUMPLESS_ADMIN_KEY, or makes keys and says where they are.
     """
     use_one_thread()
     from bumpless.app import server
     from bumpless.app.settings import Settings
 
-    database_url, admin_key = os.getenv("BUMPLESS_DATABASE_URL"), os.getenv("BUMPLESS_ADMIN_KEY")
-    server.serve(Settings(**options, database_url=database_url, admin_key=admin_key))
+    secrets = {name: os.getenv(f"BUMPLESS_{name.upper()}") for name in ("database_url", "memory_url", "admin_key")}
+    server.serve(Settings(**options | secrets))

@@ -1,0 +1,70 @@
+"""Sheds batches before they cost anything. They have room of their own, so they cannot crowd out a single request."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+from fastapi import Request
+
+from bumpless.app.health.tally import Tally
+from bumpless.app.http import large_body
+from bumpless.errors import BumplessError, TooLargeError, UnavailableError
+
+MAX_BATCH = 10_000
+MAX_BATCH_BYTES = 64 << 20
+# In all the batches under way: about half a second of work.
+MOST_DECISIONS, MOST_BYTES = 30_000, 32 << 20
+UNDECLARED_BYTES = 4 << 20
+BODY_TIMEOUT_S = 30
+
+
+class TooSlowError(BumplessError):
+    status = 408
+
+
+def check_count(count: int) -> None:
+    if count > MAX_BATCH:
+        raise TooLargeError(f"a batch holds at most {MAX_BATCH:,} requests, and this has {count:,}")
+
+
+class Admission:
+    def __init__(self, tally: Tally) -> None:
+        self._tally = tally
+        self._decisions = self._bytes = 0
+
+    @asynccontextmanager
+    async def body_of(self, request: Request) -> AsyncIterator[bytes]:
+        """A batch's body, which counts until the block ends."""
+        if self._bytes >= MOST_BYTES or self._decisions >= MOST_DECISIONS:
+            raise self._overloaded()
+        size = int(request.headers.get("content-length", UNDECLARED_BYTES))
+        self._bytes += size
+        try:
+            yield await _read_in_time(request)
+        finally:
+            self._bytes -= size
+
+    @contextmanager
+    def room_for(self, count: int) -> Iterator[None]:
+        check_count(count)
+        if self._decisions + count > MOST_DECISIONS:
+            raise self._overloaded()
+        self._decisions += count
+        try:
+            yield
+        finally:
+            self._decisions -= count
+
+    def _overloaded(self) -> UnavailableError:
+        self._tally.shed += 1
+        return UnavailableError(
+            f"overloaded: batches of {self._decisions:,} decisions and {self._bytes >> 20} MB are already under way"
+        )
+
+
+async def _read_in_time(request: Request) -> bytes:
+    try:
+        async with asyncio.timeout(BODY_TIMEOUT_S):  # a caller that stalls must not keep its room
+            return await large_body(request, MAX_BATCH_BYTES)
+    except TimeoutError:
+        raise TooSlowError(f"the body did not arrive within {BODY_TIMEOUT_S} s") from None
