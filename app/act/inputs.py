@@ -47,19 +47,19 @@ def to_inputs(
 
 def _readings(plant: Limits, requests: Sequence[ActRequest], clocks: Sequence[float], notes: Notes) -> Inputs:
     names, count = plant.signals, len(plant.signals)
-    pack = _packer(count)
+    pack, all_numbers = _packer(count), not plant.categories
     rows, detailed = [], {}
     for row, request in enumerate(requests):
         state = request["state"]
         try:
-            if len(state) == count:
+            if all_numbers and len(state) == count:
                 rows.append(pack(*map(state.__getitem__, names)) if isinstance(state, dict) else pack(*state))
                 continue
         except (KeyError, struct.error):
             pass  # anything but a plain number for each signal is read one by one
         by_name = state if isinstance(state, dict) else dict(zip(names, state, strict=True))
         _note_unknown(by_name, plant.state, "", notes, row)
-        detailed[row] = [read(by_name.get(name), clocks[row]) for name in names]
+        detailed[row] = [read(by_name.get(name), signal, clocks[row]) for name, signal in plant.state.items()]
         rows.append(pack(*(reading.value for reading in detailed[row])))
 
     inputs = Inputs(np.frombuffer(b"".join(rows)).reshape(-1, count))

@@ -24,7 +24,10 @@ class ActRequest(TypedDict, total=False):
     state: Required[
         Annotated[
             dict[str, Any] | list[Any],
-            Field(description='By name, or in the plant file\'s order. Each a number or {"value", "time", "good"}.'),
+            Field(
+                description="By name, or in the plant file's order. "
+                'Each a number, one of the signal\'s `values`, or {"value", "time", "good"}.'
+            ),
         ]
     ]
     applied: Annotated[Any, Field(description="Where each actuator really is.")]

@@ -11,7 +11,7 @@ Verdict = Literal["violated", "sampled", "proved"]
 class Proposal(TypedDict):
     """What the policy proposes in one state; null where that is not finite."""
 
-    state: dict[str, float]
+    state: dict[str, float | str | None]
     proposed: dict[str, float | None]
     previous: NotRequired[dict[str, float]]
     missing: NotRequired[list[str]]

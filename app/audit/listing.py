@@ -13,13 +13,14 @@ from bumpless.app.audit.subject import Decided
 from bumpless.arrays import Floats
 from bumpless.control.types import SOURCES, Decisions
 from bumpless.plant import Plant
+from bumpless.spreadsheet import as_text
 
 
 def as_grid(plant: Plant, chunks: Sequence[Decided]) -> Grid:
     own, others = [chunk.own for chunk in chunks], [chunk.against for chunk in chunks if chunk.against]
     return Grid(
         **dict(_answers(plant, own)),
-        state=_columns(plant.signals, [chunk.states for chunk in chunks]),
+        state=_states(plant, np.concatenate([chunk.states for chunk in chunks])),
         anomaly=_finite(np.concatenate([each.anomaly for each in own])),
         envelope=np.concatenate([chunk.enveloped.any(axis=1) for chunk in chunks]).tolist(),
         # Every state here has no history, so that reason would say nothing.
@@ -33,7 +34,7 @@ def points(grid: Grid, scores: Sequence[float]) -> list[Point]:
         Point(
             **dict(_answer(grid, row)),
             score=score,
-            state=_row(grid.state, row),
+            state={name: values[row] for name, values in grid.state.items()},
             anomaly=grid.anomaly[row],
             reasons=grid.reasons[row],
             against=_answer(grid.against, row) if grid.against else None,
@@ -45,7 +46,7 @@ def points(grid: Grid, scores: Sequence[float]) -> list[Point]:
 def as_csv(grid: Grid) -> str:
     """A column is headed by its path in the JSON, so no name from the plant file can start a spreadsheet formula."""
     columns: dict[str, Iterable[Any]] = {
-        **_headed("state.", grid.state),
+        **{f"state.{name}": map(_cell, values) for name, values in grid.state.items()},
         **_answer_columns("", grid),
         "anomaly": grid.anomaly,
         "envelope": map(int, grid.envelope),
@@ -69,6 +70,15 @@ def _answers(plant: Plant, decisions: Sequence[Decisions]) -> Answers:
 
 def _columns(names: Sequence[str], tables: Sequence[Floats]) -> Columns:
     return {name: _finite(column) for name, column in zip(names, np.concatenate(tables).T, strict=True)}
+
+
+def _states(plant: Plant, states: Floats) -> dict[str, list[float | str | None]]:
+    columns = zip(plant.state.items(), states.T, strict=True)
+    return {name: list(map(signal.shown, column.tolist())) for (name, signal), column in columns}
+
+
+def _cell(value: float | str | None) -> float | str | None:
+    return as_text(value) if isinstance(value, str) else value
 
 
 def _finite(values: Floats) -> list[float | None]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from bumpless.app.audit.ranges import signal_range, typical_value
+from bumpless.app.audit.ranges import signal_range, typical_value, whole_axis
 from bumpless.app.audit.result import Axis, Layout
 from bumpless.arrays import Floats
 from bumpless.bundle import Manifest
@@ -48,9 +48,9 @@ def plan_sweep(
     for name in plant.signals:
         if name in named:
             continue
-        low, high, _ = signal_range(plant, manifest, name)
-        if sweep_others and low < high:
-            axes.append(Axis(signal=name, low=low, high=high, count=None))
+        whole = whole_axis(plant, manifest, name)
+        if sweep_others and whole.low < whole.high:
+            axes.append(whole)
         else:
             fixed.append((name, typical_value(plant, manifest, name)))
 
@@ -84,9 +84,9 @@ def most_listed(plant: Plant) -> int:
 def _as_grid(axes: list[Axis]) -> list[Axis] | None:
     """With the open counts filled in, unless that would leave them too coarse."""
     open_counts = sum(each.count is None for each in axes)
-    if not open_counts:
-        return axes
     asked = math.prod(each.count or 1 for each in axes)
+    if not open_counts and (asked <= LARGEST_USUAL_GRID or not all(each.values for each in axes)):
+        return axes
     if asked * COARSEST_AXIS**open_counts > LARGEST_USUAL_GRID:
         return None
     room = USUAL_STATES / asked
@@ -95,7 +95,12 @@ def _as_grid(axes: list[Axis]) -> list[Axis] | None:
 
 
 def _parse_axis(text: str, plant: Plant, manifest: Manifest | None) -> Axis:
-    name, numbers = _parse(text, plant, "axis")
+    name = _signal_named(text, plant, "axis")
+    if name in plant.categories:
+        if text != name:
+            raise BumplessError(f"axis `{text}`: `{name}` has `values`, and an axis takes them all, so name it alone")
+        return whole_axis(plant, manifest, name)
+    numbers = _numbers_after(name, text, "axis")
     if len(numbers) > 3:
         raise BumplessError(f"axis `{text}`: expected SIGNAL, SIGNAL:COUNT, SIGNAL:LOW:HIGH or SIGNAL:LOW:HIGH:COUNT")
     count = numbers.pop() if len(numbers) % 2 else None
@@ -108,22 +113,31 @@ def _parse_axis(text: str, plant: Plant, manifest: Manifest | None) -> Axis:
     return Axis(signal=name, low=low, high=high, count=None if count is None else int(count))
 
 
-def _parse_fix(text: str, plant: Plant) -> tuple[str, float]:
-    name, numbers = _parse(text, plant, "fix")
+def _parse_fix(text: str, plant: Plant) -> tuple[str, float | str]:
+    name = _signal_named(text, plant, "fix")
+    if values := (signal := plant.state[name]).values:
+        if (value := signal.shown(signal.position(text.removeprefix(f"{name}:")))) is None:
+            raise BumplessError(f"fix `{text}`: `{name}` is one of: {listed(values)}")
+        return name, value
+    numbers = _numbers_after(name, text, "fix")
     if len(numbers) != 1:
         raise BumplessError(f"fix `{text}`: expected SIGNAL:VALUE")
     return name, numbers[0]
 
 
-def _parse(text: str, plant: Plant, parameter: str) -> tuple[str, list[float]]:
+def _signal_named(text: str, plant: Plant, parameter: str) -> str:
     """A signal's name may itself hold colons, so the longest name that fits is taken."""
     name = max((name for name in plant.signals if f"{text}:".startswith(f"{name}:")), key=len, default=None)
     if name is None:
         raise BumplessError(f"{parameter} `{text}` names no signal; there are: {listed(plant.signals)}")
+    return name
+
+
+def _numbers_after(name: str, text: str, parameter: str) -> list[float]:
     try:
         numbers = [float(part) for part in text.removeprefix(name).split(":")[1:]]
     except ValueError:
         raise BumplessError(f"{parameter} `{text}`: expected numbers after `{name}`") from None
     if not all(abs(number) <= LARGEST for number in numbers):
         raise BumplessError(f"{parameter} `{text}`: numbers must be finite and within {LARGEST:g} of zero")
-    return name, numbers
+    return numbers

@@ -6,7 +6,7 @@ import numpy as np
 import plotly.graph_objects as go
 
 from bumpless.app.audit.plan import Plan
-from bumpless.app.audit.ranges import signal_range, typical_value
+from bumpless.app.audit.ranges import typical_value, whole_axis
 from bumpless.app.audit.result import Audit, Axis, Grid, Layout
 from bumpless.app.audit.subject import Subject
 from bumpless.app.audit.survey import list_decisions
@@ -29,10 +29,12 @@ class Plots:
         axes = {axis.signal: axis for axis in layout.axes or self._whole_ranges(layout)}
         steepest = [name for name in _first([each.signal for each in slopes], list(axes)) if name in axes]
         self._axes = [axes[name] for name in steepest[:MOST_SIGNALS]]
-        self._map_axes = [axis for name, axis in axes.items() if name in steepest[:2]]
+        self._map_axes = [axis for name, axis in axes.items() if name in steepest[:2] and not axis.values]
         self.actions = _first([each.action for each in slopes], plant.actions)[:MOST_ACTIONS]
         self.held = {name: typical_value(plant, subject.manifest, name) for name in plant.signals} | layout.fixed
-        self.held |= {name: min(max(self.held[name], axis.low), axis.high) for name, axis in axes.items()}
+        for name, axis in axes.items():
+            if not isinstance(held := self.held[name], str):
+                self.held[name] = min(max(held, axis.low), axis.high)
 
     def maps(self) -> list[go.Figure]:
         if len(self._map_axes) < 2:
@@ -51,13 +53,15 @@ class Plots:
         return figures
 
     def slices(self) -> list[go.Figure]:
-        grids = [(axis.signal, self._decide([axis], SLICE_POINTS)) for axis in self._axes]
+        grids = [
+            (axis.signal, self._decide([axis], len(axis.values) if axis.values else SLICE_POINTS))
+            for axis in self._axes
+        ]
         return [self._slice(signal, name, grid) for name in self.actions for signal, grid in grids]
 
     def _whole_ranges(self, layout: Layout) -> list[Axis]:
-        ranges = {name: signal_range(self._plant, self._subject.manifest, name) for name in self._plant.signals}
-        free = {name: each for name, each in ranges.items() if name not in layout.fixed and each.low < each.high}
-        return [Axis(signal=name, low=each.low, high=each.high, count=None) for name, each in free.items()]
+        axes = [whole_axis(self._plant, self._subject.manifest, name) for name in self._plant.signals]
+        return [axis for axis in axes if axis.signal not in layout.fixed and axis.low < axis.high]
 
     def _decide(self, axes: list[Axis], count: int) -> Grid:
         layout = Layout(kind="grid", axes=[axis.model_copy(update={"count": count}) for axis in axes], fixed=self.held)
@@ -92,7 +96,7 @@ class Plots:
 
     def _slice(self, signal: str, name: str, grid: Grid) -> go.Figure:
         """Shaded outside the training data."""
-        action, x = self._plant.action[name], grid.state[signal]
+        action, x = self._plant.action[name], [plain(v) if isinstance(v, str) else v for v in grid.state[signal]]
         figure = new_figure(f"{name} along {signal}", self._label(signal, signal=True), self._label(name), height=340)
         if (outside := _numbers(grid.anomaly) > 1).any():
             shade = {"fill": "tozeroy", "fillcolor": "rgba(107,114,128,.15)", "line": {"width": 0, "shape": "hvh"}}
@@ -102,6 +106,9 @@ class Plots:
         if grid.against:
             other = plain(f"sent by {self._subject.against_name}")
             figure.add_scatter(x=x, y=grid.against.action[name], name=other, line={"color": GREEN, "dash": "dot"})
+        if signal in self._plant.categories:  # nothing lies between two values
+            figure.update_traces(mode="markers", fill=None, marker_size=9).update_xaxes(type="category")
+            figure.update_traces(marker_size=18, selector={"name": "sent"})
         return figure.update_layout(
             yaxis_autorangeoptions_include=[action.min, action.max],
             yaxis2={"overlaying": "y", "range": [0, 1], "visible": False},

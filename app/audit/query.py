@@ -21,7 +21,7 @@ class AuditQuery(BaseModel):
         max_length=MAX_SIGNALS,
         description="`SIGNAL:LOW:HIGH:COUNT`, such as `temperature:20:80:61`. The ends or the count may be left out.",
     )
-    fix: list[str] = Field([], max_length=MAX_SIGNALS, description="`SIGNAL:VALUE`, such as `target:50`.")
+    fix: list[str] = Field([], max_length=MAX_SIGNALS, description="`SIGNAL:VALUE`, such as `target:50` or `mode:eco`.")
     others: Others | None = Field(
         None, description="The signals not named. By default `fixed` at a typical value, or `swept` with no `axis`."
     )

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from bumpless.app.audit.findings import Counterexample
-from bumpless.app.audit.ranges import signal_range
+from bumpless.app.audit.ranges import shown_state, signal_range
 from bumpless.arrays import Floats
 from bumpless.bundle import Bundle
 from bumpless.control.learned import Learned
@@ -30,16 +30,22 @@ class Region:
         self.flagged = [name for name in bundle.signals if plant.state[name].impute] if "missing" in takes else []
         ends = [(each.low, each.high) for each in ranges.values()]
         ends += [(plant.action[name].min, plant.action[name].max) for name in self.previous]
-        self.first_flag = len(ends)
+        self._first_flag = len(ends)
         ends += [(0.0, 1.0)] * len(self.flagged)
         kinds = {"state": plant.signals, "previous": self.previous, "missing": self.flagged}
         self.coordinates = [(kind, name) for kind, names in kinds.items() for name in names]
         self.low, self.high = np.array(ends).T.copy()
+        # The coordinates that take only some whole numbers: flags, and the positions of categories.
+        self.levels = {column: np.array([0.0, 1.0]) for column in range(self._first_flag, len(ends))}
+        for name, values in plant.categories.items():
+            positions = when[name].positions if name in when else range(len(values))
+            self.levels[plant.signals.index(name)] = np.array(positions, np.float64)
 
     def nearest(self, points: Floats) -> Floats:
-        """Inside the box, with each flag 0 or 1."""
+        """Inside the box, with each flag and category at one of its levels."""
         points = points.clip(self.low, self.high)
-        points[..., self.first_flag :] = points[..., self.first_flag :].round()
+        for column, levels in self.levels.items():
+            points[..., column] = levels[np.searchsorted((levels[:-1] + levels[1:]) / 2, points[..., column])]
         return points
 
     def propose(self, points: Floats) -> Floats:
@@ -48,21 +54,21 @@ class Region:
         return np.concatenate([self._propose(points[start : start + ROWS_AT_ONCE]) for start in starts])
 
     def describe(self, point: Floats) -> Counterexample:
-        state, previous, flags = (part.tolist() for part in np.split(point, [len(self.plant.signals), self.first_flag]))
+        state, previous, flags = np.split(point, [len(self.plant.signals), self._first_flag])
         proposed = [value if np.isfinite(value) else None for value in self.propose(point[None])[0].tolist()]
         described = Counterexample(
-            state=dict(zip(self.plant.signals, state, strict=True)),
+            state=shown_state(self.plant, state),
             proposed=dict(zip(self.plant.actions, proposed, strict=True)),
         )
         if self.previous:
-            described["previous"] = dict(zip(self.previous, previous, strict=True))
+            described["previous"] = dict(zip(self.previous, previous.tolist(), strict=True))
         if self.flagged:
             described["missing"] = [name for name, flag in zip(self.flagged, flags, strict=True) if flag]
         return described
 
     def _propose(self, points: Floats) -> Floats:
         count, signals = len(points), self.plant.signals
-        state, previous, flags = np.split(points, [len(signals), self.first_flag], axis=1)
+        state, previous, flags = np.split(points, [len(signals), self._first_flag], axis=1)
         if not self.previous:
             previous = np.zeros((count, len(self.plant.actions)))
         imputed = np.zeros(state.shape, bool)

@@ -8,6 +8,7 @@ from bumpless.app.audit.findings import Finding
 
 Values = dict[str, float | None]
 Columns = dict[str, list[float | None]]
+State = dict[str, float | str | None]  # a categorical signal has the name of its value
 
 
 class Axis(BaseModel):
@@ -15,6 +16,7 @@ class Axis(BaseModel):
     low: float
     high: float
     count: int | None = Field(description="Evenly spaced values, both ends included; null for any value between.")
+    values: list[str] | None = Field(None, description="Of a categorical signal. Its ends are positions among them.")
 
 
 class Layout(BaseModel):
@@ -22,7 +24,7 @@ class Layout(BaseModel):
 
     kind: Literal["grid", "sample", "visited"] = Field(description="In a `grid` the last axis changes fastest.")
     axes: list[Axis]
-    fixed: dict[str, float]
+    fixed: dict[str, float | str]
 
 
 class Spread(BaseModel):
@@ -46,7 +48,7 @@ class Slope(BaseModel):
     signal: str
     slope: float = Field(description="In units of the action for one unit of the signal.")
     relative: float = Field(description="Shares of the action's range for one share of the signal's range.")
-    state: Values
+    state: State
     step: float = Field(description="The slope is measured from `state` to this much further along the signal.")
 
 
@@ -60,7 +62,7 @@ class Point(Answer):
     """One state, and the decision in it."""
 
     score: float = Field(description="What it is ranked by: a share of the action's range, or the anomaly score.")
-    state: Values
+    state: State
     anomaly: float | None
     reasons: list[str]
     against: Answer | None
@@ -94,7 +96,7 @@ class Answers(BaseModel):
 class Grid(Answers):
     """Every state and its decision, as columns of `count` values."""
 
-    state: Columns
+    state: dict[str, list[float | str | None]]
     anomaly: list[float | None] = Field(description="Above 1 is outside the training data.")
     envelope: list[bool] = Field(description="Whether the envelope changed the action.")
     reasons: list[list[str]]

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 
-from bumpless.app.access.guard import VIEW, TheService
+from bumpless.app.access.guard import ScopedViewer, TheService
 from bumpless.app.audit import job
 from bumpless.app.audit.plan import Plan, check_size, most_listed, plan_sweep
 from bumpless.app.audit.query import AuditQuery
@@ -59,12 +59,13 @@ async def _send_browsers_to_the_page(request: Request) -> None:
 @router.get(
     "/audit",
     summary="Show what a version would do",
-    dependencies=[Depends(_send_browsers_to_the_page), VIEW],
+    dependencies=[Depends(_send_browsers_to_the_page)],
     response_model=Audit,
     responses={200: {"content": {"text/csv": {}}}, 303: {"description": "A browser is sent to the console's page."}},
 )
-async def audit(query: Annotated[AuditQuery, Query()], service: TheService) -> Response:
+async def audit(query: Annotated[AuditQuery, Query()], service: TheService, key: ScopedViewer) -> Response:
     """Each state is decided by the code of `/act`, as for a device with no history. Nothing is logged or moved."""
+    query.plant = key.narrow(query.plant)
     served, version = _audited(service, query)
     against = query.against
     if against not in (None, FALLBACK):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from bumpless.app.audit.plan import Plan
-from bumpless.app.audit.ranges import signal_range
+from bumpless.app.audit.ranges import shown_state, signal_range
 from bumpless.app.audit.result import Slope
 from bumpless.app.audit.subject import Decided, Subject
 from bumpless.arrays import Floats
@@ -44,7 +44,7 @@ class Slopes:
         """The steepest slope of each action."""
         subject, plant, axis = self._subject, self._subject.plant, self._axes.get(signal)
         low, high, _ = signal_range(plant, subject.manifest, signal)
-        if low == high:
+        if low == high or signal in plant.categories:
             return
         step = (axis.high - axis.low) / (axis.count - 1) if axis and axis.count else STEP * (high - low)
         step = max(step, FINEST_STEP * (high - low))
@@ -64,6 +64,6 @@ class Slopes:
                     signal=signal,
                     slope=steepest[action],
                     relative=relative[action],
-                    state=dict(zip(plant.signals, states[rows[action]].tolist(), strict=True)),
+                    state=shown_state(plant, states[rows[action]]),
                     step=steps[rows[action]],
                 )

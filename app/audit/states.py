@@ -20,7 +20,8 @@ def state_chunks(plant: Plant, plan: Plan, size: int) -> Iterator[Floats]:
         return
     axes = plan.layout.axes
     sweep = _grid(axes) if plan.layout.kind == "grid" else _sample(axes)
-    fixed = np.array([plan.layout.fixed.get(name, np.nan) for name in plant.signals])
+    held = [(signal, plan.layout.fixed.get(name, np.nan)) for name, signal in plant.state.items()]
+    fixed = np.array([signal.position(value) if signal.values else value for signal, value in held])
     columns = [plant.signals.index(axis.signal) for axis in axes]
     for start, end in rows:
         states = np.tile(fixed, (end - start, 1))

@@ -5,42 +5,40 @@ from itertools import groupby
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Row, select
+from sqlalchemy import Row
 
 from bumpless.app.act.inputs import to_inputs
 from bumpless.app.act.request import parse_request
 from bumpless.app.audit.query import AuditQuery
-from bumpless.app.database.connection import transaction
-from bumpless.app.database.schema import decisions
 from bumpless.app.decisions.filters import Filter
-from bumpless.app.decisions.queries import SCAN_ROWS, conditions
+from bumpless.app.decisions.queries import scan
 from bumpless.app.store import Store
 from bumpless.arrays import Floats
+from bumpless.control.reading import read
 from bumpless.errors import NotFoundError
 from bumpless.plant import Plant
-
-TIMEOUT_S = 120
 
 
 def visited_states(url: str, store: Store, plant: Plant, query: AuditQuery) -> Floats:
     """Newest first, in the order of `plant`'s signals, with NaN for a reading that was no number."""
     wanted = Filter(plant=plant.plant, device=query.device, since=query.since, until=query.until)
-    latest = select(decisions.c.plant_hash, decisions.c.request).where(*conditions(wanted))
-    latest = latest.order_by(decisions.c.id.desc()).limit(query.visited).execution_options(yield_per=SCAN_ROWS)
-    with transaction(url, timeout_s=TIMEOUT_S) as connection:
-        tables = [
-            _states(list(rows), store.plant(plant_hash), plant)
-            for some in connection.execute(latest).partitions()
-            for plant_hash, rows in groupby(some, key=lambda row: row.plant_hash)
-        ]
+    tables = [
+        _states(list(rows), store.plant(plant_hash), plant)
+        for some in scan(url, wanted, newest_first=True, most=query.visited)
+        for plant_hash, rows in groupby(some, key=lambda row: row.plant_hash)
+    ]
     if not tables:
         raise NotFoundError(f"the log holds no such decision of `{plant.plant}`, so there are no visited states")
     return np.concatenate(tables)
 
 
-def _states(rows: Sequence[Row[Any, Any]], then: Plant, now: Plant) -> Floats:
+def _states(rows: Sequence[Row[Any]], then: Plant, now: Plant) -> Floats:
     """A request is read by the plant file that it was sent under, whose signals may have changed since."""
     requests, zeros = [parse_request(row.request) for row in rows], [0.0] * len(rows)
     inputs, _ = to_inputs(then, requests, zeros, zeros, [])
     sent = dict(zip(then.signals, inputs.state.T, strict=True))
+    for name in sent.keys() & now.state.keys():
+        before, signal = then.state[name], now.state[name]
+        if before.values != signal.values:
+            sent[name] = np.array([read(before.shown(each), signal, 0).value for each in sent[name].tolist()])
     return np.column_stack([sent.get(name, np.full(len(rows), np.nan)) for name in now.signals])

@@ -63,7 +63,7 @@ class Prover:
         if len(self._inputs) > MOST_INPUTS:
             raise UnprovableError(f"the policy has more than {MOST_INPUTS} inputs")
         self._columns = np.array([region.coordinates.index(each) for each in self._inputs])
-        self._is_flag = self._columns >= region.first_flag
+        self._levels = {at: region.levels[each] for at, each in enumerate(self._columns) if each in region.levels}
 
         names = {"state": bundle.signals, "previous": bundle.actions, "missing": bundle.signals}
         self._network = trace(
@@ -134,9 +134,12 @@ class Prover:
         low, high = boxes.low + trimmed * (ceiling.slopes > 0), boxes.high - trimmed * (ceiling.slopes < 0)
 
         cut = np.arange(low.shape[1]) == (ceiling.blame * kept).argmax(axis=1)[:, None]
-        # A flag is 0 or 1, so it is cut between them and its ends move inward to whole numbers.
-        middle = np.where(self._is_flag, 0.5, (low + high) / 2)
+        # A flag or a category is cut between two whole numbers, and its ends move inward to its levels.
+        middle, whole = (low + high) / 2, list(self._levels)
+        middle[:, whole] = np.floor(middle[:, whole]) + 0.5
         low, high = np.vstack([low, np.where(cut, middle, low)]), np.vstack([np.where(cut, middle, high), high])
-        low, high = np.where(self._is_flag, np.ceil(low), low), np.where(self._is_flag, np.floor(high), high)
-        possible = ~((low > high) & self._is_flag).any(axis=1)
+        for at, levels in self._levels.items():
+            low[:, at] = np.append(levels, np.inf)[np.searchsorted(levels, low[:, at])]
+            high[:, at] = np.append(-np.inf, levels)[np.searchsorted(levels, high[:, at], side="right")]
+        possible = (low[:, whole] <= high[:, whole]).all(axis=1)
         return Boxes(np.minimum(low, high)[possible], high[possible], np.tile(ceiling.peak, 2)[possible])

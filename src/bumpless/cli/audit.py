@@ -63,7 +63,7 @@ def audit(
         other = FALLBACK if against == FALLBACK else load_bundle(Path(against))
     subject = Subject(plant, bundle, other)
     if states:
-        plan = plan_visited(plant, read_table(states).numbers(plant.signals))
+        plan = plan_visited(plant, read_table(states).readings(plant.state))
     else:
         plan = plan_sweep(plant, bundle.manifest, axis, fix, others, sample)
 

@@ -31,7 +31,10 @@ def may_hold(ops: Ops, when: When, readings: Mapping[str, Value]) -> tuple[Value
     for signal, condition in when.items():
         value, (above, below) = readings[signal], condition.range
         bad = ops.isnan(value)
-        possible = possible & (((value > above) & (value < below)) | bad)
+        holds = (value > above) & (value < below)
+        if condition.among:
+            holds = sum(value == position for position in condition.positions) > 0
+        possible = possible & (holds | bad)
         unseen = unseen | bad
     return possible, possible & unseen
 

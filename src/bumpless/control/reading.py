@@ -42,10 +42,17 @@ def value_of(sent: Any) -> Any:
     return sent.get("value") if isinstance(sent, dict) else sent
 
 
-def read(sent: Any, now: float) -> Reading:
+def shown(sent: Any, signal: Signal) -> str | float | None:
+    """The value that was sent, good or bad: a number, or one of the signal's `values`."""
+    value = value_of(sent)
+    return signal.shown(signal.position(value) if signal.values else to_number(value))
+
+
+def read(sent: Any, signal: Signal, now: float) -> Reading:
     """A bare value, or `{"value": ..., "time": ..., "good": ...}`."""
+    as_number = signal.position if signal.values else to_number
     if not isinstance(sent, Mapping):
-        return Reading(to_number(sent), absent=sent is None)
+        return Reading(as_number(sent), absent=sent is None)
     value, time, good = sent.get("value"), sent.get("time"), sent.get("good", True)
     # A reading dated in the future vouches for itself no better than an old one.
     age_s = 0.0 if time is None else abs(now - to_seconds(time))
@@ -53,7 +60,7 @@ def read(sent: Any, now: float) -> Reading:
     understood = math.isfinite(age_s) and sent.keys() <= {"value", "time", "good"}
     if not understood or str(good).lower() not in ("true", "1", "1.0"):
         return Reading(math.nan)
-    return Reading(to_number(value), value is None, age_s)
+    return Reading(as_number(value), value is None, age_s)
 
 
 def max_age(signal: Signal) -> float:
@@ -67,5 +74,5 @@ def is_good(value: Value, low: Value, high: Value, age_s: Value, max_age_s: Valu
 
 def trusted(sent: Any, signal: Signal, now: float) -> float:
     """One reading's value, or NaN if it is bad."""
-    value, _, age_s = read(sent, now)
+    value, _, age_s = read(sent, signal, now)
     return value if is_good(value, *signal.range, age_s, max_age(signal)) else math.nan

@@ -48,6 +48,7 @@ class Screen:
         self._low, self._high = np.array([[signal.range for signal in signals]]).transpose(2, 0, 1).copy()
         self._max_age_s = np.array([reading.max_age(signal) for signal in signals])
         self.imputable = np.flatnonzero([signal.impute for signal in signals])
+        self._has_values = np.array([bool(signal.values) for signal in signals if signal.impute], bool)
         default_s = DEFAULT_IMPUTE_PERIODS * limits.period_s
         self._impute_for_s = np.array([signal.impute_for_s or default_s for signal in signals if signal.impute])
         self._action_low, self._action_high, self._follows_within = np.array(
@@ -96,7 +97,8 @@ class Screen:
     ) -> Floats:
         columns = self.imputable
         guess = predict(measured)[:, columns]
-        guess = np.where(np.isfinite(guess), guess, last_good).clip(self._low[:, columns], self._high[:, columns])
+        predicted = np.isfinite(guess) & ~self._has_values  # a mode stays as it was
+        guess = np.where(predicted, guess, last_good).clip(self._low[:, columns], self._high[:, columns])
         usable = measured.copy()
         usable[:, columns] = np.where(gap_s <= self._impute_for_s, guess, np.nan)
         return usable

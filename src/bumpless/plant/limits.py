@@ -6,9 +6,19 @@ from fractions import Fraction
 from functools import cached_property
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Discriminator, Field, StringConstraints, Tag, model_validator
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    StringConstraints,
+    Tag,
+    field_validator,
+    model_validator,
+)
 
 from bumpless.errors import listed
+from bumpless.plant.categories import MAX_VALUES, Category, Positions
 from bumpless.yamlfile import ContradictionError, Section
 
 MAX_SIGNALS = 2000
@@ -45,6 +55,7 @@ class Signal(Section):
     unit: str = ""
     min: Number | None = None
     max: Number | None = None
+    values: Annotated[tuple[Category, ...], Field(min_length=2, max_length=MAX_VALUES)] | None = None
     max_age_s: Positive | None = None
     impute: bool = False
     impute_for_s: Positive | None = None
@@ -54,10 +65,27 @@ class Signal(Section):
         _check_order(self.min, self.max, "min {} is above max {}", may_equal=True)
         if self.impute_for_s is not None and not self.impute:
             raise ValueError("`impute_for_s` needs `impute: true`")
+        if self.values and (self.min, self.max) != (None, None):
+            raise ContradictionError("a signal with `values` has no `min` or `max`", "values")
+        if self.values and len(self.position) < len(self.values):
+            raise ContradictionError("two of them are spellings of one value", "values")
         return self
+
+    @cached_property
+    def position(self) -> Positions:
+        """Gives the number that stands for one of `values` in an array."""
+        return Positions(self.values or ())
+
+    def shown(self, number: float) -> str | float | None:
+        """A number from an array, as a caller would send it. None if it is no reading."""
+        if self.values:
+            return self.values[int(number)] if number in range(len(self.values)) else None
+        return number if math.isfinite(number) else None
 
     @property
     def range(self) -> tuple[float, float]:
+        if self.values:
+            return 0.0, len(self.values) - 1.0
         return -LARGEST if self.min is None else self.min, LARGEST if self.max is None else self.max
 
 
@@ -90,17 +118,42 @@ class Action(Section):
 
 
 class Condition(Section):
-    """Holds where a reading is strictly above `above` and strictly below `below`."""
+    """Holds where a reading is strictly above `above` and strictly below `below`, or `is` one of some values."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
 
     above: Number | None = None
     below: Number | None = None
+    among: Annotated[list[Category], Field(min_length=1)] | None = Field(default=None, alias="is")
+    _positions: tuple[float, ...] = ()
+
+    @field_validator("among", mode="before")
+    @classmethod
+    def _one_alone(cls, value: Any) -> Any:
+        return value if value is None or isinstance(value, list) else [value]
 
     @model_validator(mode="after")
     def _can_hold(self) -> Self:
-        if self.above is None and self.below is None:
-            raise ValueError("needs `above`, `below` or both")
+        if (self.above is None and self.below is None) == (self.among is None):
+            raise ValueError("needs `above`, `below` or both; or else `is`, for a signal with `values`")
         _check_order(self.above, self.below, "nothing is above {} and below {}")
         return self
+
+    def bind(self, name: str, signal: Signal, *place: str | int) -> None:
+        """Checks that it can hold of this signal, and learns the positions of the values that it names."""
+        (above, below), (low, high) = self.range, signal.range
+        if bool(self.among) != bool(signal.values):
+            needs = "has `values`, so it takes `is`" if signal.values else "has no `values`, so it takes no `is`"
+            raise ContradictionError(f"`{name}` {needs}", *place)
+        if unknown := [value for value in self.among or () if math.isnan(signal.position(value))]:
+            raise ContradictionError(f"`{name}` is never `{unknown[0]}`, only: {listed(signal.values or ())}", *place)
+        if above >= high or below <= low:
+            raise ContradictionError(f"can never hold: `{name}` ranges over {low:g}..{high:g}", *place)
+        self._positions = tuple(sorted({signal.position(value) for value in self.among or ()}))
+
+    @property
+    def positions(self) -> tuple[float, ...]:
+        return self._positions
 
     @property
     def range(self) -> tuple[float, float]:
@@ -167,6 +220,11 @@ class Limits(Section):
         return tuple(self.action)
 
     @cached_property
+    def categories(self) -> dict[str, tuple[str, ...]]:
+        """The values of each categorical signal."""
+        return {name: signal.values for name, signal in self.state.items() if signal.values}
+
+    @cached_property
     def validity_s(self) -> float:
         """How long an answer may be acted on."""
         return self.valid_for_s or float(3 * Fraction(str(self.period_s)))
@@ -183,14 +241,19 @@ class Limits(Section):
     def check_when(self, when: When, *place: str | int) -> None:
         check_known(when, self.state, "signal", *place)
         for name, condition in when.items():
-            (above, below), (low, high) = condition.range, self.state[name].range
-            if above >= high or below <= low:
-                raise ContradictionError(f"can never hold: `{name}` ranges over {low:g}..{high:g}", *place, name)
+            condition.bind(name, self.state[name], *place, name)
+
+    def check_numbers(self, names: Iterable[str], *place: str | int) -> None:
+        """That these are signals to calculate with."""
+        for name in names:
+            check_known([name], self.state, "signal", *place)
+            if self.state[name].values:
+                raise ContradictionError(f"`{name}` has `values`, and a number is needed here", *place)
 
     def check_then(self, then: Mapping[str, Span], *place: str | int) -> None:
         check_known(then, self.action, "action", *place)
         for name, span in then.items():
-            check_known(span.signals, self.state, "signal", *place, name)
+            self.check_numbers(span.signals, *place, name)
             (low, high), action = span.fixed, self.action[name]
             if low > action.max or high < action.min:
                 raise ContradictionError(f"leaves nothing of the bounds {action.min:g}..{action.max:g}", *place, name)

@@ -52,7 +52,7 @@ class Plant(Limits):
                     action.check_inside(value, "fallback", name, "constant")
                 case Pid(pid=gains):
                     used = [each for each in (gains.measure, gains.target) if isinstance(each, str)]
-                    check_known(used, self.state, "signal", "fallback", name, "pid")
+                    self.check_numbers(used, "fallback", name, "pid")
                 case Rules(rules=rules):
                     for index, rule in enumerate(rules):
                         self.check_when(rule.when, "fallback", name, "rules", index, "when")
@@ -67,7 +67,7 @@ class Plant(Limits):
             self.check_then(expectation.then, "expect", index, "then")
             if trend := expectation.falls or expectation.rises:
                 check_known([trend.action], self.action, "action", "expect", index)
-                check_known([trend.signal], self.state, "signal", "expect", index)
+                self.check_numbers([trend.signal], "expect", index)
         return self
 
 

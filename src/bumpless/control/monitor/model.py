@@ -1,11 +1,12 @@
 """One step of monitoring, for any number of devices at once."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from bumpless.arrays import Flags, Floats, Floats32
+from bumpless.control.monitor.indicators import Indicators
 from bumpless.control.monitor.parts import SMOOTHING, TREND_KEPT, Parts, decode, encode
 
 FARTHEST = 1e6  # standard units; a reading beyond this counts as this, so scores and memory stay finite
@@ -28,7 +29,8 @@ class Monitor:
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
         self.signals = parts.signals
-        self.memory_size = 4 * len(parts.signals)
+        self.memory_size = 4 * len(parts.mean)
+        self._indicators = Indicators(parts.signals, parts.value_counts)
         # As rows of one, which for a single device spares NumPy the cost of broadcasting.
         self._mean, self._scale = parts.mean[None], parts.scale[None]
         self._per_repeat, self._per_step = parts.per_repeat[None], parts.per_step[None]
@@ -36,11 +38,14 @@ class Monitor:
         self._least_trend, self._most_trend = -parts.most_trend[None], parts.most_trend[None]
 
     @classmethod
-    def fit(cls, episodes: Sequence[Floats], signals: Sequence[str]) -> "Monitor":
+    def fit(
+        cls, episodes: Sequence[Floats], signals: Sequence[str], categories: Mapping[str, Sequence[str]] | None = None
+    ) -> "Monitor":
         """Each episode is (time, signals) of normal operation, in time order. A cell may be NaN."""
         from bumpless.control.monitor.fitting import fit_parts  # serving never loads SciPy
 
-        return cls(fit_parts(episodes, signals))
+        value_counts = {name: len(values) for name, values in (categories or {}).items()}
+        return cls(fit_parts(episodes, signals, value_counts))
 
     @classmethod
     def from_json(cls, data: bytes) -> "Monitor":
@@ -52,10 +57,15 @@ class Monitor:
     @property
     def wandering(self) -> list[str]:
         """Signals whose range the normal data was too short to show. Their level is judged loosely."""
-        return [name for name, weight in zip(self.signals, self._parts.per_step, strict=True) if weight]
+        return [self.signals[signal] for signal in self._indicators.signal_of[self._parts.per_step > 0]]
 
     def fill(self, values: Floats, memory: Floats32) -> Floats:
         """The values with each NaN predicted from the other signals and the device's history."""
+        if self._parts.value_counts:
+            return self._indicators.collapse(self._fill(self._indicators.expand(values), memory))
+        return self._fill(values, memory)
+
+    def _fill(self, values: Floats, memory: Floats32) -> Floats:
         filled = values.astype(np.float64)
         missing = np.isnan(filled)
         rows = missing.any(axis=1)
@@ -68,10 +78,18 @@ class Monitor:
 
     def score(self, values: Floats, memory: Floats32, imputed: Flags | None = None) -> Verdict:
         """Judges one row of finite values for each device. `imputed` marks the cells that came from `fill`."""
+        if not self._parts.value_counts:
+            return self._score_in_blocks(values, memory, imputed)
+        indicators = self._indicators
+        imputed = None if imputed is None else imputed[:, indicators.signal_of]
+        verdict = self._score_in_blocks(indicators.expand(values), memory, imputed)
+        return verdict._replace(suspects=indicators.any(verdict.suspects))
+
+    def _score_in_blocks(self, values: Floats, memory: Floats32, imputed: Flags | None) -> Verdict:
         if values.size <= CELLS_AT_ONCE:
             return self._score(values, memory, imputed)
         whole = Verdict(np.empty(len(values)), np.empty(values.shape, bool), np.empty(memory.shape, np.float32))
-        size = CELLS_AT_ONCE // len(self.signals) + 1
+        size = CELLS_AT_ONCE // values.shape[1] + 1
         for start in range(0, len(values), size):
             block = slice(start, start + size)
             part = self._score(values[block], memory[block], None if imputed is None else imputed[block])
@@ -122,4 +140,4 @@ class Monitor:
 
     def _by_kind(self, memory: Floats32) -> Floats:
         """A copy of the memory as (4, devices, signals)."""
-        return memory.reshape(len(memory), 4, len(self.signals)).swapaxes(0, 1).astype(np.float64, order="C")
+        return memory.reshape(len(memory), 4, len(self._parts.mean)).swapaxes(0, 1).astype(np.float64, order="C")

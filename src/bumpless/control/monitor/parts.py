@@ -21,9 +21,13 @@ SMALLEST_SCALE = 1e-30
 
 @dataclass(frozen=True, eq=False)
 class Parts:
-    """Everything after `scale` is in standard units: (reading - mean) / scale."""
+    """Everything after `scale` is in standard units: (reading - mean) / scale.
+
+    The arrays have a column for each signal, and for a categorical one a column for each value.
+    """
 
     signals: tuple[str, ...]
+    value_counts: dict[str, int]  # of the categorical signals
     mean: Floats
     scale: Floats
     states: Region
@@ -34,10 +38,11 @@ class Parts:
     predictor: Predictor
 
 
-class _File(msgspec.Struct, forbid_unknown_fields=True):
+class _File(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     format: int
     signals: tuple[str, ...]
     arrays: dict[str, list[float]]  # flattened; the shapes follow from the number of signals
+    value_counts: dict[str, int] = {}
 
 
 def encode(parts: Parts) -> bytes:
@@ -57,7 +62,7 @@ def encode(parts: Parts) -> bytes:
         "signal_covariance": parts.predictor.states,
     }
     flat = {name: array.ravel().tolist() for name, array in arrays.items()}
-    return msgspec.json.encode(_File(FORMAT, parts.signals, flat))
+    return msgspec.json.encode(_File(FORMAT, parts.signals, flat, parts.value_counts))
 
 
 def decode(data: bytes) -> Parts:
@@ -70,9 +75,11 @@ def decode(data: bytes) -> Parts:
 def _checked(file: _File) -> Parts:
     if file.format != FORMAT:
         raise ValueError(f"it has format {file.format}, and this version of Bumpless reads format {FORMAT}")
-    count = len(file.signals)
-    if count == 0 or len(set(file.signals)) < count:
+    if not file.signals or len(set(file.signals)) < len(file.signals):
         raise ValueError("it needs at least one signal, each named once")
+    if any(values < 2 for values in file.value_counts.values()):
+        raise ValueError("a categorical signal needs at least two values")
+    count = sum(file.value_counts.get(name, 1) for name in file.signals)
     ellipsoids = len(file.arrays.get("state_centres", ())) // count
     if not 1 <= ellipsoids <= MOST_ELLIPSOIDS:
         raise ValueError(f"state_centres must hold 1 to {MOST_ELLIPSOIDS} states")
@@ -95,6 +102,7 @@ def _checked(file: _File) -> Parts:
 
     return Parts(
         signals=file.signals,
+        value_counts=file.value_counts,
         mean=array("mean", count),
         scale=array("scale", count, least=SMALLEST_SCALE),
         states=Region(array("state_centres", ellipsoids, count), covariance("state_covariances", ellipsoids)),

@@ -60,14 +60,15 @@ def folds(count: int) -> Iterator[Flags]:
 
 
 def prepare(episodes: Sequence[Floats], signals: Sequence[str]) -> Record:
-    _check_shapes(episodes, signals)
+    """`signals` names the signal of each column."""
     episodes = [episode for episode in episodes if len(episode)]
     rows = np.concatenate([np.empty((0, len(signals))), *episodes], dtype=np.float64)
     if len(rows) < FEWEST_ROWS:
         raise BumplessError(f"A monitor needs at least {FEWEST_ROWS} rows of normal operation, not {len(rows)}.")
     measured = np.abs(rows) < LARGEST_NUMBER
     if scarce := [name for name, count in zip(signals, measured.sum(axis=0), strict=True) if count < FEWEST_ROWS]:
-        raise BumplessError(f"A monitor needs {FEWEST_ROWS} normal readings of each signal. Too few: {listed(scarce)}.")
+        too_few = listed(dict.fromkeys(scarce))
+        raise BumplessError(f"A monitor needs {FEWEST_ROWS} normal readings of each signal. Too few: {too_few}.")
 
     for column, known in zip(rows.T, measured.T, strict=True):
         known[known] = ~_glitches(column[known])
@@ -86,11 +87,11 @@ def prepare(episodes: Sequence[Floats], signals: Sequence[str]) -> Record:
     return Record(np.where(constant, 0, (rows - mean) / scale), measured, starts, mean, scale, constant)
 
 
-def _check_shapes(episodes: Sequence[Floats], signals: Sequence[str]) -> None:
+def check_shapes(episodes: Sequence[Floats], signals: Sequence[str], width: int) -> None:
     if not signals or len(set(signals)) < len(signals):
         raise BumplessError(f"A monitor needs at least one signal, each named once. Given: {listed(signals)}.")
-    if len(signals) > MOST_SIGNALS:
-        raise TooLargeError(f"A monitor takes at most {MOST_SIGNALS:,} signals, not {len(signals):,}.")
+    if width > MOST_SIGNALS:
+        raise TooLargeError(f"A monitor takes at most {MOST_SIGNALS:,} signals, not {width:,}.")
     for episode in episodes:
         if len(episode) and np.shape(episode)[1:] != (len(signals),):
             raise BumplessError(f"An episode has shape {np.shape(episode)}; it should be (time, {len(signals)}).")
