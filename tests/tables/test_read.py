@@ -54,7 +54,7 @@ def test_cells_that_are_not_numbers_become_nan_and_switches_become_numbers(read)
     table = read("time,a,b\n0,1,TRUE\n1,Bad,off\n2,,On\n3,#DIV/0!,false\n4,inf,\n5,,\n")
     nan = np.nan
     np.testing.assert_equal(table.numbers(["a", "b"]).T, [[1, nan, nan, nan, nan, nan], [1, 0, 1, 0, nan, nan]])
-    assert table.column("a").text_example == "Bad"
+    assert table.column("a").text_example in ("Bad", "#DIV/0!")
 
 
 @pytest.mark.parametrize("content", ["1.5,Bad\n2.5,4\n3.5,5\n", "1,5;Bad\n2,5;4\n3,5;5\n"])
@@ -68,7 +68,7 @@ def test_time_columns_are_found_by_name_or_by_their_values(read):
     rows = (f"{i},31.01.2024 10:{i:02},{i * i},{i % 24},{20 + i % 3}\n" for i in range(30))
     table = read(",Zeit,Time (sec),time_of_day,T\n" + "".join(rows))
     assert [column.is_time for column in table.columns] == [True, True, True, False, False]
-    assert table.column("zeit").text[1] == "31.01.2024 10:01"
+    assert table.column("zeit").dates.seconds[1] == 1706695260
 
 
 @pytest.mark.parametrize("names", [["10-FIC-101", "10-TI-102", "20TT3"], ["Time", "101", "102"], ["0", "1", "2"]])

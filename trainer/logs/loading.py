@@ -1,52 +1,143 @@
 """From a config's `logs` to episodes."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from bumpless.errors import BumplessError
+from bumpless.arrays import Flags, Floats
+from bumpless.errors import BumplessError, listed
 from bumpless.plant import Limits
-from bumpless.tables import read_table
 from bumpless.trainer.logs.account import Account
+from bumpless.trainer.logs.channels import Finder
 from bumpless.trainer.logs.episodes import Episode, Logs
+from bumpless.trainer.logs.gaps import PERIODS
+from bumpless.trainer.logs.ordering import put_in_order
+from bumpless.trainer.logs.recording import Recording
 from bumpless.trainer.logs.rewards import reward_function
 from bumpless.trainer.logs.section import LogsSection
+from bumpless.trainer.logs.sheet import Sheet
+from bumpless.trainer.logs.sources import read_sheets
+from bumpless.trainer.logs.streams import Channel, judge_paces, leading
 from bumpless.trainer.logs.targets import Targets
+
+STEPS_AT_ONCE = 500_000  # given to the reward function
 
 
 def load_logs(section: LogsSection, plant: Limits, seed: int = 0) -> Logs:
-    targets, reward = Targets(section.targets, plant), reward_function(section.reward, plant)
-    account, episodes, random = Account(), [], np.random.default_rng(seed)
+    """`seed` settles the targets that are drawn."""
+    loader = Loader(section, plant, seed)
     for source in section.files:
-        for path in section.paths(source):
-            table = read_table(path)
-            account.rows += len(table)
+        finder = Finder(section, source, plant)
+        for sheet in read_sheets(section, source, plant, finder.wanted):
+            loader.add(sheet, finder)
+    return loader.finish()
 
-            def find(*names):
-                found = next((name for name in names if name in table.names), None)
-                return None if found is None else table.numbers([found])[:, 0]
 
-            def signal(name):
-                found = find(source.columns.get(name), name, *section.columns.get(name, ()))
-                if found is None and name not in targets.names:
-                    raise BumplessError(f"{path} has no column for `{name}`")
-                return np.full(len(table), np.nan) if found is None else found
+class Loader:
+    def __init__(self, section: LogsSection, plant: Limits, seed: int = 0) -> None:
+        section.check_names(plant)
+        self._section, self._plant, self._random = section, plant, np.random.default_rng(seed)
+        self._logs = Logs([], Account(), Targets(section.targets, plant), reward_function(section.reward, plant))
+        self._not_found = {key for key in ("time", "device", "terminal") if getattr(section, key)}
 
-            time = find(source.columns.get("time"), *section.time, *(c.name for c in table.columns if c.is_time))
-            time = np.arange(len(table)) * plant.period_s if time is None else time
-            device, ends = find(*section.device, "device", "episode"), find(*section.terminal)
-            device = np.zeros(len(table)) if device is None else device
-            logged = None if reward else find(section.reward.column if section.reward else "reward")
-            all_states, all_actions = (np.column_stack(list(map(signal, n))) for n in (plant.signals, plant.actions))
-            for each in np.unique(device):
-                rows = np.flatnonzero(device == each)
-                grid = np.arange(time[rows[0]], time[rows[-1]] + 1e-6, plant.period_s)
-                at = rows[np.searchsorted(time[rows], grid + 1e-6) - 1]
-                states = targets.fill(all_states[at], random)
-                actions = np.add.reduceat(all_actions[rows], np.searchsorted(rows, at))[:-1]
-                actions /= np.maximum(np.diff(np.searchsorted(rows, at)), 1)[:, None]
-                previous = np.concatenate([actions[:1], actions[:-1]])
-                rewards = None if logged is None else logged[at[:-1]]
-                if reward:
-                    rewards = reward(states[:-1], actions, previous, states[1:])
-                terminal = ends is not None and bool(ends[at[-2:]].any())
-                episodes.append(Episode(states, actions, rewards, terminal, str(path), f"{each:g}", grid[0]))
-    return Logs(episodes, account, targets, reward)
+    def add(self, sheet: Sheet, finder: Finder) -> None:
+        account, section = self._logs.account, self._section
+        signals, actions = finder.signals(sheet), finder.actions(sheet)
+        reward, terminal = finder.reward(sheet), finder.terminal(sheet)
+        self._note_found(sheet, terminal)
+        account.rows += sheet.rows + sum(sheet.signals.skipped.values())
+        account.dropped.update(sheet.signals.skipped)
+        for note in sheet.clock.notes:
+            account.note(note, sheet.name)
+
+        order = put_in_order(sheet, account)
+        if not len(order.rows):
+            return
+        paces = judge_paces([*signals.values(), *actions, *filter(None, [reward])], sheet, order)
+        unit_s = 1.0 if sheet.clock.in_seconds else self._plant.period_s
+        period, pace = self._plant.period_s / unit_s, leading(paces)
+        if not pace.on_change and PERIODS * period < pace.median < np.inf:
+            reason = f"rows are {pace.median * unit_s:.3g} s apart, too far for a period of {self._plant.period_s:g} s"
+            account.drop(len(order.rows), reason)
+            return
+        recording = Recording(sheet, order, paces, period, section.max_gap_s and section.max_gap_s / unit_s, terminal)
+        self._logs.episodes.extend(self._episodes(recording, signals, actions, reward, unit_s))
+        _note_how_it_was_read(recording, account)
+
+    def finish(self) -> Logs:
+        for key in sorted(self._not_found):
+            raise BumplessError(f"logs.{key}: no file has a column named {listed(getattr(self._section, key))}")
+        if not self._logs.episodes:
+            raise BumplessError(
+                "\n".join(["The logs hold no whole period to learn from.", *self._logs.account.lines()])
+            )
+        return self._logs
+
+    def _note_found(self, sheet: Sheet, terminal: Channel | None) -> None:
+        for key, columns in (("time", sheet.clock.columns), ("device", sheet.devices.columns)):
+            names = {name.strip().casefold() for name in getattr(self._section, key)}
+            if sheet.is_decision_log or any({each.name.casefold(), each.label.casefold()} & names for each in columns):
+                self._not_found.discard(key)
+        if terminal:
+            self._not_found.discard("terminal")
+
+    def _episodes(
+        self,
+        recording: Recording,
+        signals: dict[str, Channel],
+        settings: list[Channel],
+        reward: Channel | None,
+        unit_s: float,
+    ) -> Iterator[Episode]:
+        timeline, order, sheet, logs = recording.timeline, recording.order, recording.sheet, self._logs
+        states = np.full((len(timeline.points), len(self._plant.signals)), np.nan)
+        lacking = []
+        for column, name in enumerate(self._plant.signals):
+            if name in signals:
+                states[:, column] = recording.resample(signals[name])
+            if name not in logs.targets.names:
+                unknown = np.isnan(states[:, column])
+                lacking.append((f"`{name}` has no good value in this period", unknown[:-1] | unknown[1:]))
+        logs.targets.fill(states, self._random)
+        actions = np.column_stack([recording.resample(channel) for channel in settings])
+        lacking += [
+            (f"`{each.name}` is not known for this period", np.isnan(values))
+            for each, values in zip(settings, actions.T, strict=True)
+        ]
+        rewards = recording.resample(reward) if reward else None
+        if rewards is not None:
+            lacking.append(("this period has no reward", np.isnan(rewards)))
+
+        usable = recording.account_for(lacking, logs.account)
+        if logs.reward:
+            rewards = self._rewards(states, actions, usable)
+        starts, ends = np.flatnonzero(np.diff(usable, prepend=False, append=False)).reshape(-1, 2).T
+        rows = np.searchsorted(timeline.place, starts, side="right") - 1
+        times_s = (order.times[rows] + (starts - timeline.place[rows]) * timeline.period) * unit_s
+        devices, name = sheet.devices.index[order.rows[rows]], sheet.name
+        for start, end, time_s, device in zip(
+            *(each.tolist() for each in (starts, ends, times_s, devices)), strict=True
+        ):
+            earned, terminal = None if rewards is None else rewards[start:end], bool(timeline.is_terminal[end])
+            yield Episode(
+                states[start : end + 1], actions[start:end], earned, terminal, name, sheet.devices.names[device], time_s
+            )
+
+    def _rewards(self, states: Floats, actions: Floats, usable: Flags) -> Floats:
+        assert self._logs.reward
+        rewards, steps = np.full(len(actions), np.nan), np.flatnonzero(usable)
+        for start in range(0, len(steps), STEPS_AT_ONCE):
+            some = steps[start : start + STEPS_AT_ONCE]
+            previous = actions[some - usable[some - 1]]
+            rewards[some] = self._logs.reward(states[some], actions[some], previous, states[some + 1])
+        return rewards
+
+
+def _note_how_it_was_read(recording: Recording, account: Account) -> None:
+    name = recording.sheet.name
+    account.gaps += recording.gaps
+    if held := [channel.name for channel, pace in recording.paces.items() if pace.on_change]:
+        account.note(f"Taken as stored on change, and held in between: {listed(held)}. See `on_change`.", name)
+    for channel, count in recording.bad_cells.items():
+        if count:
+            account.bad_cells[channel.name] += count

@@ -7,7 +7,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from bumpless.plant.limits import Number, Positive
+from bumpless.errors import BumplessError, listed
+from bumpless.plant.limits import Limits, Number, Positive
 from bumpless.yamlfile import Section
 
 Weight = Annotated[Number, Field(ge=0)]
@@ -95,6 +96,11 @@ class LogsSection(Section):
     device: Names = Field(default_factory=list)
     terminal: Names = Field(default_factory=list)
     columns: dict[str, Names] = Field(default_factory=dict)  # other names of a signal or an action
+    tag: str | None = None
+    value: str | None = None
+    time_unit_s: Positive | None = None
+    day_first: bool | None = None
+    on_change: bool | None = None
     max_gap_s: Positive | None = None
     targets: dict[str, Target] = Field(default_factory=dict)
     reward: Reward | None = None
@@ -109,6 +115,17 @@ class LogsSection(Section):
             return {**value, "files": [value["files"]]}
         return value
 
+    @model_validator(mode="after")
+    def _tag_and_value(self) -> Self:
+        if (self.tag is None) != (self.value is None):
+            raise ValueError("`tag` and `value` go together")
+        return self
+
+    def check_names(self, plant: Limits) -> None:
+        known = [*plant.signals, *plant.actions, (self.reward and self.reward.column) or "reward"]
+        for name in (name for each in (self, *self.files) for name in each.columns if name not in known):
+            raise BumplessError(f"logs: `columns` names `{name}`, which is none of the plant's: {listed(known)}")
+
     def relative_to(self, folder: Path) -> "LogsSection":
         return self.model_copy(update={"folder": folder / self.folder})
 
@@ -116,4 +133,6 @@ class LogsSection(Section):
         """A file's own name comes before any pattern that it may look like."""
         path = self.folder / Path(source.path).expanduser()
         found = glob.glob(str(Path(source.path).expanduser()), root_dir=self.folder, recursive=True)  # noqa: PTH207
-        return [path] if path.exists() or not found else [self.folder / each for each in sorted(found)]
+        if not path.exists() and not found:
+            raise BumplessError(f"logs: no file matches {path}")
+        return [path] if path.exists() else [self.folder / each for each in sorted(found)]

@@ -42,8 +42,8 @@ class Targets:
         changed[..., self.columns] = targets
         return changed
 
-    def fill(self, states: Floats, random: np.random.Generator) -> Floats:
-        """One episode's states. Each target that the log lacks is drawn, and held for a while."""
+    def fill(self, states: Floats, random: np.random.Generator) -> None:
+        """In states that follow one another, each target that the log lacks is drawn, and held for a while."""
         drawn = np.repeat(self.draw(len(states) // HOLD_PERIODS + 1, random), HOLD_PERIODS, axis=0)[: len(states)]
         logged = states[:, self.columns]
-        return self.put(states, np.where(np.isnan(logged), drawn, logged))
+        states[:, self.columns] = np.where(np.isnan(logged), drawn, logged)

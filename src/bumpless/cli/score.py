@@ -36,7 +36,7 @@ def score(table: Path, normal: Sequence[Path], chosen: Sequence[str], ignored: S
     from bumpless.control.monitor import Monitor
     from bumpless.tables import read_table
 
-    log, *normals = _facing_one_way([read_table(path) for path in (table, *normal)])
+    log, *normals = _facing_one_way([read_table(table, times_as_written=True), *map(read_table, normal)])
     signals = _choose_signals(normals[0], chosen, ignored)
     episodes = [_readings(each, signals) for each in normals]
     rows, order = _readings(log, signals)
@@ -45,7 +45,7 @@ def score(table: Path, normal: Sequence[Path], chosen: Sequence[str], ignored: S
         _note(f"Judged loosely, as the normal data is too short to show their range: {listed(monitor.wandering)}.")
 
     judged = list(_judge(monitor, rows[order]))[order]
-    times = {column.name: column.text for column in log.columns if column.is_time}
+    times = {column.name: column.as_written for column in log.columns if column.is_time}
     (_print_report if as_json else _print_csv)(times, judged)
     _note(f"{sum(score > 1 for score, _, _ in judged):,} of {len(judged):,} rows score above 1.")
 

@@ -1,6 +1,6 @@
 """Reads the tables that users bring: CSV as people save it, and Parquet."""
 
 from bumpless.tables.read import read_table
-from bumpless.tables.table import Table
+from bumpless.tables.table import Column, Table
 
-__all__ = ["Table", "read_table"]
+__all__ = ["Column", "Table", "read_table"]

@@ -4,11 +4,13 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import duckdb
 
 from bumpless.errors import BumplessError, TooLargeError
-from bumpless.tables.cells import DATE_OR_TIME, TIME_NAME
+from bumpless.tables.cells import TIME_NAME, Heading
+from bumpless.tables.dates import DATE_OR_TIME
 
 HEAD_LINES = 200  # the header, and the first row of data, lie within these
 MOST_COLUMNS = 5_000
@@ -22,8 +24,13 @@ SUMMARY = "(?i)(grand )?(totals?|sum|average|mean):?"
 Row = Sequence[str]
 
 
-def load_delimited(database: duckdb.DuckDBPyConnection, path: Path, scratch: Path) -> list[str] | None:
-    """Fills `cells` with the rows of data. Returns the header, if the file has one."""
+class Found(NamedTuple):
+    header: list[Heading] | None
+    skipped: dict[str, int]  # rows that are no data, by the reason
+
+
+def load_delimited(database: duckdb.DuckDBPyConnection, path: Path, scratch: Path) -> Found:
+    """Fills `cells` with the rows of data, as text."""
     tidy = scratch / "table.csv"
     with path.open(encoding="utf-8-sig", errors="replace") as source, tidy.open("w", encoding="utf-8") as target:
         head, lines = _tidy_lines(path, source)
@@ -44,11 +51,20 @@ def load_delimited(database: duckdb.DuckDBPyConnection, path: Path, scratch: Pat
 
     rows = [[cell or "" for cell in row] for row in database.table("cells").limit(HEAD_LINES).fetchall()]
     header, start = _find_header(rows)
-    database.execute("delete from cells where rowid < ? or regexp_full_match(c0, ?)", [start, SUMMARY])
+
+    def skip(condition: str, *parameters: object) -> int:
+        return int(database.execute(f"delete from cells where {condition}", parameters).fetchall()[0][0])
+
+    skipped = {"a title or units, above the data": skip("rowid < ?", start) - (header is not None)}
+    skipped["a total or an average"] = skip("c0 >= 'A' and regexp_full_match(c0, ?)", SUMMARY)
     if header is not None:
-        width = max(i for i, name in enumerate(header) if name) + 1
+        named = {names[i]: heading.name for i, heading in enumerate(header) if heading.name}
+        skipped["the header again"] = skip(
+            " and ".join(f"{name} = ?" for name in list(named)[:8]), *list(named.values())[:8]
+        )
+        width = names.index(list(named)[-1]) + 1
     _refuse_long_rows(database, path, names[width:])
-    return header
+    return Found(header, {reason: count for reason, count in skipped.items() if count})
 
 
 def _tidy_lines(path: Path, source: Iterable[str]) -> tuple[list[str], Iterator[str]]:
@@ -88,7 +104,7 @@ def _mostly(findings: Iterable[bool]) -> bool:
     return 2 * sum(found) > len(found)
 
 
-def _find_header(rows: Sequence[Row]) -> tuple[list[str] | None, int]:
+def _find_header(rows: Sequence[Row]) -> tuple[list[Heading] | None, int]:
     """The column names and the place of the first row of data.
 
     DuckDB takes a padded title, or a row of group names, for the header, and a row of units for data.
@@ -100,7 +116,7 @@ def _find_header(rows: Sequence[Row]) -> tuple[list[str] | None, int]:
     numbered_by_pandas = len(top) > 2 and top == [str(i) for i in range(len(top))]
     numbered_tags = len(top) > 2 and TIME_NAME.fullmatch(top[0]) and _count_values(top) == len(top) - 1
     if numbered_by_pandas or numbered_tags:
-        return list(rows[0]), 1
+        return list(map(Heading, rows[0])), 1
     width = max(sum(map(bool, row)) for row in rows)
     first_full = next((i for i, row in enumerate(rows) if 2 * _count_values(row) > width), len(rows))
     names = [len({cell for cell in row if cell and not VALUE.fullmatch(cell)}) for row in rows[:first_full]]
@@ -111,7 +127,9 @@ def _find_header(rows: Sequence[Row]) -> tuple[list[str] | None, int]:
         return None, 0
     below = place + 1
     is_units = below + 1 < len(rows) and not _count_values(rows[below]) and _count_values(rows[below + 1])
-    return [name.removeprefix("# ") for name in rows[place]], below + bool(is_units)
+    units = [cell.strip("[]()") if is_units else "" for cell in rows[place + bool(is_units)]]
+    header = [Heading(name.removeprefix("# "), unit) for name, unit in zip(rows[place], units, strict=True)]
+    return header, below + bool(is_units)
 
 
 def _count_values(row: Row) -> int:

@@ -11,7 +11,6 @@ LABEL_NAME = re.compile(
     re.IGNORECASE,
 )
 GROUP_NAME = re.compile(r"(device|episode|run)(.?(id|number))?", re.IGNORECASE)
-YEAR_FIRST = re.compile(r"\d{4}[-/]\d\d[-/]\d\d")
 
 
 def why_not_a_signal(column: Column, fewest_numbers: int) -> str | None:
@@ -29,12 +28,10 @@ def why_not_a_signal(column: Column, fewest_numbers: int) -> str | None:
 
 
 def is_newest_first(table: Table) -> bool:
-    """Judged where the order is beyond doubt: by a time that is a number, or a date with the year first."""
     for column in table.columns:
         if not column.is_time:
             continue
-        is_dates = all(YEAR_FIRST.match(cell) for cell in column.text)
-        times = np.array(column.text) if is_dates else column.numbers
+        times = column.dates.seconds if column.dates else column.numbers
         if times[0] > times[-1] and (times[:-1] >= times[1:]).all():
             return True
     return False

@@ -1,13 +1,35 @@
 """A table in memory, with its columns found by name."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
-from bumpless.arrays import Floats
+from bumpless.arrays import Flags, Floats
 from bumpless.errors import BumplessError, listed
+from bumpless.plant import Signal
+
+Indices = NDArray[np.integer]
+WITH_UNIT = re.compile(r"(?P<label>.*?\S)\s*[(\[](?!\d+[)\]])(?P<unit>[^()\[\]]{1,24})[)\]]")  # not `XMEAS(7)`
+
+
+@dataclass(frozen=True, eq=False)
+class Words:
+    """The cells of a column that are text."""
+
+    distinct: Sequence[str]
+    index: Indices  # for each row: which of them, or -1
+
+
+@dataclass(frozen=True, eq=False)
+class Dates:
+    seconds: Floats  # since 1970, or since midnight; NaN where a cell is no date
+    kind: Literal["date", "time of day"]
+    doubt: str | None = None  # how the order of day and month was guessed
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,9 +37,45 @@ class Column:
     name: str
     numbers: Floats  # NaN wherever the cell is not a finite number
     is_time: bool = False
-    text: Sequence[str] = ()  # the cells as written, kept for a time column
-    text_example: str | None = None  # the first cell that is neither empty nor a number
+    words: Words | None = None  # None also for free text, of which nearly every cell is new
+    dates: Dates | None = None
+    unit_below: str = ""  # from a row of units under the header
+    as_written: Sequence[str] = ()  # of a time column, if asked for
+    text_example: str | None = None  # a cell that is neither empty nor a number
     unreadable: str | None = None  # why the numbers cannot be trusted
+
+    @property
+    def label(self) -> str:
+        """The name without its unit."""
+        return match["label"] if (match := WITH_UNIT.fullmatch(self.name)) else self.name
+
+    @property
+    def unit(self) -> str:
+        return match["unit"].strip() if (match := WITH_UNIT.fullmatch(self.name)) else self.unit_below
+
+    @property
+    def written(self) -> Flags:
+        """The cells that hold something."""
+        is_number = ~np.isnan(self.numbers)
+        return is_number if self.words is None else is_number | (self.words.index >= 0)
+
+    def distinct(self) -> tuple[list[str], Indices]:
+        """Every different cell, numbers too, and which of them each row holds: -1 for an empty one."""
+        words = self.words or Words((), np.full(len(self.numbers), -1, np.int32))
+        index, is_number = words.index.copy(), ~np.isnan(self.numbers) & (words.index < 0)
+        numbers = np.unique(self.numbers[is_number])
+        index[is_number] = len(words.distinct) + np.searchsorted(numbers, self.numbers[is_number])
+        return [*words.distinct, *(repr(number).removesuffix(".0") for number in numbers.tolist())], index
+
+    def take(self, rows: Indices) -> "Column":
+        """The numbers and words of these rows."""
+        words = None
+        if self.words and ((index := self.words.index[rows]) >= 0).any():
+            used = np.unique(index[index >= 0])
+            renumbered = np.where(index < 0, -1, np.searchsorted(used, index)).astype(np.int32)
+            words = Words([self.words.distinct[each] for each in used], renumbered)
+        example = words.distinct[0] if words else None
+        return replace(self, numbers=self.numbers[rows], words=words, dates=None, text_example=example)
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +83,7 @@ class Table:
     path: Path
     columns: tuple[Column, ...]
     has_header: bool
+    skipped: Mapping[str, int] = field(default_factory=dict)  # rows that are no data, by the reason
 
     def __len__(self) -> int:
         return len(self.columns[0].numbers)
@@ -33,24 +92,41 @@ class Table:
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
-    def column(self, name: str) -> Column:
-        """The column of that name, whatever its case and the space around it. An exact match comes first."""
-        alike = [column for column in self.columns if column.name.casefold() == name.strip().casefold()]
-        found = [column for column in alike if column.name == name.strip()] or alike
-        if not found:
-            hint = "" if self.has_header else " The file has no header row: add one."
-            raise BumplessError(f"{self.path} has no column {name!r}. Its columns: {listed(self.names, 60)}.{hint}")
+    def find(self, name: str) -> Column | None:
+        """The column of that name, whatever its case, its unit and the space around it. An exact match comes first."""
+        name = name.strip()
+        found = (
+            [column for column in self.columns if column.name == name]
+            or [column for column in self.columns if column.label == name]
+            or [column for column in self.columns if column.name.casefold() == name.casefold()]
+            or [column for column in self.columns if column.label.casefold() == name.casefold()]
+        )
         if len(found) > 1:
             raise BumplessError(f"{self.path} has {len(found)} columns named {name!r}. Rename all but one.")
-        return found[0]
+        return found[0] if found else None
+
+    def column(self, name: str) -> Column:
+        if (found := self.find(name)) is None:
+            hint = "" if self.has_header else " The file has no header row: add one."
+            raise BumplessError(f"{self.path} has no column {name!r}. Its columns: {listed(self.names, 60)}.{hint}")
+        return found
+
+    def values(self, column: Column, signal: Signal | None = None) -> Floats:
+        """Its numbers, or for a categorical signal the positions of its values. NaN for any other cell."""
+        if signal and signal.values:
+            cells, index = column.distinct()
+            return np.array([*map(signal.position, cells), np.nan])[index]
+        if column.unreadable:
+            raise BumplessError(f"{self.path}, column {column.name!r}: {column.unreadable}")
+        return column.numbers
 
     def numbers(self, names: Sequence[str]) -> Floats:
         """The named columns as (rows, names), with NaN for a cell that is empty or text."""
-        columns = [self.column(name) for name in names]
-        for column in columns:
-            if column.unreadable:
-                raise BumplessError(f"{self.path}, column {column.name!r}: {column.unreadable}")
-        return np.column_stack([column.numbers for column in columns])
+        return np.column_stack([self.values(self.column(name)) for name in names])
+
+    def readings(self, signals: Mapping[str, Signal]) -> Floats:
+        """The states of a plant, as (rows, signals)."""
+        return np.column_stack([self.values(self.column(name), signal) for name, signal in signals.items()])
 
     def transposed(self) -> "Table":
         """For a file with no header that holds one signal on each line."""

@@ -1,0 +1,141 @@
+"""The service's decision log as a table: what each device read, what was really applied, and the reward."""
+
+import csv
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+import msgspec
+
+from bumpless.client import Client, export
+from bumpless.errors import BumplessError, listed
+from bumpless.plant import Limits
+from bumpless.tables import Table, read_table
+from bumpless.tables.cells import Database
+from bumpless.tables.read import PARQUET_SUFFIXES, literally, workspace
+from bumpless.trainer.logs.sheet import ACTION, STATE
+
+OWN_COLUMNS = {"plant_hash", "writer", "seq", "clock", "request"}
+JSON_SUFFIXES = (".jsonl", ".ndjson")
+BAD_READING = ("invalid", "out_of_range", "stale", "imputed")
+
+
+def is_export(path: Path) -> bool:
+    """Whether `bumpless log export` wrote this file."""
+    if path.suffix.lower() in PARQUET_SUFFIXES:
+        with workspace(path) as (database, _):
+            return set(database.read_parquet(literally(path)).columns) >= OWN_COLUMNS
+    if not path.is_file():  # a pipe can be read only once
+        return False
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return path.suffix.lower() in JSON_SUFFIXES or set(file.readline(1 << 20).strip().split(",")) >= OWN_COLUMNS
+
+
+def read_export(path: Path, plant: Limits | None) -> Table:
+    with workspace(path) as (database, scratch):
+        flat = path
+        if path.suffix.lower() in JSON_SUFFIXES:
+            with path.open("rb") as file:
+                try:
+                    flat = _flatten((msgspec.json.decode(line) for line in file if line.strip()), plant, scratch, path)
+                except (msgspec.DecodeError, KeyError, TypeError):
+                    raise BumplessError(
+                        f"{path}: JSON Lines are read only as `bumpless log export` writes them"
+                    ) from None
+        return _as_table(database, flat, plant, scratch, path)
+
+
+def read_service(url: str, plant: Limits) -> Table:
+    """The URL's query holds filters, as for `GET /decisions`. The key is `BUMPLESS_KEY`."""
+    address = urlsplit(url)
+    filters = {"plant": plant.plant, **dict(parse_qsl(address.query))}
+    name = Path(f"the decision log at {address.netloc.rpartition('@')[2]}")
+    with Client(address._replace(query="").geturl()) as client, workspace(name) as (database, scratch):
+        return _as_table(database, _flatten(client.decisions(**filters), plant, scratch, name), plant, scratch, name)
+
+
+def _flatten(decisions: Iterable[dict[str, Any]], plant: Limits | None, scratch: Path, name: Path) -> Path:
+    decisions = iter(decisions)
+    if (first := next(decisions, None)) is None:
+        raise BumplessError(f"{name} holds no such decision")
+    shapes = [first, *([plant.model_dump()] if plant else [])]
+    spread = [f"{part}.{each}" for shape in shapes for part in ("state", "action") for each in shape[part]]
+    with (flat := scratch / "decisions.csv").open("w", newline="", encoding="utf-8") as file:
+        export.write_csv(chain([first], decisions), export.FIELDS | dict.fromkeys([*spread, "request"], ""), file)
+    return flat
+
+
+def _as_table(database: Database, flat: Path, plant: Limits | None, scratch: Path, name: Path) -> Table:
+    names = _load(database, flat)
+    cell = {column: f"c{place}" for place, column in enumerate(names)}
+    counts = dict(database.sql(f"select {cell['plant']}, count(*) from log group by all").fetchall())
+    chosen = plant.plant if plant and plant.plant in counts else next(iter(counts)) if len(counts) == 1 else None
+    if chosen is None:
+        raise BumplessError(f"{name} holds decisions of: {listed(sorted(counts))}. Export those of one, with --plant.")
+
+    columns = {"time": f"{cell['clock']}::double", "device": cell["device"], "reward": f"{cell['reward']}::double"}
+    for signal in (each.removeprefix(STATE) for each in names if each.startswith(STATE)):
+        faults = ", ".join(_text(f"{code}:{signal}") for code in BAD_READING)
+        is_bad = f"list_has_any(string_split({cell['reasons']}, ';'), [{faults}])"
+        columns[STATE + signal] = (
+            f"if({is_bad}, null, {_unescaped(cell[STATE + signal]) if _is_text(flat) else cell[STATE + signal]})"
+        )
+    actions = [each.removeprefix(ACTION) for each in names if each.startswith(ACTION)]
+    for action in actions:
+        applied = _applied(cell["request"], action, plant.actions if plant else tuple(actions))
+        is_bad = f"list_contains(string_split({cell['reasons']}, ';'), {_text(f'invalid:applied.{action}')})"
+        # The next request says where the actuator went after this decision.
+        went = f"lead(if({is_bad}, null, {applied})) over (partition by {cell['device']} order by {cell['id']})"
+        columns[ACTION + action] = f"coalesce({went}, {cell[ACTION + action]}::double)"
+
+    plain = scratch / "table.parquet"
+    selected = ", ".join(f"{expression} as c{place}" for place, expression in enumerate(columns.values()))
+    rows = f"select {selected} from log where log.{cell['plant']} = {_text(chosen)} order by log.{cell['id']}"
+    database.sql(rows).write_parquet(str(plain))
+    database.close()  # frees its memory before the table is read
+    table = read_table(plain)
+    named = [
+        replace(column, name=title, is_time=title == "time")
+        for column, title in zip(table.columns, columns, strict=True)
+    ]
+    others = sum(counts.values()) - counts[chosen]
+    return Table(name, tuple(named), True, {"it is a decision of another plant": others} if others else {})
+
+
+def _load(database: Database, flat: Path) -> list[str]:
+    """Makes the view `log`, whose columns go by their place. Returns their names."""
+    if _is_text(flat):
+        with flat.open(encoding="utf-8-sig", newline="") as file:
+            names = next(csv.reader(file))
+        kinds = {f"c{place}": "varchar" for place in range(len(names))}
+        dialect = {"sep": ",", "quotechar": '"', "escapechar": '"', "header": True, "auto_detect": False}
+        database.read_csv(literally(flat), columns=kinds, **dialect).create_view("log")
+        return names
+    source = database.read_parquet(literally(flat), hive_partitioning=False)
+    source.select(", ".join(f"#{place + 1} as c{place}" for place in range(len(source.columns)))).create_view("log")
+    return list(source.columns)
+
+
+def _applied(request: str, action: str, actions: tuple[str, ...]) -> str:
+    """SQL for this action's part of a request's `applied`: by name, by place, or alone."""
+    steps = [f"/{action.replace('~', '~0').replace('/', '~1')}"]
+    if action in actions:
+        steps += [f"/{actions.index(action)}", *([""] if len(actions) == 1 else [])]
+    numbers = [f"try_cast(json_extract({request}, {_text('/applied' + step)}) as double)" for step in steps]
+    return f"if(contains({request}, '\"applied\"'), coalesce({', '.join(numbers)}), null)"
+
+
+def _is_text(flat: Path) -> bool:
+    return flat.suffix.lower() not in PARQUET_SUFFIXES
+
+
+def _unescaped(cell: str) -> str:
+    """SQL that takes off the mark with which a CSV keeps text from passing for a formula."""
+    return f"if(starts_with({cell}, ''''), regexp_replace({cell}, '^''([-=+@])', '\\1'), {cell})"
+
+
+def _text(value: str) -> str:
+    return "'" + value.replace("'", "''") + "'"
