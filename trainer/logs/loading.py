@@ -74,9 +74,8 @@ class Loader:
         return self._logs
 
     def _note_found(self, sheet: Sheet, terminal: Channel | None) -> None:
-        for key, columns in (("time", sheet.clock.columns), ("device", sheet.devices.columns)):
-            names = {name.strip().casefold() for name in getattr(self._section, key)}
-            if sheet.is_decision_log or any({each.name.casefold(), each.label.casefold()} & names for each in columns):
+        for key in ("time", "device"):
+            if sheet.is_decision_log or any(map(sheet.uses, getattr(self._section, key))):
                 self._not_found.discard(key)
         if terminal:
             self._not_found.discard("terminal")

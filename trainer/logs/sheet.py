@@ -45,6 +45,11 @@ class Sheet:
         left = replace(table, columns=tuple(each for each in columns if each in signals or each not in devices.columns))
         return cls(len(table), clock, devices, left, tagged, rows_of, section.on_change)
 
+    def uses(self, name: str) -> bool:
+        """Whether a column of that name is its clock, or names its devices."""
+        columns = (*self.clock.columns, *self.devices.columns)
+        return any(name.strip().casefold() in (each.name.casefold(), each.label.casefold()) for each in columns)
+
     @property
     def name(self) -> str:
         return str(self.signals.path)

@@ -1,0 +1,85 @@
+"""`bumpless init`."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from bumpless.cli.root import FILE, NEW_FOLDER, json_option, main, print_json
+from bumpless.errors import BumplessError, listed
+
+if TYPE_CHECKING:
+    from bumpless.trainer.logs.drafting import Draft
+
+FILES = ("plant.yaml", "train.yaml")
+COLUMNS: dict[str, Any] = {"metavar": "COLUMN", "multiple": True}
+
+
+@main.command()
+@click.argument("tables", metavar="TABLE...", type=FILE, nargs=-1, required=True)
+@click.option("--out", type=NEW_FOLDER, required=True, help="The folder for plant.yaml and train.yaml.")
+@click.option("--plant", metavar="NAME", show_default="the folder's name", help="What to call the plant.")
+@click.option("--action", **COLUMNS, help="A column that the controller sets. May be repeated.")
+@click.option("--track", metavar="COLUMN[:LOW:HIGH]", multiple=True, help="Add a target for this reading to follow.")
+@click.option("--period", "period_s", type=click.FloatRange(1e-6, 1e9), metavar="SECONDS", help="Between decisions.")
+@click.option("--reward", metavar="COLUMN|MODULE:FUNCTION", help="What to maximize.")
+@click.option("--ignore", **COLUMNS, help="Leave this column out. May be repeated.")
+@click.option("--time", **COLUMNS, help="When each row was written.")
+@click.option("--device", **COLUMNS, help="What tells devices or episodes apart. May be repeated.")
+@click.option("--terminal", metavar="COLUMN", help="Set in the rows where the process itself ended.")
+@click.option("--day-first/--month-first", default=None, help="How to read a date such as 01/02/2024.")
+@click.option("--force", is_flag=True, help="Replace the files if they are there.")
+@json_option
+def init(
+    tables: tuple[Path, ...],
+    out: Path,
+    plant: str | None,
+    track: tuple[str, ...],
+    force: bool,
+    as_json: bool,
+    **said: Any,
+) -> None:
+    """Draft plant.yaml and train.yaml from logs.
+
+    Whatever no option settles is guessed, and marked GUESS in the files.
+    """
+    from bumpless.trainer.logs.drafting import Hints, draft_from_logs
+    from bumpless.trainer.logs.drafting.hints import Tracked
+
+    if not force and (there := [name for name in FILES if (out / name).exists()]):
+        raise BumplessError(f"{out / there[0]} is there already. Choose another --out, or replace it with --force.")
+    plant = plant or re.sub(r"[^A-Za-z0-9._]+", "-", out.resolve().name).strip("-._")[:64] or "plant"
+    draft = draft_from_logs(tables, Hints(plant, track=[Tracked.parse(each) for each in track], **said), out)
+    out.mkdir(parents=True, exist_ok=True)
+    for name, text in draft.files.items():
+        (out / name).write_text(text, encoding="utf-8")
+
+    if as_json:
+        print_json(_report(draft, out))
+        return
+    lines = [*_summary(draft), *(f"Warning: {warning}" for warning in draft.warnings)]
+    lines.append(f"Confirm each GUESS in {out / FILES[0]} and {out / FILES[1]}, then: bumpless train {out / FILES[1]}")
+    for line in lines:
+        click.echo("".join(each if each.isprintable() else "?" for each in line))  # it holds names from the logs
+
+
+def _summary(draft: "Draft") -> list[str]:
+    plant, logs = draft.plant, draft.logs
+    lines = [*logs.account.lines(), f"{len(logs.episodes):,} episodes, {logs.steps:,} steps of {plant.period_s:g} s."]
+    lines += [f"State: {listed(plant.signals, most=30)}", f"Actions: {listed(plant.actions, most=30)}"]
+    if draft.left_out:
+        lines.append(f"Left out: {listed(f'{name} ({reason})' for name, reason in draft.left_out.items())}")
+    return lines
+
+
+def _report(draft: "Draft", out: Path) -> dict[str, object]:
+    return {
+        "files": [str(out / name) for name in draft.files],
+        "plant": draft.plant.model_dump(mode="json", exclude_defaults=True),
+        "account": draft.logs.account.report(),
+        "episodes": len(draft.logs.episodes),
+        "steps": draft.logs.steps,
+        "left_out": draft.left_out,
+        "warnings": draft.warnings,
+    }
