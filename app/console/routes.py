@@ -1,4 +1,4 @@
-"""Signing in and out, and the console's files."""
+"""The console's files."""
 
 from urllib.parse import urlencode
 
@@ -6,9 +6,8 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 from fastapi.staticfiles import StaticFiles
 
-from bumpless.app.access.guard import VIEW, TheService, Viewer, cookie_name, session_cookie
+from bumpless.app.access.guard import TheService, session_cookie
 from bumpless.app.access.keys import UnknownKeyError
-from bumpless.app.access.sessions import LIFETIME_S
 
 PAGES = ("plants", "plant", "device", "rollout", "audit", "decisions", "decision")
 HEADERS = {
@@ -30,29 +29,6 @@ router = APIRouter(include_in_schema=False)
 @router.get("/")
 async def front_door() -> Response:
     return RedirectResponse("/console", 303)
-
-
-@router.post("/console/session")
-async def sign_in(request: Request, response: Response, service: TheService) -> dict[str, str]:
-    """Takes the key itself, so that a session cannot prolong itself."""
-    key = service.keys.admit(dict(request.scope["headers"]).get(b"authorization"), "view")
-    service.keys.sessions.end(session_cookie(request))
-    session = service.keys.sessions.begin(key.digest)
-    is_secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
-    response.set_cookie(cookie_name(request), session.cookie, LIFETIME_S, httponly=True, secure=is_secure)
-    return {"token": session.token}
-
-
-@router.get("/console/session")
-async def who_is_signed_in(key: Viewer) -> dict[str, str]:
-    return {"name": key.name, "role": key.role}
-
-
-@router.delete("/console/session", dependencies=[VIEW])
-async def sign_out(request: Request, response: Response, service: TheService) -> dict[str, str]:
-    service.keys.sessions.end(session_cookie(request))
-    response.delete_cookie(cookie_name(request))
-    return {}
 
 
 @router.get("/console/sign-in")

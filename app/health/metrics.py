@@ -18,7 +18,9 @@ class ServiceMetrics(Collector):
     def collect(self) -> Iterable[Metric]:
         yield from self._decisions()
         yield from self._plants()
+        yield from self._drift()
         yield from self._log()
+        yield from self._replicas()
 
     def _decisions(self) -> Iterator[Metric]:
         tally, plants = self._service.tally, self._service.catalog.served
@@ -45,12 +47,35 @@ class ServiceMetrics(Collector):
         yield _gauge("plant_problems", "A broken plant file, or a version in use that fails it.", ["plant"], problems)
         yield _counter("devices_forgotten", "Devices dropped from memory.", [], {(): self._service.devices.forgotten})
 
+    def _drift(self) -> Iterator[Metric]:
+        drifts = {each.plant: drift for each in self._summaries if (drift := self._service.drift.of(each.plant))}
+        signals = {
+            (plant, drift.version, each.signal): each.score
+            for plant, drift in drifts.items()
+            for each in drift.signals
+            if each.score is not None
+        }
+        rewards = {
+            (plant, drift.version): drift.reward.score
+            for plant, drift in drifts.items()
+            if drift.reward and drift.reward.score is not None
+        }
+        yield _gauge("drift_score", "Above 1, unlike the training data.", ["plant", "version", "signal"], signals)
+        yield _gauge("reward_drift_score", "Above 1, lower than in the training data.", ["plant", "version"], rewards)
+
     def _log(self) -> Iterator[Metric]:
         service = self._service
         yield _gauge("spool_up", "1 while records reach the disk.", [], {(): service.recorder.healthy})
         yield _gauge("database_up", "1 while shipping works.", [], {(): "database" not in service.problems.current})
         yield _gauge("backlog", "Decisions of this run not yet in the database.", [], {(): service.database.backlog})
         yield _counter("records_lost", "Unlogged records that overflowed the buffer.", [], {(): service.recorder.lost})
+
+    def _replicas(self) -> Iterator[Metric]:
+        if replica := self._service.replica:
+            count = 1 + len(replica.heartbeat.others)
+            yield _gauge("memory_up", "1 while Valkey answers.", [], {(): replica.connection.up})
+            yield _gauge("replicas", "Replicas that this one hears of, itself included.", [], {(): count})
+            yield _gauge("judging", "1 on the replica that judges rollouts.", [], {(): replica.heartbeat.judges})
 
 
 def _counter(name: str, meaning: str, labels: Sequence[str], samples: Mapping[Any, float]) -> Metric:

@@ -2,7 +2,6 @@
 
 import heapq
 import math
-import time
 from collections import Counter
 from datetime import datetime
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from bumpless.app.decisions.record import Record
+from bumpless.app.drift.views import Drift
 from bumpless.app.journal.views import EventView
 from bumpless.app.plants.catalog import ServedPlant
 from bumpless.app.plants.modes import ModeName
@@ -48,26 +48,28 @@ class PlantSummary(BaseModel):
     rollout: RolloutView
     device_counts: DeviceCounts
     problems: list[str]
+    drifted: list[str] = Field(description="The signals that have drifted, and `reward` if it has; worst first.")
 
 
 class PlantStatus(PlantSummary):
     definition: dict[str, Any] = Field(description="The plant file in force.")
+    drift: Drift | None = Field(description="Against the live version, else the candidate. Null with neither.")
     device_modes: dict[str, ModeName]
     devices: list[DeviceView] = Field(description="Those that need attention first, then by name.")
     history: list[EventView] = Field(description="Newest first.")
 
 
-def is_silent(record: Record, served: ServedPlant, now: float) -> bool:
-    return now - record.time > served.plant.validity_s
+def silent_before(service: Service, served: ServedPlant) -> float:
+    """A device whose last decision is older than this is silent."""
+    return service.devices.as_of - served.plant.validity_s
 
 
 def is_not_applied(record: Record) -> bool:
-    return any(reason.startswith("not_applied") for reason in record.reasons)
+    return bool(record.reasons) and any(reason.startswith("not_applied") for reason in record.reasons)
 
 
-def count_devices(records: list[Record], served: ServedPlant) -> DeviceCounts:
-    now = time.time()
-    heard = [record for record in records if not is_silent(record, served, now)]
+def count_devices(records: list[Record], oldest_heard: float) -> DeviceCounts:
+    heard = [record for record in records if record.time >= oldest_heard]
     return DeviceCounts(
         known=len(records),
         silent=len(records) - len(heard),
@@ -83,6 +85,7 @@ def summarize_all(service: Service) -> list[PlantSummary]:
 
 def summarize(service: Service, served: ServedPlant, records: list[Record]) -> PlantSummary:
     setting = service.modes.of_plant(served.name)
+    drift = service.drift.of(served.name)
     problems = [service.catalog.problem(served), *service.rollouts.problems(served)]
     return PlantSummary(
         plant=served.name,
@@ -90,30 +93,32 @@ def summarize(service: Service, served: ServedPlant, records: list[Record]) -> P
         mode=setting.mode,
         manual=setting.action,
         rollout=rollout_view(service, served),
-        device_counts=count_devices(records, served),
+        device_counts=count_devices(records, silent_before(service, served)),
         problems=[problem for problem in problems if problem],
+        drifted=drift.drifted if drift else [],
     )
 
 
 def status(service: Service, served: ServedPlant, search: str, limit: int) -> PlantStatus:
-    now = time.time()
+    oldest_heard = silent_before(service, served)
 
     def urgency(record: Record) -> tuple[bool, bool, bool, str]:
         is_well = record.source == "policy" and not is_not_applied(record)
-        return record.device != search, is_well, is_silent(record, served, now), record.device
+        return record.device != search, is_well, record.time < oldest_heard, record.device
 
     records = service.devices.by_plant()[served.name]
     shown = heapq.nsmallest(limit, (record for record in records if search in record.device), key=urgency)
     return PlantStatus(
         **dict(summarize(service, served, records)),
         definition=served.plant.model_dump(mode="json", by_alias=True),
+        drift=service.drift.of(served.name),
         device_modes={device: setting.mode for device, setting in service.modes.overrides(served.name).items()},
-        devices=[_device(service, served, record, now) for record in shown],
+        devices=[_device(service, record, oldest_heard) for record in shown],
         history=[EventView.of(event) for event in service.journal.history(served.name)],
     )
 
 
-def _device(service: Service, served: ServedPlant, record: Record, now: float) -> DeviceView:
+def _device(service: Service, record: Record, oldest_heard: float) -> DeviceView:
     return DeviceView(
         device=record.device,
         group=record.group,
@@ -125,6 +130,6 @@ def _device(service: Service, served: ServedPlant, record: Record, now: float) -
         reasons=record.reasons,
         anomaly=None if math.isnan(record.anomaly) else record.anomaly,
         mode=service.modes.of((record.plant, record.device)).mode,
-        silent=is_silent(record, served, now),
+        silent=record.time < oldest_heard,
         not_applied=is_not_applied(record),
     )

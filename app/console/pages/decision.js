@@ -63,7 +63,7 @@ function monitoring({ anomaly, reasons, version, steps }) {
 
 function choice({ source: who, mode, reasons, version }) {
   const faults = inWords(
-    having(reasons, [...BAD_READING, "anomaly", "policy_error", "no_policy", "recovering", "unlogged"]),
+    having(reasons, [...BAD_READING, "anomaly", "policy_error", "no_policy", "recovering", "unlogged", "unshared"]),
     6,
   );
   if (who === "policy") return `Nothing stood in its way, so ${version} acted.`;

@@ -7,7 +7,8 @@ import { prose } from "./parts/words.js";
 
 const main = document.querySelector("main");
 
-document.querySelector("#user").textContent = `Signed in as ${user.name}${mayChange ? "" : " (view only)"}`;
+const limits = [!mayChange && "view only", user.plant && `for ${user.plant}`].filter(Boolean).join(", ");
+document.querySelector("#user").textContent = `Signed in as ${user.name}${limits && ` (${limits})`}`;
 document.querySelector("#sign-out").onclick = () =>
   send("DELETE", "/console/session").then(() => location.assign("/console/sign-in"), showTrouble);
 

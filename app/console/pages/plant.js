@@ -18,6 +18,7 @@ import {
   table,
   whole,
 } from "./parts/dom.js";
+import { driftCard } from "./parts/drift.js";
 import { plantHeading } from "./parts/heading.js";
 import { historyTable } from "./parts/history.js";
 import { keepFresh } from "./parts/live.js";
@@ -120,6 +121,7 @@ export default async function showPlant(main, query) {
     const changes = row(h("h2", {}, "Latest changes"), atRight(link("rollout", { plant }, "Whole history")));
     fill(
       bottom,
+      driftCard(status),
       card(changes, historyTable(status.history.slice(0, LATEST_CHANGES))),
       limits(status.definition),
       ownModes(status),

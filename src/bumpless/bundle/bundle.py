@@ -13,9 +13,10 @@ from pydantic import ValidationError
 
 from bumpless.arrays import Floats
 from bumpless.bundle.actor import Actor, time_limit
-from bumpless.bundle.archive import ACTOR, MANIFEST, MONITOR, Files, read_files, sha256
+from bumpless.bundle.archive import ACTOR, MANIFEST, MONITOR, REFERENCE, Files, read_files, sha256
 from bumpless.bundle.manifest import FORMAT, Example, Manifest
 from bumpless.control.monitor import Monitor
+from bumpless.drift import Reference
 from bumpless.errors import BumplessError, ConflictError
 from bumpless.plant import Limits
 from bumpless.plant.limits import SLUG
@@ -32,6 +33,7 @@ class Bundle:
     manifest: Manifest
     actor: Actor
     monitor: Monitor | None
+    reference: Reference | None = None  # of its training data, to tell drift by
 
     @property
     def version(self) -> str:
@@ -48,6 +50,10 @@ class Bundle:
     @property
     def actions(self) -> Sequence[str]:
         return self.manifest.actions
+
+    @property
+    def categories(self) -> Mapping[str, Sequence[str]]:
+        return self.manifest.categories
 
 
 def load_bundle(path: Path) -> Bundle:
@@ -68,7 +74,10 @@ def open_bundle(files: Files, *, vetted: bool = False) -> Bundle:
     monitor = Monitor.from_json(files[MONITOR]) if MONITOR in files else None
     if monitor and list(monitor.signals) != manifest.signals:
         raise BumplessError("the monitor and the manifest name different signals")
-    bundle = Bundle(manifest, Actor(files[ACTOR], len(manifest.actions)), monitor)
+    reference = Reference.from_json(files[REFERENCE]) if REFERENCE in files else None
+    if reference and (list(reference.signals) != manifest.signals or set(reference.actions) - set(manifest.actions)):
+        raise BumplessError("the reference and the manifest name different signals or actions")
+    bundle = Bundle(manifest, Actor(files[ACTOR], len(manifest.actions)), monitor, reference)
     _replay_examples(bundle)
     if not vetted:
         _check_speed(bundle)
@@ -112,6 +121,7 @@ def write_bundle(
     monitor: Monitor | None,
     example_states: Floats,
     about: Mapping[str, Mapping[str, Any]],
+    reference: Reference | None = None,
 ) -> Bundle:
     """Writes the version named by `folder`, whole or not at all.
 
@@ -119,13 +129,16 @@ def write_bundle(
     `about` holds the manifest's `scaling`, `training` and `scores`.
     """
     check_destination(folder)
-    files = {ACTOR: model, **({MONITOR: monitor.to_json()} if monitor else {})}
+    files = {ACTOR: model} | {
+        name: part.to_json() for name, part in {MONITOR: monitor, REFERENCE: reference}.items() if part
+    }
     manifest = Manifest(
         format=FORMAT,
         version=folder.name,
         plant=plant.plant,
         signals=list(plant.signals),
         actions=list(plant.actions),
+        categories={name: list(values) for name, values in plant.categories.items()},
         files={name: sha256(content) for name, content in files.items()},
         examples=_examples(Actor(model, len(plant.actions)), plant, example_states),
         **{section: dict(values) for section, values in about.items()},

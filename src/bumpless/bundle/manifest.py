@@ -28,6 +28,7 @@ class Manifest(BaseModel):
     plant: Slug
     signals: list[Name] = Field(min_length=1, max_length=MAX_SIGNALS)
     actions: list[Name] = Field(min_length=1, max_length=MAX_ACTIONS)
+    categories: dict[Name, list[str]] = Field(default_factory=dict)  # the graph reads a value as its position here
     files: dict[str, str]  # SHA-256 by file name
     scaling: dict[str, Any] = Field(default_factory=dict)  # for the record: the graph applies it
     training: dict[str, Any] = Field(default_factory=dict)

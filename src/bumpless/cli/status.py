@@ -7,12 +7,14 @@ import click
 
 from bumpless.cli.remote import Report, reporting, table, values, with_client
 from bumpless.cli.root import main
+from bumpless.errors import listed
 
 if TYPE_CHECKING:
     from bumpless.client import Client
 
 DEVICES_SHOWN = 20
 EVENTS_SHOWN = 8
+SIGNALS_SHOWN = 12
 
 
 @main.command()
@@ -20,7 +22,7 @@ EVENTS_SHOWN = 8
 @with_client
 @reporting
 def status(client: "Client", plant: str | None) -> Report:
-    """Show who controls each plant, or one PLANT with its devices and history."""
+    """Show who controls each plant, or one PLANT with its drift, devices and history."""
     if plant is None:
         reply = client.get("/plants")
         general = [f"{topic}: {problem}" for topic, problem in reply["problems"].items()]
@@ -30,6 +32,7 @@ def status(client: "Client", plant: str | None) -> Report:
     parts = [
         "\n".join([_plants([reply]), *_problems([reply], []), *_evidence(reply["rollout"])]),
         table(["VERSION", "STAGE"], ((each["version"], each["stage"]) for each in versions)),
+        *_drift(reply["drift"]),
         table(["DEVICE", "SOURCE", "VERSION", "ACTION", "WHY"], map(_device, reply["devices"][:DEVICES_SHOWN])),
         table(["TIME", "WHO", "DID", "WHY"], map(_event, reply["history"][:EVENTS_SHOWN])),
     ]
@@ -42,9 +45,10 @@ def _plants(plants: list[dict[str, Any]]) -> str:
         candidate = rollout["candidate"] and f"{rollout['candidate']} ({rollout['stage']})"
         states = {**counts["by_source"], "silent": counts["silent"], "not following": counts["not_applied"]}
         devices = ", ".join(f"{count:,} {state}" for state, count in states.items() if count)
-        return plant["plant"], plant["mode"], rollout["live"], candidate, devices or None
+        drifted = listed(plant["drifted"], most=3) if plant["drifted"] else None
+        return plant["plant"], plant["mode"], rollout["live"], candidate, devices or None, drifted
 
-    return table(["PLANT", "MODE", "LIVE", "CANDIDATE", "DEVICES"], map(row, plants))
+    return table(["PLANT", "MODE", "LIVE", "CANDIDATE", "DEVICES", "DRIFTED"], map(row, plants))
 
 
 def _problems(plants: list[dict[str, Any]], general: list[str]) -> Iterator[str]:
@@ -58,6 +62,30 @@ def _evidence(rollout: dict[str, Any]) -> Iterator[str]:
         verdict = evidence["verdict"].replace("_", " ")
         yield f"Evidence ({'acted on automatically' if rollout['auto'] else 'for you to act on'}): {verdict}"
         yield from (f"  {line}" for line in evidence["lacking"] or [evidence["summary"]])
+
+
+def _drift(drift: dict[str, Any] | None) -> Iterator[str]:
+    if drift is None:
+        return
+    lines = [f"Drift from the training data of {drift['version']}: {drift['verdict'].replace('_', ' ')}"]
+    measures = drift["signals"] + ([{"signal": "reward", "cause": None, **drift["reward"]}] if drift["reward"] else [])
+    if scored := sorted((each for each in measures if each["score"] is not None), key=lambda each: -each["score"]):
+        header = ["SIGNAL", "SCORE", "DRIFTED", "MEAN", "IN TRAINING", "WHY"]
+        lines.append(table(header, (_measure(each, drift["devices"]) for each in scored[:SIGNALS_SHOWN])))
+    yield "\n".join(lines)
+
+
+def _measure(each: dict[str, Any], devices: int) -> tuple[object, ...]:
+    if each["score"] <= 1:
+        why = None
+    elif each["cause"] == "response":
+        why = f"ends each step {abs(each['bias']):.2g} too {'high' if each['bias'] > 0 else 'low'}"
+    elif each["cause"] == "range":
+        why = f"{each['outside']:.0%} of readings are out of the training range"
+    else:
+        why = "lower than in any stretch of training"
+    means = (None if each[key] is None else f"{each[key]:.4g}" for key in ("mean", "training_mean"))
+    return each["signal"], f"{each['score']:.2f}", f"{each['devices_drifted']} of {devices}", *means, why
 
 
 def _device(device: dict[str, Any]) -> tuple[object, ...]:

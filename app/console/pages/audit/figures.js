@@ -1,6 +1,6 @@
 // An audit's figures. Each function gives the traces and the layout of one.
 
-import { GREY, INK, plain, titled } from "../parts/plot.js";
+import { GREY, INK, categoryAxis, plain, plotted, titled } from "../parts/plot.js";
 import { COLOURS, withUnit } from "../parts/words.js";
 
 const ACTORS = {
@@ -12,7 +12,7 @@ const ACTORS = {
 };
 const BAR = { thickness: 10, outlinewidth: 0 };
 
-const axisOf = (name, signals) => titled(withUnit(name, signals[name].unit));
+const axisOf = (name, signals) => ({ ...titled(withUnit(name, signals[name].unit)), ...categoryAxis(signals[name]) });
 
 /** What can be shown in colour over the states: { title, values, look }. */
 export function layers({ grid, against, version }, name, { min, max, unit }) {
@@ -63,7 +63,10 @@ export function heatMap({ grid, layout }, { title, values, words, look }, signal
     Array.from({ length: up.count }, (_, j) =>
       Array.from({ length: across.count }, (_, i) => column[i * up.count + j]),
     );
-  const where = { x: square(grid.state[across.signal])[0], y: grid.state[up.signal].slice(0, up.count) };
+  const where = {
+    x: square(grid.state[across.signal])[0].map(plotted),
+    y: grid.state[up.signal].slice(0, up.count).map(plotted),
+  };
   const { min: zmin, max: zmax, ...colours } = look;
   const map = {
     type: "heatmap",
@@ -91,8 +94,8 @@ export function heatMap({ grid, layout }, { title, values, words, look }, signal
       ]
     : [];
   const cross = {
-    x: grid.state[across.signal][picked],
-    y: grid.state[up.signal][picked],
+    x: plotted(grid.state[across.signal][picked]),
+    y: plotted(grid.state[up.signal][picked]),
     text: "✚",
     showarrow: false,
     font: { size: 18, color: "white", shadow: "0 0 3px black" },
@@ -106,8 +109,8 @@ export function scatter({ grid }, { title, values, words, look }, signals, [acro
   const { min: cmin, max: cmax, ...colours } = look;
   const symbol = column(grid.anomaly).map((score) => (score > 1 ? "x" : "circle"));
   const points = {
-    x: column(grid.state[across]),
-    y: column(grid.state[up]),
+    x: column(grid.state[across]).map(plotted),
+    y: column(grid.state[up]).map(plotted),
     mode: "markers",
     text: words && column(words),
     marker: { size: 5, symbol, color: column(values), cmin, cmax, ...colours },
@@ -119,7 +122,7 @@ export function scatter({ grid }, { title, values, words, look }, signals, [acro
 /** One action along one signal, through `rows`. Shaded outside the training data. */
 export function slice({ grid, against }, name, definition, signal, rows, title) {
   const column = (all) => rows.map((row) => all[row]);
-  const x = column(grid.state[signal]);
+  const x = column(grid.state[signal]).map(plotted);
   const { min, max, unit } = definition.action[name];
   const curve = (label, all, line) => ({
     x,

@@ -15,7 +15,8 @@ const KINDS = [
 
 const room = ({ state }) => MOST_VALUES / Object.keys(state).length;
 const pointCount = (definition) => Math.min(MOST_POINTS, Math.floor(room(definition)));
-const axisFor = (name, definition) => `${name}:${Math.min(FINEST_AXIS, Math.floor(Math.sqrt(room(definition))))}`;
+const axisFor = (name, definition) =>
+  definition.state[name].values ? name : `${name}:${Math.min(FINEST_AXIS, Math.floor(Math.sqrt(room(definition))))}`;
 
 /** A name may hold colons, so the longest that fits is taken, as the service does. */
 function signalOf(text, { state }) {
@@ -82,10 +83,13 @@ export function pickerCard(query, audit, { definition }, versions, { isUnfolded,
 
   function heldField([name, value]) {
     const edit = (typed) => replaceAll("fix", [...fixesWithout(name), ...(typed ? [`${name}:${typed}`] : [])]);
-    const attributes = { type: "number", step: "any", name: `fix:${name}`, value: +value.toPrecision(6) };
+    const { unit, values } = definition.state[name];
+    const attributes = { name: `fix:${name}`, onchange: (event) => change(edit, event.target.value) };
     return field(
-      withUnit(name, definition.state[name].unit),
-      h("input", { ...attributes, onchange: (event) => change(edit, event.target.value) }),
+      withUnit(name, unit),
+      values
+        ? select(values, value, attributes)
+        : h("input", { type: "number", step: "any", value: +value.toPrecision(6), ...attributes }),
     );
   }
 

@@ -105,6 +105,7 @@ export function drawTraces(area, decisions, definition, shown, explain) {
       hoverformat: ".4~g",
       ticklabelstandoff: 4,
       title: { text: plain(panel.unit ?? "") },
+      ...panel.axis,
     };
     layout[`legend${suffix}`] = { orientation: "h", x: 0, y: domain[1], yanchor: "bottom", bgcolor: "transparent" };
     for (const limit of panel.limits) if (limit[0] != null) markLimit(layout, limit, `y${suffix}`);

@@ -1,6 +1,7 @@
 // The top of each page that is about one plant.
 
 import { atRight, h, notice, pageAddress, row, setTitle } from "./dom.js";
+import { driftNotice } from "./drift.js";
 import { modeButtons } from "./modes.js";
 import { mode, prose, values } from "./words.js";
 
@@ -18,6 +19,7 @@ export function plantNotices(status) {
   return [
     status.mode !== "auto" && notice(...MODE_NOTICES[status.mode], manual),
     status.problems.map((problem) => notice("bad", prose(problem))),
+    driftNotice(status),
   ];
 }
 

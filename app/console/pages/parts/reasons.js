@@ -21,6 +21,7 @@ const SENTENCES = {
   no_history: () => "no history, so no rate limit",
   not_applied: (name) => (name ? `${name} was not followed` : "the last action was not followed"),
   unlogged: () => "the log's disk is failing",
+  unshared: () => "the replicas' shared memory is down",
 };
 
 export const BAD_READING = ["missing", "invalid", "out_of_range", "stale"];

@@ -14,9 +14,10 @@ export const COLOURS = {
 };
 export const SOURCES = ["policy", "fallback", "safe", "manual"];
 
-/** So many significant digits, but never fewer than the whole part has. */
+/** So many significant digits, but never fewer than the whole part has. A category's name stays as it is. */
 export function number(value, digits = 4) {
   if (value == null) return NOTHING;
+  if (typeof value === "string") return value;
   const size = Math.abs(value);
   if (size >= 1e12 || (size > 0 && size < 1e-4)) return value.toExponential(2);
   return size >= 10 ** (digits - 1) ? Math.round(value).toLocaleString("en") : String(+value.toPrecision(digits));
@@ -27,10 +28,11 @@ export const share = (part) =>
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const amount = (value, unit) => (unit && value != null ? `${number(value)} ${unit}` : number(value));
 export const withUnit = (name, unit) => (unit ? `${name} (${unit})` : name);
-export const range = ({ min, max, unit }) =>
-  min == null && max == null
+export const range = ({ min, max, unit, values }) =>
+  values?.join(", ") ??
+  (min == null && max == null
     ? "any"
-    : `${number(min ?? -Infinity)} to ${amount(max ?? Infinity, unit)}`.replaceAll("Infinity", "∞");
+    : `${number(min ?? -Infinity)} to ${amount(max ?? Infinity, unit)}`.replaceAll("Infinity", "∞"));
 
 /** Named values in a line. Past `most`, the rest are counted. */
 export function values(named, most = 3) {
@@ -73,7 +75,8 @@ const MODE_TONES = { auto: "good", fallback: "warn", manual: "warn", stop: "bad"
 export const mode = (name) => badge(`${name} mode`, MODE_TONES[name]);
 
 export function condition(when) {
-  const ends = ({ above, below }) => [
+  const ends = ({ above, below, is }) => [
+    is && `is ${is.join(" or ")}`,
     above != null && `above ${number(above)}`,
     below != null && `below ${number(below)}`,
   ];

@@ -1,0 +1,1 @@
+"""How far each plant has drifted from what its version was trained on."""

@@ -1,0 +1,81 @@
+"""Drift on the shipped plants: false alarms on healthy devices, and which changes are flagged. Takes half a minute.
+
+python -m benchmarks.drift [POLICIES]
+"""
+
+import sys
+from importlib.resources import files
+from pathlib import Path
+
+from benchmarks.monitor_data import print_table
+from bumpless.app.drift.recent import DEVICES, WINDOW
+from bumpless.app.drift.summary import summarize
+from bumpless.cli.simulate import FRESH_SEED
+from bumpless.drift.reference import STRETCH
+from bumpless.trainer.closed_loop import simulate
+from bumpless.trainer.drivers import Guarded, Operated
+from bumpless.trainer.reference import operations_in
+from bumpless.trainer.subject import load_subject
+
+HEALTHY_STEPS, EVERY = 2_000, 16
+HEALTHY = [
+    ("heater", "as trained", {}, "policy"),
+    ("heater", "one target each, for ever", {"hold_s": 10**9}, "policy"),
+    ("heater", "under the fallback", {}, "fallback"),
+    ("heater", "by turns with an operator", {}, "operator"),
+    ("setpoint", "as trained", {}, "policy"),
+    ("setpoint", "under the fallback", {}, "fallback"),
+    ("setpoint", "by turns with an operator", {}, "operator"),
+]
+CHANGED = [
+    *(("heater", "strength", value) for value in (0.95, 0.9, 0.8, 1.1)),
+    *(("heater", "ambient_c", value) for value in (15.0, 18.0, 28.0)),
+    *(("setpoint", "demand_scale", value) for value in (0.7, 1.1, 1.2)),
+    *(("setpoint", "friction_bar", value) for value in (3.3, 3.6)),
+]
+
+
+def operate(subject, arguments, who, steps):
+    plant, bundle = subject.plant, None if who == "fallback" else subject.bundle
+    driver = Operated(plant, bundle, DEVICES, 400, 0) if who == "operator" else Guarded(plant, bundle, DEVICES)
+    simulator = subject.simulator.with_arguments(arguments).model_copy(update={"episode_steps": steps})
+    return operations_in(simulate(simulator, range(FRESH_SEED, FRESH_SEED + DEVICES), driver))
+
+
+def drift_at(subject, operations, end):
+    reference = subject.bundle.reference
+    windows = (each.rows(slice(max(end - WINDOW, 0), end)) for each in operations)
+    return summarize(subject.bundle.version, reference, [reference.compare(window) for window in windows])
+
+
+def worst(drift):
+    return max(each.score or 0 for each in (*drift.signals, drift.reward))
+
+
+def healthy_row(subject, case, arguments, who):
+    operations, ends = operate(subject, arguments, who, HEALTHY_STEPS), range(STRETCH + 2, HEALTHY_STEPS, EVERY)
+    fleet = [worst(drift_at(subject, operations, end)) for end in ends]
+    alone = [worst(drift_at(subject, [each], end)) for each in operations for end in ends]
+    flagged = (f"{sum(score > 1 for score in scores)} of {len(scores):,}" for scores in (fleet, alone))
+    return [subject.plant.plant, case, *flagged, f"{max(alone):.2f}"]
+
+
+def changed_row(subject, name, value):
+    operations = operate(subject, {name: value}, "policy", WINDOW)
+    drift = drift_at(subject, operations, WINDOW)
+    alone = sum(drift_at(subject, [each], WINDOW).verdict == "drifted" for each in operations)
+    flagged = ", ".join(f"`{each}`" for each in drift.drifted) or "nothing"
+    return [subject.plant.plant, f"`{name}: {value:g}`", f"{worst(drift):.2f}", flagged, f"{alone} of {DEVICES}"]
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1]) if sys.argv[1:] else files("bumpless.policies")
+    subjects = {name: load_subject(folder / name / f"{name}-v1", None, None) for name in ("heater", "setpoint")}
+    print_table(
+        ["Plant", "Healthy operation", "Fleet flagged", "Lone device flagged", "Highest score"],
+        [healthy_row(subjects[name], *case) for name, *case in HEALTHY],
+    )
+    print_table(
+        ["Plant", "Change", "Fleet's score", "Flagged", "Lone devices flagged"],
+        [changed_row(subjects[name], *case) for name, *case in CHANGED],
+    )

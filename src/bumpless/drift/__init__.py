@@ -1,0 +1,6 @@
+"""What a bundle's training data looked like, and how far a device's recent operation is from it."""
+
+from bumpless.drift.operation import Operation
+from bumpless.drift.reference import Reference
+
+__all__ = ["Operation", "Reference"]
