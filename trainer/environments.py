@@ -13,14 +13,21 @@ from bumpless.plant import Limits
 from bumpless.plant.limits import MAX_ACTIONS, MAX_SIGNALS
 from bumpless.trainer.config import Simulator
 from bumpless.trainer.making import make, stated_limit
+from bumpless.trainer.prior import Prior
 
 DEFAULT_EPISODE_STEPS = 1_000  # for an environment that states no limit, and so might never end
 FLOAT32_MAX = float(np.finfo(np.float32).max)  # anything larger is infinite to the networks
 
 
 class Environment:
+    """One whose arguments have a prior is made anew for each episode, and describes itself by their typical values."""
+
     def __init__(self, simulator: Simulator) -> None:
         self.name = simulator.env
+        self._simulator, self._prior = simulator, Prior(simulator.env_args)
+        for arguments in self._prior.extremes:  # or an end that it refuses would stop the run an hour in
+            Environment(simulator.with_arguments(arguments)).close()
+        simulator = simulator.with_arguments(self._prior.typical)
         self._env, self._maker, self._arguments = make(simulator)
         stated = stated_limit(self._env)
         self.episode_steps = simulator.episode_steps or stated or DEFAULT_EPISODE_STEPS
@@ -70,6 +77,8 @@ class Environment:
 
     def reset(self, seed: int | None = None) -> Floats:
         self._steps = 0
+        if self._prior:
+            seed = self._redraw(seed)
         return self._flat(self._env.reset(seed=seed)[0])
 
     def step(self, action: Floats) -> tuple[Floats, float, bool, bool, bool]:
@@ -104,6 +113,21 @@ class Environment:
                     f"the plant `{plant.plant}` lets `{name}` range over {action.min:g}..{action.max:g}, "
                     f"but `{self.name}` takes only {low:g}..{high:g}"
                 )
+
+    def _redraw(self, seed: int | None) -> int:
+        """Returns the seed of the new one's episode. With none given, both come from the last one's generator."""
+        if seed is None:
+            seed = int.from_bytes(self.model.np_random.bytes(4))
+        drawn = self._simulator.with_arguments(self._prior.draw(np.random.default_rng([seed, 1])))
+        self._env.close()
+        self._env = make(drawn).env
+        self.model.np_random = np.random.default_rng(seed)  # in case its `reset` passes over the seed
+        if (self._env.observation_space.shape, self._env.action_space.shape) != (
+            self._states.shape,
+            self._actions.shape,
+        ):
+            raise BumplessError(f"a prior must not change how many signals and actions `{self.name}` has")
+        return seed
 
     def _continuous(self, space: spaces.Space[Any]) -> spaces.Box:
         if not isinstance(space, spaces.Box) or not np.issubdtype(space.dtype, np.floating):
