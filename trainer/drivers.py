@@ -1,7 +1,7 @@
 """Who sets the actions of simulated devices. Each driver serves one run, and remembers its devices through it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -26,10 +26,11 @@ class Candidate:
     actor: Policy
     monitor: Monitor | None = None
     version: str = "candidate"
+    categories: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, plant: Plant, actor: Policy, monitor: Monitor | None = None) -> "Candidate":
-        return cls(plant.plant, plant.signals, plant.actions, actor, monitor)
+        return cls(plant.plant, plant.signals, plant.actions, actor, monitor, categories=plant.categories)
 
 
 class Answer(NamedTuple):
@@ -84,7 +85,9 @@ class Bare:
     """The policy wired straight to the actuators, which stay where they are when it gives no number."""
 
     def __init__(self, plant: Plant, version: Version, devices: int) -> None:
-        self._policy = Learned(Candidate(version.plant, version.signals, version.actions, version.actor), plant)
+        self._policy = Learned(
+            replace(Candidate.of(plant, version.actor), signals=version.signals, actions=version.actions), plant
+        )
         self._memory = np.zeros((devices, self._policy.memory_size), np.float32)
         self._action = np.tile(BatchEnvelope(plant).safe, (devices, 1))
 

@@ -31,7 +31,10 @@ class Lesson:
         self._positions = {name: position for position, name in enumerate(plant.signals)}
         self._imputable = np.array([signal.impute for signal in plant.state.values()])
         self._low, self._high = np.array([(signal.min, signal.max) for signal in plant.state.values()], float).T
+        self._values = {self._positions[name]: np.arange(len(values)) for name, values in plant.categories.items()}
         for name, condition in rule.when.items():
+            if condition.among:
+                self._values[self._positions[name]] = np.array(condition.positions)
             position, (above, below) = self._positions[name], np.array([condition.above, condition.below], float)
             self._low[position] = np.fmax(self._low[position], above)
             self._high[position] = np.fmin(self._high[position], below)
@@ -90,17 +93,18 @@ class Lesson:
     def _inputs(self, points: Floats, policy: Policy) -> Floats:
         """A trend has two rows a point, apart in its signal. Those whose action should be the lesser come first."""
         signals, (low, high) = len(self._plant.signals), self._region()
-        inputs = policy.layout.join(
-            state=low + points[:, :signals] * (high - low),
-            missing=self._imputable & (points[:, signals : 2 * signals] > 0.7),
-            previous=policy.scale.to_plant(2 * points[:, 2 * signals : -1] - 1),
-        )
+        state = low + points[:, :signals] * (high - low)
+        for position, values in self._values.items():
+            state[:, position] = values[(points[:, position] * len(values)).astype(int).clip(max=len(values) - 1)]
+        missing = self._imputable & (points[:, signals : 2 * signals] > 0.7)
+        previous = policy.scale.to_plant(2 * points[:, 2 * signals : -1] - 1)
         if not self._trend:
-            return inputs
-        position, higher = self._positions[self._trend.signal], inputs.copy()
+            return policy.layout.join(state, previous, missing)
+        position, higher = self._positions[self._trend.signal], state.copy()
         gap = (0.2 + 0.8 * points[:, -1]) ** 3  # mostly short, since a long one steps over small dips
-        higher[:, position] += gap * (high[position] - inputs[:, position])
-        return np.concatenate((higher, inputs) if self._rule.falls else (inputs, higher))
+        higher[:, position] += gap * (high[position] - state[:, position])
+        pairs = np.concatenate((higher, state) if self._rule.falls else (state, higher))
+        return policy.layout.join(pairs, np.tile(previous, (2, 1)), np.tile(missing, (2, 1)))
 
     def _region(self) -> tuple[Floats, Floats]:
         signals, low, high = len(self._plant.signals), self._low, self._high

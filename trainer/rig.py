@@ -13,7 +13,7 @@ from bumpless.control.reading import is_good
 from bumpless.plant import Plant
 from bumpless.trainer.checkpoint import State
 from bumpless.trainer.environments import Environment
-from bumpless.trainer.policy import Layout
+from bumpless.trainer.layout import Layout
 from bumpless.trainer.sensors import Sensors
 
 KEPT_READINGS = 1_000_000  # of the latest episodes, for the monitor
@@ -58,6 +58,8 @@ class Rig:
         state, reward, terminated, truncated, _ = self._env.step(action)
         self._start = sent
         self._observe(state, action)
+        if self._layout.features:
+            reward -= self._layout.penalty(state[None]).item()
         outcome = Outcome(reward, self.inputs, terminated, terminated or truncated)
         if outcome.over:
             self._keep(np.array(self._states))
@@ -96,13 +98,14 @@ class Rig:
         self._wanted: list[Floats] = []
         self._sensors = self._new_sensors(self._rng)
         self._states: list[Floats] = []
+        self._memory = np.zeros(self._layout.memory_size, np.float32)
         self._start = [math.nan] * len(self._safe)  # as for a device with no history
         self._observe(self._env.reset(seed), self._safe)
 
     def _observe(self, state: Floats, previous: Floats) -> None:
         self._states.append(state)
         readings, imputed = self._sensors.read(state)
-        self.inputs = self._layout.join(readings, previous, imputed)
+        self.inputs, self._memory = self._layout.read(readings, previous, imputed, self._memory)
         good = is_good(readings, self._low, self._high, 0.0, 0.0)
         if imputed is not None:
             good &= ~imputed  # interlocks see measured readings alone

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from bumpless.arrays import Floats, Floats32
+from bumpless.trainer.graph import Graph
 
 
 @dataclass(frozen=True)
@@ -20,10 +21,22 @@ class Normalization:
     def none(cls, width: int) -> "Normalization":
         return cls(np.zeros(width, np.float32), np.ones(width, np.float32), float(np.finfo(np.float32).max))
 
+    @classmethod
+    def of(cls, mean: Floats, spread: Floats) -> "Normalization":
+        """An input that has never varied is ignored: nothing was learnt about it, and 1 / 0 is no scale."""
+        varied = spread > np.maximum(1e-7 * np.abs(mean), 1e-30)  # by more than float32 can lose
+        scale = np.divide(1, spread, out=np.zeros_like(spread), where=varied)
+        return cls(mean.astype(np.float32), scale.astype(np.float32))
+
     def __call__(self, inputs: Floats | Floats32) -> Floats32:
         scaled = np.subtract(inputs, self.mean, dtype=np.float32)
         scaled *= self.scale
         return scaled.clip(-self.limit, self.limit, out=scaled)
+
+    def add_to(self, graph: Graph, inputs: str) -> str:
+        graph.add("centred", "Sub", inputs, self.mean)
+        graph.add("scaled", "Mul", "centred", self.scale)
+        return graph.add("normalized", "Clip", "scaled", -self.limit, self.limit)
 
 
 class RunningMoments:
@@ -51,11 +64,7 @@ class RunningMoments:
         return np.sqrt(self._squares / self._count)
 
     def normalization(self) -> Normalization:
-        """An input that has never varied is ignored: nothing was learnt about it, and 1 / 0 is no scale."""
-        spread = self.spread
-        varied = spread > np.maximum(1e-7 * np.abs(self.mean), 1e-30)  # by more than float32 can lose
-        scale = np.divide(1, spread, out=np.zeros_like(spread), where=varied)
-        return Normalization(self.mean.astype(np.float32), scale.astype(np.float32))
+        return Normalization.of(self.mean, self.spread)
 
 
 class ActionScale:
