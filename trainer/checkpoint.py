@@ -9,7 +9,6 @@ from zipfile import BadZipFile
 import numpy as np
 
 from bumpless.errors import BumplessError
-from bumpless.trainer.devices import Array, to_host
 
 FORMAT = 1
 State = dict[str, Any]  # JSON values, arrays and tensors, nested freely. Tensors come back as arrays.
@@ -19,9 +18,9 @@ def write_checkpoint(path: Path, about: State, state: State) -> None:
     """All or nothing: a crash half way leaves the last checkpoint as it was."""
     arrays: dict[str, Any] = {}
 
-    def set_aside(array: Array) -> dict[str, str]:
+    def set_aside(array: Any) -> dict[str, str]:
         name = f"array_{len(arrays)}"
-        arrays[name] = to_host(array)
+        arrays[name] = array if isinstance(array, np.ndarray) else array.numpy(force=True)  # importing no torch
         return {"$array": name}
 
     texts = {"about": json.dumps({"format": FORMAT, **about}), "state": json.dumps(state, default=set_aside)}

@@ -12,6 +12,7 @@ from bumpless.trainer.config import Simulator
 from bumpless.trainer.drivers import Driver
 from bumpless.trainer.environments import Environment
 from bumpless.trainer.faults import Fault
+from bumpless.trainer.logs import Episode, Transitions
 
 # Each use has seeds of its own, so that nothing is judged on episodes that it was chosen or fitted on.
 SELECTION_SEED, MONITOR_SEED, MANIFEST_SEED = 1_000_000, 2_000_000, 3_000_000
@@ -67,3 +68,16 @@ def simulate(simulator: Simulator, seeds: Sequence[int], driver: Driver, fault: 
                 state[device], reward[device], terminated[device], truncated, limit_broken[device] = outcome
                 running[device] = not (terminated[device] or truncated)
     return Trace(*map(np.array, zip(*steps, strict=True)))
+
+
+def steps_of(traces: Sequence[Trace]) -> Transitions:
+    """Simulated episodes as a log would hold them. Their last steps lack a next state, so only true endings stay."""
+    episodes = []
+    for trace in traces:
+        for device, running in enumerate(trace.running.T):
+            states, actions, rewards = (each[running, device] for each in (trace.state, trace.action, trace.reward))
+            if trace.terminated[:, device].any():
+                episodes.append(Episode(np.concatenate([states, states[-1:]]), actions, rewards, True, "", "", 0))
+            elif len(states) > 1:
+                episodes.append(Episode(states, actions[:-1], rewards[:-1], False, "", "", 0))
+    return Transitions.of(episodes)

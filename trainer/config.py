@@ -1,19 +1,24 @@
-"""A training config. Only `env` is needed."""
+"""A training config. It needs only `env`, or else `logs` and `plant`."""
 
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, JsonValue, model_validator
 
 from bumpless.errors import BumplessError
 from bumpless.plant.limits import Number, Positive
+from bumpless.trainer.features.section import FeaturesSection
+from bumpless.trainer.logs import LogsSection
+from bumpless.trainer.surrogate.section import SimulatorSection
 from bumpless.yamlfile import ContradictionError, Section, parse_yaml, read_bounded, validate
 
 NonNegative = Annotated[Number, Field(ge=0)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 Fix = Literal["twin_critics", "target_smoothing", "delayed_actor"]
+FROM_LOGS = "logs"  # as `env`: there is none but what the logs show
+NESTED = "env_args", "practice_args", "logs", "simulator", "features"  # `--set` reaches into these
 
 
 class Simulator(Section):
@@ -35,6 +40,12 @@ class Keys(Simulator):
     log_dir: Path = Path("runs")
     seed: int = Field(default=0, ge=0, lt=2**32)
     device: str = Field(default="cpu", pattern=r"^(cpu|cuda(:\d{1,2})?)$")
+
+    logs: LogsSection | None = None
+    simulator: SimulatorSection = SimulatorSection()
+    features: FeaturesSection | None = None
+    start_from: Path | None = None
+    old_share: Annotated[Number, Field(ge=0, le=0.9)] = 0.5
 
     steps: int = Field(default=30_000, ge=1)
     start_steps: int = Field(default=1_000, ge=0)
@@ -76,6 +87,7 @@ class Keys(Simulator):
 
     practice_args: dict[str, JsonValue] = Field(default_factory=dict)
     previous: bool | None = None
+    track: dict[str, str] | None = None  # readings, and the signals that they should follow
     expect_weight: NonNegative = 5.0
     drop_rate: Annotated[Number, Field(ge=0, le=0.5)] = 0.0
     max_delay: int = Field(default=0, ge=0, le=1_000)
@@ -86,6 +98,26 @@ class Keys(Simulator):
 
 
 class TrainConfig(Keys):
+    @model_validator(mode="before")
+    @classmethod
+    def _logs_need_no_env(cls, keys: Any) -> Any:
+        return {"env": FROM_LOGS, **keys} if isinstance(keys, dict) and keys.get("logs") else keys
+
+    @model_validator(mode="after")
+    def _check_logs_agree(self) -> Self:
+        if not self.has_env and not self.logs:
+            raise ContradictionError("there are no `logs` to learn it from", "env")
+        if self.logs and not self.plant:
+            raise ContradictionError("need a `plant` to say what they hold; `bumpless init` drafts one", "logs")
+        if self.logs and self.recurrent:
+            raise ContradictionError("needs the memories of a policy that acted, which `logs` lack", "recurrent")
+        if self.simulator != SimulatorSection() and not self.learns_simulator:
+            raise ContradictionError("is learnt only from `logs`, with no `env`, for TD3 or DDPG", "simulator")
+        for key in ("drop_rate", "max_delay", "practice_args"):
+            if self.logs and self.clones and getattr(self, key):
+                raise ContradictionError(f"acts on a simulator, and `algo: {self.algo}` practises on none", key)
+        return self
+
     @model_validator(mode="after")
     def _check_options_agree(self) -> Self:
         for fix in get_args(Fix):
@@ -130,6 +162,14 @@ class TrainConfig(Keys):
         return self.algo in ("td3+bc", "bc")
 
     @property
+    def has_env(self) -> bool:
+        return self.env != FROM_LOGS
+
+    @property
+    def learns_simulator(self) -> bool:
+        return not self.has_env and not self.clones
+
+    @property
     def value_weight(self) -> float:
         """What the critic's opinion counts for, against the logged action."""
         return 0.0 if self.algo == "bc" else self.bc_alpha
@@ -137,7 +177,7 @@ class TrainConfig(Keys):
     @property
     def warm_up(self) -> int:
         """Steps of random actions. A short budget still leaves half for learning."""
-        return min(self.start_steps, self.steps // 2)
+        return 0 if self.logs and self.clones else min(self.start_steps, self.steps // 2)
 
     @property
     def practice(self) -> Simulator:
@@ -154,11 +194,16 @@ class TrainConfig(Keys):
             "eval_episodes": episodes,
             "eval_every": self.eval_every * math.ceil(episodes * episode_steps / 1_000),
         }
-        return self.model_copy(update={key: sized[key] for key in sized.keys() - self.model_fields_set})
+        return self.with_defaults(sized)
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
+        """For the keys that nobody has set yet."""
+        return self.model_copy(update={key: defaults[key] for key in defaults.keys() - self.model_fields_set})
 
     def portable(self) -> dict[str, JsonValue]:
         """Without its paths, which mean nothing elsewhere."""
-        return self.model_dump(mode="json", exclude={"plant", "log_dir"})
+        paths: dict[str, Any] = {"plant": True, "log_dir": True, "start_from": True}
+        return self.model_dump(mode="json", exclude={**paths, "logs": {"files"}, "features": {"logs": {"files"}}})
 
     def annealed(self, first: float, final: float | None, updates: int) -> float:
         """On a straight line from the run's first update to its last. With no `final`, it stays."""
@@ -173,14 +218,18 @@ def episodes_in(steps: int, episode_steps: int, most: int) -> int:
 
 
 def load_config(path: Path, overrides: Sequence[str] = ()) -> TrainConfig:
-    """A `plant` in the file is relative to the file."""
+    """Paths in the file are relative to the file, and those in `overrides` to the working folder."""
     document = parse_yaml(read_bounded(path), str(path))
     if isinstance(document, dict):
-        if isinstance(document.get("plant"), str):
-            document["plant"] = str(path.parent / document["plant"])
+        for key in ("plant", "start_from"):
+            if isinstance(document.get(key), str):
+                document[key] = str(path.parent / document[key])
         for override in overrides:
             _apply(override, document)
-    return validate(TrainConfig, document, str(path))
+    config = validate(TrainConfig, document, str(path))
+    given = {override.partition("=")[0].removesuffix(".files").removesuffix(".logs") for override in overrides}
+    sections = {key: getattr(config, key) for key in {"logs", "features"} - given}
+    return config.model_copy(update={key: each.relative_to(path.parent) for key, each in sections.items() if each})
 
 
 def assignment(text: str) -> tuple[str, object]:
@@ -193,8 +242,11 @@ def assignment(text: str) -> tuple[str, object]:
 
 def _apply(override: str, document: dict[str, object]) -> None:
     key, value = assignment(override)
-    if key.startswith("env_args.") and isinstance(arguments := document.setdefault("env_args", {}), dict):
-        arguments[key.removeprefix("env_args.")] = value
+    section, dot, inner = key.partition(".")
+    if section == "logs" and isinstance(files := document.get(section), str | list):
+        document[section] = {"files": files}
+    if dot and section in NESTED and isinstance(keys := document.setdefault(section, {}), dict):
+        keys[inner] = value
     else:
         validate(Keys, {"env": "any", key: value}, f"--set {key}")  # alone, so that the file is not blamed
         document[key] = value

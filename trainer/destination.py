@@ -1,14 +1,18 @@
 """Where a training run's bundle goes, and under which plant. All of it is settled before the first step."""
 
+import re
 import tempfile
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
-from bumpless.bundle.bundle import check_destination
+from bumpless.bundle.archive import read_files
+from bumpless.bundle.bundle import check_destination, read_manifest
 from bumpless.control.monitor.fitting.record import MOST_SIGNALS
 from bumpless.errors import BumplessError, ConflictError, TooLargeError
 from bumpless.plant import Plant, load_plant, parse_plant
+from bumpless.plant.limits import SLUG
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.draft import draft_plant, plant_name
 from bumpless.trainer.environments import Environment
@@ -37,20 +41,20 @@ class Destination:
         return self.folder / self.version if self.version else next(path for path in numbered if not path.exists())
 
 
-def prepare(config: TrainConfig, env: Environment, out: Path | None, version: str | None) -> Destination:
+def prepare(config: TrainConfig, out: Path | None, version: str | None) -> Destination:
     """Leaves a folder that can be served once the bundle is in it. A plant file that is there is never changed."""
     folder = out or _usual_folder(config)
     resident = folder / PLANT_FILE
     source = config.plant or (resident if resident.exists() else None)
-    plant = choose_plant(config, env, source)
+    plant, text = plant_for(config, source)
 
     if resident.exists():
         if load_plant(resident) != plant:
             raise ConflictError(f"{resident} differs from {source}, and would serve the bundle: choose another --out")
-        if not config.plant and plant.plant != plant_name(env.name):
+        if not config.plant and plant.plant != plant_name(config.env):
             raise ConflictError(
                 f"{folder} holds the plant `{plant.plant}`: choose another --out, "
-                f"or add `--set plant={resident}` if `{env.name}` simulates it"
+                f"or add `--set plant={resident}` if `{config.env}` simulates it"
             )
     elif any(folder.glob(f"*/{PLANT_FILE}")):
         raise ConflictError(f"{folder} holds a folder for each plant: use --out {folder / plant.plant}")
@@ -63,21 +67,38 @@ def prepare(config: TrainConfig, env: Environment, out: Path | None, version: st
     folder.mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=folder).close()  # a folder that cannot be written must not cost a whole run
     if not resident.exists():
-        resident.write_bytes(source.read_bytes() if source else draft_plant(env).encode())
+        resident.write_bytes(text)
     return destination
 
 
-def choose_plant(config: TrainConfig, env: Environment, source: Path | None) -> Plant:
-    """That of the file, else a draft; refused unless the config can train it."""
-    plant = _load(source) if source else parse_plant(draft_plant(env), f"the plant drafted for `{env.name}`")
-    env.check_fits(plant)
+def plant_for(config: TrainConfig, source: Path | None) -> tuple[Plant, bytes]:
+    """That of the file, else a draft, and its text; refused unless the config can train it."""
+    if source:
+        plant, text = _load(source), source.read_bytes()
+    else:
+        with closing(Environment(config)) as env:
+            text = draft_plant(env).encode()
+        plant = parse_plant(text, f"the plant drafted for `{config.env}`")
+    for simulator in (config, config.practice) if config.has_env else ():
+        with closing(Environment(simulator)) as env:
+            env.check_fits(plant)
     if len(plant.signals) > MOST_SIGNALS:
         raise TooLargeError(
-            f"a monitor takes at most {MOST_SIGNALS} signals, and `{env.name}` has {len(plant.signals)}"
+            f"a monitor takes at most {MOST_SIGNALS} signals, and `{plant.plant}` has {len(plant.signals)}"
         )
     if config.drop_rate and not any(signal.impute for signal in plant.state.values()):
         raise BumplessError("`drop_rate` needs a signal with `impute: true`: any other gap goes to the fallback")
-    return plant
+    return plant, text
+
+
+def run_folder(bundle: Path) -> Path:
+    """That of the run which wrote the bundle, if the two are still side by side."""
+    if not bundle.exists():
+        raise BumplessError(f"{bundle} does not exist")
+    name = read_manifest(read_files(bundle)).training.get("run")
+    if not isinstance(name, str) or not re.fullmatch(SLUG, name):
+        raise BumplessError(f"{bundle} names no training run")
+    return bundle.resolve().parent / LOGS / name
 
 
 def _load(path: Path) -> Plant:
@@ -92,3 +113,7 @@ def _usual_folder(config: TrainConfig) -> Path:
     if config.plant.name == PLANT_FILE:
         return config.plant.parent
     return config.log_dir / _load(config.plant).plant
+
+
+def choose_plant(config: TrainConfig, _env: Environment, source: Path | None) -> Plant:
+    return plant_for(config, source)[0]

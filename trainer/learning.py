@@ -11,16 +11,18 @@ from bumpless.arrays import Floats, Floats32
 from bumpless.control.batch_envelope import BatchEnvelope
 from bumpless.control.monitor import Monitor
 from bumpless.plant import Plant
-from bumpless.trainer.appraisal import appraise
 from bumpless.trainer.checkpoint import State
-from bumpless.trainer.closed_loop import SELECTION_SEED, simulate
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.devices import Array, fast_arithmetic, to_host
-from bumpless.trainer.drivers import Candidate, Guarded
 from bumpless.trainer.environments import Environment
 from bumpless.trainer.expectations import Lesson
+from bumpless.trainer.features.model import Features
 from bumpless.trainer.history import History
-from bumpless.trainer.policy import Layout, Policy
+from bumpless.trainer.judges import Judge, on_simulator
+from bumpless.trainer.layout import Layout
+from bumpless.trainer.logs import Transitions
+from bumpless.trainer.offline.experience import episodes_of, spans
+from bumpless.trainer.policy import Policy
 from bumpless.trainer.replay import Replay
 from bumpless.trainer.rig import Rig
 from bumpless.trainer.scaling import ActionScale, Normalization, RunningMoments
@@ -28,6 +30,7 @@ from bumpless.trainer.sensors import Sensors
 from bumpless.trainer.td3 import TD3, DivergedError
 
 RENORMALIZE_EVERY = 20  # steps
+MOMENT_ROWS = 2_000  # of the logs
 
 
 @dataclass(frozen=True)
@@ -43,19 +46,33 @@ class Evaluation:
 
 
 class Learner:
-    """`imputer` fills in the readings that `drop_rate` loses."""
+    """Learns from practice on `env`, from `logged` steps, or from both. `imputer` fills in what `drop_rate` loses."""
 
-    def __init__(self, env: Environment, plant: Plant, config: TrainConfig, imputer: Monitor | None = None) -> None:
-        self.plant, self.config = plant, config
+    def __init__(
+        self,
+        env: Environment | None,
+        plant: Plant,
+        config: TrainConfig,
+        imputer: Monitor | None = None,
+        *,
+        features: Features | None = None,
+        logged: Transitions | None = None,
+        judge: Judge | None = None,
+    ) -> None:
+        self.plant, self.config, self._judge = plant, config, judge or on_simulator(plant)
+        self.episode_steps = env.episode_steps if env else None
         self.rng, sampling, sensing, probing = np.random.default_rng(config.seed).spawn(4)
         self._generators = self.rng, sampling, probing  # the rig keeps track of its own
-        self.layout = Layout.of(plant, config)
+        self.layout = Layout.of(plant, config, features)
         bounds = BatchEnvelope(plant)
         self.scale = ActionScale(bounds.low, bounds.high)
-        self.rig = Rig(env, plant, self.layout, partial(Sensors, plant, config, imputer), sensing, config.seed)
-        self.replay = Replay(self.layout.width, len(plant.actions), config, sampling)
+        sensors = partial(Sensors, plant, config, imputer)
+        self.rig = Rig(env, plant, self.layout, sensors, sensing, config.seed) if env else None
+        capacity = (min(config.buffer_size, config.steps) if env else 0) + (len(logged.last) if logged else 0)
+        self.replay = Replay(self.layout.width, len(plant.actions), config, sampling, capacity)
         self.moments = RunningMoments(self.layout.width)
         self.normalize = Normalization.none(self.layout.width)
+        self._normalizing = config.normalize_obs
         self.lessons = [Lesson(rule, plant, self.moments, probing) for rule in plant.expect]
         taught = plant.expect and config.expect_weight
         self.td3 = TD3(self.layout.width, len(plant.actions), config, self._expectation_penalty if taught else None)
@@ -65,6 +82,8 @@ class Learner:
         self.history = History(config.reward_scale)
         self.steps_done = 0
         self.unbroken = True  # false once a resumed run has had to drop an episode
+        if logged:
+            self._take_in(logged)
 
     @property
     def best(self) -> Evaluation:
@@ -77,6 +96,10 @@ class Learner:
     @property
     def policy(self) -> Policy:
         return Policy(self.layout, self.normalize, self.td3.actor, self.scale, self.td3.recurrence)
+
+    def fix_normalization(self, normalize: Normalization) -> None:
+        """For networks that have learnt under it already."""
+        self.normalize, self._normalizing = normalize, False
 
     def learn(
         self, *, progress: bool = False, after_step: Callable[[], None] = lambda: None
@@ -101,17 +124,8 @@ class Learner:
         return self.best_policy, self.best
 
     def step(self, *, warming_up: bool) -> None:
-        inputs = self.rig.inputs
-        self.moments.add(inputs)
-        if self.config.normalize_obs and (warming_up or self.steps_done % RENORMALIZE_EVERY == 0):
-            self.normalize = self.moments.normalization()
-        seen, next_memory = self.policy.perceive(inputs, self.memory)
-        action = self._random_action() if warming_up else self._noisy_action(seen)
-        # The critics learn what comes of asking for an action, so the envelope is part of the world they model.
-        outcome = self.rig.step(self.scale.to_plant(action))
-        self.replay.add(inputs, action, outcome, self.memory)
-        self.memory = np.zeros_like(next_memory) if outcome.over else next_memory
-        self.history.note_step(outcome)
+        if self.rig:
+            self._practise(self.rig, warming_up)
         for _ in range(0 if warming_up else self.config.updates_per_step):
             rows, batch = self.replay.sample(self.config.batch_size, self.normalize, self.td3.updates)
             update = self.td3.update(batch)
@@ -130,7 +144,7 @@ class Learner:
             "steps_done": self.steps_done,
             "unbroken": self.unbroken,
             "generators": [generator.bit_generator.state for generator in self._generators],
-            "rig": self.rig.state(),
+            "rig": self.rig and self.rig.state(),
             "memory": self.memory,
             "replay": self.replay.state(),
             "history": self.history.state(),
@@ -150,7 +164,7 @@ class Learner:
         self.replay.restore(state["replay"])
         self.history.restore(state["history"])
         self.unbroken, self.memory = state["unbroken"], state["memory"]
-        if not self.rig.restore(state["rig"]):
+        if self.rig and not self.rig.restore(state["rig"]):
             self.unbroken, self.memory = False, np.zeros_like(self.memory)
             self.replay.cut_episode()
             self.history.cut_episode()
@@ -164,15 +178,40 @@ class Learner:
             network.load(parameters)
         self.best_policy = replace(self.best_policy, normalize=Normalization(**state["best_normalize"]))
 
+    def _practise(self, rig: Rig, warming_up: bool) -> None:
+        inputs = rig.inputs
+        self.moments.add(inputs)
+        if self._normalizing and (warming_up or self.steps_done % RENORMALIZE_EVERY == 0):
+            self.normalize = self.moments.normalization()
+        seen, next_memory = self.policy.perceive(inputs, self.memory)
+        action = self._random_action() if warming_up else self._noisy_action(seen)
+        # The critics learn what comes of asking for an action, so the envelope is part of the world they model.
+        outcome = rig.step(self.scale.to_plant(action))
+        self.replay.add(inputs, action, outcome, self.memory)
+        self.memory = np.zeros_like(next_memory) if outcome.over else next_memory
+        self.history.note_step(outcome)
+
+    def _take_in(self, logged: Transitions) -> None:
+        courses = [
+            self.layout.along(episode.states, np.concatenate([logged.previous[span][:1], episode.actions]))
+            for episode, span in zip(episodes_of(logged), spans(logged.last), strict=True)
+        ]
+        inputs, next_inputs = (np.concatenate([each[part] for each in courses]) for part in (np.s_[:-1], np.s_[1:]))
+        action = self.scale.to_unit(logged.action).clip(-1, 1)
+        reward = logged.reward - self.layout.penalty(logged.next_state)
+        self.replay.add_many(inputs, action, reward, next_inputs, logged.terminal, logged.last)
+        self.history.highest_reward = float(reward.max())
+        for row in self.rng.permutation(len(inputs))[:MOMENT_ROWS]:
+            self.moments.add(inputs[row])
+        if self._normalizing:
+            self.normalize = self.moments.normalization()
+
     def _try_out(self, step: int) -> float:
-        """The mean return with no noise, on environments of its own, through the service's decision code."""
         if not all(np.isfinite(to_host(network.parameters)).all() for network in self.policy.networks):
             raise DivergedError(f"the actor of step {step:,}")
-        seeds = range(SELECTION_SEED, SELECTION_SEED + self.config.eval_episodes)
-        trace = simulate(self.config, seeds, Guarded(self.plant, Candidate.of(self.plant, self.policy), len(seeds)))
-        appraisal = appraise(trace, self.policy, self.td3, BatchEnvelope(self.plant).safe)
-        self._log(step, **appraisal._asdict())
-        return appraisal.eval_return
+        measures = self._judge(self.policy, self.td3)
+        self._log(step, **measures)
+        return measures["eval_return"]
 
     def _log(self, step: int, **measures: float) -> None:
         self.history.close_row(step, {"expl_noise": self.exploration_noise, **measures})

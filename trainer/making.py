@@ -1,9 +1,7 @@
-"""From a config's `env` to a Gymnasium environment: a registered id, `module:id` or `module:callable`."""
+"""From a config's `env` to a Gymnasium environment: a registered id, `module:id`, `module:callable` or a file."""
 
-import importlib
-import sys
 from collections.abc import Callable
-from pathlib import Path
+from functools import partial
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -12,6 +10,8 @@ from gymnasium.wrappers import TimeLimit
 import bumpless.simulators  # noqa: F401 (registers the shipped plants)
 from bumpless.errors import BumplessError
 from bumpless.trainer.config import Simulator
+from bumpless.trainer.named import import_module
+from bumpless.trainer.surrogate.environment import open_simulator
 
 
 class Made(NamedTuple):
@@ -42,12 +42,12 @@ def stated_limit(env: gymnasium.Env[Any, Any]) -> int | None:
 
 
 def _callable(name: str) -> Callable[..., object] | None:
+    if name.endswith(".npz"):
+        return partial(open_simulator, name)
     module_name, colon, attribute = name.partition(":")
     if not colon:
         return None
-    if (here := str(Path.cwd())) not in sys.path:
-        sys.path.append(here)  # last, so that no file of the user's hides an installed package
-    maker: Callable[..., object] | None = getattr(importlib.import_module(module_name), attribute, None)
+    maker: Callable[..., object] | None = getattr(import_module(module_name), attribute, None)
     if callable(maker) and attribute not in gymnasium.registry:
         return maker
     if attribute.isidentifier() and all(spec.name != attribute for spec in gymnasium.registry.values()):

@@ -1,27 +1,73 @@
 """The page that a run ends with."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import plotly.graph_objects as go
 
+from bumpless.plant import Plant
 from bumpless.report import new_figure, render
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.diagnosis import Finding
 from bumpless.trainer.history import Row, column, loss_names
-from bumpless.trainer.learning import Learner
+from bumpless.trainer.offline.estimate import Estimate
+from bumpless.trainer.offline.study import Study
 from bumpless.trainer.stress.plots import LEGEND
+from bumpless.trainer.surrogate.check import Check
 
 REPORT = "report.html"
 MOST_MARKERS = 40
 
 
-def write_report(folder: Path, learner: Learner, outcome: str, findings: list[Finding] | None) -> Path:
-    """A run that failed has no `findings`, but its curves are the more wanted."""
-    config, rows = learner.config, learner.history.rows
+@dataclass(frozen=True)
+class Page:
+    folder: Path
+    plant: Plant
+    config: TrainConfig
+    study: Study | None
+
+    def finished(
+        self, outcome: str, rows: list[Row], findings: list[Finding] | None, estimate: Estimate | None
+    ) -> Path:
+        """With no simulator there are no `findings`."""
+        return self._write(rows, outcome=outcome, failed=False, findings=findings, estimate=estimate)
+
+    def failed(self, cause: str, rows: list[Row]) -> Path:
+        return self._write(rows, outcome=cause, failed=True, findings=None, estimate=None)
+
+    def _write(self, rows: list[Row], **values: Any) -> Path:
+        config, defaults = self.config, TrainConfig(env="none").portable()
+        check = self.study and self.study.check
+        page = render(
+            "bumpless.trainer",
+            "training.html",
+            title=f"Training of {self.plant.plant}, {self.folder.name}",
+            config=config,
+            steps=int(rows[-1]["step"]) if rows else 0,
+            changed={key: value for key, value in config.portable().items() if key != "env" and value != defaults[key]},
+            plots=[plot for plot in _plots(config, rows) if plot.data],
+            study=self.study,
+            errors_plot=check and _errors_plot(check),
+            **values,
+        )
+        (self.folder / REPORT).write_text(page, encoding="utf-8")
+        return self.folder / REPORT
+
+
+def _errors_plot(check: Check) -> go.Figure:
+    title, axes = "Error of the simulator's rollouts", ("steps ahead", "standard deviations")
+    figure = new_figure(title, *axes, legend=LEGEND, height=340, yaxis_rangemode="tozero")
+    for model, errors in check.by_step.items():
+        figure.add_scatter(x0=1, y=errors, name=model, mode="lines" if len(errors) > 1 else "markers")
+    return figure
+
+
+def _plots(config: TrainConfig, rows: list[Row]) -> list[go.Figure]:
     losses = {name: f"critic {number}" for number, name in enumerate(loss_names(config.critic_count), start=1)}
-    plots = [
-        _curves("Return", rows, {"eval_return": "evaluation", "explore_return": "exploration"}),
+    returns = "Return" if config.has_env or config.learns_simulator else "Reward a step, as held-out logs promise"
+    return [
+        _curves(returns, rows, {"eval_return": "evaluation", "explore_return": "exploration"}),
         _curves("Mean Q beside the realized discounted return", rows, {"mean_q": "Q", "realized_return": "realized"}),
         _curves("Critic loss", rows, losses, yaxis={"type": "log", "nticks": 5, "minorloglabels": "complete"}),
         _curves("Gap between the critics", rows, {"critic_gap": "highest minus lowest Q"}, yaxis_rangemode="tozero"),
@@ -38,20 +84,6 @@ def write_report(folder: Path, learner: Learner, outcome: str, findings: list[Fi
             yaxis_rangemode="tozero",
         ),
     ]
-    defaults = TrainConfig(env="none").portable()
-    page = render(
-        "bumpless.trainer",
-        "training.html",
-        title=f"Training of {learner.plant.plant}, {folder.name}",
-        outcome=outcome,
-        findings=findings,
-        config=config,
-        steps=learner.steps_done,
-        changed={key: value for key, value in config.portable().items() if key != "env" and value != defaults[key]},
-        plots=[plot for plot in plots if plot.data],
-    )
-    (folder / REPORT).write_text(page, encoding="utf-8")
-    return folder / REPORT
 
 
 def _curves(title: str, rows: list[Row], labels: dict[str, str], **layout: Any) -> go.Figure:

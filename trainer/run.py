@@ -1,5 +1,6 @@
 """A run's own folder, and how the run is kept there so that it can be stopped and resumed."""
 
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -21,55 +22,59 @@ SAVE_EVERY_S = 300
 
 
 class Run:
-    def __init__(self, folder: Path, learner: Learner) -> None:
-        self.folder, self._learner = folder, learner
+    def __init__(self, folder: Path, identity: State, *, resumed: bool) -> None:
+        self.folder, self._identity, self.resumed = folder, identity, resumed
         self.checkpoint = folder / CHECKPOINT
         self._saved_at = time.monotonic()
 
-    def learn(self, *, progress: bool) -> None:
+    def learn(self, learner: Learner, *, progress: bool) -> None:
         """Ends with a checkpoint, so that nothing that goes wrong afterwards costs the learning."""
-        learner = self._learner
+        if self.resumed:
+            learner.restore(read_state(self.checkpoint))
         with deferred_signals() as signals, closing(Logbook(self.folder, learner.config.critic_count)) as logbook:
 
             def after_step() -> None:
                 logbook.catch_up(learner.history.rows)
                 if signals or time.monotonic() - self._saved_at > SAVE_EVERY_S:
-                    self._save(signals)
+                    self._save(learner, signals)
 
             logbook.catch_up(learner.history.rows)
             learner.learn(progress=progress, after_step=after_step)
-            self._save(signals)
+            self._save(learner, signals)
 
-    def _save(self, signals: list[int]) -> None:
-        write_checkpoint(self.checkpoint, identity(self._learner.config, self._learner.plant), self._learner.state())
+    def _save(self, learner: Learner, signals: list[int]) -> None:
+        write_checkpoint(self.checkpoint, self._identity, learner.state())
         self._saved_at = time.monotonic()
         if signals:
             raise StoppedError(
-                f"Saved step {self._learner.steps_done:,} in {self.checkpoint}. "
-                "To go on, repeat the command with --resume.",
+                f"Saved step {learner.steps_done:,} in {self.checkpoint}. To go on, repeat the command with --resume.",
                 signals[0],
             )
 
 
 @contextmanager
-def open_run(logs: Path, learner: Learner, *, resume: bool) -> Iterator[Run]:
-    """A new folder under `logs`; or, to resume, that of the latest unfinished run of the same config and plant."""
-    run = Run(
-        _unfinished(logs, identity(learner.config, learner.plant)) if resume else new_folder(logs, "run"), learner
-    )
+def open_run(logs: Path, wanted: State, *, resume: bool) -> Iterator[Run]:
+    """A new folder under `logs`; or, to resume, that of the latest unfinished run with the `wanted` identity."""
+    run = Run(_unfinished(logs, wanted) if resume else new_folder(logs, "run"), wanted, resumed=resume)
+    lock = run.folder / ".lock"
     try:
-        held = FileLock(run.folder / ".lock").acquire(blocking=False)
+        held = FileLock(lock).acquire(blocking=False)
     except Timeout:
         raise ConflictError(f"the run in {run.folder} is still going") from None
-    with held:
-        if resume:
-            learner.restore(read_state(run.checkpoint))
-        yield run
+    try:
+        with held:
+            yield run
+    finally:
+        if set(run.folder.iterdir()) <= {lock}:  # it was refused before it began
+            shutil.rmtree(run.folder)
 
 
 def identity(config: TrainConfig, plant: Plant) -> State:
     """What must be the same for a run to be resumed."""
-    return {"config": {**config.portable(), "plant": plant.model_dump(mode="json")}}
+    keys = {**config.portable(), "plant": plant.model_dump(mode="json")}
+    if config.logs:
+        keys["logs"] = config.logs.model_dump(mode="json")
+    return {"config": {**keys, "start_from": config.start_from and config.start_from.name}}
 
 
 def new_folder(parent: Path, stem: str) -> Path:

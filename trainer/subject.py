@@ -9,9 +9,13 @@ from bumpless.bundle import Bundle, load_bundle
 from bumpless.control.learned import check_fits
 from bumpless.errors import BumplessError
 from bumpless.plant import Plant, load_plant
-from bumpless.trainer.config import Simulator, assignment
-from bumpless.trainer.destination import PLANT_FILE
+from bumpless.trainer.config import FROM_LOGS, Simulator, TrainConfig, assignment
+from bumpless.trainer.destination import PLANT_FILE, run_folder
 from bumpless.trainer.environments import Environment
+from bumpless.trainer.offline.defaults import with_log_defaults
+from bumpless.trainer.offline.estimate import Estimate, estimate
+from bumpless.trainer.offline.study import read_experience, task_of
+from bumpless.trainer.surrogate.stored import SIMULATOR_FILE, read_task
 from bumpless.yamlfile import validate
 
 
@@ -23,28 +27,43 @@ class Subject:
 
     @property
     def caveats(self) -> list[str]:
-        return [
+        learnt = ["The simulator was learnt from logs, so it may flatter a policy that was trained on it."]
+        return learnt * self.simulator.env.endswith(".npz") + [
             f"The fallback of `{name}` is external and cannot be simulated, so it stands at its safe value."
             for name, fallback in self.plant.fallback.items()
             if fallback == "external"
         ]
 
 
-def load_subject(path: Path, plant_file: Path | None, env: str | None, env_args: Sequence[str] = ()) -> Subject:
-    """By default, the plant file beside the bundle and the environment that it was trained on."""
+def load_with_plant(path: Path, plant_file: Path | None) -> tuple[Bundle, Plant]:
     bundle = load_bundle(path)
     plant_file = plant_file or path.resolve().parent / PLANT_FILE
     if not plant_file.is_file():
         raise BumplessError(f"there is no {PLANT_FILE} beside {path}: name one with --plant")
     plant = load_plant(plant_file)
     check_fits(bundle, plant)
-    simulator = _simulator(bundle, env).with_arguments(dict(map(assignment, env_args)))
+    return bundle, plant
+
+
+def load_subject(path: Path, plant_file: Path | None, env: str | None, env_args: Sequence[str] = ()) -> Subject:
+    """By default, the plant file beside the bundle and the environment that it was trained on."""
+    bundle, plant = load_with_plant(path, plant_file)
+    simulator = _simulator(path, bundle, env).with_arguments(dict(map(assignment, env_args)))
     with closing(Environment(simulator)) as trial:
         trial.check_fits(plant)
     return Subject(bundle, plant, simulator)
 
 
-def _simulator(bundle: Bundle, env: str | None) -> Simulator:
+def estimate_from_logs(bundle: Bundle, plant: Plant, config: TrainConfig) -> Estimate:
+    """One config gives one horizon for every bundle, so that their values can be compared."""
+    if not config.logs:
+        raise BumplessError("--logs takes a training config that has `logs`")
+    config = with_log_defaults(config, plant)
+    experience, _ = read_experience(config, plant)
+    return estimate(experience, plant, bundle, config.gamma, task_of(config, plant).drawn.columns)
+
+
+def _simulator(path: Path, bundle: Bundle, env: str | None) -> Simulator:
     config = bundle.manifest.training.get("config")
     recorded = {key: config[key] for key in Simulator.model_fields if key in config} if isinstance(config, dict) else {}
     if env and env != recorded.get("env"):
@@ -52,6 +71,20 @@ def _simulator(bundle: Bundle, env: str | None) -> Simulator:
     if "env" not in recorded:
         raise BumplessError(f"`{bundle.version}` does not say what it was trained on: name a simulator with --env")
     simulator = validate(Simulator, recorded, "manifest.json")
-    if ":" in simulator.env and not env:  # Gymnasium imports what stands before the colon, and a bundle runs no code
+    if simulator.env == FROM_LOGS:
+        return simulator.model_copy(update={"env": str(_learnt_simulator(path, bundle))})
+    if (":" in simulator.env or simulator.env.endswith(".npz")) and not env:  # a bundle runs no code
         raise BumplessError(f"`{bundle.version}` names a module to import; to allow that, pass --env {simulator.env}")
     return simulator
+
+
+def _learnt_simulator(path: Path, bundle: Bundle) -> Path:
+    file = run_folder(path) / SIMULATOR_FILE
+    if not file.is_file():
+        raise BumplessError(
+            f"`{bundle.version}` was learnt from logs, and there is no simulator at {file}: "
+            "name one with --env, or use `bumpless evaluate --logs CONFIG`"
+        )
+    if (reward := read_task(file).reward) and reward.function:
+        raise BumplessError(f"the simulator's reward is `{reward.function}`; to allow importing it, pass --env {file}")
+    return file

@@ -1,30 +1,34 @@
 """From a config to a bundle."""
 
-from contextlib import closing
-from dataclasses import asdict, dataclass
-from importlib.metadata import version as installed
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 
-import numpy as np
+import click
 
-from bumpless.bundle import Actor, write_bundle
 from bumpless.errors import BumplessError
-from bumpless.trainer.closed_loop import MANIFEST_SEED
-from bumpless.trainer.config import TrainConfig, episodes_in
-from bumpless.trainer.destination import Destination, prepare
+from bumpless.plant import Plant
+from bumpless.trainer.bundling import Bundled, make_bundle
+from bumpless.trainer.config import TrainConfig
+from bumpless.trainer.destination import prepare
 from bumpless.trainer.diagnosis import Finding, diagnose
-from bumpless.trainer.drivers import Candidate
 from bumpless.trainer.environments import Environment
-from bumpless.trainer.evaluation import Comparison, compare
-from bumpless.trainer.export import check_parity, describe_scaling, to_onnx
+from bumpless.trainer.evaluation import Comparison
+from bumpless.trainer.features.fitting import fit_features
 from bumpless.trainer.history import Row
+from bumpless.trainer.judges import on_held_out_logs
 from bumpless.trainer.learning import Evaluation, Learner
-from bumpless.trainer.report import write_report
-from bumpless.trainer.run import open_run
+from bumpless.trainer.legacy import Legacy
+from bumpless.trainer.offline.defaults import with_log_defaults
+from bumpless.trainer.offline.estimate import Estimate
+from bumpless.trainer.offline.study import STUDY, Study
+from bumpless.trainer.report import Page
+from bumpless.trainer.run import Run, identity, open_run
 from bumpless.trainer.stopping import StoppedError
-from bumpless.trainer.survey import fit_monitor, survey
-
-MANIFEST_EPISODES, MANIFEST_STEPS = 20, 10_000  # at most
+from bumpless.trainer.surrogate.stored import SIMULATOR_FILE
+from bumpless.trainer.survey import fit_monitor, states_without_policy
 
 
 @dataclass(frozen=True)
@@ -32,11 +36,18 @@ class Trained:
     bundle: Path
     plant_file: Path
     best: Evaluation
-    scores: Comparison
+    scores: Comparison | None  # on the simulator, if there is one
+    estimate: Estimate | None  # from the logs, likewise
+    study: Study | None
     report: Path
     findings: list[Finding]
     history: list[Row]
     unbroken: bool  # whether it is the run that its seed gives with no interruption
+
+    @property
+    def score(self) -> float:
+        """The mean return on fresh episodes. With no simulator, the reward a step that held-out logs promise."""
+        return self.scores.policy.mean_return if self.scores else self.best.mean_return
 
 
 def train(
@@ -47,53 +58,115 @@ def train(
     resume: bool = False,
     progress: bool = False,
 ) -> Trained:
-    with closing(Environment(config)) as env, closing(Environment(config.practice)) as practice:
-        config = config.sized_for(env.episode_steps)
-        destination = prepare(config, env, out, version)
-        plant = destination.plant
-        practice.check_fits(plant)
-        imputer = fit_monitor(plant, survey(config, plant, None, env.episode_steps)) if config.drop_rate else None
-        learner = Learner(practice, plant, config, imputer)
-        with open_run(destination.logs, learner, resume=resume) as run:
+    legacy = Legacy.read(config.start_from) if config.start_from else None
+    destination = prepare(config, out, version)
+    plant = destination.plant
+    config = _settled(config, plant, legacy)
+
+    with open_run(destination.logs, identity(config, plant), resume=resume) as run:
+        study = _study(run, config, plant, legacy, progress) if config.logs else None
+        if study and (spread := study.experience.steps.reward.std()):
+            config = config.with_defaults({"reward_scale": float(1 / spread)})
+        page = Page(run.folder, plant, config, study)
+        working = _with_learnt_simulator(config, run.folder)
+        episode_steps = _episode_steps(working)
+        with _learner(working, plant, study, episode_steps) as learner:
+            if legacy:
+                legacy.hand_to(learner)
+            if progress and learner.layout.features:
+                click.echo("\n".join(learner.layout.features.lines()), err=True)
             try:
-                run.learn(progress=progress)
-                bundle, scores = _export(learner, destination, env.episode_steps)
+                run.learn(learner, progress=progress)
+                bundled = make_bundle(learner, config, study, episode_steps, destination, run.folder)
             except StoppedError:
                 raise
             except BumplessError as error:
-                report = write_report(run.folder, learner, str(error), None)
+                report = page.failed(str(error), learner.history.rows)
                 raise BumplessError(f"{error}\nThe curves so far are in {report}") from error
-            run.checkpoint.unlink()
+        run.checkpoint.unlink()
+        (run.folder / STUDY).unlink(missing_ok=True)
 
-    findings = diagnose(learner.history, config, practice.episode_steps)
-    outcome = (
-        f"{bundle.name} is the policy of step {learner.best.step:,}. On {len(scores.seeds)} fresh episodes it scores "
-        f"{scores.policy.mean_return:.5g}, and the fallback {scores.fallback.mean_return:.5g}."
+    findings = (
+        diagnose(learner.history, learner.config, learner.episode_steps or episode_steps) if episode_steps else None
     )
-    report = write_report(run.folder, learner, outcome, findings)
+    rows = learner.history.rows
+    report = page.finished(_outcome(bundled, learner.best, config), rows, findings, bundled.estimate)
     return Trained(
-        bundle, destination.plant_file, learner.best, scores, report, findings, learner.history.rows, learner.unbroken
+        bundled.folder,
+        destination.plant_file,
+        learner.best,
+        bundled.scores,
+        bundled.estimate,
+        study,
+        report,
+        findings or [],
+        rows,
+        learner.unbroken,
     )
 
 
-def _export(learner: Learner, destination: Destination, episode_steps: int) -> tuple[Path, Comparison]:
-    config, plant, policy = learner.config, learner.plant, learner.best_policy
-    actor = Actor(to_onnx(policy), len(plant.actions))
-    explored = learner.rig.episodes()
-    parity = check_parity(policy, actor, np.concatenate(explored))
-    operated = survey(config, plant, Candidate.of(plant, actor), episode_steps)
-    monitor = fit_monitor(plant, explored + operated)
-    seeds = range(MANIFEST_SEED, MANIFEST_SEED + episodes_in(MANIFEST_STEPS, episode_steps, MANIFEST_EPISODES))
-    scores = compare(config, plant, Candidate.of(plant, actor, monitor), seeds)
+def _settled(config: TrainConfig, plant: Plant, legacy: Legacy | None) -> TrainConfig:
+    """With the defaults that depend on an earlier run, the logs, the plant and the environment."""
+    if config.clones and not config.logs:
+        raise BumplessError(f"`algo: {config.algo}` keeps near the actions of `logs`, and the config names none")
+    if legacy:
+        config = config.with_defaults(legacy.settings)
+        legacy.check_fits(config, plant)
+    if config.logs and (config.clones or not config.has_env):
+        config = with_log_defaults(config, plant)
+    return config.sized_for(_episode_steps(config)) if config.has_env else config
 
-    training = {
-        "config": config.portable(),
-        "best_step": learner.best.step,
-        "evaluations": [asdict(evaluation) for evaluation in learner.evaluations],
-        "onnx_parity": parity,
-        "packages": {name: installed(name) for name in ("bumpless", "torch", "gymnasium")},
-    }
-    about = {"scaling": describe_scaling(policy), "training": training, "scores": asdict(scores)}
-    folder = destination.bundle_folder()
-    write_bundle(folder, plant, actor.model, monitor, np.concatenate(operated), about)
-    return folder, scores
+
+def _study(run: Run, config: TrainConfig, plant: Plant, legacy: Legacy | None, progress: bool) -> Study:
+    if run.resumed:
+        return Study.load(run.folder)
+    study = Study.of(config, plant, legacy.steps if legacy else None, run.folder)
+    if progress:
+        click.echo("\n".join([*study.lines(), ""]), err=True)
+    if study.check and study.check.objection:
+        refusal = f"the simulator learnt from these logs is not fit to train on: {study.check.objection}."
+        report = Page(run.folder, plant, config, study).failed(refusal, [])
+        raise BumplessError(
+            f"{refusal}\nAdd logs in which the action is moved freely, or keep near the logged actions with "
+            f"`algo: td3+bc`. The check is in {report}"
+        )
+    study.save(run.folder)
+    return study
+
+
+def _with_learnt_simulator(config: TrainConfig, folder: Path) -> TrainConfig:
+    """From here on it is an environment like any other."""
+    if not config.learns_simulator:
+        return config
+    practice = {**config.practice_args, "rollouts": config.simulator.model_dump()}
+    return config.model_copy(update={"env": str(folder / SIMULATOR_FILE), "practice_args": practice})
+
+
+def _episode_steps(simulator: TrainConfig) -> int:
+    """0 with no simulator."""
+    if not simulator.has_env:
+        return 0
+    with closing(Environment(simulator)) as env:
+        return env.episode_steps
+
+
+@contextmanager
+def _learner(config: TrainConfig, plant: Plant, study: Study | None, episode_steps: int) -> Iterator[Learner]:
+    simulated = cache(partial(states_without_policy, config, plant, episode_steps))
+    imputer = fit_monitor(plant, simulated()) if config.drop_rate else None
+    features = fit_features(config.features, plant, config.seed, study.normal_states if study else simulated)
+    judge = on_held_out_logs(plant, study.experience, config.gamma) if study and not episode_steps else None
+    with nullcontext() if config.clones else closing(Environment(config.practice)) as practice:
+        logged = study and study.for_buffer(config)
+        yield Learner(practice, plant, config, imputer, features=features, logged=logged, judge=judge)
+
+
+def _outcome(bundled: Bundled, best: Evaluation, config: TrainConfig) -> str:
+    outcome, scores = f"{bundled.folder.name} is the policy of step {best.step:,}.", bundled.scores
+    if not scores:
+        return outcome
+    where = " of the learnt simulator" if config.learns_simulator else ""
+    return (
+        f"{outcome} On {len(scores.seeds)} fresh episodes{where} it scores {scores.policy.mean_return:.5g}, "
+        f"and the fallback {scores.fallback.mean_return:.5g}."
+    )

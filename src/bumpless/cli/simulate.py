@@ -20,7 +20,9 @@ def subject_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option(
             "--env-arg", "env_args", multiple=True, metavar="NAME=VALUE", help="An argument for the environment."
         ),
-        click.option("--env", help="A Gymnasium environment.  [default: the one it was trained on]"),
+        click.option(
+            "--env", help="A Gymnasium environment, or a simulator.npz.  [default: the one it was trained on]"
+        ),
         click.option("--plant", type=FILE, help="[default: the plant.yaml beside the bundle]"),
         click.argument("bundle", type=click.Path(exists=True, path_type=Path)),
     ):
@@ -31,6 +33,7 @@ def subject_options(command: Callable[..., None]) -> Callable[..., None]:
 @main.command()
 @subject_options
 @click.option("--episodes", type=EPISODES, default=50)
+@click.option("--logs", type=FILE, metavar="CONFIG", help="Judge it on this training config's held-out logs instead.")
 @json_option
 def evaluate(
     bundle: Path,
@@ -39,9 +42,15 @@ def evaluate(
     env_args: tuple[str, ...],
     seed: int,
     episodes: int,
+    logs: Path | None,
     as_json: bool,
 ) -> None:
     """Score a bundle beside its plant's fallback."""
+    if logs:
+        if env or env_args:
+            raise click.UsageError("--logs uses no simulator, so it takes no --env or --env-arg")
+        _evaluate_on_logs(bundle, plant, logs, as_json)
+        return
     from bumpless.trainer.evaluation import compare
     from bumpless.trainer.subject import load_subject
 
@@ -51,6 +60,18 @@ def evaluate(
         print_json({"version": subject.bundle.version, **asdict(scores), "caveats": subject.caveats})
     else:
         click.echo("\n".join([scores.as_text(), *subject.caveats]))
+
+
+def _evaluate_on_logs(path: Path, plant_file: Path | None, config: Path, as_json: bool) -> None:
+    from bumpless.trainer.config import load_config
+    from bumpless.trainer.subject import estimate_from_logs, load_with_plant
+
+    bundle, plant = load_with_plant(path, plant_file)
+    estimate = estimate_from_logs(bundle, plant, load_config(config))
+    if as_json:
+        print_json({"version": bundle.version, **asdict(estimate)})
+    else:
+        click.echo("\n".join(estimate.lines()))
 
 
 @main.command()

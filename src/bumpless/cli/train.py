@@ -12,9 +12,9 @@ from bumpless.errors import BumplessError, listed
 
 
 def check_train_extra() -> None:
-    if not all(map(find_spec, ("torch", "tensorboard", "tqdm"))):
+    if not all(map(find_spec, ("sklearn", "torch", "tensorboard", "tqdm"))):
         raise BumplessError(
-            "training needs PyTorch and TensorBoard: install the `train` extra, as in `pip install '.[train]'`"
+            "training needs PyTorch and more: install the `train` extra, as in `pip install '.[train]'`"
         )
 
 
@@ -30,7 +30,8 @@ def train(
 ) -> None:
     """Train a TD3 policy and export it as a bundle.
 
-    CONFIG is a YAML file that needs only `env`, the id of a Gymnasium environment with continuous actions.
+    CONFIG is a YAML file. It needs only `env`, the id of a Gymnasium environment with continuous actions; or else
+    `logs` and a `plant`, which `bumpless init` drafts.
     """
     from bumpless.trainer.config import load_config
 
@@ -51,10 +52,17 @@ def train(
     bundle, best = trained.bundle, trained.best
     if as_json:
         paths = {"bundle": str(bundle), "plant_file": str(trained.plant_file), "report": str(trained.report)}
-        results = {"best": asdict(best), "scores": asdict(trained.scores)}
+        parts = {"best": best, "scores": trained.scores, "held_out": trained.estimate}
+        parts["simulator"] = trained.study and trained.study.check
+        results = {name: part and asdict(part) for name, part in parts.items()}
         print_json({"version": bundle.name, **paths, **results, "diagnosis": list(map(asdict, trained.findings))})
         return
-    click.echo(f"Wrote {bundle}, the policy of step {best.step:,}.\n\n{trained.scores.as_text()}\n")
+    click.echo(f"Wrote {bundle}, the policy of step {best.step:,}.\n")
+    if trained.scores:
+        where = "On the learnt simulator:\n" if settings.learns_simulator else ""
+        click.echo(f"{where}{trained.scores.as_text()}\n")
+    if trained.estimate:
+        click.echo("\n".join([*trained.estimate.lines(), ""]))
     for finding in trained.findings:
         click.echo(f"Diagnosis: {finding}")
     click.echo(f"Report: {trained.report}")

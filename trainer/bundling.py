@@ -1,0 +1,83 @@
+"""From a learner's best policy to a bundle: the graph, the monitor, and how it scores."""
+
+from dataclasses import asdict, dataclass, replace
+from importlib.metadata import version as installed
+from pathlib import Path
+
+import numpy as np
+
+from bumpless.bundle import Actor, write_bundle
+from bumpless.drift import Reference
+from bumpless.plant import Plant
+from bumpless.trainer.closed_loop import MANIFEST_SEED, steps_of
+from bumpless.trainer.config import TrainConfig, episodes_in
+from bumpless.trainer.destination import Destination
+from bumpless.trainer.drivers import Candidate
+from bumpless.trainer.evaluation import Comparison, compare
+from bumpless.trainer.export import check_parity, describe_scaling, to_onnx
+from bumpless.trainer.learning import Learner
+from bumpless.trainer.legacy import leave_legacy
+from bumpless.trainer.offline.estimate import Estimate, estimate
+from bumpless.trainer.offline.study import Study
+from bumpless.trainer.reference import fit_reference
+from bumpless.trainer.survey import fit_monitor, survey
+from bumpless.trainer.tracking import Tracking
+from bumpless.trainer.trim import best_trimmed
+
+MANIFEST_EPISODES, MANIFEST_STEPS = 20, 10_000  # at most
+
+
+@dataclass(frozen=True)
+class Bundled:
+    folder: Path
+    scores: Comparison | None  # on a simulator
+    estimate: Estimate | None  # from held-out logs
+
+
+def make_bundle(
+    learner: Learner, asked: TrainConfig, study: Study | None, episode_steps: int, destination: Destination, run: Path
+) -> Bundled:
+    """`episode_steps` is 0 with no simulator. The learner's config names a learnt one by its file; `asked` does not."""
+    config, plant, policy = learner.config, learner.plant, learner.best_policy
+    features = policy.layout.features
+    seen = [*(learner.rig.episodes() if learner.rig else []), *(study.normal_states() if study else [])]
+
+    actor, trim_rate = Actor(to_onnx(policy), len(plant.actions)), 0.0
+    parity = check_parity(policy, actor, np.concatenate(seen))
+    if config.track and episode_steps:
+        actor, trim_rate = best_trimmed(actor, plant, Tracking.of(plant, config.track), config)
+    traces = survey(config, plant, Candidate.of(plant, actor), episode_steps) if episode_steps else []
+    operated = [episode for trace in traces for episode in trace.episodes()]
+    served = Candidate.of(plant, actor, (features and features.monitor) or fit_monitor(plant, seen + operated))
+
+    scores = None
+    if episode_steps:
+        episodes = episodes_in(MANIFEST_STEPS, episode_steps, MANIFEST_EPISODES)
+        scores = compare(config, plant, served, range(MANIFEST_SEED, MANIFEST_SEED + episodes))
+    held_out = estimate(study.experience, plant, served, config.gamma, study.drawn) if study else None
+
+    training = {
+        "config": asked.portable(),
+        "run": run.name,
+        "best_step": learner.best.step,
+        "evaluations": [asdict(evaluation) for evaluation in learner.evaluations],
+        "onnx_parity": parity,
+        "packages": {name: installed(name) for name in ("bumpless", "torch", "gymnasium")},
+        **({"trim_rate": trim_rate} if config.track else {}),
+        **({"features": features.describe()} if features else {}),
+        **({"simulator": asdict(study.check.long)} if study and study.check else {}),
+    }
+    scored = {**(asdict(scores) if scores else {}), **({"held_out": asdict(held_out)} if held_out else {})}
+    about = {"scaling": describe_scaling(policy), "training": training, "scores": scored}
+    reference = _reference_of(study, plant) if study else fit_reference(plant, traces)
+
+    leave_legacy(run, learner, study.experience.steps if study else steps_of(traces))
+    folder = destination.bundle_folder()
+    write_bundle(folder, plant, actor.model, served.monitor, np.concatenate(operated or seen), about, reference)
+    return Bundled(folder, scores, held_out)
+
+
+def _reference_of(study: Study, plant: Plant) -> Reference:
+    """Rewards for drawn targets are none that the plant ever earned."""
+    earned = not study.drawn and study.experience.steps.reward.any()
+    return fit_reference(plant, logged=[each if earned else replace(each, rewards=None) for each in study.episodes()])

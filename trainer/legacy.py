@@ -1,0 +1,81 @@
+"""What a finished run leaves in its folder for a later one to start from."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from bumpless.errors import BumplessError, listed
+from bumpless.plant import Plant
+from bumpless.trainer.checkpoint import State, read_about, read_state, write_checkpoint
+from bumpless.trainer.config import TrainConfig
+from bumpless.trainer.destination import run_folder
+from bumpless.trainer.learning import Learner
+from bumpless.trainer.logs import Transitions
+from bumpless.trainer.offline.experience import thinned
+from bumpless.trainer.scaling import Normalization
+
+LEGACY = "learnt.npz"
+MOST_STEPS = 20_000
+SHAPING_KEYS = ("hidden_sizes", "layer_norm", "recurrent", "memory_size", "previous", "track")
+# The critics' values would be wrong at first with other values of these, but they may be changed.
+INHERITED_KEYS = (*SHAPING_KEYS, "twin_critics", "critics", "drop_rate", "gamma", "reward_scale")
+
+
+@dataclass(frozen=True)
+class Legacy:
+    source: Path
+    names: list[list[str]]  # of the signals and the actions
+    settings: dict[str, Any]
+    state: State
+
+    @classmethod
+    def read(cls, source: Path) -> Self:
+        """From a bundle's folder, or a run's."""
+        path = (source if (source / LEGACY).is_file() else run_folder(source)) / LEGACY
+        if not path.is_file():
+            raise BumplessError(f"start_from: {path} does not exist, and a bundle alone has no critics to go on with")
+        about = read_about(path)
+        return cls(source, about["names"], about["settings"], read_state(path))
+
+    @property
+    def steps(self) -> Transitions:
+        """A sample of what the run learnt from."""
+        return Transitions(*self.state["steps"])
+
+    def check_fits(self, config: TrainConfig, plant: Plant) -> None:
+        if self.names != [list(plant.signals), list(plant.actions)]:
+            signals, actions = map(listed, self.names)
+            raise BumplessError(f"start_from: {self.source} reads {signals} and sets {actions}, unlike this plant")
+        for key in SHAPING_KEYS:
+            if getattr(config, key) != self.settings[key]:
+                raise BumplessError(f"start_from: {self.source} has `{key}: {self.settings[key]}`, which cannot change")
+
+    def hand_to(self, learner: Learner) -> None:
+        """The actor is that of the bundle, and the critics those of the run's end."""
+        td3, networks = learner.td3.state(), self.state["networks"]
+        if learner.layout.parts != self.state["inputs"]:
+            raise BumplessError(
+                f"start_from: {self.source} takes the inputs {self.state['inputs']}, and this run "
+                f"{learner.layout.parts}: give it the same `features` and `drop_rate`"
+            )
+        if [each.shape for each in td3["networks"]] != [each.shape for each in networks]:
+            raise BumplessError(f"start_from: {self.source} has another number of critics, which cannot change")
+        learner.td3.restore({**td3, "networks": networks})
+        for network, parameters in zip(learner.policy.networks, self.state["policy"], strict=True):
+            network.load(parameters)
+        learner.td3.target_actor.network.load(self.state["policy"][0])
+        learner.fix_normalization(Normalization(**self.state["normalize"]))
+
+
+def leave_legacy(folder: Path, learner: Learner, steps: Transitions) -> None:
+    config, plant, policy = learner.config, learner.plant, learner.best_policy
+    settings = {key: getattr(config, key) for key in INHERITED_KEYS}
+    settings |= {"previous": "previous" in policy.layout.widths, "twin_critics": config.uses("twin_critics")}
+    state = {
+        "inputs": policy.layout.parts,
+        "networks": learner.td3.state()["networks"],
+        "policy": [network.parameters for network in policy.networks],
+        "normalize": asdict(policy.normalize),
+        "steps": thinned(steps, MOST_STEPS),
+    }
+    write_checkpoint(folder / LEGACY, {"names": [plant.signals, plant.actions], "settings": settings}, state)
