@@ -1,6 +1,7 @@
 """The running service: its parts, and the work that it does in the background."""
 
 import asyncio
+import os
 import sqlite3
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 
 FIRST_CONTACT_S = 10.0
 LAST_SHIPMENT_S = 5.0
+BALLAST_BYTES = 1 << 20
 
 
 class Service:
@@ -142,12 +144,17 @@ async def running(settings: Settings) -> AsyncIterator[Service]:
     except Timeout:
         raise ConflictError(f"another Bumpless service is using the data folder {settings.data}") from None
     with lock:
+        # Room set aside, since SQLite needs some even to open a file, and the disk may be full at the next start.
+        ballast = settings.data / "ballast"
+        ballast.unlink(missing_ok=True)
         try:
             service = Service(settings)
         except sqlite3.Error as error:
             raise BumplessError(f"the data folder {settings.data} cannot be opened: {error}") from None
         try:
             await service.start()
+            with suppress(OSError):
+                ballast.write_bytes(os.urandom(BALLAST_BYTES))
             yield service
         finally:
             await service.stop()

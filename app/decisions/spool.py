@@ -1,7 +1,8 @@
 """The spool: a SQLite file with one row for each batch. The deciding process writes it and the shipper reads it."""
 
+import shutil
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from bumpless.app.disk import open_synced
@@ -11,11 +12,15 @@ SCHEMA = """
     PRAGMA secure_delete = OFF;
     PRAGMA journal_size_limit = 67108864;
 """
+# Left free on the disk: shipping and trimming need room to work in, and a stop needs room to be saved.
+RESERVE_BYTES = 512 << 20
+LOOK_EVERY_BYTES = 1 << 20
 
 
 class Spool:
     def __init__(self, path: Path) -> None:
         self._file = open_synced(path, SCHEMA)
+        self._path, self._since_look = path, LOOK_EVERY_BYTES
 
     def span(self) -> tuple[int, int]:
         """The first and last position. The last batch is never trimmed, so positions go on rising."""
@@ -24,10 +29,14 @@ class Spool:
         return first or 1, last or 0
 
     def append(self, position: int, content: bytes) -> None:
+        self._since_look += len(content)
+        if self._since_look >= LOOK_EVERY_BYTES:
+            self._limit_growth()
         self._file.execute("INSERT INTO batches VALUES (?, ?)", (position, content))
 
     def rewrite_from(self, position: int, contents: list[bytes]) -> None:
         """Also removes what a write that was given up on left behind: answers that were never sent."""
+        self._limit_growth()
         with self._file:
             self._file.execute("BEGIN")
             self._file.execute("DELETE FROM batches WHERE position >= ?", (position,))
@@ -35,6 +44,11 @@ class Spool:
 
     def trim(self, before: int) -> None:
         self._file.execute("DELETE FROM batches WHERE position < ?", (before,))
+
+    def _limit_growth(self) -> None:
+        room, self._since_look = self._path.stat().st_size + shutil.disk_usage(self._path).free, 0
+        (page,) = self._file.execute("PRAGMA page_size").fetchone()
+        self._file.execute(f"PRAGMA max_page_count = {max(room - RESERVE_BYTES, room // 2, page) // page}")
 
 
 def read_batches(
@@ -50,5 +64,6 @@ def read_batches(
                 break
         rows.close()
         # Done here, it leaves little for the writer's own checkpoints, which decisions have to wait for.
-        file.execute("PRAGMA wal_checkpoint(PASSIVE)")
+        with suppress(sqlite3.OperationalError):  # a full disk must not stop the shipping
+            file.execute("PRAGMA wal_checkpoint(PASSIVE)")
     return contents

@@ -30,6 +30,10 @@ class Journal:
         self._followers: defaultdict[str, list[Callable[[Event], None]]] = defaultdict(list)
         self.spread: Callable[[Event], Awaitable[bool]] | None = None  # to the other replicas
 
+    @property
+    def is_saved(self) -> bool:
+        return not self._unsaved
+
     def follow(self, kind: str, apply: Callable[[Event], None]) -> None:
         """Calls `apply` with each event of a kind, past and future, in order.
 

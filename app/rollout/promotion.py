@@ -55,7 +55,7 @@ async def promote(service: Service, version: Version, wanted: Promotion, who: st
     if name == before.live:
         if percent < 100:
             raise ConflictError(f"`{name}` is live for every device; roll it back to take it off some")
-        return True
+        return service.journal.is_saved
 
     # A candidate that stays where it is goes through the gates at its next step. So `auto` can always be switched off.
     moves = (name, percent, devices) != (before.candidate, before.percent, before.devices)
@@ -73,7 +73,7 @@ async def roll_back(service: Service, version: Version, who: str, why: str | Non
     if rollout.stage(version.name) == "registered":
         raise ConflictError(f"`{version.name}` is not in use, so there is nothing to roll back")
     if rollout.stage(version.name) == "rolled_back":
-        return True
+        return service.journal.is_saved
     after = rollout.without(version.name, time.time())
     return await service.rollouts.change(version.plant, after, version.name, "rollback", who, why)
 

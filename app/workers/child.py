@@ -4,13 +4,14 @@ import gc
 import importlib
 import os
 import resource
+import sqlite3
 import sys
 import threading
 import traceback
 from multiprocessing.connection import Connection
 from typing import Any
 
-from bumpless.errors import BumplessError, TooLargeError
+from bumpless.errors import BumplessError, TooLargeError, UnavailableError
 
 NICENESS = 5
 
@@ -37,6 +38,8 @@ def call(target: str, args: tuple[Any, ...]) -> tuple[Any, Exception | None]:
         return getattr(importlib.import_module(module), name)(*args), None
     except BumplessError as error:
         return None, error
+    except (OSError, sqlite3.OperationalError) as error:
+        return None, UnavailableError(f"the data folder is failing: {error}")
     except MemoryError:
         return None, TooLargeError("this needs more memory than a worker process may use")
     except Exception:

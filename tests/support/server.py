@@ -19,54 +19,13 @@ def clean_environment(**settings):
     return inherited | {name: str(value) for name, value in settings.items() if value is not None}
 
 
-class Server:
-    """`http` is a client with the admin key. A restart keeps the port."""
+class Caller:
+    """`http` is a client with the key."""
 
-    def __init__(
-        self, policies, data, *options, database_url=None, admin_key=ADMIN_KEY, command=BUMPLESS, **environment
-    ):
-        self.policies, self.data, self.options, self.command = policies, data, options, command
-        self.environment = {"BUMPLESS_DATABASE_URL": database_url, "BUMPLESS_ADMIN_KEY": admin_key, **environment}
-        self.key, self.port = admin_key, 0
-        self.process = self.http = self.url = None
-        self._log_file = data.with_name(f"{data.name}.log")
-
-    @property
-    def log(self):
-        return self._log_file.read_text()
-
-    def launch(self):
-        arguments = ["serve", self.policies, "--data", self.data, "--port", self.port, *self.options]
-        self._log_file.parent.mkdir(parents=True, exist_ok=True)
-        with self._log_file.open("w") as log:
-            self.process = subprocess.Popen(
-                [*self.command, *map(str, arguments)], env=clean_environment(**self.environment), stdout=log, stderr=log
-            )
-        return self.process
-
-    def start(self):
-        self.launch()
-        eventually(lambda: self.process.poll() is not None or " at http" in self.log, timeout_s=90)
-        assert self.process.poll() is None, self.log
-        self.url, port = re.search(r" at (https?://\S+:(\d+))", self.log).groups()
-        self.port = int(port)
-        self.http = httpx.Client(base_url=self.url, headers={"Authorization": f"Bearer {self.key}"}, timeout=120)
+    def connect(self, url, key):
+        self.url, self.key = url, key
+        self.http = httpx.Client(base_url=url, headers={"Authorization": f"Bearer {key}"}, timeout=120)
         return self
-
-    def stop(self, how=signal.SIGTERM):
-        if self.http:
-            self.http.close()
-        if self.process:
-            self.process.send_signal(how)
-            return self.process.wait(60)
-        return None
-
-    def kill(self):
-        self.stop(signal.SIGKILL)
-
-    def restart(self, how=signal.SIGTERM):
-        self.stop(how)
-        return self.start()
 
     def call(self, method, path, body=None, **params):
         """The JSON of a call that must succeed."""
@@ -94,13 +53,65 @@ class Server:
         found = re.search(rf"^{re.escape(sample)} (\S+)$", self.http.get("/metrics").text, re.MULTILINE)
         return found and float(found[1])
 
-    def drain(self):
-        """Waits until all that was answered is in the database."""
-        eventually(lambda: self.metric("bumpless_backlog") == 0 and self.metric("bumpless_database_up"), timeout_s=60)
-
     def run(self, *arguments):
         """An operator's command against this server."""
         return run_bumpless(*arguments, BUMPLESS_URL=self.url, BUMPLESS_KEY=self.key)
+
+
+class Server(Caller):
+    """It calls with the admin key. A restart keeps the port."""
+
+    def __init__(
+        self, policies, data, *options, database_url=None, admin_key=ADMIN_KEY, command=BUMPLESS, **environment
+    ):
+        self.policies, self.data, self.options, self.command = policies, data, options, command
+        self.environment = {"BUMPLESS_DATABASE_URL": database_url, "BUMPLESS_ADMIN_KEY": admin_key, **environment}
+        self.key, self.port = admin_key, 0
+        self.process = self.http = self.url = None
+        self._log_file = data.with_name(f"{data.name}.log")
+
+    @property
+    def log(self):
+        return self._log_file.read_text()
+
+    def launch(self):
+        arguments = ["serve", self.policies, "--data", self.data, "--port", self.port, *self.options]
+        self._log_file.parent.mkdir(parents=True, exist_ok=True)
+        with self._log_file.open("w") as log:
+            self.process = subprocess.Popen(
+                [*self.command, *map(str, arguments)], env=clean_environment(**self.environment), stdout=log, stderr=log
+            )
+        return self.process
+
+    def start(self):
+        self.launch()
+        return self.ready()
+
+    def ready(self):
+        eventually(lambda: self.process.poll() is not None or " at http" in self.log, timeout_s=90)
+        assert self.process.poll() is None, self.log
+        url, port = re.search(r" at (https?://\S+:(\d+))", self.log).groups()
+        self.port = int(port)
+        return self.connect(url, self.key)
+
+    def stop(self, how=signal.SIGTERM):
+        if self.http:
+            self.http.close()
+        if self.process:
+            self.process.send_signal(how)
+            return self.process.wait(60)
+        return None
+
+    def kill(self):
+        self.stop(signal.SIGKILL)
+
+    def restart(self, how=signal.SIGTERM):
+        self.stop(how)
+        return self.start()
+
+    def drain(self):
+        """Waits until all that was answered is in the database."""
+        eventually(lambda: self.metric("bumpless_backlog") == 0 and self.metric("bumpless_database_up"), timeout_s=60)
 
 
 def run_bumpless(*arguments, cwd=None, **environment):

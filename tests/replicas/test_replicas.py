@@ -1,0 +1,276 @@
+"""Three replicas act as one service, whichever of them, Valkey or Postgres fails."""
+
+import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+
+from tests.replicas.ramp import FIRST_PROPOSAL, STRIDE
+from tests.rollout.fleet import SHORT_BLOCKS, Fleet, counted
+from tests.service.test_durability import hung_spool
+from tests.support.plants import linear_model, write_version, zipped
+from tests.support.postgres import query
+from tests.support.server import Server
+from tests.support.waiting import eventually
+
+
+def writers(answers):
+    return {answer["id"][12:20] for answer in answers}
+
+
+def who_acted(answers):
+    return {(answer["source"], "unshared" in answer["reasons"]) for answer in answers}
+
+
+def logged(three, device):
+    return three.front.get("/decisions", device=device.name, order="oldest", limit=10_000)["decisions"]
+
+
+def on_each(three, device="anyone"):
+    return [replica.act(device, [0], plant="ramp", dry_run=True) for replica in three.replicas]
+
+
+def judges(three):
+    return [
+        replica for replica in three.replicas if replica.process.poll() is None and replica.metric("bumpless_judging")
+    ]
+
+
+@contextmanager
+def down(three, *servers):
+    """Valkey comes back with whatever it last saved."""
+    for name in servers:
+        {"valkey": three.valkey.kill, "postgres": three.postgres.stop}[name]()
+    try:
+        yield
+    finally:
+        for name in servers:
+            getattr(three, name).start()
+        for replica in three.replicas:
+            eventually(lambda replica=replica: not replica.get("/plants")["problems"])
+
+
+@contextmanager
+def paused(process):
+    process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
+
+
+def test_the_rate_limit_the_policy_s_memory_and_rewards_follow_a_device_from_replica_to_replica(three, ramp):
+    device = ramp()
+    assert len(writers(device.climb(9))) == 3
+    three.front.post("/act", device.request() | {"reward": 7})
+    records = logged(three, device)
+    assert [record["proposed"]["height"] - FIRST_PROPOSAL for record in records] == [
+        STRIDE * step for step in range(10)
+    ]
+    assert [record["reward"] for record in records[-3:]] == [None, 7, None]
+
+
+def test_a_request_sent_to_all_replicas_at_once_is_decided_once(three, ramp):
+    device = ramp()
+    with ThreadPoolExecutor(6) as pool:
+        for _ in range(15):
+            answers = list(pool.map(lambda replica: replica.post("/act", device.request()), three.replicas * 2))
+            assert answers == device.climb(1) * 6
+    assert len(logged(three, device)) == 15
+
+
+def test_batches_that_overlap_are_decided_in_turn(three, ramp):
+    devices = [ramp() for _ in range(2100)]
+    requests = [device.request() | {"request_id": None} for device in devices]
+    with ThreadPoolExecutor(3) as pool:
+        orders = requests, requests[::-1], requests[1000:] + requests[:1000]
+        list(pool.map(lambda replica, order: replica.post("/act/batch", {"requests": order}), three.replicas, orders))
+    logged(three, devices[0])  # waits for all replicas to ship
+    counts = "SELECT array_agg((proposed->>'height')::float - %s ORDER BY id) FROM decisions WHERE device = ANY(%s)"
+    seen = query(three.database, f"{counts} GROUP BY device", FIRST_PROPOSAL, [device.name for device in devices])
+    assert seen == [([0, STRIDE, 2 * STRIDE],)] * len(devices)
+
+
+def test_a_batch_takes_two_round_trips(three, ramp):
+    requests = [ramp().request() for _ in range(50)]
+    with three.valkey.client.monitor() as monitor:
+        three.front.post("/act/batch", {"requests": requests})
+        three.valkey.client.echo("done")
+        commands = []
+        while (command := monitor.next_command())["command"] != "ECHO done":
+            commands.append(command)
+    sent = [each["command"] for each in commands if each["client_type"] != "lua"]
+    assert sum(text.startswith("EVALSHA") and requests[0]["device"] in text for text in sent) == 2
+
+
+def test_each_replica_shows_the_whole_fleet(three, ramp):
+    device = ramp()
+    (answer,) = device.climb(1, three.replicas[0])
+    shown = eventually(lambda: three.replicas[2].get("/plants/ramp", device=device.name)["devices"])
+    assert (shown[0]["decision"], shown[0]["silent"]) == (answer["id"], False)
+
+
+@pytest.mark.parametrize("failing", [(), ("postgres",), ("valkey",)], ids=str)
+def test_a_change_is_in_force_on_all_when_its_call_returns(three, ramp, failing, tmp_path):
+    first, second, third = three.replicas
+    name = "-".join(("uploaded", *failing))
+    bundle = zipped(write_version(first.policies / "ramp", name, linear_model([0], 5), into=tmp_path))
+    key = {"Authorization": f"Bearer {first.post('/keys', {'name': name, 'role': 'view'})['key']}"}
+    assert [each.http.get("/policies", headers=key).status_code for each in three.replicas] == [200] * 3
+
+    def settles(look, wanted):
+        """Through the database, the call waits for the others only so long."""
+        eventually(lambda: look() == [wanted] * 3, timeout_s=10 if "valkey" in failing else 0)
+
+    with down(three, *failing):
+        assert first.http.put(f"/policies/{name}", content=bundle).status_code == 201
+        settles(lambda: [each.http.get(f"/policies/{name}").status_code for each in three.replicas], 200)
+        assert second.promote(name)["saved"]
+        settles(lambda: [each["version"] for each in on_each(three)], name)
+        third.post(f"/policies/{name}/rollback")
+        settles(lambda: [each["version"] for each in on_each(three)], "ramp-v1")
+        first.set_mode("ramp", "stop", device=name)
+        settles(lambda: [each["source"] for each in on_each(three, name)], "safe")
+        second.call("DELETE", f"/keys/{name}")
+        settles(lambda: [each.http.get("/policies", headers=key).status_code for each in three.replicas], 401)
+
+
+def test_cut_off_from_each_other_they_say_so_and_a_rollback_beats_a_later_promotion(three, ramp):
+    first, second, _ = three.replicas
+    first.promote("ramp-v2", percent=25)
+    with down(three, "valkey", "postgres"):
+        assert first.post("/policies/ramp-v2/rollback")["saved"] is False
+        assert second.promote("ramp-v2", percent=100)["saved"] is False
+        answer = three.front.act("cut-off", [0], plant="ramp", applied=40)
+        assert (answer["action"], who_acted([answer])) == ({"height": 41}, {("fallback", True)})
+    for replica in three.replicas:
+        eventually(lambda replica=replica: replica.get("/policies/ramp-v2")["stage"] == "rolled_back")
+    assert {each["version"] for each in on_each(three)} == {"ramp-v1"}
+
+
+def test_with_valkey_down_the_fallback_goes_on_from_the_log_and_stale_memory_is_not_believed(three, ramp):
+    device, absent = ramp(), ramp()
+    device.climb(3), absent.climb(3)
+    three.valkey.client.save()
+    absent.climb(2, three.replicas[0]), device.climb(2)
+    with down(three, "valkey"):
+        request = device.request()
+        assert who_acted(device.climb(1)) == {("fallback", True)}
+        assert [three.front.post("/act", request) for _ in range(3)] == device.answers[-1:] * 3
+        assert len(writers(device.climb(4))) == 3
+        assert three.front.http.get("/readyz").is_success
+        assert not judges(three)
+    (three.valkey.folder / "dump.rdb").unlink()
+    time.sleep(2)  # until they trust Valkey again
+    assert who_acted(device.climb(3) + absent.climb(3, three.replicas[1])) == {("policy", False)}
+
+
+def test_valkey_emptied_or_hung_causes_no_jump(three, ramp):
+    device = ramp()
+    device.climb(3)
+    three.valkey.client.flushall()
+    assert who_acted(device.climb(4)) == {("policy", False)}
+    with paused(three.valkey.process):
+        assert who_acted(device.climb(4)) == {("fallback", True)}
+    eventually(lambda: who_acted(device.climb(3)) == {("policy", False)})
+
+
+def test_a_replica_that_alone_has_lost_valkey_causes_no_jump(three, ramp):
+    device, (first, second, _) = ramp(), three.replicas
+    time.sleep(2)  # until they trust Valkey
+    device.climb(2, second)
+    three.relay.hang()
+    try:
+        assert who_acted(device.climb(3, first)) == {("fallback", True)}
+        time.sleep(1)  # the others hear of it through the database
+        assert who_acted(device.climb(1, second)) == {("policy", False)}
+    finally:
+        three.relay.resume()
+
+
+def test_a_replica_that_stalls_loses_its_hold_and_sends_no_outdated_answer(three, ramp):
+    device, other, (_, second, third) = ramp(), ramp(), three.replicas
+    device.climb(2)
+    request = device.request()
+    with ThreadPoolExecutor(1) as pool:
+        with hung_spool(second):
+            late = pool.submit(second.post, "/act", request)
+            eventually(lambda: three.valkey.client.keys("*:held"))
+            second.process.send_signal(signal.SIGSTOP)
+        try:
+            other.climb(1, third)
+            device.climb(1, third)
+        finally:
+            second.process.send_signal(signal.SIGCONT)
+        assert late.result() == device.answers[-1]
+    device.climb(3)
+
+
+def test_one_judges_on_everyone_s_decisions_and_killing_it_loses_nothing(three, ramp):
+    plant = Fleet(three.front, "judged", f"rollout: {{{SHORT_BLOCKS}}}")
+    eventually(lambda: all(replica.http.get("/plants/judged").is_success for replica in three.replicas))
+    plant.with_versions("new").with_devices(60).promote("new", percent=50, auto=True)
+    plant.run(4, plant.earning(new=3))
+    for replica in three.replicas:  # all but each device's first, which is its wash-out
+        shown = lambda replica=replica: replica.get("/plants/judged", limit=0)["rollout"]["evidence"]  # noqa: E731
+        eventually(lambda shown=shown: (evidence := shown()) and counted(evidence) == 3 * 60)
+    (judge,) = judges(three)
+
+    devices, done = [ramp() for _ in range(4)], threading.Event()
+
+    def keep_climbing(device):
+        while not done.wait(0.005):
+            device.climb(1)
+
+    with ThreadPoolExecutor(4) as pool:
+        climbing = [pool.submit(keep_climbing, device) for device in devices]
+        try:
+            eventually(lambda: len(devices[0].answers) > 20)
+            judge.kill()
+            before = len(devices[0].answers)
+            eventually(lambda: len(devices[0].answers) > before + 20 or climbing[0].done())
+        finally:
+            done.set()
+    assert [each.result() for each in climbing] == [None] * 4
+    assert len(eventually(lambda: judges(three))) == 1
+
+    judge.start()
+    plant.run(13, plant.earning(new=3))
+    plant.reaches("new", "live")
+    assert [step["who"] for step in plant.steps()].count("auto") == 1
+    judge.drain()
+    for device in devices:
+        assert {answer["id"] for answer in device.answers} <= {record["id"] for record in logged(three, device)}
+
+
+def test_the_log_of_all_that_has_no_gap_and_replays(three, ramp):
+    device = ramp()
+    for replica in three.replicas * 2:  # within reach, so that the action itself shows the policy's memory
+        for _ in range(2):
+            device.answers.append(
+                replica.post("/act", device.request() | {"applied": FIRST_PROPOSAL + len(device.answers) * STRIDE})
+            )
+    for replica in three.replicas:
+        replica.drain()
+    assert three.front.get("/log/verify")["ok"]
+    report = three.front.get("/log/replay", plant="ramp")
+    assert (report["different"], report["failed"]) == (0, 0), report
+    assert report["replayed"] > 0
+
+
+def test_a_service_that_would_not_share_refuses_to_start(three, tmp_path):
+    policies, memory = three.front.policies, three.valkey.url
+    for number, (settings, cause) in enumerate(
+        [
+            ({"database_url": three.database}, "all need BUMPLESS_MEMORY_URL"),
+            ({"BUMPLESS_MEMORY_URL": memory}, "needs BUMPLESS_DATABASE_URL"),
+            ({"database_url": three.database, "BUMPLESS_MEMORY_URL": "http://:secret@127.0.0.1"}, "should look like"),
+        ]
+    ):
+        server = Server(policies, tmp_path / f"data-{number}", **settings)
+        assert server.launch().wait(60) == 1
+        assert cause in server.log
+        assert "secret" not in server.log

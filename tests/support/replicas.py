@@ -1,0 +1,71 @@
+"""A real Valkey server and a real nginx, for replicas."""
+
+import re
+import shutil
+import socket
+import subprocess
+from pathlib import Path
+
+import valkey
+
+from tests.support.waiting import eventually, free_port
+
+NGINX_CONFIG = Path(__file__).parents[2] / "deploy/replicas/nginx.conf"
+
+
+def program(*names):
+    found = next(filter(None, (shutil.which(name) or shutil.which(name, path="/usr/sbin") for name in names)), None)
+    assert found, f"{names[-1]} is not installed: on Debian, `apt-get install {names[-1]}`"
+    return found
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+class Valkey:
+    """It writes to disk only on `client.save()`, and a start reads that back."""
+
+    def __init__(self, folder):
+        self.folder, self.port = folder, free_port()
+        self.url = f"valkey://127.0.0.1:{self.port}"
+        self.client = valkey.Valkey(host="127.0.0.1", port=self.port)
+        self.start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+    def start(self):
+        options = ["--bind", "127.0.0.1", "--port", str(self.port), "--save", "", "--dir", self.folder]
+        self.process = subprocess.Popen([program("valkey-server", "redis-server"), *options], stdout=subprocess.DEVNULL)
+        eventually(lambda: listens(self.port))
+
+    def kill(self):
+        self.client.connection_pool.disconnect()
+        self.process.kill()
+        self.process.wait()
+
+
+class Nginx:
+    """With the shipped configuration, but for the addresses and where it writes."""
+
+    def __init__(self, folder, ports):
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        text = re.sub(r"replica-(\d):8000", lambda at: f"127.0.0.1:{ports[int(at[1]) - 1]}", NGINX_CONFIG.read_text())
+        paths = " ".join(f"{use}_temp_path {use};" for use in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+        text = text.replace("listen 8000", f"listen 127.0.0.1:{self.port}").replace("http {", f"http {{ {paths}")
+        (folder / "nginx.conf").write_text(f"daemon off; master_process off; pid nginx.pid;\n{text}")
+        self.process = subprocess.Popen([program("nginx"), "-p", folder, "-c", "nginx.conf", "-e", "nginx.log"])
+        eventually(lambda: listens(self.port))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
