@@ -23,7 +23,9 @@ STEADY_70 = linear_model([0, 0], 70)
 
 def version(model=STEADY_70, monitor=None, signals=("temperature", "target"), plant="oven", actions=("power",)):
     actor = Actor(model, len(actions))
-    return SimpleNamespace(version="v", plant=plant, signals=signals, actions=actions, actor=actor, monitor=monitor)
+    return SimpleNamespace(
+        version="v", plant=plant, signals=signals, actions=actions, categories={}, actor=actor, monitor=monitor
+    )
 
 
 def tracking_monitor():

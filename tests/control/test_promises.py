@@ -67,7 +67,9 @@ steps = st.builds(
 
 def version_proposing(proposal):
     actor = SimpleNamespace(memory_size=0, act=lambda state, previous, missing, memory: (np.array([proposal]), memory))
-    return SimpleNamespace(version="v", plant="p", signals=SIGNALS, actions=ACTIONS, actor=actor, monitor=None)
+    return SimpleNamespace(
+        version="v", plant="p", signals=SIGNALS, actions=ACTIONS, categories={}, actor=actor, monitor=None
+    )
 
 
 def interlock_limits(plant, name, good):

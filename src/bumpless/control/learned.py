@@ -1,6 +1,6 @@
 """A version's policy and monitor, bound by name to a plant's signals and actions."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -32,6 +32,8 @@ class Version(Protocol):
     @property
     def actions(self) -> Sequence[str]: ...
     @property
+    def categories(self) -> Mapping[str, Sequence[str]]: ...
+    @property
     def actor(self) -> Policy: ...
     @property
     def monitor(self) -> Monitor | None: ...
@@ -51,6 +53,13 @@ def check_fits(version: Version, limits: Limits) -> None:
         raise BumplessError(f"`{name}` was made for the plant `{version.plant}`, not for `{limits.plant}`")
     if lacking := [signal for signal in version.signals if signal not in limits.state]:
         raise BumplessError(f"`{name}` reads signals that the plant lacks: {listed(lacking)}")
+    for signal in version.signals:
+        # The policy knows a value by its position, so in another order it would take one for another.
+        learned, declared = (tuple(each.categories.get(signal, ())) for each in (version, limits))
+        if learned != declared:
+            raise BumplessError(
+                f"`{name}` knows these values of `{signal}`: {listed(learned)}. The plant has: {listed(declared)}"
+            )
     if set(version.actions) != set(limits.actions):
         raise BumplessError(f"`{name}` sets {listed(version.actions)}, but the plant has {listed(limits.actions)}")
 

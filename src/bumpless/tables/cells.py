@@ -1,12 +1,14 @@
-"""From DuckDB's table `cells` to columns of numbers, words and dates. One column at a time, to spare memory."""
+"""From DuckDB's table `cells` to columns of numbers, words and dates. A few columns at a time, to spare memory."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import duckdb
 import numpy as np
+from numpy.typing import NDArray
 
 from bumpless.arrays import Floats
 from bumpless.plant.categories import SWITCHES
@@ -25,7 +27,8 @@ POINT_DECIMAL = r"[-+]?[\d,]*\.\d+([eE][-+]?\d+)?"
 DECORATED_NUMBER = r"[^\pL#]*\p{Nd}[^\pL]*"  # such as (1.5), 1.5- or 12 %: a value, which must not pass for a gap
 NUMBER_TYPES = re.compile(r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|DOUBLE|DECIMAL.*")
 HEAD_ROWS = 200
-MOST_UNIQUE_WORDS = 100_000  # past this, a column in which most cells differ is free text
+CELLS_AT_ONCE = 100_000
+DATE = re.compile(DATE_OR_TIME)
 
 Database = duckdb.DuckDBPyConnection
 
@@ -43,74 +46,116 @@ class Cells:
     times_as_written: bool
 
     def columns(self, header: Sequence[Heading] | None) -> Iterator[Column]:
-        cells = self.database.sql("from cells")
-        head = cells.select("columns(*)::varchar").limit(HEAD_ROWS).fetchall()
-        for place, (name, kind) in enumerate(zip(cells.columns, map(str, cells.types), strict=True)):
-            heading = header[place] if header and place < len(header) else Heading()
-            column = self._column(name, kind, heading, [row[place] for row in head if row[place]])
-            if not heading.name and column.text_example is None and not column.written.any():
+        for place, column in enumerate(self._unnamed_columns()):
+            name, unit = header[place] if header and place < len(header) else Heading()
+            if not name and column.text_example is None and not column.written.any():
                 continue  # left by a separator at the end of each line
-            counts = place == 0 or heading.name.casefold() in COUNTER_NAMES
-            is_time = bool(column.dates or TIME_NAME.fullmatch(heading.name)) or (counts and _ticks(column.numbers))
-            as_written = self._as_written(name) if is_time and self.times_as_written else ()
-            yield replace(column, name=heading.name or unnamed(place), is_time=is_time, as_written=as_written)
+            counts = place == 0 or name.casefold() in COUNTER_NAMES
+            is_time = bool(column.dates or TIME_NAME.fullmatch(name)) or (counts and _ticks(column.numbers))
+            written = self._fetch(f"coalesce(c{place}::varchar, '')") if is_time and self.times_as_written else ()
+            yield replace(
+                column, name=name or unnamed(place), unit_below=unit, is_time=is_time, as_written=list(written)
+            )
 
-    def _column(self, name: str, kind: str, heading: Heading, head: Sequence[str]) -> Column:
-        cell = f"{name}::varchar"
-        dates = [each for each in head if re.fullmatch(DATE_OR_TIME, each) and not re.fullmatch(POINT_GROUPS, each)]
-        if 2 * len(dates) > len(head):
-            if kind.startswith(("TIMESTAMP", "DATE")):
-                read = Dates(self._floats(f"epoch_us({name}) / 1e6"), "date")
+    def _unnamed_columns(self) -> Iterator[Column]:
+        cells = self.database.sql("from cells")
+        head = zip(*cells.select("columns(*)::varchar").limit(HEAD_ROWS).fetchall(), strict=True)
+        dates = {name: _dates_among(top) for name, top in zip(cells.columns, head, strict=False)}
+        kinds = dict(zip(cells.columns, map(str, cells.types), strict=True))
+        at_once = max(CELLS_AT_ONCE // max(len(cells), 1), 1)
+        for (kind, is_dates), alike in groupby(dates, key=lambda name: (kinds[name], bool(dates[name]))):
+            names = list(alike)
+            if is_dates:
+                yield from (self._dates(name, kind, dates[name]) for name in names)
             else:
-                read = read_dates(self.database, cell, dates, self.day_first)
-            return Column("", np.broadcast_to(np.nan, read.seconds.shape), dates=read, text_example=dates[0])
+                for start in range(0, len(names), at_once):
+                    yield from self._values(names[start : start + at_once], kind)
 
-        number = f"{name}::double" if NUMBER_TYPES.fullmatch(kind) else _as_number(cell, self.decimal_mark)
-        column = Column("", self._floats(number), unit_below=heading.unit)
-        is_text = f"not coalesce(isfinite({number}), false)"
-        if (np.abs(column.numbers) >= 2**53).any():  # identifiers that a float would run together
-            return self._with_words(column, cell, rf"({is_text} or regexp_full_match({cell}, '\d{{16,}}'))")
-        return self._with_words(column, cell, is_text) if np.isnan(column.numbers).any() else column
+    def _fetch(self, expression: str, source: str = "cells") -> NDArray[Any]:
+        return np.asarray(self.database.sql(f"select {expression} as found from {source}").fetchnumpy()["found"])
 
-    def _floats(self, number: str) -> Floats:
-        query = f"select if(isfinite(n), n, 'nan') as n from (select {number} as n from cells)"
-        return np.asarray(self.database.sql(query).fetchnumpy()["n"])
+    def _dates(self, name: str, kind: str, sample: Sequence[str]) -> Column:
+        if kind.startswith(("TIMESTAMP", "DATE")):
+            dates = Dates(self._fetch(f"coalesce(epoch_us({name}::timestamptz) / 1e6, 'nan')"), "date")
+        else:
+            dates = read_dates(self.database, f"{name}::varchar", sample, self.day_first)
+        return Column("", np.broadcast_to(np.nan, dates.seconds.shape), dates=dates, text_example=sample[0])
 
-    def _with_words(self, column: Column, cell: str, is_text: str) -> Column:
-        sql, texts = self.database.sql, f"(select {cell} as word from cells where {cell} is not null and {is_text})"
-        [(count, different, example)] = sql(
+    def _values(self, names: Sequence[str], kind: str) -> Iterator[Column]:
+        """Small columns share their queries, which cost as much to plan as to run."""
+        cells = _cell_by_cell(names, "cells")
+        number = "cell::double" if NUMBER_TYPES.fullmatch(kind) else _as_number("cell::varchar", self.decimal_mark)
+        source = f"(select cell, {number} as n from {cells})"
+        is_text = "cell is not null and not coalesce(isfinite(n), false)"
+        numbers = self._fetch(f"if({is_text}, 'inf', coalesce(n, 'nan'))", source)
+        if not (np.abs(numbers) >= 2**53).any():  # no text, which is marked infinite
+            yield from (
+                Column("", each.copy() if len(names) > 1 else each) for each in numbers.reshape(-1, len(names)).T
+            )
+            return
+        is_long = r"abs(n) >= 2**53 and regexp_full_match(cell::varchar, '\d+')"  # floats would run such ids together
+        texts = f"(select cell::varchar as word from {source} where ({is_text}) or ({is_long}))"
+        numbers[np.isinf(numbers)] = np.nan
+        [(count, different, example)] = self.database.sql(
             f"select count(*), approx_count_distinct(word), min(word) from {texts}"
         ).fetchall()
-        if not count:
-            return column
-        if different > max(MOST_UNIQUE_WORDS, count / 2):
-            words, numbers = None, column.numbers
-        else:
-            sql(f"create or replace type words as enum (select distinct word from {texts} order by word)")
-            texts = "(select unnest(enum_range(null::words)) as word)"
-            distinct = [word for (word,) in sql(f"from {texts}").fetchall()]
-            index = sql(f"select coalesce(enum_code(try_cast({cell} as words))::int, -1) as i from cells").fetchnumpy()
-            words = Words(distinct, np.asarray(index["i"]))
-            switches = np.array([*(SWITCHES.get(word.casefold(), np.nan) for word in distinct), np.nan])
-            numbers = np.fmax(column.numbers, switches[words.index])
-            example = next((word for word in distinct if word.casefold() not in SWITCHES), None)
-        is_decorated = f"regexp_full_match(word, '{DECORATED_NUMBER}') and try_cast(word as double) is null"
-        decorated = sql(f"from {texts} where {is_decorated} limit 1").fetchall()
-        unreadable = decorated and f"{decorated[0][0]!r} cannot be read as a number. Write numbers like -1234.5."
-        if np.isnan(numbers).all():
-            numbers = np.broadcast_to(np.nan, numbers.shape)
-        return replace(column, numbers=numbers, words=words, text_example=example, unreadable=unreadable or None)
+        if count > CELLS_AT_ONCE and different > max(CELLS_AT_ONCE, count / 2):  # free text
+            yield Column("", numbers, text_example=example, unreadable=_unreadable(self._decorated(texts, limit=1)))
+            return
 
-    def _as_written(self, name: str) -> list[str]:
-        return list(self.database.sql(f"select coalesce({name}::varchar, '') as t from cells").fetchnumpy()["t"])
+        self.database.execute(f"create or replace type words as enum (select distinct word from {texts} order by word)")
+        listed = "(select unnest(enum_range(null::words)) as word)"
+        index = self._fetch("coalesce(enum_code(try_cast(cell::varchar as words))::int, -1)", cells)
+        together = Column("", numbers, words=Words(list(self._fetch("word", listed)), index))
+        decorated = set(self._decorated(listed, limit=count))
+        for place in range(len(names)):
+            column = together.take(np.arange(place, len(index), len(names))) if len(names) > 1 else together
+            yield _with_switches(column, decorated)
+
+    def _decorated(self, words: str, limit: int) -> list[str]:
+        is_decorated = f"regexp_full_match(word, '{DECORATED_NUMBER}') and try_cast(word as double) is null"
+        return list(self._fetch("word", f"{words} where {is_decorated} limit {limit}"))
+
+
+def _cell_by_cell(names: Sequence[str], rows: str) -> str:
+    """SQL for these columns as one, row by row."""
+    cell = f"unnest([{', '.join(names)}])" if len(names) > 1 else names[0]
+    return f"(select {cell} as cell from {rows})"
+
+
+def _dates_among(head: Sequence[str | None]) -> list[str]:
+    """None of them, unless they are the most."""
+    cells = list(filter(None, head))
+    dates = [cell for cell in cells if DATE.fullmatch(cell) and not re.fullmatch(POINT_GROUPS, cell)]
+    return dates if 2 * len(dates) > len(cells) else []
+
+
+def _with_switches(column: Column, decorated: Set[str]) -> Column:
+    """`on` and `true` become 1, and `off` and `false` 0."""
+    if column.words is None:
+        return column
+    distinct, index = column.words.distinct, column.words.index
+    numbers = np.fmax(
+        column.numbers, np.array([*(SWITCHES.get(word.casefold(), np.nan) for word in distinct), np.nan])[index]
+    )
+    return replace(
+        column,
+        numbers=np.broadcast_to(np.nan, len(numbers)) if np.isnan(numbers).all() else numbers,
+        text_example=next((word for word in distinct if word.casefold() not in SWITCHES), None),
+        unreadable=_unreadable([word for word in distinct if word in decorated]),
+    )
+
+
+def _unreadable(decorated: Sequence[str]) -> str | None:
+    return f"{decorated[0]!r} cannot be read as a number. Write numbers like -1234.5." if decorated else None
 
 
 def find_decimal_mark(database: Database) -> str | None:
     """A file has one decimal mark. None when no cell settles it, as `1,234` does not."""
-    names = ", ".join(database.table("cells").columns)
+    names = database.table("cells").columns
     for rows in (f"(from cells limit {HEAD_ROWS})", "cells"):
         query = (
-            f"select 1 from (select unnest([{names}]) as cell from {rows}) "
+            f"select 1 from {_cell_by_cell(names, rows)} "
             "where contains(cell, ?) and regexp_full_match(cell, ?) and not regexp_full_match(cell, ?) limit 1"
         )
         for mark, decimal, groups in ((".", POINT_DECIMAL, POINT_GROUPS), (",", COMMA_DECIMAL, COMMA_GROUPS)):

@@ -87,12 +87,14 @@ def _match_by_values(sheet: Sheet, names: dict[Column, str], fields: Sequence[Fi
         fields[at].columns[sheet] = columns[row]
         fields[at].doubts[sheet] = "values and name" if sheet.signals.has_header else "values"
     alike = [
-        f"{columns[row].name} and {columns[other].name} are taken for {fields[at].name} and {fields[there].name}"
+        f"{columns[row].name} and {columns[other].name} as {fields[at].name} and {fields[there].name}"
         for (row, at), (other, there) in combinations(pairs, 2)
         if costs[row, there] + costs[other, at] < costs[row, at] + costs[other, there] + TOO_CLOSE
     ]
     if alike:
-        warnings.append(f"{sheet.name} is ambiguous: {listed(alike, most=4)}, but their values also fit the other way.")
+        warnings.append(
+            f"{sheet.name} is ambiguous. These would also fit the other way round: {listed(alike, most=4)}."
+        )
 
 
 def _ends(columns: Sequence[Column]) -> Floats:

@@ -11,7 +11,13 @@ from bumpless.trainer.logs.drafting.fields import Field
 from bumpless.trainer.logs.drafting.glance import Glance, glance_at
 from bumpless.trainer.logs.drafting.hints import Hints
 from bumpless.trainer.logs.drafting.period import longer_period
-from bumpless.trainer.logs.drafting.roles import CONVINCING, choose_actions, find_targets, weigh_as_actions
+from bumpless.trainer.logs.drafting.roles import (
+    CONVINCING,
+    choose_actions,
+    find_targets,
+    holds_and_jumps,
+    weigh_as_actions,
+)
 from bumpless.trainer.logs.drafting.rounding import outward
 from bumpless.trainer.logs.drafting.selection import Selection
 
@@ -54,7 +60,7 @@ def outline_of(selection: Selection, hints: Hints, warnings: list[str]) -> Outli
         asked = dict.fromkeys(targets.values())
     goals = [_goal(glance, selection, measure, span, targets) for measure, span in asked.items()]
 
-    moving = [each for each in readings if not each.values and each not in targets]
+    moving = [each for each in readings if not (each.values or each in targets or holds_and_jumps(glance, each))]
     period_s, period = _period(glance, selection, hints, moving, list(actions))
     return Outline(glance, readings, actions, goals, period_s, period)
 
@@ -78,6 +84,10 @@ def _guess_actions(glance: Glance, selection: Selection, targets: list[Field], w
         warnings.append(
             f"No column looks much like an action. `{chosen[0].name}` comes nearest; say which with --action."
         )
+        if constant := [name for name, reason in selection.left_out.items() if reason == "constant"]:
+            warnings.append(
+                f"Never changed: {listed(constant)}. If one is the action, the logs cannot show its effect."
+            )
     return {each: ", ".join(evidence[each].reasons) or "for want of a better" for each in chosen}
 
 

@@ -14,7 +14,7 @@ FEWEST_STEPS = 500
 
 
 def longer_period(glance: Glance, interval_s: float, readings: Sequence[Field], actions: Sequence[Field]) -> float:
-    """The longest round period that loses little of the logs. Over a shorter one, an action's effect drowns in noise."""
+    """The longest round period that loses little of the logs. In a shorter one, noise hides an action's effect."""
     period_s = interval_s
     for longer_s in (each for each in ROUND_PERIODS_S if each >= 2 * interval_s):
         rows = longer_s / interval_s

@@ -99,7 +99,8 @@ def _controllers(outline: Outline, episodes: Sequence[Episode], warnings: list[s
             continue
         action, period_s = int(free.argmax()), outline.period_s
         kp, ki = (rounded(gain, 3) for gain in response.pi(action, period_s))
-        model = f"gain {response.gains[action]:.3g}, lag {rounded(response.lag * period_s, 2):g} s, delay {response.delay * period_s:g} s"
+        lag_s, delay_s = rounded(response.lag * period_s, 2), response.delay * period_s
+        model = f"gain {response.gains[action]:.3g}, lag {lag_s:g} s, delay {delay_s:g} s"
         gains = {"measure": goal.measure.name, "target": goal.target, "kp": kp, "ki": ki}
         controllers[actions[action].name] = guess({"pid": gains}, f"tuned for a fitted model: {model}")
     return controllers

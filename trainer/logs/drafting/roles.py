@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bumpless.arrays import Floats
+from bumpless.arrays import Floats, Indices
 from bumpless.trainer.logs.drafting.fields import Field
 from bumpless.trainer.logs.drafting.glance import Glance
 from bumpless.trainer.logs.drafting.rounding import rounded
@@ -16,6 +16,7 @@ ACTION_NAME = re.compile(
 )
 TARGET_NAME = re.compile(r"\b(target|set ?point|sp|ref|reference|desired)\b")
 CONVINCING = 1.0
+STRIDES = (1, 4)  # rows over which an effect is looked for; that of a slow process shows only over several
 MOST_FIELDS = 300  # whose influence on one another is measured
 
 
@@ -32,8 +33,8 @@ def weigh_as_actions(glance: Glance, fields: Sequence[Field]) -> dict[Field, Evi
     for each in numbers:
         signs = {
             "other signals follow it": leads.get(each, 0.0),
-            "it holds and jumps": 0.5 * _holds_and_jumps(glance, each),
-            "it rests at round limits": 0.5 * _rests_at_limits(glance, each),
+            "it holds and jumps": 0.5 * holds_and_jumps(glance, each),
+            "it rests at round limits": 0.25 * _round_limits_reached(glance, each),
             "its name": 1.0 * bool(ACTION_NAME.search(_words(each.name))),
         }
         found[each] = Evidence(sum(signs.values()), [reason for reason, weight in signs.items() if weight > 0.3])
@@ -55,13 +56,13 @@ def find_targets(glance: Glance, fields: Sequence[Field]) -> dict[Field, Field]:
     numbers, found = [each for each in fields if not each.values], {}
     for target in numbers:
         is_named = bool(TARGET_NAME.search(_words(target.name)))
-        if not is_named and not _holds_and_jumps(glance, target):
+        if not is_named and not holds_and_jumps(glance, target):
             continue
         spread = glance.known(target).std()
         misses = {
             each: np.nanmean(np.abs(glance[each] - glance[target]))
             for each in numbers
-            if each is not target and not _holds_and_jumps(glance, each) and not TARGET_NAME.search(_words(each.name))
+            if each is not target and not holds_and_jumps(glance, each) and not TARGET_NAME.search(_words(each.name))
         }
         nearest = min(misses, key=misses.__getitem__, default=None)
         if nearest and misses[nearest] < (1.5 if is_named else 0.5) * spread:
@@ -73,38 +74,42 @@ def _words(name: str) -> str:
     return re.sub(r"[^a-z]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
-def _holds_and_jumps(glance: Glance, field: Field) -> bool:
+def holds_and_jumps(glance: Glance, field: Field) -> bool:
     """Unlike a coarse sensor, whose steps are small, or a slow analyser, which holds for a few rows."""
     moves, (low, high) = np.abs(glance.changes(field)), field.range
-    return bool(moves.any() and np.mean(moves == 0) > 0.85 and np.quantile(moves[moves > 0], 0.75) > (high - low) / 10)
+    in_jumps = moves[moves > (high - low) / 10].sum()
+    return bool(moves.any() and np.mean(moves == 0) > 0.85 and in_jumps > moves.sum() / 2)
 
 
-def _rests_at_limits(glance: Glance, field: Field) -> bool:
-    values = glance.known(field)
+def _round_limits_reached(glance: Glance, field: Field) -> int:
+    """At how many ends of its range it rests, if both are round numbers."""
     if any(end != rounded(end, 2) for end in field.range):
-        return False
-    return bool(np.isin(values, field.range).mean() > 0.02)
+        return 0
+    return sum(bool(np.mean(glance.known(field) == end) > 0.003) for end in field.range)
 
 
 def _leads(glance: Glance, fields: Sequence[Field]) -> Floats:
     """From -1 to 1: how much more each field's past says of others' next values than their past says of its own."""
     table = np.column_stack([glance[each] for each in fields])
-    is_whole = ~np.isnan(table).any(axis=1)
-    now = 1 + np.flatnonzero(
-        (glance.stretch[2:] == glance.stretch[:-2]) & is_whole[2:] & is_whole[1:-1] & is_whole[:-2]
-    )
-    count = len(fields)
-    if count < 2 or len(now) < 6 * count + 10:
-        return np.zeros(count)
-    joint = np.hstack([table[now], table[now - 1], table[now + 1]])
-    joint = (joint - joint.mean(axis=0)) / np.maximum(joint.std(axis=0), 1e-300)
-    covariance = joint.T @ joint / len(joint) + 1e-7 * np.eye(3 * count)
+    shares = np.array([_influence(table, glance.stretch, stride) for stride in STRIDES])
+    moves, is_moved = shares.max(axis=2), shares.max(axis=1)
+    by_chance = 0.003 + 10 * np.log(len(fields) + 1) / len(table)
+    return np.asarray(((moves - is_moved) / (moves + is_moved + by_chance)).max(axis=0))
 
-    # An action answers the readings of its own row, so what moves a field is judged with those known.
-    precision = np.linalg.inv(covariance)
+
+def _influence(table: Floats, stretch: Indices, stride: int) -> Floats:
+    """(cause, effect): the share of the effect's next value that only the cause's last two explain.
+
+    An action answers the readings of its own row, so the others' next values are taken as known.
+    """
+    count = table.shape[1]
+    now = stride + np.flatnonzero(stretch[2 * stride :] == stretch[: -2 * stride])
+    joint = np.hstack([table[now], table[now - stride], table[now + stride]])
+    joint = joint[~np.isnan(joint).any(axis=1)]
+    if len(joint) < stride * (6 * count + 10):
+        return np.zeros((count, count))
+    joint = (joint - joint.mean(axis=0)) / np.maximum(joint.std(axis=0), 1e-300)
+    precision = np.linalg.inv(joint.T @ joint / len(joint) + 1e-7 * np.eye(3 * count))
     scale = np.sqrt(precision.diagonal())
     partial = np.square(precision / np.outer(scale, scale))[: 2 * count, 2 * count :]
-    shares = np.maximum(partial[:count], partial[count:]) * (1 - np.eye(count))  # (cause, effect)
-    moves, is_moved = shares.max(axis=1), shares.max(axis=0)
-    by_chance = 0.003 + 5 * np.log(count + 1) / len(now)
-    return np.asarray((moves - is_moved) / (moves + is_moved + by_chance))
+    return np.asarray(np.maximum(partial[:count], partial[count:]) * (1 - np.eye(count)))

@@ -23,9 +23,9 @@ class Response(NamedTuple):
     delay: int
 
     def pi(self, action: int, period_s: float) -> tuple[float, float]:
-        """`kp` and `ki`. Half a period counts as delay, and the loop is asked to be at most ten times the faster."""
+        """`kp` and `ki`. Half a period counts as delay, and the loop is asked to be at most 20 times the faster."""
         delay = self.delay + 0.5
-        closed = max(delay, self.lag / 10, 1) + delay
+        closed = max(delay, self.lag / 20, 1) + delay
         kp = self.lag / (float(self.gains[action]) * closed)
         return kp, kp / (min(self.lag, 4 * closed) * period_s)
 
