@@ -8,7 +8,8 @@ from bumpless.trainer.logs.sheet import Sheet
 from bumpless.trainer.logs.streams import Channel, Pace, leading, stream_of
 
 INTERVALS, PERIODS = 2.5, 1.5  # silence is a gap when it is longer than both: one missing sample is none
-STEADY_INTERVALS = 200  # no value is believed to stand still for longer, while all the others do too
+# How long everything is believed to stand still, in usual intervals. A value with no least step seldom does.
+STILL_WITH_STEPS, STILL_WITHOUT = 200, 20
 JUMP = 5  # times a reading's usual move
 
 
@@ -24,7 +25,7 @@ def find_gaps(sheet: Sheet, order: Order, paces: dict[Channel, Pace], period: fl
         return silence > limit
 
     # A value stored on change comes back one small move away. After an outage it may be anywhere.
-    gaps = silence > STEADY_INTERVALS * max(pace.usual, period)
+    gaps = silence > (STILL_WITH_STEPS if pace.stepping else STILL_WITHOUT) * max(pace.usual, period)
     doubtful = np.flatnonzero(silence > limit)
     for channel in paces:
         at, values = stream_of(channel, sheet, order)

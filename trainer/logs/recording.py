@@ -65,6 +65,10 @@ class Recording:
             ~self._spoke, "it is of a tag that is not used" if self.sheet.tagged else "every cell that is used is empty"
         )
         drop(~self._heard, "a later row has the same time")
+        if np.count_nonzero(self._spoke & ~self._heard) > len(step) / 5:
+            account.note(
+                "Many rows share their time. If they are of several devices, name the column.", self.sheet.name
+            )
         in_step = timeline.is_step[step]
         step -= ~in_step & (timeline.place == step)  # a stretch's last point belongs to the step before
         for reason, steps in lacking:

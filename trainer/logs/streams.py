@@ -70,7 +70,7 @@ class Pace:
         is_regular = np.mean(np.abs(intervals / median - 1) < 0.25) > 0.7
         sizes, rising = np.abs(moves), np.mean(moves > 0)
         stepping = len(moves) >= 50 and 0 < np.median(sizes) <= 2.5 * sizes.min() and 0.02 < rising < 0.98
-        steady = longer <= 3 * median
+        steady = bool(is_regular) or longer <= 3 * median
         return cls(len(stream.at), median, median if is_regular else long, steady, float(np.mean(moves == 0)), stepping)
 
 
@@ -91,7 +91,7 @@ def judge_paces(channels: Sequence[Channel], sheet: Sheet, order: Order) -> dict
         if sheet.on_change is not None:
             return sheet.on_change
         if whole_rows:
-            return bool(some_moved.all() and (by_chance > 20 or not fastest.steady))
+            return bool(some_moved.all() and (by_chance > 20 or (by_chance and not fastest.steady)))
         if pace.repeats > 0.02:
             return False
         is_slow = pace.median > 3 * fastest.median or pace.count < 10

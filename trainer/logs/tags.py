@@ -54,6 +54,8 @@ def find_tags(columns: Sequence[Column]) -> Tagged | None:
     texts = [column for column in rest if column not in numbers and column.words and column is not value]
     if len(numbers) == 1 and texts:
         value = value or numbers[0]
+    if any(column is not value and np.nanmax(column.numbers[:1000] % 1, initial=0) for column in numbers):
+        return None  # another measurement stands beside it
     tag = named(TAG_NAME)
     if tag is None and numbers == [value]:
         tag = max(texts, key=lambda column: len(column.words.distinct) if column.words else 0, default=None)
