@@ -25,8 +25,9 @@ class Adam:
         self._steps = self._parameters.new_zeros(())
 
     def step(self, gradient: Array, lr: float) -> None:
-        moments, steps = ([self._mean], [self._square], []), [self._steps.add_(1)]
-        torch._fused_adam_([self._parameters], [as_tensor(gradient)], *moments, steps, lr=lr, **USUAL)
+        self._steps += 1
+        tensors = [self._parameters], [as_tensor(gradient)], [self._mean], [self._square]
+        torch._fused_adam_(*tensors, [], [self._steps], lr=lr, **USUAL)
 
     def state(self) -> State:
         return {"mean": self._mean, "square": self._square, "steps": self._steps}

@@ -77,7 +77,8 @@ def _perceived(trace: Trace, policy: Policy, safe: Floats) -> Floats32:
     """What the networks were given, by step and device."""
     previous = np.concatenate([np.broadcast_to(safe, trace.action[:1].shape), trace.action[:-1]])
     seen, memory = [], None
-    for inputs in policy.layout.join(trace.state, previous, None):
+    episodes = map(policy.layout.along, trace.state.swapaxes(0, 1), previous.swapaxes(0, 1))
+    for inputs in np.stack(list(episodes), axis=1):
         given, memory = policy.perceive(inputs, memory)
         seen.append(given)
     return np.array(seen)

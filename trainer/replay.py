@@ -33,7 +33,8 @@ class Batch(NamedTuple):
         if device == "cpu":
             return self
         window = self.window and Window(*(to_device(part, device) for part in self.window))
-        return self._make([*(None if part is None else to_device(part, device) for part in self[:-1]), window])
+        moved = {name: to_device(part, device) for name, part in self._asdict().items() if isinstance(part, np.ndarray)}
+        return self._replace(**moved, window=window)
 
     def remembering(self, memories: list[Array]) -> "Batch":
         """With the memory beside the inputs. `memories` are those of the stretch, from its start to its end."""

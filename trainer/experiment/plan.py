@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from itertools import product
 from math import prod
@@ -11,8 +10,7 @@ from pathlib import Path
 
 from bumpless.errors import BumplessError, ConflictError, TooLargeError
 from bumpless.trainer.config import TrainConfig, assignment, load_config
-from bumpless.trainer.destination import choose_plant
-from bumpless.trainer.environments import Environment
+from bumpless.trainer.destination import plant_for
 from bumpless.trainer.run import identity, new_folder
 
 MOST_RUNS = 1_000
@@ -81,7 +79,4 @@ def _as_yaml(value: object) -> str:
 
 
 def _checked(config: TrainConfig) -> object:
-    with closing(Environment(config)) as env, closing(Environment(config.practice)) as practice:
-        plant = choose_plant(config, env, config.plant)
-        practice.check_fits(plant)
-    return identity(config, plant)
+    return identity(config, plant_for(config, config.plant)[0])

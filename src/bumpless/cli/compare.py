@@ -2,12 +2,15 @@
 
 import os
 import shlex
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import click
 
 from bumpless.cli.root import FILE, NEW_FOLDER, json_option, main, print_json
 from bumpless.cli.train import check_train_extra
+from bumpless.errors import BumplessError
 
 RUN_FAILED, STOPPED = 3, 130
 
@@ -18,6 +21,7 @@ RUN_FAILED, STOPPED = 3, 130
 @click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Override a key of every config.")
 @click.option("--seeds", type=click.IntRange(2), default=3, help="Runs of each config, from its `seed` on.")
 @click.option("--jobs", type=click.IntRange(1), help="Runs at a time.  [default: one for each processor]")
+@click.option("--ray", "cluster", metavar="ADDRESS", help="Send the runs to this Ray cluster.")
 @click.option("--out", type=NEW_FOLDER, help="A folder for the runs and the report.  [default: LOG_DIR/comparison-N]")
 @click.option("--resume", is_flag=True, help="Go on with the comparison in --out.")
 @json_option
@@ -27,6 +31,7 @@ def compare(
     overrides: tuple[str, ...],
     seeds: int,
     jobs: int | None,
+    cluster: str | None,
     out: Path | None,
     resume: bool,
     as_json: bool,
@@ -36,17 +41,27 @@ def compare(
     Exits with 3 if any run failed.
     """
     check_train_extra()
+    if cluster and jobs:
+        raise click.UsageError("--jobs is for this machine: a Ray cluster does one run on each of its processors")
+    if cluster and not find_spec("ray"):
+        raise BumplessError("--ray needs the `ray` extra: install it, as in `pip install '.[train,ray]'`")
     from bumpless.trainer.experiment.plan import lay_out, variants
-    from bumpless.trainer.experiment.running import run_all
+    from bumpless.trainer.experiment.running import run_all, run_here
     from bumpless.trainer.experiment.summary import Summary
 
     arms = variants(configs, overrides, varied, seeds)
     folder, runs = lay_out(arms, seeds, out, resume=resume)
-    workers = min(jobs or _processors(), len(runs))
-    click.echo(f"{len(runs)} runs, {workers} at a time, in {folder}", err=True)
+    if cluster:
+        from bumpless.trainer.experiment.cluster import run_on_cluster
+
+        runner, where = partial(run_on_cluster, address=cluster), f"on {cluster}"
+    else:
+        workers = min(jobs or _processors(), len(runs))
+        runner, where = partial(run_here, workers=workers), f"{workers} at a time"
+    click.echo(f"{len(runs)} runs, {where}, in {folder}", err=True)
     results = []
     try:
-        for result in run_all(runs, workers):
+        for result in run_all(runs, runner):
             results.append(result)
             outcome = "failed" if result.error else f"{result.score:.5g}"
             click.echo(f"{len(results)}/{len(runs)} {result.label}, seed {result.seed}: {outcome}", err=True)

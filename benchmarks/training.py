@@ -1,0 +1,166 @@
+"""Times training beside Stable-Baselines3 and SBX. Each run has one core to itself.
+
+python -m benchmarks.training [--only same-work|targets] [--tasks ID ...] [--seeds 3] [--patience 4]
+
+It needs `pip install 'gymnasium[mujoco]'`, and takes about half an hour on two cores.
+"""
+
+import argparse
+import json
+import math
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from importlib.resources import files
+from pathlib import Path
+from queue import Queue
+from statistics import geometric_mean, median
+
+from benchmarks.environments import peer_environment
+from benchmarks.peers.trainee import REFEREE_SEED
+from bumpless.plant import load_plant
+from bumpless.trainer.closed_loop import simulate
+from bumpless.trainer.config import TrainConfig
+from bumpless.trainer.drivers import Guarded
+from bumpless.trainer.environments import Environment
+
+HERE = Path(__file__).parent
+PEERS = {"stable_baselines3": ("sb3", "stable-baselines3"), "sbx": ("sbx", "sbx-rl")}
+NAMES = {"bumpless": "Bumpless", "stable_baselines3": "Stable-Baselines3", "sbx": "SBX"}
+
+PLAIN = {"tau": 0.005, "gamma": 0.99, "expl_noise": 0.1, "n_step": 1, "layer_norm": False, "normalize_obs": False}
+SAME_WORK = {**PLAIN, "hidden_sizes": [256, 256], "batch_size": 256, "lr": 3e-4, "start_steps": 100}
+# From the RL Zoo, which both peers point to. For a task of one's own, they advise normalizing the observations.
+ZOO = {**PLAIN, "hidden_sizes": [400, 300], "batch_size": 256, "lr": 1e-3, "start_steps": 10_000}
+OWN_TASK = {**SAME_WORK, "lr": 1e-3, "start_steps": 1_000, "normalize_obs": True}
+TASKS = {  # the target, or the shipped plant whose fallback sets it; steps between scores; episodes; peers' settings
+    "Pendulum-v1": (-200, 250, 20, {**ZOO, "gamma": 0.98}),
+    "HalfCheetah-v5": (3_000, 2_500, 3, ZOO),
+    "Hopper-v5": (1_000, 2_500, 5, ZOO),
+    "tclab-heater": ("heater", 500, 10, OWN_TASK),
+    "example-setpoint-control": ("setpoint", 500, 10, OWN_TASK),
+}
+NEAR_FALLBACK = 0.1  # a shipped plant's target: within this share of its tuned fallback's return
+
+
+class Track:
+    def __init__(self):
+        self.pythons = {"bumpless": sys.executable}
+        for library, (name, package) in PEERS.items():
+            self.pythons[library] = (
+                peer_environment(name, "torch==2.13.0", package, "gymnasium[mujoco]", "tclab") / "python"
+            )
+        self.cores = Queue()
+        for core in os.sched_getaffinity(0):
+            self.cores.put(core)
+        self.lanes = self.cores.qsize()
+
+    def run_all(self, entries):
+        """The marks of each entry: library, task, seed, settings and time limit."""
+        with ThreadPoolExecutor(self.lanes) as pool:
+            return list(pool.map(lambda entry: self._run(*entry), entries))
+
+    def _run(self, library, task, seed, settings, limit_s):
+        order = {"library": library, "task": task, "seed": seed, "settings": settings, "limit_s": limit_s}
+        environment = {**os.environ, "PYTHONPATH": str(HERE.parent / "src"), "OMP_NUM_THREADS": "1"}
+        core = self.cores.get()
+        command = ["taskset", "-c", str(core), self.pythons[library], HERE / "peers/trainee.py", json.dumps(order)]
+        done = subprocess.run(command, env=environment, cwd=HERE / ".peers", capture_output=True, text=True)
+        self.cores.put(core)
+        if done.returncode:
+            raise RuntimeError(done.stderr)
+        marks = json.loads(done.stdout.splitlines()[-1])
+        print(task["env"], library, seed, settings.get("hidden_sizes", ""), marks[-1:], file=sys.stderr)
+        return marks
+
+
+def same_work(track, seeds):
+    """From step 500 on, so that no import or compiling is counted."""
+    task = {"env": "HalfCheetah-v5", "steps": 2_500, "every": 500, "episodes": 0}
+    entries = [(library, task, seed, SAME_WORK, math.inf) for seed in seeds for library in NAMES]
+    rates = {library: [] for library in NAMES}
+    for (library, *_), (first, *_, before_last, _) in zip(entries, track.run_all(entries), strict=True):
+        rates[library].append((before_last["step"] - first["step"]) / (before_last["seconds"] - first["seconds"]))
+    print("| | Steps a second | Range of the seeds | Bumpless is |\n|---|---|---|---|")
+    for library, each in rates.items():
+        ratio = median(rates["bumpless"]) / median(each)
+        print(
+            f"| {NAMES[library]} | {median(each):.0f} | {min(each):.0f} to {max(each):.0f} | {ratio:.2f}x |", flush=True
+        )
+
+
+def targets(track, names, seeds, patience):
+    tasks = {name: as_task(name) for name in names}
+    ours = time_all(track, {(name, "bumpless"): (task, {}, 300) for name, task in tasks.items()}, seeds)
+    usual = {name: min(median(ours[name, "bumpless"]), 300) for name in tasks}
+    advised, like_ours = (
+        time_all(
+            track,
+            {
+                (name, peer): (task, settings(name), times * usual[name])
+                for name, task in tasks.items()
+                for peer in PEERS
+            },
+            seeds,
+        )
+        for settings, times in ((lambda name: TASKS[name][-1], patience), (our_settings, patience / 2))
+    )
+
+    def cell(name, seconds, times):
+        return f"{median(seconds):.1f}" if median(seconds) < math.inf else f"over {times * usual[name]:.0f}"
+
+    print("\n| Task | Target | Bumpless | SB3 | SBX | Bumpless is | SB3, our settings | SBX, our settings |")
+    print("|---" * 8 + "|")
+    ratios = {}
+    for name, task in tasks.items():
+        ratios[name] = min(*(median(advised[name, peer]) / median(ours[name, "bumpless"]) for peer in PEERS), patience)
+        row = [
+            name,
+            f"{task['target']:.4g}",
+            f"{cell(name, ours[name, 'bumpless'], 1)} ({', '.join(f'{each:.0f}' for each in ours[name, 'bumpless'])})",
+            *(cell(name, advised[name, peer], patience) for peer in PEERS),
+            f"{'over ' if ratios[name] == patience else ''}{ratios[name]:.1f}x",
+            *(cell(name, like_ours[name, peer], patience / 2) for peer in PEERS),
+        ]
+        print(f"| {' | '.join(row)} |")
+    print(f"\nThe geometric mean is at least {geometric_mean(ratios.values()):.1f}x.")
+
+
+def time_all(track, races, seeds):
+    """The seconds that each seed took to its target: infinite if it ran out of time."""
+    keys = [(race, seed) for race in sorted(races, key=lambda race: -races[race][-1]) for seed in seeds]
+    entries = [(race[1], races[race][0], seed, *races[race][1:]) for race, seed in keys]
+    seconds = {race: [] for race in races}
+    for (race, _), marks in zip(keys, track.run_all(entries), strict=True):
+        reached = marks and marks[-1]["score"] >= races[race][0]["target"]
+        seconds[race].append(marks[-1]["seconds"] if reached else math.inf)
+    return seconds
+
+
+def as_task(name):
+    target, every, episodes, _ = TASKS[name]
+    if isinstance(target, str):
+        plant = load_plant(files("bumpless.policies") / target / "plant.yaml")
+        seeds = range(REFEREE_SEED, REFEREE_SEED + episodes)
+        fallback = simulate(TrainConfig(env=name), seeds, Guarded(plant, None, episodes)).returns.mean()
+        target = float(fallback - NEAR_FALLBACK * abs(fallback))
+    return {"env": name, "target": target, "every": every, "episodes": episodes, "steps": 200_000}
+
+
+def our_settings(name):
+    config = TrainConfig(env=name)
+    return config.sized_for(Environment(config).episode_steps).model_dump(include=set(ZOO))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=["same-work", "targets"])
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--patience", type=float, default=4, help="A peer is stopped at this many times our median.")
+    options, track = parser.parse_args(), Track()
+    if options.only != "targets":
+        same_work(track, range(options.seeds))
+    if options.only != "same-work":
+        targets(track, options.tasks, range(options.seeds), options.patience)

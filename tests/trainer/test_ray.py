@@ -1,0 +1,52 @@
+import json
+import os
+import secrets
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.waiting import eventually, free_port
+from tests.trainer.toys import COUNTER_PLANT, QUICK, train
+
+PROGRAMS = Path(sys.executable).parent
+ALONE = os.environ | {
+    "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # which keeps it to loopback, on Linux too
+}
+
+
+@pytest.fixture
+def cluster(tmp_path_factory):
+    """It runs in another folder, so it finds none of the user's files by itself."""
+    port, log = free_port(), tmp_path_factory.mktemp("ray") / "log"
+    # Without this file a head asks the cloud's metadata address where it is, even with usage statistics off.
+    log.with_name("ray_bootstrap_config.yaml").write_text("{}")
+    environment = {**ALONE, "HOME": str(log.parent), "PYTHONUNBUFFERED": "1"}
+    options = f"--port={port} --num-cpus=1 --num-gpus=0 --include-dashboard=false --object-store-memory=100000000"
+    command = [PROGRAMS / "ray", "start", "--head", "--block", "--node-ip-address=127.0.0.1", *options.split()]
+    with log.open("w") as output, subprocess.Popen(command, cwd=log.parent, env=environment, stdout=output) as head:
+        try:
+            eventually(lambda: "Ray runtime started" in log.read_text(), 60)
+            yield f"127.0.0.1:{port}"
+        finally:
+            head.terminate()
+
+
+def test_runs_on_a_cluster_equal_a_run_here_and_their_files_come_home(cluster, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("mine.py").write_text(Path(__file__).with_name("toys.py").read_text())
+    Path("plant.yaml").write_text(COUNTER_PLANT)
+    Path("a.yaml").write_text(json.dumps({"env": "mine:make_counter", "plant": "plant.yaml", **QUICK}))
+    command = [PROGRAMS / "bumpless", "compare", "a.yaml", "--seeds", "2", "--ray", cluster, "--json"]
+    done = subprocess.run(command, env=ALONE, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr + done.stdout
+
+    [arm] = json.loads(done.stdout)["configs"]
+    here = json.loads(train("--json", env="tests.trainer.toys:make_counter", plant="plant.yaml", seed=1).stdout)
+    away = arm["runs"][1]
+    assert Path(away["bundle"], "actor.onnx").read_bytes() == Path(here["bundle"], "actor.onnx").read_bytes()
+    assert Path(away["report"]).is_file()
