@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import onnx
 from google.protobuf.message import DecodeError, Message
 
+from bumpless.bundle.steadiness import check_steady
 from bumpless.errors import BumplessError, TooLargeError
 
 MAX_BYTES = 64 << 20
@@ -22,6 +23,19 @@ RANDOM_OPERATORS = (
 
 
 def parse_graph(content: bytes) -> onnx.ModelProto:
+    """A model that is fit to serve."""
+    model = decode_graph(content)
+    if model.functions:
+        raise BumplessError("the model defines operators of its own; `bumpless import` writes them out")
+    for part in _parts(model):
+        if isinstance(part, onnx.NodeProto):
+            _check_operator(part)
+    check_steady(model)
+    return model
+
+
+def decode_graph(content: bytes) -> onnx.ModelProto:
+    """A model that is whole, and of a size to work with."""
     if len(content) > MAX_BYTES:
         raise TooLargeError(f"the model is larger than {MAX_BYTES >> 20} MB")
     try:
@@ -34,10 +48,8 @@ def parse_graph(content: bytes) -> onnx.ModelProto:
     for part in _parts(model):
         if isinstance(part, onnx.TensorProto) and part.data_location == onnx.TensorProto.EXTERNAL:
             raise BumplessError("the model keeps weights in another file; export it as one file")
-        if isinstance(part, onnx.NodeProto):
-            _check_operator(part)
-            if (nodes := nodes + 1) > MAX_NODES:
-                raise TooLargeError(f"the model has more than {MAX_NODES:,} nodes")
+        if isinstance(part, onnx.NodeProto) and (nodes := nodes + 1) > MAX_NODES:
+            raise TooLargeError(f"the model has more than {MAX_NODES:,} nodes")
     return model
 
 
