@@ -1,0 +1,127 @@
+"""One import, from the questions to the bundle."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bumpless.arrays import Floats
+from bumpless.bundle.actor import Actor
+from bumpless.bundle.archive import sha256
+from bumpless.bundle.bundle import write_bundle
+from bumpless.bundle.graph import parse_graph
+from bumpless.bundle.importing import drafting, parity, units
+from bumpless.bundle.importing.batching import Batching, OneByOne, batchings
+from bumpless.bundle.importing.interview import Interview
+from bumpless.bundle.importing.original import Original, Runner
+from bumpless.bundle.importing.parity import Trial
+from bumpless.bundle.importing.statistics import Statistics
+from bumpless.bundle.importing.units import RANGE_OPTION, STATISTICS_OPTION, StatisticsReader, Units
+from bumpless.bundle.importing.wiring import wire
+from bumpless.bundle.importing.wrapping import essentials, wrap
+from bumpless.control.monitor import Monitor
+from bumpless.drift import Operation, Reference
+from bumpless.errors import BumplessError
+from bumpless.plant import Plant, Signal
+from bumpless.tables import Table
+
+
+class Importer:
+    def __init__(self, original: Original, plant: Plant | None, interview: Interview, read: StatisticsReader) -> None:
+        self._original, self._interview, self._read = original, interview, read
+        self._runner = Runner(original.model, len(plant.signals) if plant else None)
+        self._wiring = wire(original.model.graph, self._runner.inputs, self._runner.outputs, plant, interview)
+        self._inner = essentials(original.model, self._wiring)
+        parse_graph(wrap(self._inner, self._wiring, Units(), OneByOne()))  # refuses before it asks about units
+        self._statistics: Statistics | None = None
+        if original.checkpoint or interview.has(STATISTICS_OPTION):
+            self._ask_for_statistics("A checkpoint does not record whether it was trained under VecNormalize.")
+
+    def draft_plant(self, version: str) -> str:
+        """The text of a plant file. Its bounds are in the model's units, which settles that question."""
+        count, answers = self._wiring.signals, self._interview.answers
+        stated = self._interview.ask(RANGE_OPTION, "", {}, units.read_range) if RANGE_OPTION in answers else None
+        answers.setdefault(RANGE_OPTION, "plant")
+        seen = self._own_actions(drafting.as_signals(drafting.signal_ranges(self._original, count)), None)[1]
+        return drafting.draft_plant(self._original, version, count, seen, stated)
+
+    def write(self, folder: Path, plant: Plant, normal: Table | None) -> None:
+        """`normal` holds normal operation in time order, for the monitor and for drift."""
+        signals, readings = list(plant.state.values()), normal.readings(plant.state) if normal else None
+        states, seen = self._own_actions(signals, readings)
+        stretch = units.choose_stretch(self._original, plant, seen, self._interview)
+        is_open = stretch and not self._interview.has(STATISTICS_OPTION)
+        if is_open and units.may_lack_normalization(self._original, self._wiring.state, states):
+            self._ask_for_statistics("The model does not normalize its state, and the plant's readings are large.")
+
+        scaling, (low, high) = Units(self._statistics, stretch), units.bounds_of(plant)
+        states = parity.trial_states(signals, readings, self._statistics)
+        previous = np.random.default_rng(0).uniform(low, high, (*states.shape[:2], len(low)))
+        trial = parity.run_original(self._original, self._runner, self._wiring, scaling, states, previous)
+        model, found = self._matching(trial, scaling, high - low)
+
+        monitor = reference = None
+        if normal and readings is not None:
+            monitor = Monitor.fit([readings], plant.signals, plant.categories)
+            reference = _reference(normal, readings, plant)
+        about = {"scaling": scaling.describe(), "training": self._origin() | found}
+        write_bundle(folder, plant, model, monitor, states[:, 0::2].reshape(-1, len(signals)), about, reference)
+        self._report(scaling, found)
+
+    def _ask_for_statistics(self, why: str) -> None:
+        self._statistics = units.choose_statistics(why, self._wiring.signals, self._read, self._interview)
+
+    def _own_actions(self, signals: list[Signal], normal: Floats | None) -> tuple[Floats, Floats]:
+        """Trial states, and the model's actions for them in its own units, whatever those are."""
+        states = parity.trial_states(signals, normal, self._statistics)
+        previous, scaling = np.zeros((*states.shape[:2], self._wiring.actions)), Units(self._statistics)
+        trial = parity.run_original(self._original, self._runner, self._wiring, scaling, states, previous)
+        return states, trial.actions.reshape(-1, self._wiring.actions)
+
+    def _matching(self, trial: Trial, scaling: Units, ranges: Floats) -> tuple[bytes, dict[str, Any]]:
+        """The first graph that does what the original does, and what to record of it."""
+
+        def attempt(batching: Batching) -> tuple[bytes, dict[str, Any]]:
+            model = wrap(self._inner, self._wiring, scaling, batching)
+            worst = parity.difference(Actor(model, len(ranges)), trial, ranges)
+            if not worst <= parity.TOLERANCE:
+                raise BumplessError(f"the bundle would differ from the original by {worst:.2g} of an action's range")
+            return model, {"parity": worst, "batched": not isinstance(batching, OneByOne)}
+
+        *quick, sure = batchings(self._wiring)
+        for batching in quick:
+            with suppress(BumplessError):
+                return attempt(batching)
+        return attempt(sure)
+
+    def _origin(self) -> dict[str, Any]:
+        path, wiring = self._original.path, self._wiring
+        return {
+            "imported_from": path.name,
+            "sha256": sha256(path.read_bytes()),
+            "inputs": wiring.roles,
+            "action": wiring.action,
+        }
+
+    def _report(self, scaling: Units, found: dict[str, Any]) -> None:
+        wiring, stretch, tell = self._wiring, scaling.stretch, self._interview.tell
+        if self._original.checkpoint is None:
+            roles = dict.fromkeys(wiring.inputs, "(unused)") | wiring.roles
+            tell(f"Inputs:  {', '.join(map('='.join, roles.items()))}")
+        tell(f"State:   {'normalized with the statistics' if scaling.statistics else 'passed as it is'}")
+        how = f"stretched from {stretch.low:g}..{stretch.high:g} over the bounds" if stretch else "in the plant's units"
+        tell(f"Action:  `{wiring.action}`, {how}")
+        tell(f"Batches: {'all devices at once' if found['batched'] else 'one device at a time, as its graph demands'}")
+        tell(f"Parity:  within {found['parity']:.1g} of an action's range, over {parity.STEPS * parity.DEVICES} states")
+
+
+def _reference(normal: Table, readings: Floats, plant: Plant) -> Reference:
+    """What drift is measured from. It says more where the table also has the actions and a reward."""
+    actions = plant.actions if all(map(normal.find, plant.actions)) else ()
+    operation = Operation.of_states(readings)
+    if actions:
+        operation = operation._replace(actions=normal.numbers(actions))
+    if normal.find("reward"):
+        operation = operation._replace(rewards=normal.numbers(["reward"])[:, 0])
+    return Reference.fit([operation], plant.signals, actions, plant.categories)

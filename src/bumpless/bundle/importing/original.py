@@ -1,0 +1,90 @@
+"""A policy as its makers left it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+from bumpless.arrays import Floats
+from bumpless.bundle.actor import open_session, time_limit
+from bumpless.bundle.flow import fed_inputs
+from bumpless.bundle.graph import MAX_BYTES, decode_graph
+from bumpless.errors import BumplessError, TooLargeError
+from bumpless.plant.outline import Range
+
+RUN_LIMIT_S = 5.0
+MOST_NUMBERS = 1 << 20  # in one input
+
+
+class Checkpoint(NamedTuple):
+    """What a training library's file knows, and an ONNX file does not."""
+
+    signals: Sequence[Range]
+    signal_names: Sequence[str] | None
+    actions: Sequence[Range]
+    predict: Callable[[Floats], Floats]  # the library's own action, for states as the network saw them
+
+
+@dataclass(frozen=True)
+class Original:
+    path: Path
+    model: onnx.ModelProto
+    checkpoint: Checkpoint | None = None
+
+
+class End(NamedTuple):
+    """An input or an output, as it is for one device."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    def filled(self, values: Any) -> NDArray[Any]:
+        return np.broadcast_to(np.ravel(values), self.size).reshape(self.shape).astype(self.dtype)
+
+
+def read_onnx(path: Path) -> Original:
+    with path.open("rb") as file:
+        return Original(path, decode_graph(file.read(MAX_BYTES + 1)))
+
+
+class Runner:
+    """Runs the untouched model for one device at a time."""
+
+    def __init__(self, model: onnx.ModelProto, signals: int | None) -> None:
+        self._session = open_session(model.SerializeToString())
+        self._names = [each.name for each in model.graph.output]
+        self.inputs = {each.name: _for_one_device(each, signals) for each in fed_inputs(model.graph)}
+        with time_limit(RUN_LIMIT_S) as options:
+            results = self.run({}, options)
+        self.outputs = {
+            name: End(each.shape, each.dtype) for name, each in results.items() if isinstance(each, np.ndarray)
+        }
+
+    def run(self, values: Mapping[str, Any], options: object) -> dict[str, Any]:
+        """An input that `values` leaves out is zeros."""
+        feed = {name: end.filled(values.get(name, 0)) for name, end in self.inputs.items()}
+        return dict(zip(self._names, self._session.run(None, feed, options), strict=True))
+
+
+def _for_one_device(end: onnx.ValueInfoProto, signals: int | None) -> End:
+    tensor = end.type.tensor_type
+    if tensor.elem_type in (onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING):
+        raise BumplessError(f"the model's input `{end.name}` is not a tensor of numbers")
+    sizes = [max(each.dim_value, 0) for each in tensor.shape.dim] if tensor.HasField("shape") else [0, 0]
+    if len(sizes) > 1 and not sizes[-1]:
+        if signals is None:
+            raise BumplessError(f"the model leaves the width of its input `{end.name}` open, so it needs --plant")
+        sizes[-1] = signals
+    found = End(tuple(size or 1 for size in sizes), onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type))
+    if found.size > MOST_NUMBERS:
+        raise TooLargeError(f"the model's input `{end.name}` has more than {MOST_NUMBERS:,} numbers")
+    return found

@@ -1,0 +1,89 @@
+"""Tries the original and the bundle's graph on the same states, over several steps of many devices."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bumpless.arrays import Floats
+from bumpless.bundle.actor import Actor, time_limit
+from bumpless.bundle.importing.original import Original, Runner
+from bumpless.bundle.importing.statistics import Statistics
+from bumpless.bundle.importing.units import Units
+from bumpless.bundle.importing.wiring import Wiring
+from bumpless.errors import BumplessError
+from bumpless.plant import Signal
+from bumpless.plant.limits import LARGEST
+
+STEPS, DEVICES = 8, 32
+BATCHES = (slice(1), slice(1, 3), slice(3, None))  # a device's action must not depend on who else is in the batch
+TOLERANCE = 1e-3  # of an action's range
+TRIAL_LIMIT_S = 60.0
+
+
+class Trial(NamedTuple):
+    """Arrays of (steps, devices, numbers), in the plant's units."""
+
+    states: Floats
+    previous: Floats
+    actions: Floats
+
+
+def trial_states(signals: list[Signal], normal: Floats | None, statistics: Statistics | None) -> Floats:
+    """Half of them from all over the signals' ranges, and half from where the model is known to have been."""
+    rng, shape = np.random.default_rng(0), (STEPS, DEVICES, len(signals))
+    low, high = np.array([signal.range for signal in signals]).T
+    is_bounded = (low > -LARGEST) & (high < LARGEST)
+    if normal is not None and len(whole := normal[np.isfinite(normal).all(axis=1)]):
+        usual = rng.choice(whole, shape[:2])
+    elif statistics:
+        usual = rng.normal(statistics.mean, statistics.deviation, shape).clip(low, high)
+    else:
+        usual = np.where(
+            is_bounded, rng.uniform(low, high, shape), low.clip(0) + high.clip(max=0) + rng.normal(size=shape)
+        )
+    states = np.where(is_bounded & (np.arange(DEVICES)[:, None] % 2 == 1), rng.uniform(low, high, shape), usual)
+    states = np.where([bool(signal.values) for signal in signals], states.round(), states).clip(low, high)
+    return states.astype(np.float32).astype(np.float64)
+
+
+def run_original(
+    original: Original, runner: Runner, wiring: Wiring, units: Units, states: Floats, previous: Floats
+) -> Trial:
+    """The scaling is done here in NumPy, so that the graph's own is checked against it."""
+    seen = (
+        units.statistics.apply(states.reshape(STEPS * DEVICES, -1)).reshape(states.shape)
+        if units.statistics
+        else states
+    )
+    if original.checkpoint:
+        actions = original.checkpoint.predict(seen.reshape(STEPS * DEVICES, -1)).reshape(previous.shape)
+    else:
+        last = units.stretch.to_model(previous) if units.stretch else previous
+        actions = np.stack([_steps(runner, wiring, seen[:, each], last[:, each]) for each in range(DEVICES)], axis=1)
+    if (broken := ~np.isfinite(actions).all(axis=2)).any():
+        raise BumplessError(f"the model's action is not finite for the state {states[broken][0].tolist()}")
+    return Trial(states, previous, units.stretch.to_plant(actions) if units.stretch else actions)
+
+
+def difference(actor: Actor, trial: Trial, ranges: Floats) -> float:
+    """The largest, as a share of the action's range or, far outside it, of the action itself."""
+    actions = np.empty_like(trial.actions)
+    with time_limit(TRIAL_LIMIT_S) as options:
+        for devices in BATCHES:
+            memory = None
+            for step in range(STEPS):
+                given = trial.states[step, devices], trial.previous[step, devices]
+                actions[step, devices], memory = actor.run(*given, memory=memory, options=options)
+    return float((np.abs(actions - trial.actions) / np.maximum(ranges, np.abs(trial.actions))).max())
+
+
+def _steps(runner: Runner, wiring: Wiring, states: Floats, previous: Floats) -> Floats:
+    cuts = np.cumsum([wiring.inputs[name].size for name in wiring.state])[:-1]
+    actions, memory = [], {}
+    with time_limit(TRIAL_LIMIT_S) as options:
+        for state, last in zip(states, previous, strict=True):
+            parts = dict(zip(wiring.state, np.split(state, cuts), strict=True))
+            results = runner.run(parts | dict.fromkeys(wiring.previous, last) | wiring.constants | memory, options)
+            memory = {name: results[output] for name, output in wiring.memory.items()}
+            actions.append(results[wiring.action].ravel())
+        return np.array(actions, np.float64).reshape(previous.shape)

@@ -1,0 +1,125 @@
+"""Whether a model works in the plant's units. Where the evidence leaves that open, the user says."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bumpless.arrays import Floats
+from bumpless.bundle.importing.interview import Interview
+from bumpless.bundle.importing.original import Original
+from bumpless.bundle.importing.statistics import Statistics
+from bumpless.control.reading import to_number
+from bumpless.errors import BumplessError
+from bumpless.plant import Limits
+from bumpless.plant.outline import Range
+
+RANGE_OPTION, STATISTICS_OPTION = "--action-range=", "--statistics="
+NORMALIZED_REACH = 10  # a normalized state, or an action meant for -1..1, seldom lies farther from zero
+NORMALIZING = {"Sub", "Add", "Mul", "Div", "BatchNormalization", "Scaler"}
+RESHAPING = {"Cast", "Concat", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
+
+StatisticsReader = Callable[[Path], Statistics]
+
+
+class Stretch(NamedTuple):
+    """From the model's range of actions onto the plant's bounds."""
+
+    low: float
+    high: float
+    gain: Floats
+    offset: Floats
+
+    def to_plant(self, actions: Floats) -> Floats:
+        return np.asarray(actions.clip(self.low, self.high) * self.gain + self.offset)
+
+    def to_model(self, actions: Floats) -> Floats:
+        return (actions - self.offset) / self.gain
+
+
+class Units(NamedTuple):
+    statistics: Statistics | None = None
+    stretch: Stretch | None = None
+
+    def describe(self) -> dict[str, Any]:
+        """For the manifest."""
+        scaling: dict[str, Any] = {}
+        if statistics := self.statistics:
+            clip = [each if math.isfinite(each) else None for each in statistics.clip.tolist()]
+            scaling |= {"mean": statistics.mean.tolist(), "scale": (1 / statistics.deviation).tolist(), "clip": clip}
+        if stretch := self.stretch:
+            scaling |= {"model_action_range": [stretch.low, stretch.high]}
+            scaling |= {"action_gain": stretch.gain.tolist(), "action_offset": stretch.offset.tolist()}
+        return scaling
+
+
+def bounds_of(plant: Limits) -> Floats:
+    """A row of lower bounds, and a row of upper ones."""
+    return np.array([(action.min, action.max) for action in plant.action.values()]).T
+
+
+def read_range(answer: str) -> Range | None:
+    if answer == "plant":
+        return None
+    low, _, high = map(to_number, answer.partition(".."))
+    if not -math.inf < low < high < math.inf:
+        raise BumplessError("expected `plant`, or a range such as -1..1")
+    return low, high
+
+
+def choose_stretch(original: Original, plant: Limits, seen: Floats, interview: Interview) -> Stretch | None:
+    """`seen` holds the model's own actions over many states."""
+    low, high = bounds = bounds_of(plant)
+    spaces = set(original.checkpoint.actions) if original.checkpoint else {(-1.0, 1.0)}
+    if not interview.has(RANGE_OPTION):
+        # No library's convention gives each action another range, so those are the plant's units.
+        if len(spaces) > 1 or np.allclose(bounds.T, list(spaces)):
+            return None
+        if original.checkpoint is None and _are_in_plant_units(seen, low, high):
+            return None
+    question = (
+        f"The model's actions ran from {seen.min():.3g} to {seen.max():.3g} on trial states, "
+        f"and the plant's bounds run from {low.min():g} to {high.max():g}."
+    )
+    choices = {"plant": "they are in the plant's units already"}
+    choices["{:g}..{:g}".format(*min(spaces))] = "that range, or another, is stretched over each action's bounds"
+    if (span := interview.ask(RANGE_OPTION, question, choices, read_range)) is None:
+        return None
+    gain = (high - low) / (span[1] - span[0])
+    return Stretch(*span, gain, low - span[0] * gain)
+
+
+def _are_in_plant_units(seen: Floats, low: Floats, high: Floats) -> bool:
+    """Some action is often far too large for -1..1, or it goes beyond that and stops just at its bound."""
+    slack = 0.01 * (high - low)
+    inside = (seen >= low - slack) & (seen <= high + slack)
+    is_large = (inside & (np.abs(seen) > NORMALIZED_REACH)).mean(axis=0) >= 0.05
+    at_bound = ((seen <= low + slack) | (seen >= high - slack)) & (np.abs(seen) > 1.01)
+    return bool((is_large | (inside.all(axis=0) & at_bound.any(axis=0))).any())
+
+
+def may_lack_normalization(original: Original, state_inputs: list[str], states: Floats) -> bool:
+    """Whether readings too large to be normalized go straight into the network."""
+    raw = set(state_inputs)
+    for node in original.model.graph.node:
+        if not raw.isdisjoint(node.input):
+            if node.op_type in NORMALIZING:
+                return False
+            raw.update(node.output if node.op_type in RESHAPING else ())
+    return bool(np.abs(states).max() > NORMALIZED_REACH)
+
+
+def choose_statistics(why: str, signals: int, read: StatisticsReader, interview: Interview) -> Statistics | None:
+    def checked(answer: str) -> Statistics | None:
+        if answer == "none":
+            return None
+        if not Path(answer).is_file():
+            raise BumplessError("there is no such file")
+        statistics = read(Path(answer))
+        statistics.check_fits(signals)
+        return statistics
+
+    choices = {"FILE": "it was trained on states normalized with these statistics", "none": "it takes them as they are"}
+    return interview.ask(STATISTICS_OPTION, why, choices, checked)

@@ -1,0 +1,1 @@
+"""Reads Stable-Baselines3 files for `bumpless import`. They are pickles, so the service never comes here."""
