@@ -19,7 +19,8 @@ CMD ["train", "/source/policies/heater/train.yaml", "--out", "/runs"]
 FROM base AS service
 USER 10001
 EXPOSE 8000
+# It asks itself and sends no key, so its certificate need not name 127.0.0.1.
 HEALTHCHECK --interval=10s --timeout=5s --start-period=30s \
-    CMD ["python", "-c", "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/readyz', timeout=4)"]
+    CMD ["python", "-c", "import httpx, os; httpx.get(('https' if os.getenv('BUMPLESS_TLS_CERT') else 'http') + '://127.0.0.1:8000/readyz', verify=False, timeout=4).raise_for_status()"]
 ENTRYPOINT ["bumpless"]
 CMD ["serve", "/source/policies", "--host", "0.0.0.0"]

@@ -1,5 +1,9 @@
 name: bumpless
 
+include:
+  - deploy/monitoring/compose.yml
+  - deploy/replicas/compose.yml
+
 services:
   password:
     build: {context: ., target: service}
