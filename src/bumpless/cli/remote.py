@@ -14,6 +14,7 @@ from bumpless.cli.root import FILE, json_option, print_json
 from bumpless.cli.serve import DEFAULT_DATA
 
 Report = tuple[Any, str]  # for --json, and for people
+UNSAVED = "Warning: this is in force, but not on disk or not on every replica. A restart may undo it."
 
 
 def with_client(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -41,7 +42,7 @@ def reporting(command: Callable[..., Report]) -> Callable[..., None]:
         reply, text = command(*args, **options)
         print_json(reply) if as_json else click.echo(text)
         if reply.get("saved") is False:
-            click.echo("Warning: this is in force but not on the service's disk, so a restart may undo it.", err=True)
+            click.echo(UNSAVED, err=True)
         if reply.get("ok") is False:
             raise click.exceptions.Exit(1)
 

@@ -38,7 +38,8 @@ def columns_for(definitions: Iterable[Mapping[str, Any]]) -> dict[str, str]:
     """A column for each signal and action of these plant files. `other` takes those of earlier ones, as JSON."""
     plants = list(definitions)
     spread = [f"{field}.{name}" for field, section in SPREAD.items() for plant in plants for name in plant[section]]
-    return FIELDS | dict.fromkeys(spread, "DOUBLE") | dict.fromkeys(("other", "shadow", "request"), "VARCHAR")
+    named = [f"state.{name}" for plant in plants for name, signal in plant["state"].items() if signal.get("values")]
+    return FIELDS | dict.fromkeys(spread, "DOUBLE") | dict.fromkeys([*named, "other", "shadow", "request"], "VARCHAR")
 
 
 def write_json_lines(decisions: Decisions, file: TextIO) -> None:
