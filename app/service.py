@@ -59,7 +59,7 @@ class Service:
             if self.replica
             else Desk(self.devices, self.modes, self.rollouts, self.recorder, self.tally)
         )
-        self.admission = Admission(self.tally)
+        self.admission = Admission(self.tally, self.database)
         self.autopilot = Autopilot(self)
         self.drift = DriftWatch(self)
         self._chores: list[asyncio.Task[None]] = []

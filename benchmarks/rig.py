@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 import psutil
 from onnx import helper
@@ -24,13 +25,13 @@ VERSION = "rig-v1"
 SCRIPT = Path(__file__).with_name("load.lua")
 
 
-def plant_text():
+def plant_text(signals=SIGNALS):
     pid = {"pid": {"measure": "s0", "target": "s1", "kp": 0.1, "ki": 0.01}}
     rules = {"rules": [{"when": {"s2": {"above": 0}}, "set": 0.5}, {"set": 0}]}
     plant = {
         "plant": "rig",
         "period_s": 1,
-        "state": {name: {"min": -20, "max": 20} for name in SIGNALS},
+        "state": {name: {"min": -20, "max": 20} for name in signals},
         "action": {name: {"min": -1, "max": 1, "max_step": 0.5, "safe": 0} for name in ACTIONS},
         "interlocks": [{"name": "high", "when": {"s0": {"above": 2}}, "then": {"a0": {"max": 0}}}],
         "fallback": dict(zip(ACTIONS, [pid, pid, rules, "hold", {"constant": 0}, {"constant": 0}], strict=True)),
@@ -38,14 +39,14 @@ def plant_text():
     return json.dumps(plant, indent=1)
 
 
-def states(count, seed):
+def states(count, seed, signals=SIGNALS):
     """Correlated readings, the same process for any seed."""
-    mixing = np.random.default_rng(0).normal(size=(len(SIGNALS), len(SIGNALS))) / len(SIGNALS) ** 0.5
-    return np.random.default_rng(seed).normal(size=(count, len(SIGNALS))) @ mixing
+    mixing = np.random.default_rng(0).normal(size=(len(signals), len(signals))) / len(signals) ** 0.5
+    return np.random.default_rng(seed).normal(size=(count, len(signals))) @ mixing
 
 
-def actor():
-    rng, sizes = np.random.default_rng(0), [len(SIGNALS), 256, 256, len(ACTIONS)]
+def actor(signals=SIGNALS):
+    rng, sizes = np.random.default_rng(0), [len(signals), 256, 256, len(ACTIONS)]
     nodes, weights, last = [], {}, "state"
     for layer, activation in enumerate(["Relu", "Relu", "Tanh"]):
         weights[f"w{layer}"] = rng.normal(size=sizes[layer : layer + 2]) / sizes[layer] ** 0.5
@@ -59,11 +60,11 @@ def actor():
     return onnx_model(nodes, {"state": ["batch", sizes[0]]}, {"action": ["batch", sizes[-1]]}, **weights)
 
 
-def write_policies(folder):
+def write_policies(folder, signals=SIGNALS):
     """The plant's folder, with the bundle in it."""
-    plant = load_plant(write_plant(folder, plant_text()) / "plant.yaml")
-    normal = states(20_000, seed=1)
-    write_bundle(folder / VERSION, plant, actor(), Monitor.fit([normal], SIGNALS), normal, {})
+    plant = load_plant(write_plant(folder, plant_text(signals)) / "plant.yaml")
+    normal = states(min(20_000, 2_000_000 // len(signals)), 1, signals)
+    write_bundle(folder / VERSION, plant, actor(signals), Monitor.fit([normal], signals), normal, {})
     return folder
 
 
@@ -81,6 +82,41 @@ def served(**settings):
 
 def plain_body(state):
     return {"device": "DEVICE", "state": state}
+
+
+def batch_call(devices, states):
+    """The path, body and headers of a call to `/act/batch`."""
+    requests = [
+        {"device": device, "state": state} for device, state in zip(devices, states.round(4).tolist(), strict=True)
+    ]
+    return "/act/batch", msgspec.json.encode({"requests": requests}), {}
+
+
+def v2_call(devices, states):
+    """The same in binary tensors, as `tritonclient.http` sends them."""
+    names = b"".join(len(name).to_bytes(4, "little") + name for name in map(str.encode, devices))
+    tensors = {
+        "state": ("FP32", states.shape, states.astype("<f4").tobytes()),
+        "device": ("BYTES", [len(devices)], names),
+    }
+    inputs = [
+        {"name": name, "datatype": datatype, "shape": shape, "parameters": {"binary_data_size": len(content)}}
+        for name, (datatype, shape, content) in tensors.items()
+    ]
+    head = msgspec.json.encode({"inputs": inputs, "parameters": {"binary_data_output": True}})
+    body = b"".join([head, *(content for _, _, content in tensors.values())])
+    return "/v2/models/rig/infer", body, {"Inference-Header-Content-Length": str(len(head))}
+
+
+def fleet_calls(make_call, devices, seed, signals=SIGNALS, size=1000):
+    """One decision for each device."""
+    names, table = [f"d{number}" for number in range(devices)], states(devices, seed, signals)
+    return [make_call(names[start : start + size], table[start : start + size]) for start in range(0, devices, size)]
+
+
+def send(server, call):
+    path, body, headers = call
+    return server.http.post(path, content=body, headers=headers).raise_for_status()
 
 
 class Load(NamedTuple):

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager, contextmanager
 
 from fastapi import Request
 
+from bumpless.app.decisions.link import DatabaseLink
 from bumpless.app.health.tally import Tally
 from bumpless.app.http import large_body
 from bumpless.errors import BumplessError, TooLargeError, UnavailableError
@@ -28,8 +29,8 @@ def check_count(count: int) -> None:
 
 
 class Admission:
-    def __init__(self, tally: Tally) -> None:
-        self._tally = tally
+    def __init__(self, tally: Tally, database: DatabaseLink) -> None:
+        self._tally, self._database = tally, database
         self._decisions = self._bytes = 0
 
     @asynccontextmanager
@@ -40,6 +41,7 @@ class Admission:
         size = int(request.headers.get("content-length", UNDECLARED_BYTES))
         self._bytes += size
         try:
+            await self._database.keep_pace()
             yield await _read_in_time(request)
         finally:
             self._bytes -= size

@@ -17,6 +17,7 @@ SCHEMA = """
         plant TEXT, device TEXT, position INTEGER, record BLOB, PRIMARY KEY (plant, device)
     );
     CREATE INDEX IF NOT EXISTS devices_by_position ON devices (position);
+    PRAGMA secure_delete = OFF;
 """
 READ_BYTES = 4 << 20
 

@@ -1,4 +1,4 @@
-"""Keeps the database in step with the data folder. Nothing that decides ever waits for this."""
+"""Keeps the database in step with the data folder. Control does not depend on this."""
 
 import asyncio
 import time
@@ -17,7 +17,9 @@ from bumpless.app.workers.worker import Worker, WorkerEndedError
 CALL_TIMEOUT_S = 20.0
 MIGRATION_TIMEOUT_S = 3600.0
 FRESHNESS_WAIT_S = 1.0
-LONGEST_REST_S = 8.0
+DEVICE_FILE_TIMEOUT_S = 300.0  # each try that is cut short leaves the next one more to do
+LONGEST_REST_S = 15.0
+MOST_LEAD, LONGEST_PACING_S = 50_000, 0.5
 
 
 class DatabaseLink:
@@ -34,6 +36,7 @@ class DatabaseLink:
         self._shipped = self._remembered = 0  # spool positions
         self._shipped_seq = 0
         self._with_shadows = True
+        self._ceiling = MOST_LEAD
         self.shipped_until = 0.0  # all that was answered before this time is in the database
         self.others_shipped_until: Callable[[], float] = time.time  # the same of the other replicas
 
@@ -84,17 +87,27 @@ class DatabaseLink:
     async def freshen(self) -> None:
         """Gives the latest decisions a moment to arrive, so that a caller finds what it has just been answered."""
         upto, asked = self._recorder.position, time.time()
-        await _briefly_until(lambda: self._shipped >= upto and self.others_shipped_until() >= asked)
+        await _until(lambda: self._shipped >= upto and self.others_shipped_until() >= asked, FRESHNESS_WAIT_S)
 
     async def own_shipped(self) -> None:
         """The same, for this process's decisions alone."""
         upto = self._recorder.position
-        await _briefly_until(lambda: self._shipped >= upto)
+        await _until(lambda: self._shipped >= upto, FRESHNESS_WAIT_S)
+
+    async def keep_pace(self) -> None:
+        """Batches can come faster than the database takes them, and would in the end fill the spool.
+
+        So they wait a moment once the backlog has grown. If that does not help, it may grow as much again.
+        """
+        if self.backlog > self._ceiling:
+            await _until(lambda: self.backlog <= self._ceiling, LONGEST_PACING_S)
+        if not self._ceiling - MOST_LEAD <= self.backlog <= self._ceiling:
+            self._ceiling = self.backlog + MOST_LEAD
 
     async def remember_devices(self) -> None:
         settings, upto, started = self._settings, self._recorder.position, time.monotonic()
         if self._remembered < upto:
-            self._remembered = await self.worker.within(CALL_TIMEOUT_S).run(
+            self._remembered = await self.worker.within(DEVICE_FILE_TIMEOUT_S).run(
                 device_file.catch_up, settings.devices, settings.spool, upto, settings.max_devices
             )
             # The longer the wait, the more of a device's records are superseded and need not be written.
@@ -122,8 +135,8 @@ class DatabaseLink:
         self._shipped_seq = last_seqs.get(self._recorder.writer, self._shipped_seq)
 
 
-async def _briefly_until(done: Callable[[], bool]) -> None:
+async def _until(done: Callable[[], bool], longest_s: float) -> None:
     with suppress(TimeoutError):
-        async with asyncio.timeout(FRESHNESS_WAIT_S):
+        async with asyncio.timeout(longest_s):
             while not done():
                 await asyncio.sleep(0.01)

@@ -111,7 +111,8 @@ class Server(Caller):
 
     def drain(self):
         """Waits until all that was answered is in the database."""
-        eventually(lambda: self.metric("bumpless_backlog") == 0 and self.metric("bumpless_database_up"), timeout_s=60)
+        wanted = "bumpless_backlog 0.0", "bumpless_database_up 1.0"
+        eventually(lambda: set(wanted) <= set(self.http.get("/metrics").text.splitlines()), timeout_s=60)
 
 
 def run_bumpless(*arguments, cwd=None, **environment):

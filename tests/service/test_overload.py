@@ -1,0 +1,80 @@
+"""Past its limits the service refuses batches at once, and goes on taking single requests and an operator's calls."""
+
+import json
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bumpless.app.act import batch
+from bumpless.errors import BumplessError
+from tests.service.test_durability import hung_spool
+from tests.support.waiting import eventually
+
+STATE = [40, 50]
+
+
+def batch_of(count):
+    return json.dumps({"requests": [{"device": f"flood-{number}", "state": STATE} for number in range(count)]})
+
+
+def test_batches_are_shed_unread_while_large_ones_are_under_way(server, device):
+    head = f"POST /act/batch HTTP/1.1\r\nHost: test\r\nAuthorization: Bearer {server.key}\r\nContent-Length: %d\r\n\r\n"
+    with ExitStack() as stack:
+        stalled, refused = (stack.enter_context(socket.create_connection(("127.0.0.1", server.port), 30)) for _ in "ab")
+        stalled.sendall((head % 40_000_000).encode())
+        eventually(lambda: server.http.post("/act/batch", content=batch_of(1)).status_code == 503)
+        refused.sendall((head % 1000).encode())
+        answer = refused.recv(1000).lower()
+        assert b" 503 " in answer
+        assert b"retry-after" in answer
+        assert server.act(device, STATE)["source"] == "policy"
+    eventually(lambda: server.http.post("/act/batch", content=batch_of(1)).is_success)
+
+
+def test_a_flood_is_shed_while_stop_and_rollback_get_through(server, device):
+    server.promote("oven-v2", devices=[device])
+    body, shed = batch_of(10_000), server.metric("bumpless_shed_total")
+    with ThreadPoolExecutor(5) as pool:
+        with hung_spool(server):  # so that the batches pile up, however fast the machine
+            flood = [pool.submit(server.http.post, "/act/batch", content=body) for _ in range(5)]
+            eventually(lambda: any(each.done() for each in flood))
+        server.set_mode("oven", "stop", device=device)
+        server.post("/policies/oven-v2/rollback")
+        answer = server.act(device, STATE)
+    assert (answer["source"], answer["version"]) == ("safe", "oven-v1")
+    statuses = [each.result().status_code for each in flood]
+    assert set(statuses) == {200, 503}
+    assert server.metric("bumpless_shed_total") - shed == statuses.count(503)
+
+
+def test_a_batch_of_too_many_values_is_refused_unparsed(server):
+    response = server.http.post("/act/batch", content='{"requests": [' + "[]," * 3_100_000 + "[]]}")
+    assert (response.status_code, "6,000,000 values" in response.text) == (413, True)
+
+
+texts = st.sampled_from(["NaN", "-Infinity", "1e0", "requests", "[", '"', "\\", ","])
+values = st.recursive(
+    st.floats() | texts | st.none(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(texts, inner),
+    max_leaves=6,
+)
+
+
+@given(st.lists(values, max_size=5), st.sampled_from([",", " ,\n"]))
+def test_a_batch_is_split_into_the_very_bytes_that_were_sent(requests, separator):
+    sent = [json.dumps(each) for each in requests]
+    assert batch.split(f' {{"requests": [ {separator.join(sent)}]}}'.encode()) == [each.encode() for each in sent]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [b"", b"[]", b'{"requests": 1}', b'{"requests": [], "\xff": 1}', b'{"requests": [' + b"[" * 100_000],
+    ids=len,
+)
+def test_a_body_that_is_no_batch_is_refused(body):
+    with pytest.raises(BumplessError, match="expected"):
+        batch.split(body)
