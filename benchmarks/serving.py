@@ -4,15 +4,15 @@ import argparse
 import json
 import os
 import shutil
-import socket
 import statistics
 import subprocess
 import tempfile
 import time
 from collections import defaultdict
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import httpx
 import psutil
 
 from benchmarks import rig
@@ -26,7 +26,8 @@ SLOW_DISK = [
     *("strace", "-D", "-f", "--seccomp-bpf", "-o", os.devnull),
     *("-e", "trace=fsync,fdatasync", "-e", "inject=fsync,fdatasync:delay_exit=2000"),
 ]
-OURS, PLAIN, MLSERVER = "Bumpless", "FastAPI + ONNX Runtime", "MLServer"
+OURS, PLAIN, MLSERVER, TRITON = "Bumpless", "FastAPI + ONNX Runtime", "MLServer", "Triton"
+MODEL = "/v2/models/rig"
 
 
 def full_body(state):
@@ -38,22 +39,37 @@ def v2_body(state):
     return {"id": "DEVICE", "inputs": [{"name": "state", "shape": [1, len(state)], "datatype": "FP32", "data": state}]}
 
 
+def our_v2_body(state):
+    device = {"name": "device", "shape": [1], "datatype": "BYTES", "data": ["DEVICE"]}
+    return {"inputs": [*v2_body(state)["inputs"], device], "outputs": [{"name": "action"}]}
+
+
 @contextmanager
-def peer(command, port, **environment):
-    def is_listening():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
+def peer(command, port, ready_path=f"{MODEL}/ready", **environment):
+    url = f"http://127.0.0.1:{port}"
+
+    def is_ready():
+        assert process.poll() is None, f"{command[0]} has ended"
+        with suppress(httpx.TransportError):
+            return httpx.get(url + ready_path).is_success
 
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(
-        command, env=os.environ | environment, cwd=Path(environment["ACTOR"]).parent, **quiet
-    ) as process:
+    folder = Path(environment["ACTOR"]).parent
+    with subprocess.Popen(command, env=os.environ | environment, cwd=folder, **quiet) as process:
         try:
-            eventually(is_listening, timeout_s=60)
-            time.sleep(2)  # MLServer listens before its model is loaded
-            yield f"http://127.0.0.1:{port}"
+            eventually(is_ready, timeout_s=180)
+            yield url
         finally:
-            process.kill()
+            with suppress(psutil.NoSuchProcess):
+                stop_with_children(psutil.Process(process.pid))
+
+
+def stop_with_children(process):
+    """Gently at first, so that Triton removes its shared memory."""
+    family = [process, *process.children(recursive=True)]
+    process.terminate()
+    for survivor in psutil.wait_procs(family, timeout=20)[1]:
+        survivor.kill()
 
 
 def plain_route(actor, database_url):
@@ -61,7 +77,7 @@ def plain_route(actor, database_url):
     port = free_port()
     options = "--app-dir", PEERS, "--port", str(port), "--no-access-log", "--no-proxy-headers", "--no-server-header"
     command = [peer_environment("plain", *packages) / "uvicorn", "plain_route:app", *options]
-    return peer(command, port, ACTOR=str(actor), DATABASE_URL=database_url.replace("://", "+psycopg://"))
+    return peer(command, port, "/docs", ACTOR=str(actor), DATABASE_URL=database_url.replace("://", "+psycopg://"))
 
 
 def mlserver(actor, **settings):
@@ -73,6 +89,13 @@ def mlserver(actor, **settings):
     shutil.copy(PEERS / "mlserver_runtime.py", folder)
     command = [peer_environment("mlserver", "mlserver", "onnxruntime", "httptools") / "mlserver", "start", folder]
     return peer(command, port, ACTOR=str(actor))
+
+
+def triton(actor):
+    """PyTriton needs a Python with a shared library, which Debian's has (packages python3-venv and libpython3.11)."""
+    python = peer_environment("triton", "nvidia-pytriton", "onnxruntime", python="/usr/bin/python3") / "python"
+    port, workspace = free_port(), actor.with_name("triton")
+    return peer([python, PEERS / "triton_server.py"], port, ACTOR=str(actor), PORT=str(port), WORKSPACE=str(workspace))
 
 
 def start_times(scratch, postgres):
@@ -104,11 +127,14 @@ def measure(targets, ours, seconds, rounds):
 
 def print_table(names, runs):
     loads = {key: rig.Load(*map(statistics.median, zip(*each, strict=True))) for key, each in runs.items()}
-    print("| Server | Requests/s | Times the plain route | Times MLServer | p99 (worst), ms | Median alone, ms |")
-    print("|---|--:|--:|--:|--:|--:|")
+    ratio_heads = "Times the plain route | Times MLServer | Times Triton"
+    print(f"| Server | Requests/s | {ratio_heads} | p99 (worst), ms | Median alone, ms |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
     for name in names:
         busy, alone = loads[name, 64], loads[name, 1]
-        ratios = " | ".join(f"{busy.per_second / loads[other, 64].per_second:.2f}" for other in (PLAIN, MLSERVER))
+        ratios = " | ".join(
+            f"{busy.per_second / loads[other, 64].per_second:.2f}" for other in (PLAIN, MLSERVER, TRITON)
+        )
         p99 = f"{busy.p99_ms:.0f} ({max(run.p99_ms for run in runs[name, 64]):.0f})"
         print(f"| {name} | {busy.per_second:,.0f} | {ratios} | {p99} | {alone.median_ms:.3f} |")
 
@@ -125,15 +151,18 @@ def main(seconds, rounds):
         plain = stack.enter_context(plain_route(actor, postgres.new_database()))
         lean_v2 = stack.enter_context(mlserver(actor, debug=False, metrics_endpoint=None))
         usual_v2 = stack.enter_context(mlserver(actor))
+        batching_v2 = stack.enter_context(triton(actor))
         ours = stack.enter_context(rig.served(database_url=database))
         slow = stack.enter_context(rig.served(database_url=postgres.new_database(), command=[*SLOW_DISK, *BUMPLESS]))
         targets = {
             OURS: (f"{ours.url}/act", ours.key, rig.plain_body),
             PLAIN: (f"{plain}/act", "none", rig.plain_body),
-            MLSERVER: (f"{lean_v2}/v2/models/rig/infer", "none", v2_body),
-            f"{MLSERVER}, with its default logging and metrics": (f"{usual_v2}/v2/models/rig/infer", "none", v2_body),
+            MLSERVER: (f"{lean_v2}{MODEL}/infer", "none", v2_body),
+            TRITON: (f"{batching_v2}{MODEL}/infer", "none", v2_body),
+            f"{MLSERVER}, with its default logging and metrics": (f"{usual_v2}{MODEL}/infer", "none", v2_body),
             f"{PLAIN}, one insert a request": (f"{plain}/act-and-insert", "none", rig.plain_body),
             f"{OURS}, state by name, `applied` and `reward`": (f"{ours.url}/act", ours.key, full_body),
+            f"{OURS}, their protocol, a row a request": (f"{ours.url}{MODEL}/infer", ours.key, our_v2_body),
             f"{OURS}, 2 ms a sync": (f"{slow.url}/act", slow.key, rig.plain_body),
         }
         loads, backlogs, resident = measure(targets, [ours, slow], seconds, rounds)
