@@ -22,14 +22,19 @@ function marks(name, y, symbol) {
 /** Signals of one unit share a panel, so that a measurement is seen beside its target. */
 export function signalPanels(decisions, definition, chosen) {
   const names = [...chosen].filter((name) => Object.hasOwn(definition.state, name));
-  const groups = Map.groupBy(names, (name) => (!definition.state[name].values && definition.state[name].unit) || Symbol());
+  const groups = Map.groupBy(
+    names,
+    (name) => (!definition.state[name].values && definition.state[name].unit) || Symbol(),
+  );
   const bad = decisions.map((each) => namesIn(each.reasons, BAD_READING));
   return [...groups.values()].map((group) => {
     const column = (name) => decisions.map((each) => plotted(each.state[name]));
     const traces = group.map((name, index) =>
       line(name, column(name), { color: SIGNAL_COLOURS[index % SIGNAL_COLOURS.length] }),
     );
-    const refused = decisions.map((each, index) => plotted(each.state[group.find((name) => bad[index].includes(name))]));
+    const refused = decisions.map((each, index) =>
+      plotted(each.state[group.find((name) => bad[index].includes(name))]),
+    );
     return {
       unit: definition.state[group[0]].unit,
       axis: categoryAxis(definition.state[group[0]]),

@@ -15,7 +15,8 @@ const VERDICTS = {
 export function driftNotice({ drifted }) {
   const more = drifted.length > MOST_NAMED ? ` and ${drifted.length - MOST_NAMED} more` : "";
   return (
-    drifted.length > 0 && notice("warn", `Drift from the training data: ${drifted.slice(0, MOST_NAMED).join(", ")}${more}.`)
+    drifted.length > 0 &&
+    notice("warn", `Drift from the training data: ${drifted.slice(0, MOST_NAMED).join(", ")}${more}.`)
   );
 }
 
@@ -29,7 +30,8 @@ function meter({ score }) {
 function finding({ score, cause, outside, bias, unit, training_range }) {
   if (!(score > 1)) return NOTHING;
   if (!cause) return "lower than in any stretch of training";
-  if (cause === "response") return `ends each step ${amount(+Math.abs(bias).toPrecision(2), unit)} too ${bias > 0 ? "high" : "low"}`;
+  if (cause === "response")
+    return `ends each step ${amount(+Math.abs(bias).toPrecision(2), unit)} too ${bias > 0 ? "high" : "low"}`;
   if (!training_range) return `${share(outside)} of readings have a value new to it`;
   return `${share(outside)} of readings are outside ${range({ min: training_range[0], max: training_range[1], unit })}`;
 }
@@ -47,7 +49,10 @@ export function driftCard({ drift, definition }) {
     atRight(badge(...VERDICTS[drift.verdict])),
   );
   if (drift.verdict === "no_reference")
-    return card(head, empty("This version has no reference. Import it with ", h("code", {}, "--normal"), " to get one."));
+    return card(
+      head,
+      empty("This version has no reference. Import it with ", h("code", {}, "--normal"), " to get one."),
+    );
   if (drift.verdict === "too_little_data") return card(head, empty("A device is judged from about 130 decisions on."));
   const signals = drift.signals.map((each) => ({ ...each, unit: definition.state[each.signal]?.unit }));
   const measures = [...signals, ...(drift.reward ? [{ ...drift.reward, signal: h("em", {}, "reward") }] : [])];

@@ -58,4 +58,5 @@ export const forget = (area) => Plotly.purge(area);
 
 /** A reading is a number, or the name of one of its signal's `values`. */
 export const plotted = (reading) => (typeof reading === "string" ? plain(reading) : reading);
-export const categoryAxis = ({ values }) => (values ? { type: "category", categoryarray: values.map(plain) } : { type: "linear" });
+export const categoryAxis = ({ values }) =>
+  values ? { type: "category", categoryarray: values.map(plain) } : { type: "linear" };
