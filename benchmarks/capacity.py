@@ -4,11 +4,13 @@ replicas. Takes about four minutes. Needs wrk, and Valkey or Redis."""
 import argparse
 import itertools
 import os
+import secrets
 import statistics
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,6 +32,7 @@ class Run(NamedTuple):
     backlogs: list[int]  # the largest in each half of the run
     micros: dict[str, float]  # of CPU for each decision
     sizes: dict[str, float]  # in bytes
+    stop_s: float
 
 
 def cpu_seconds(process, *, with_children=False):
@@ -77,6 +80,16 @@ class Site:
     def shipped(self):
         return int(query(self.database, "SELECT coalesce(sum(last_seq), 0) FROM writers")[0][0])
 
+    def stop_takes(self):
+        """From the call to the first server until the last one obeys."""
+        device, state = secrets.token_hex(4), [0] * len(rig.SIGNALS)
+        with ThreadPoolExecutor(1) as pool:
+            started = time.perf_counter()
+            pool.submit(self.servers[0].set_mode, "rig", "stop", device=device)
+            while self.servers[-1].act(device, state, dry_run=True)["source"] != "safe":
+                pass
+            return time.perf_counter() - started
+
     def push(self, calls):
         """As fast as they are answered, to each server in turn. Returns the backlog after every twentieth."""
         backlogs, before = [], self.shipped()
@@ -94,9 +107,13 @@ def _send(server, call):
     rig.send(server, call)  # and lets go of the answer
 
 
-def measure(site, make_call, devices, rounds):
+def measure(site, make_call, devices, rounds, *, outage=False):
     empty = site.memory()
     site.push(rig.fleet_calls(make_call, devices, 2))
+    sizes = {part: (used - empty[part]) / devices for part, used in site.memory().items()}
+    if outage:
+        site.valkey.kill()
+        site.valkey = None
     # Shifted by one at each round, so that a device never meets the same replica twice in a row.
     passes = [rig.fleet_calls(make_call, devices, seed) for seed in range(3, 3 + rounds)]
     calls = [call for shift, each in enumerate(passes, 1) for call in each[shift:] + each[:shift]]
@@ -107,14 +124,15 @@ def measure(site, make_call, devices, rounds):
 
     assert site.servers[0].get("/log/verify")["ok"]
     ((logged, by_policy),) = query(site.database, "SELECT count(*), avg((source = 'policy')::int) FROM decisions")
-    assert (logged, by_policy > 0.99) == (count + devices, True)
-    sizes = {part: (used - empty[part]) / devices for part, used in site.memory().items()}
+    assert logged == count + devices
+    assert by_policy > 0.99 * (devices / logged if outage else 1)
     half = len(backlogs) // 2
     return Run(
         count / elapsed_s,
         [max(backlogs[:half], default=0), max(backlogs[half:])],
         {part: (after[part] - before[part]) / count * 1e6 for part in after},
         sizes | {"Postgres": query(site.database, SIZES)[0][0] / logged},
+        statistics.median(site.stop_takes() for _ in range(5)),
     )
 
 
@@ -124,11 +142,14 @@ def plain_rate(actor):
 
 
 def print_tables(runs, plain):
-    print("| | Decisions/s | Times the plain route | Largest backlog, first and second half |\n|---|--:|--:|--:|")
-    print(f"| FastAPI + ONNX Runtime, one a call | {plain:,.0f} | 1.0 | |")
+    print("| | Decisions/s | Times the plain route | Largest backlog, first and second half | A stop, ms |")
+    print("|---|--:|--:|--:|--:|")
+    print(f"| FastAPI + ONNX Runtime, one a call | {plain:,.0f} | 1.0 | | |")
     for name, run in runs.items():
         backlogs = "; ".join(f"{each:,}" for each in run.backlogs)
-        print(f"| {name} | {run.per_second:,.0f} | {run.per_second / plain:.1f} | {backlogs} |")
+        print(
+            f"| {name} | {run.per_second:,.0f} | {run.per_second / plain:.1f} | {backlogs} | {1000 * run.stop_s:.0f} |"
+        )
     print("\n| CPU for one decision, µs | Deciding | Shipping | Postgres | Valkey |\n|---|--:|--:|--:|--:|")
     for name, run in runs.items():
         print(f"| {name} |", " | ".join(f"{each:.1f}" for each in run.micros.values()), "|")
@@ -139,15 +160,16 @@ def print_tables(runs, plain):
 
 def main(devices, rounds):
     cases = {
-        "`/act/batch`": (rig.batch_call, 1),
-        "Binary V2": (rig.v2_call, 1),
-        "`/act/batch`, two replicas": (rig.batch_call, 2),
+        "`/act/batch`": (1, partial(measure, make_call=rig.batch_call, rounds=rounds)),
+        "Binary V2": (1, partial(measure, make_call=rig.v2_call, rounds=rounds)),
+        "Two replicas": (2, partial(measure, make_call=rig.batch_call, rounds=rounds // 2)),
+        "Two replicas, Valkey down": (2, partial(measure, make_call=rig.batch_call, rounds=2, outage=True)),
     }
     with tempfile.TemporaryDirectory() as scratch:
         policies, runs = rig.write_policies(Path(scratch, "rig")), {}
-        for name, (make_call, count) in cases.items():
+        for name, (count, run) in cases.items():
             with ExitStack() as stack:
-                runs[name] = measure(Site(stack, policies, count), make_call, devices, rounds)
+                runs[name] = run(Site(stack, policies, count), devices=devices)
         print_tables(runs, plain_rate(policies / rig.VERSION / "actor.onnx"))
 
 

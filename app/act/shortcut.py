@@ -15,6 +15,7 @@ from bumpless.app.act.round import Answer
 from bumpless.errors import BumplessError
 
 RESPONSE = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n%b\r\n%b"
+MAX_HEAD_BYTES = 128 << 10  # uvicorn would gather headers without end, before any key is checked
 
 
 class Exchange:
@@ -31,9 +32,16 @@ class ShortcutProtocol(HttpToolsProtocol):
         self._endpoint = endpoint
         self._body: bytearray | None = None  # of a request that uvicorn has not been told about
         self._exchange = Exchange()
+        self._head_bytes = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._head_bytes += len(data)
+        super().data_received(data)
+        if self._head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
+            self.send_400_response(f"the request's headers are larger than {MAX_HEAD_BYTES >> 10} KB")
 
     def on_headers_complete(self) -> None:
-        parser = self.parser
+        parser, self._head_bytes = self.parser, 0
         is_act = self.url == b"/act" and parser.get_method() == b"POST"
         is_ordinary = parser.should_keep_alive() and parser.get_http_version() == "1.1" and not parser.should_upgrade()
         is_next = self.cycle is None or self.cycle.response_complete
@@ -43,6 +51,7 @@ class ShortcutProtocol(HttpToolsProtocol):
             super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
         if self._body is None:
             super().on_body(body)
             return

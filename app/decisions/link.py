@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bumpless.app.decisions import device_file
 from bumpless.app.decisions.recorder import Recorder
@@ -13,6 +13,9 @@ from bumpless.app.rollout.versions import Versions
 from bumpless.app.settings import Settings
 from bumpless.app.store import Store
 from bumpless.app.workers.worker import Worker, WorkerEndedError
+
+if TYPE_CHECKING:
+    from bumpless.app.replicas.replica import Replica
 
 CALL_TIMEOUT_S = 20.0
 MIGRATION_TIMEOUT_S = 3600.0
@@ -38,7 +41,7 @@ class DatabaseLink:
         self._with_shadows = True
         self._ceiling = MOST_LEAD
         self.shipped_until = 0.0  # all that was answered before this time is in the database
-        self.others_shipped_until: Callable[[], float] = time.time  # the same of the other replicas
+        self.replica: Replica | None = None
 
     @property
     def backlog(self) -> int:
@@ -87,7 +90,8 @@ class DatabaseLink:
     async def freshen(self) -> None:
         """Gives the latest decisions a moment to arrive, so that a caller finds what it has just been answered."""
         upto, asked = self._recorder.position, time.time()
-        await _until(lambda: self._shipped >= upto and self.others_shipped_until() >= asked, FRESHNESS_WAIT_S)
+        others = self.replica.others_shipped_until if self.replica else time.time
+        await _until(lambda: self._shipped >= upto and others() >= asked, FRESHNESS_WAIT_S)
 
     async def own_shipped(self) -> None:
         """The same, for this process's decisions alone."""
@@ -124,9 +128,10 @@ class DatabaseLink:
 
     async def _ship_some(self, upto: int) -> None:
         hashes = self._versions.hashes if self._with_shadows else None
+        valkey = self.replica.valkey if self.replica else None
         try:
             self._shipped, last_seqs = await self.call(
-                "decisions.shipper:ship", self._settings.spool, self._shipped, upto, self._store, hashes
+                "decisions.shipper:ship", self._settings.spool, self._shipped, upto, self._store, hashes, valkey
             )
         except WorkerEndedError:
             self._with_shadows = False  # a candidate that hangs on some state must not dam the log for good

@@ -1,7 +1,8 @@
 """What a candidate in shadow would have sent. It is worked out at shipping, where it cannot affect any answer."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from bumpless.app.decisions.record import Record
@@ -16,24 +17,39 @@ _rerun = Rerun()
 
 
 def run_shadows(
-    records: list[Record], store: Store, bundle_hashes: Mapping[str, str] | None
+    records: list[Record], store: Store, bundle_hashes: Mapping[str, str] | None, valkey: tuple[str, str] | None
 ) -> dict[str, dict[str, Any]]:
     """By decision id. The candidate starts from the action really sent, and keeps its own memory.
 
-    With no `bundle_hashes`, all are skipped.
+    With no `bundle_hashes`, all are skipped. `valkey` is the replicas' URL and prefix.
     """
     skipped = "skipped: the candidate was too slow to keep up"
     shadows = {record.id: {"version": record.shadow_version, "error": skipped} for record in records}
     if bundle_hashes is None:
         return shadows
+    with _shared_memory(valkey, records):
+        shadows.update(_within_budget(records, store, bundle_hashes))
+    return shadows
+
+
+def _shared_memory(valkey: tuple[str, str] | None, records: list[Record]) -> AbstractContextManager[None]:
+    if valkey is None:
+        return nullcontext()
+    from bumpless.app.replicas.shadows import shared
+
+    return shared(*valkey, _rerun, records)
+
+
+def _within_budget(
+    records: list[Record], store: Store, bundle_hashes: Mapping[str, str]
+) -> Iterator[tuple[str, dict[str, Any]]]:
     deadline = time.thread_time() + BUDGET_S
     for start in range(0, len(records), AT_A_TIME):
         entries = [_entry(record) for record in records[start : start + AT_A_TIME]]
         for entry, result in _rerun.run(entries, store, bundle_hashes):
-            shadows[entry.id] = {"version": entry.version, **_shown(result)}
+            yield entry.id, {"version": entry.version, **_shown(result)}
             if time.thread_time() > deadline:
-                return shadows
-    return shadows
+                return
 
 
 def _shown(result: Redone | Exception) -> dict[str, Any]:

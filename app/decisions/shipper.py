@@ -23,7 +23,13 @@ to_json = msgspec.json.Encoder().encode
 
 
 def ship(
-    url: str, spool: Path, after: int, upto: int, store: Store, bundle_hashes: Mapping[str, str] | None
+    url: str,
+    spool: Path,
+    after: int,
+    upto: int,
+    store: Store,
+    bundle_hashes: Mapping[str, str] | None,
+    valkey: tuple[str, str] | None,
 ) -> tuple[int, dict[str, int]]:
     """Ships some of the batches between two positions. Returns the position reached, and each writer's last number."""
     batches = [(at, decode_batch(content)) for at, content in read_batches(spool, after, upto, SHIPMENT_BYTES)]
@@ -32,7 +38,7 @@ def ship(
     if shadowed:
         from bumpless.app.decisions.shadow import run_shadows
 
-        shadows = run_shadows(shadowed, store, bundle_hashes)
+        shadows = run_shadows(shadowed, store, bundle_hashes, valkey)
     last_seqs = {}
     for writer, own in groupby(batches, key=lambda entry: entry[1].writer):
         with transaction(url) as connection:

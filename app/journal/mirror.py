@@ -24,7 +24,8 @@ def pull(url: str, store: Store) -> list[Event]:
 def push(url: str, store: Store, events: list[Event], unsaved_files: dict[str, bytes]) -> None:
     with transaction(url) as connection:
         present = set(connection.scalars(select(schema.files.c.hash)))
-        for digest in {event.state["hash"] for event in events if "hash" in event.state} - present:
+        # In order, so that replicas that send the same files cannot deadlock.
+        for digest in sorted({event.state["hash"] for event in events if "hash" in event.state} - present):
             if digest in unsaved_files or store.has(digest):
                 content = unsaved_files.get(digest) or store.read(digest)
                 insert_new(connection, schema.files, [{"hash": digest, "content": content}])

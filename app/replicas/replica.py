@@ -31,7 +31,7 @@ class Replica:
     def __init__(self, service: "Service", url: str) -> None:
         if not service.settings.database.startswith("postgres"):
             raise BumplessError("BUMPLESS_MEMORY_URL needs BUMPLESS_DATABASE_URL: replicas share one Postgres database")
-        self._service = service
+        self._service, self._url = service, url
         self.connection = Connection(url, service.settings.database)
         self._standby = Standby(service.database, self.connection)
         self._bundles = Bundles(self.connection, service.journal, service.store)
@@ -40,7 +40,7 @@ class Replica:
         self.desk = SharedDesk(self.connection, self._standby, *parts)
         self._events_in_force = 0
         service.devices.counted = 0.0
-        service.database.others_shipped_until = self.others_shipped_until
+        service.database.replica = self
 
     async def join(self) -> None:
         """Before the service makes any event of its own. Valkey being down stops no start."""
@@ -59,6 +59,11 @@ class Replica:
         service.every(WATCH_S, "shared database", self._standby.watch)
         service.every(1.0, "fleet status", partial(take_census, self.connection, service.devices))
         service.every(1.0, "plant files of replicas", self._compare_plant_files)
+
+    @property
+    def valkey(self) -> tuple[str, str] | None:
+        """The URL and the prefix, for another process, while it is worth trying."""
+        return (self._url, self.connection.prefix) if self.connection.up else None
 
     def others_shipped_until(self) -> float:
         return min((other.shipped_until for other in self.heartbeat.others), default=time.time())

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.replicas.ramp import FIRST_PROPOSAL, STRIDE
+from tests.replicas.ramp import FIRST_PROPOSAL, STRIDE, counting
 from tests.rollout.fleet import SHORT_BLOCKS, Fleet, counted
 from tests.service.test_durability import hung_spool
 from tests.support.plants import linear_model, write_version, zipped
@@ -104,6 +104,30 @@ def test_a_batch_takes_two_round_trips(three, ramp):
             commands.append(command)
     sent = [each["command"] for each in commands if each["client_type"] != "lua"]
     assert sum(text.startswith("EVALSHA") and requests[0]["device"] in text for text in sent) == 2
+
+
+def test_on_the_servers_clock_the_moves_of_all_replicas_add_up_to_the_time_that_passed(three, ramp):
+    device = ramp()
+    three.front.act(device.name, [0], plant="ramp", applied=0)
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(lambda _: three.front.act(device.name, [0], plant="ramp"), range(60)))
+    records = logged(three, device)
+    heights = [1 + (record["clock"] - records[0]["clock"]) / 10 for record in records]
+    assert [record["action"]["height"] for record in records] == pytest.approx(heights)
+    assert (len(records), heights) == (61, sorted(heights))
+
+
+def test_a_shadow_s_memory_follows_the_device_too(three, ramp, tmp_path):
+    bundle = write_version(three.front.policies / "ramp", "shadowed", counting(), into=tmp_path)
+    three.front.http.put("/policies/shadowed", content=zipped(bundle))
+    three.front.promote("shadowed", shadow=True)
+    device = ramp()
+    for replica in three.replicas[1:] * 2:
+        device.climb(1, replica)
+        replica.drain()
+    three.front.post("/policies/shadowed/rollback")
+    records = logged(three, device)
+    assert [record["shadow"]["proposed"] for record in records] == [record["proposed"] for record in records]
 
 
 def test_each_replica_shows_the_whole_fleet(three, ramp):
