@@ -39,11 +39,15 @@ def append(connection: Connection, table: Table, rows: Rows) -> None:
 
 
 def update_or_append(connection: Connection, table: Table, rows: Rows) -> None:
-    """As `append`, but where the key is present the row's non-null values replace the stored ones."""
-    (key,) = table.primary_key.columns.keys()
-    others = [name for name in table.columns.keys() if name != key]  # noqa: SIM118
+    """As `append`, but where the key is present, each value comes from the newer row unless it is null there.
+
+    The key is the first column, and the last one says which row is newer.
+    """
+    key, *others = table.columns.keys()
+    is_newer = f"excluded.{others[-1]} >= stored.{others[-1]}"
     merge = f"ON CONFLICT ({key}) DO UPDATE SET " + ", ".join(
-        f"{name} = coalesce(excluded.{name}, {table.name}.{name})" for name in others
+        f"{name} = coalesce(CASE WHEN {is_newer} THEN excluded.{name} END, stored.{name}, excluded.{name})"
+        for name in others
     )
     if is_postgres(connection):
         staged = f"staged_{table.name}"  # COPY itself has no ON CONFLICT
@@ -51,7 +55,8 @@ def update_or_append(connection: Connection, table: Table, rows: Rows) -> None:
             f"CREATE TEMP TABLE IF NOT EXISTS {staged} (LIKE {table.name}) ON COMMIT DELETE ROWS"
         )
         _copy(connection, staged, table, rows)
-        connection.exec_driver_sql(f"INSERT INTO {table.name} SELECT * FROM {staged} {merge}")
+        # In order, so that two replicas cannot each wait for a row that the other holds.
+        connection.exec_driver_sql(f"INSERT INTO {table.name} AS stored SELECT * FROM {staged} ORDER BY {key} {merge}")
     else:
         _driver(connection).executemany(f"{_insert(table)} {merge}", rows)
 
@@ -72,7 +77,7 @@ def _columns(table: Table) -> str:
 
 
 def _insert(table: Table) -> str:
-    return f"INSERT INTO {table.name} ({_columns(table)}) VALUES ({', '.join('?' * len(table.columns))})"
+    return f"INSERT INTO {table.name} AS stored ({_columns(table)}) VALUES ({', '.join('?' * len(table.columns))})"
 
 
 def _copy(connection: Connection, name: str, table: Table, rows: Rows) -> None:

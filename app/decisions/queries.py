@@ -8,12 +8,11 @@ from typing import Any
 
 import msgspec
 from pydantic_core import from_json, to_json
-from sqlalchemy import ARRAY, ColumnElement, Connection, Row, func, literal, select, true
+from sqlalchemy import ARRAY, Connection, Row, func, literal, select, true
 
 from bumpless.app.database.connection import is_postgres, transaction
 from bumpless.app.database.schema import Id, decisions, outcomes
 from bumpless.app.decisions.filters import Filter, Page
-from bumpless.app.decisions.record import first_id_at
 from bumpless.app.decisions.search import find_ids
 from bumpless.app.store import Store
 from bumpless.control.reading import shown
@@ -23,17 +22,6 @@ SCAN_ROWS = 5000
 
 def plain_id(row: Row[Any]) -> str:
     return str(row.id).replace("-", "")
-
-
-def conditions(wanted: Filter) -> list[ColumnElement[bool]]:
-    named = {name: getattr(wanted, name) for name in ("plant", "device", "version", "source")}
-    found = [decisions.c[name] == value for name, value in named.items() if value is not None]
-    # Ids begin with the time, so the primary key serves for both.
-    if wanted.since is not None:
-        found.append(decisions.c.id >= first_id_at(wanted.since))
-    if wanted.until is not None:
-        found.append(decisions.c.id < first_id_at(wanted.until))
-    return found
 
 
 def rows_of(connection: Connection, ids: Sequence[str]) -> list[Row[Any]]:

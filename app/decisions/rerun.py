@@ -47,10 +47,10 @@ class Rerun:
     """Carries each device's learned memory from one call to the next."""
 
     def __init__(self) -> None:
-        self._learned: OrderedDict[tuple[str, str], tuple[str | None, bytes]] = OrderedDict()
+        self.learned: OrderedDict[tuple[str, str], tuple[str | None, bytes]] = OrderedDict()
 
     def knows(self, plant: str, device: str) -> bool:
-        return (plant, device) in self._learned
+        return (plant, device) in self.learned
 
     def run(
         self, entries: Sequence[Stored], store: Store, bundle_hashes: Mapping[str, str]
@@ -80,16 +80,16 @@ class Rerun:
         before = memory.unpack(controller, [entry.memory for entry in entries], list(map(self._recall, entries)))
         decisions, after = controller.decide(inputs, before)
         for entry, learned in zip(entries, memory.pack(after)[1], strict=True):
-            self._learned[entry.plant, entry.device] = version, learned
-            self._learned.move_to_end((entry.plant, entry.device))
-        while len(self._learned) > MAX_DEVICES:
-            self._learned.popitem(last=False)
+            self.learned[entry.plant, entry.device] = version, learned
+            self.learned.move_to_end((entry.plant, entry.device))
+        while len(self.learned) > MAX_DEVICES:
+            self.learned.popitem(last=False)
         return _by_row(decisions, controller.plant.signals, controller.plant.actions)
 
     def _recall(self, entry: Stored) -> bytes:
         if entry.checkpoint is not None:
             return entry.checkpoint
-        version, learned = self._learned.get((entry.plant, entry.device), (None, b""))
+        version, learned = self.learned.get((entry.plant, entry.device), (None, b""))
         return learned if version == entry.version else b""
 
 

@@ -156,3 +156,13 @@ def test_a_long_reader_holds_up_retention_but_not_the_next_partition(partitioned
         kept = ship(partitioned, 1, days_ago(0))
     expire_all(partitioned, 5)
     assert scanned(partitioned) == [kept[0]["id"]]
+
+
+def test_outcomes_merge_alike_in_whichever_order_they_are_shipped(url):
+    news = [(1.0, True, 10), (2.0, None, 20), (None, None, 30)]
+    for number, order in enumerate([news, news[::-1]]):
+        for outcome in order:
+            with transaction(url) as connection:
+                bulk.update_or_append(connection, schema.outcomes, [(f"{number:032x}", *outcome)])
+    with transaction(url) as connection:
+        assert [row[1:] for row in connection.execute(schema.outcomes.select())] == [(2.0, True, 30)] * 2
