@@ -1,9 +1,11 @@
 """A categorical signal reaches a network as one input of 0 or 1 for each of its values."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx
+from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from bumpless.arrays import Floats
@@ -30,12 +32,16 @@ class OneHot:
         return len(self.columns)
 
     def __call__(self, state: Floats) -> Floats:
-        return np.maximum(1 - np.abs(state[..., list(self.columns)] - self.positions), 0)
+        return np.asarray(np.maximum(1 - np.abs(state[..., list(self.columns)] - self.positions), 0))
 
     def graph(self, state: str, result: str) -> tuple[list[onnx.NodeProto], list[onnx.TensorProto]]:
         """Nodes and constants that do the same, as a difference of two ramps, which the audit's prover can follow."""
         positions = np.array(self.positions, np.float32)
-        constants = {"columns": np.array(self.columns, np.int64), "before": positions - 1, "at": positions}
+        constants: dict[str, NDArray[Any]] = {
+            "columns": np.array(self.columns, np.int64),
+            "before": positions - 1,
+            "at": positions,
+        }
         constants |= {"zero": np.array(0, np.float32), "one": np.array(1, np.float32)}
 
         def node(operator: str, output: str, *inputs: str) -> onnx.NodeProto:

@@ -46,7 +46,7 @@ def signal_range(plant: Plant, manifest: Manifest | None, name: str, condition: 
 
 def whole_axis(plant: Plant, manifest: Manifest | None, name: str) -> Axis:
     (low, high, _), values = signal_range(plant, manifest, name), plant.state[name].values
-    return Axis(signal=name, low=low, high=high, count=len(values) if values else None, values=values and list(values))
+    return Axis(signal=name, low=low, high=high, count=len(values) if values else None, values=values)
 
 
 def shown_state(plant: Plant, state: Floats) -> State:

@@ -16,7 +16,7 @@ class Axis(BaseModel):
     low: float
     high: float
     count: int | None = Field(description="Evenly spaced values, both ends included; null for any value between.")
-    values: list[str] | None = Field(None, description="Of a categorical signal. Its ends are positions among them.")
+    values: tuple[str, ...] | None = Field(default=None, description="Of a categorical signal; the ends are positions.")
 
 
 class Layout(BaseModel):

@@ -24,7 +24,7 @@ def visited_states(url: str, store: Store, plant: Plant, query: AuditQuery) -> F
     wanted = Filter(plant=plant.plant, device=query.device, since=query.since, until=query.until)
     tables = [
         _states(list(rows), store.plant(plant_hash), plant)
-        for some in scan(url, wanted, newest_first=True, most=query.visited)
+        for some in scan(url, wanted, newest_first=True, most=query.visited or 0)
         for plant_hash, rows in groupby(some, key=lambda row: row.plant_hash)
     ]
     if not tables:

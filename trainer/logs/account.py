@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import SupportsInt
 
 from bumpless.errors import listed
 
@@ -23,8 +24,8 @@ class Account:
     def notes(self) -> list[str]:
         return [f"{listed(files, most=3)}: {note}" for note, files in self._files_by_note.items()]
 
-    def drop(self, count: int, reason: str) -> None:
-        if count:
+    def drop(self, count: SupportsInt, reason: str) -> None:
+        if int(count):
             self.dropped[reason] += int(count)
 
     def note(self, note: str, file: str) -> None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from bumpless.errors import BumplessError, listed
 from bumpless.plant import Limits, Signal
@@ -12,6 +13,17 @@ from bumpless.trainer.logs.sheet import ACTION, STATE, Sheet
 from bumpless.trainer.logs.streams import Channel
 
 REWARD = "reward"
+
+
+class Channels(NamedTuple):
+    signals: dict[str, Channel]  # without the targets that the log does not hold
+    actions: list[Channel]
+    reward: Channel | None
+    terminal: Channel | None
+
+    @property
+    def resampled(self) -> list[Channel]:
+        return [*self.signals.values(), *self.actions, *filter(None, [self.reward])]
 
 
 @dataclass(frozen=True)
@@ -25,22 +37,24 @@ class Finder:
         """Every name under which a signal or an action may appear."""
         return [each for name in (*self.plant.signals, *self.plant.actions) for each in self._names(name)]
 
-    def signals(self, sheet: Sheet) -> dict[str, Channel]:
-        """Without the targets that the log does not hold."""
+    def channels(self, sheet: Sheet) -> Channels:
+        return Channels(self._signals(sheet), self._actions(sheet), self._reward(sheet), self._terminal(sheet))
+
+    def _signals(self, sheet: Sheet) -> dict[str, Channel]:
         found = {}
         for name, signal in self.plant.state.items():
             if column := self._find(sheet, name, STATE, signal.unit, needed=name not in self.section.targets):
                 found[name] = Channel(name, column, signal)
         return found
 
-    def actions(self, sheet: Sheet) -> list[Channel]:
+    def _actions(self, sheet: Sheet) -> list[Channel]:
         return [
             Channel(name, column, Signal(min=action.min, max=action.max), "action", action.follows_within)
             for name, action in self.plant.action.items()
             if (column := self._find(sheet, name, ACTION, action.unit, needed=True))
         ]
 
-    def reward(self, sheet: Sheet) -> Channel | None:
+    def _reward(self, sheet: Sheet) -> Channel | None:
         """With no reward named, a column called `reward` serves."""
         reward = self.section.reward
         if reward and not reward.column:
@@ -49,7 +63,7 @@ class Finder:
         column = self._find(sheet, name, "", "", needed=reward is not None)
         return Channel(name, column, Signal(), "reward") if column and (reward or column.written.any()) else None
 
-    def terminal(self, sheet: Sheet) -> Channel | None:
+    def _terminal(self, sheet: Sheet) -> Channel | None:
         column = _first(sheet, self.section.terminal)
         return Channel(column.name, column, Signal()) if column else None
 

@@ -90,7 +90,7 @@ def _is_counter(column: Column) -> bool:
 
 def _counts_up(column: Column) -> bool:
     """A `step` or `t` that starts again with each episode, or repeats for each device."""
-    return column.label in ("t", "step") and np.mean(np.diff(column.numbers) >= 0) > 0.75
+    return column.label in ("t", "step") and bool((np.diff(column.numbers) >= 0).sum() > 0.7 * len(column.numbers))
 
 
 def _past_midnight(seconds: Floats) -> Floats:

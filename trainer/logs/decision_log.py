@@ -20,6 +20,7 @@ from bumpless.trainer.logs.sheet import ACTION, STATE
 
 OWN_COLUMNS = {"plant_hash", "writer", "seq", "clock", "request"}
 JSON_SUFFIXES = (".jsonl", ".ndjson")
+DIALECT: dict[str, Any] = {"sep": ",", "quotechar": '"', "escapechar": '"', "header": True, "auto_detect": False}
 BAD_READING = ("invalid", "out_of_range", "stale", "imputed")
 
 
@@ -72,17 +73,18 @@ def _as_table(database: Database, flat: Path, plant: Limits | None, scratch: Pat
     names = _load(database, flat)
     cell = {column: f"c{place}" for place, column in enumerate(names)}
     counts = dict(database.sql(f"select {cell['plant']}, count(*) from log group by all").fetchall())
-    chosen = plant.plant if plant and plant.plant in counts else next(iter(counts)) if len(counts) == 1 else None
-    if chosen is None:
-        raise BumplessError(f"{name} holds decisions of: {listed(sorted(counts))}. Export those of one, with --plant.")
+    chosen = plant.plant if plant else min(counts, default="")
+    if chosen not in counts or (plant is None and len(counts) > 1):
+        raise BumplessError(
+            f"{name} holds decisions of: {listed(sorted(counts))}. Export the plant's own, with --plant."
+        )
 
     columns = {"time": f"{cell['clock']}::double", "device": cell["device"], "reward": f"{cell['reward']}::double"}
     for signal in (each.removeprefix(STATE) for each in names if each.startswith(STATE)):
         faults = ", ".join(_text(f"{code}:{signal}") for code in BAD_READING)
         is_bad = f"list_has_any(string_split({cell['reasons']}, ';'), [{faults}])"
-        columns[STATE + signal] = (
-            f"if({is_bad}, null, {_unescaped(cell[STATE + signal]) if _is_text(flat) else cell[STATE + signal]})"
-        )
+        value = _unescaped(cell[STATE + signal]) if _is_text(flat) else cell[STATE + signal]
+        columns[STATE + signal] = f"if({is_bad}, null, {value})"
     actions = [each.removeprefix(ACTION) for each in names if each.startswith(ACTION)]
     for action in actions:
         applied = _applied(cell["request"], action, plant.actions if plant else tuple(actions))
@@ -111,8 +113,7 @@ def _load(database: Database, flat: Path) -> list[str]:
         with flat.open(encoding="utf-8-sig", newline="") as file:
             names = next(csv.reader(file))
         kinds = {f"c{place}": "varchar" for place in range(len(names))}
-        dialect = {"sep": ",", "quotechar": '"', "escapechar": '"', "header": True, "auto_detect": False}
-        database.read_csv(literally(flat), columns=kinds, **dialect).create_view("log")
+        database.read_csv(literally(flat), columns=kinds, **DIALECT).create_view("log")
         return names
     source = database.read_parquet(literally(flat), hive_partitioning=False)
     source.select(", ".join(f"#{place + 1} as c{place}" for place in range(len(source.columns)))).create_view("log")

@@ -8,15 +8,15 @@ from bumpless.arrays import Flags, Floats
 from bumpless.errors import BumplessError, listed
 from bumpless.plant import Limits
 from bumpless.trainer.logs.account import Account
-from bumpless.trainer.logs.channels import Finder
+from bumpless.trainer.logs.channels import Channels, Finder
 from bumpless.trainer.logs.episodes import Episode, Logs
 from bumpless.trainer.logs.gaps import PERIODS
 from bumpless.trainer.logs.ordering import put_in_order
 from bumpless.trainer.logs.recording import Recording
-from bumpless.trainer.logs.rewards import reward_function
+from bumpless.trainer.logs.rewards import RewardFunction, reward_function
 from bumpless.trainer.logs.section import LogsSection
 from bumpless.trainer.logs.sheet import Sheet
-from bumpless.trainer.logs.sources import read_sheets
+from bumpless.trainer.logs.sources import read_sheet
 from bumpless.trainer.logs.streams import Channel, judge_paces, leading
 from bumpless.trainer.logs.targets import Targets
 
@@ -26,10 +26,9 @@ STEPS_AT_ONCE = 500_000  # given to the reward function
 def load_logs(section: LogsSection, plant: Limits, seed: int = 0) -> Logs:
     """`seed` settles the targets that are drawn."""
     loader = Loader(section, plant, seed)
-    for source in section.files:
+    for source in section.sources():
         finder = Finder(section, source, plant)
-        for sheet in read_sheets(section, source, plant, finder.wanted):
-            loader.add(sheet, finder)
+        loader.add(read_sheet(section, source, plant, finder.wanted), finder)
     return loader.finish()
 
 
@@ -41,10 +40,8 @@ class Loader:
         self._not_found = {key for key in ("time", "device", "terminal") if getattr(section, key)}
 
     def add(self, sheet: Sheet, finder: Finder) -> None:
-        account, section = self._logs.account, self._section
-        signals, actions = finder.signals(sheet), finder.actions(sheet)
-        reward, terminal = finder.reward(sheet), finder.terminal(sheet)
-        self._note_found(sheet, terminal)
+        account, channels = self._logs.account, finder.channels(sheet)
+        self._note_found(sheet, channels.terminal)
         account.rows += sheet.rows + sum(sheet.signals.skipped.values())
         account.dropped.update(sheet.signals.skipped)
         for note in sheet.clock.notes:
@@ -53,19 +50,22 @@ class Loader:
         order = put_in_order(sheet, account)
         if not len(order.rows):
             return
-        paces = judge_paces([*signals.values(), *actions, *filter(None, [reward])], sheet, order)
+        paces = judge_paces(channels.resampled, sheet, order)
         unit_s = 1.0 if sheet.clock.in_seconds else self._plant.period_s
         period, pace = self._plant.period_s / unit_s, leading(paces)
         if not pace.on_change and PERIODS * period < pace.median < np.inf:
             reason = f"rows are {pace.median * unit_s:.3g} s apart, too far for a period of {self._plant.period_s:g} s"
             account.drop(len(order.rows), reason)
             return
-        recording = Recording(sheet, order, paces, period, section.max_gap_s and section.max_gap_s / unit_s, terminal)
-        self._logs.episodes.extend(self._episodes(recording, signals, actions, reward, unit_s))
+        max_gap = self._section.max_gap_s and self._section.max_gap_s / unit_s
+        if sheet.is_decision_log:  # a decision that is not there may have been filtered out, so none is made up
+            max_gap = max_gap or PERIODS * period
+        recording = Recording(sheet, order, paces, period, max_gap, channels.terminal)
+        self._logs.episodes.extend(self._episodes(recording, channels))
         _note_how_it_was_read(recording, account)
 
     def finish(self) -> Logs:
-        for key in sorted(self._not_found):
+        if key := min(self._not_found, default=None):
             raise BumplessError(f"logs.{key}: no file has a column named {listed(getattr(self._section, key))}")
         if not self._logs.episodes:
             raise BumplessError(
@@ -80,56 +80,39 @@ class Loader:
         if terminal:
             self._not_found.discard("terminal")
 
-    def _episodes(
-        self,
-        recording: Recording,
-        signals: dict[str, Channel],
-        settings: list[Channel],
-        reward: Channel | None,
-        unit_s: float,
-    ) -> Iterator[Episode]:
-        timeline, order, sheet, logs = recording.timeline, recording.order, recording.sheet, self._logs
-        states = np.full((len(timeline.points), len(self._plant.signals)), np.nan)
-        lacking = []
+    def _episodes(self, recording: Recording, channels: Channels) -> Iterator[Episode]:
+        logs, lacking = self._logs, {}
+        states = np.full((len(recording.timeline.points), len(self._plant.signals)), np.nan)
         for column, name in enumerate(self._plant.signals):
-            if name in signals:
-                states[:, column] = recording.resample(signals[name])
+            if name in channels.signals:
+                states[:, column] = recording.resample(channels.signals[name])
             if name not in logs.targets.names:
                 unknown = np.isnan(states[:, column])
-                lacking.append((f"`{name}` has no good value in this period", unknown[:-1] | unknown[1:]))
+                lacking[f"`{name}` has no good value in this period"] = unknown[:-1] | unknown[1:]
         logs.targets.fill(states, self._random)
-        actions = np.column_stack([recording.resample(channel) for channel in settings])
-        lacking += [
-            (f"`{each.name}` is not known for this period", np.isnan(values))
-            for each, values in zip(settings, actions.T, strict=True)
-        ]
-        rewards = recording.resample(reward) if reward else None
+        actions = np.column_stack([recording.resample(channel) for channel in channels.actions])
+        for name, values in zip(self._plant.actions, actions.T, strict=True):
+            lacking[f"`{name}` is not known for this period"] = np.isnan(values)
+        rewards = recording.resample(channels.reward) if channels.reward else None
         if rewards is not None:
-            lacking.append(("this period has no reward", np.isnan(rewards)))
+            lacking["this period has no reward"] = np.isnan(rewards)
 
         usable = recording.account_for(lacking, logs.account)
         if logs.reward:
-            rewards = self._rewards(states, actions, usable)
-        starts, ends = np.flatnonzero(np.diff(usable, prepend=False, append=False)).reshape(-1, 2).T
-        rows = np.searchsorted(timeline.place, starts, side="right") - 1
-        times_s = (order.times[rows] + (starts - timeline.place[rows]) * timeline.period) * unit_s
-        devices, name = sheet.devices.index[order.rows[rows]], sheet.name
-        for start, end, time_s, device in zip(
-            *(each.tolist() for each in (starts, ends, times_s, devices)), strict=True
-        ):
-            earned, terminal = None if rewards is None else rewards[start:end], bool(timeline.is_terminal[end])
-            yield Episode(
-                states[start : end + 1], actions[start:end], earned, terminal, name, sheet.devices.names[device], time_s
-            )
+            rewards = _computed(logs.reward, states, actions, usable)
+        file, unit_s = recording.sheet.name, self._plant.period_s / recording.period
+        for start, end, terminal, device, time in recording.spans(usable):
+            earned = None if rewards is None else rewards[start:end]
+            yield Episode(states[start : end + 1], actions[start:end], earned, terminal, file, device, time * unit_s)
 
-    def _rewards(self, states: Floats, actions: Floats, usable: Flags) -> Floats:
-        assert self._logs.reward
-        rewards, steps = np.full(len(actions), np.nan), np.flatnonzero(usable)
-        for start in range(0, len(steps), STEPS_AT_ONCE):
-            some = steps[start : start + STEPS_AT_ONCE]
-            previous = actions[some - usable[some - 1]]
-            rewards[some] = self._logs.reward(states[some], actions[some], previous, states[some + 1])
-        return rewards
+
+def _computed(reward: RewardFunction, states: Floats, actions: Floats, usable: Flags) -> Floats:
+    rewards, steps = np.full(len(actions), np.nan), np.flatnonzero(usable)
+    for start in range(0, len(steps), STEPS_AT_ONCE):
+        some = steps[start : start + STEPS_AT_ONCE]
+        previous = actions[some - usable[some - 1]]  # at the start of an episode, its own
+        rewards[some] = reward(states[some], actions[some], previous, states[some + 1])
+    return rewards
 
 
 def _note_how_it_was_read(recording: Recording, account: Account) -> None:

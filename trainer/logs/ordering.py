@@ -23,11 +23,11 @@ class Order:
 
     @cached_property
     def run(self) -> Indices:
-        return np.cumsum(self.starts_run, dtype=np.int32) - 1
+        return np.cumsum(self.starts_run) - 1
 
 
 def put_in_order(sheet: Sheet, account: Account) -> Order:
-    times, device = sheet.clock.times, sheet.devices.index
+    times, device = sheet.clock.times, sheet.devices.of_row
     has_time = ~np.isnan(times)
     account.drop(np.count_nonzero(~has_time), "the time is empty or cannot be read")
     account.drop(np.count_nonzero(has_time & (device < 0)), "no device is named")
@@ -67,4 +67,4 @@ def _without_a_clock(rows: Indices, starts_run: Flags) -> Order:
 def _tag_after_tag(sheet: Sheet) -> bool:
     """Whether a long table gives the whole history of one tag before the next."""
     together = sum(np.count_nonzero(np.diff(rows) == 1) for rows in sheet.rows_of.values())
-    return together > 0.95 * (sheet.rows - len(sheet.rows_of) * len(sheet.devices.names)) and bool(sheet.rows_of)
+    return bool(sheet.rows_of and together > 0.95 * (sheet.rows - len(sheet.rows_of) * len(sheet.devices.names)))

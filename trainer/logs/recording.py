@@ -1,6 +1,6 @@
 """One log on the plant's period, and what became of each of its rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,10 +49,10 @@ class Recording:
         samples = Samples(channel, stream, self.paces[channel], self.order, self.timeline, self.max_gap)
         return samples.over_steps() if channel.kind == "action" else samples.at_points()
 
-    def account_for(self, lacking: Sequence[tuple[str, Flags]], account: Account) -> Flags:
+    def account_for(self, lacking: Mapping[str, Flags], account: Account) -> Flags:
         """The steps that lack nothing. `lacking` holds reasons, each with the steps that it rules out."""
         timeline = self.timeline
-        usable = np.logical_and.reduce([timeline.is_step, *(~steps for _, steps in lacking)])
+        usable: Flags = np.logical_and.reduce([timeline.is_step, *(~steps for steps in lacking.values())])
         step = np.minimum(timeline.place.astype(np.int64), len(usable) - 1)
         ends_a_step = (timeline.place == step) & usable[step - 1]
         unexplained = ~(self._heard & (usable[step] | ends_a_step))
@@ -71,10 +71,21 @@ class Recording:
             )
         in_step = timeline.is_step[step]
         step -= ~in_step & (timeline.place == step)  # a stretch's last point belongs to the step before
-        for reason, steps in lacking:
+        for reason, steps in lacking.items():
             drop((steps & timeline.is_step)[step], reason)
         drop(unexplained.copy(), "less than a period is left before a gap or the end")
         return usable
+
+    def spans(self, usable: Flags) -> Iterator[tuple[int, int, bool, str, float]]:
+        """For each run of usable steps: its first and last point, whether it is terminal, its device and its time."""
+        timeline, devices = self.timeline, self.sheet.devices
+        starts, ends = np.flatnonzero(np.diff(usable, prepend=False, append=False)).reshape(-1, 2).T
+        rows = np.searchsorted(timeline.place, starts, side="right") - 1
+        times = self.order.times[rows] + (starts - timeline.place[rows]) * self.period
+        names = [devices.names[each] for each in devices.of_row[self.order.rows[rows]].tolist()]
+        return zip(
+            starts.tolist(), ends.tolist(), timeline.is_terminal[ends].tolist(), names, times.tolist(), strict=True
+        )
 
     def _latest_of_each_moment(self, stream: Stream) -> Stream:
         latest = np.diff(self.timeline.place[stream.at], append=np.inf) > 0

@@ -123,16 +123,28 @@ class LogsSection(Section):
 
     def check_names(self, plant: Limits) -> None:
         known = [*plant.signals, *plant.actions, (self.reward and self.reward.column) or "reward"]
-        for name in (name for each in (self, *self.files) for name in each.columns if name not in known):
+        named = [*self.columns, *(name for source in self.files for name in source.columns)]
+        if name := next((name for name in named if name not in known), None):
             raise BumplessError(f"logs: `columns` names `{name}`, which is none of the plant's: {listed(known)}")
 
     def relative_to(self, folder: Path) -> "LogsSection":
         return self.model_copy(update={"folder": folder / self.folder})
 
-    def paths(self, source: Source) -> list[Path]:
+    def sources(self) -> list[Source]:
+        """One for each file or service. Where two entries name the same file, the later says how to read it."""
+        found: dict[object, Source] = {}
+        for source in self.files:
+            if source.is_service:
+                found[source.path] = source
+            else:
+                found |= {path.resolve(): source.model_copy(update={"path": str(path)}) for path in self._paths(source)}
+        return list(found.values())
+
+    def _paths(self, source: Source) -> list[Path]:
         """A file's own name comes before any pattern that it may look like."""
-        path = self.folder / Path(source.path).expanduser()
-        found = glob.glob(str(Path(source.path).expanduser()), root_dir=self.folder, recursive=True)  # noqa: PTH207
-        if not path.exists() and not found:
+        pattern = Path(source.path).expanduser()
+        if (path := self.folder / pattern).exists():
+            return [path]
+        if not (matches := glob.glob(str(pattern), root_dir=self.folder, recursive=True)):  # noqa: PTH207
             raise BumplessError(f"logs: no file matches {path}")
-        return [path] if path.exists() else [self.folder / each for each in sorted(found)]
+        return [self.folder / each for each in sorted(matches)]

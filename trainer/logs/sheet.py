@@ -38,7 +38,9 @@ class Sheet:
             tag, value = table.column(section.tag), table.column(section.value)
             tagged = tagged._replace(tag=tag, value=value) if tagged else Tagged(tag, value, None, None)
         rest = [each for each in rest if each not in (tagged or ())]
-        devices = Devices.of(named or find_devices(rest, clock.times, tagged.tag if tagged else None), len(table))
+        devices = Devices.of(
+            named or find_devices(rest, signals, clock.times, tagged.tag if tagged else None), len(table)
+        )
 
         rows_of = tagged.split() if tagged else {}
         columns = rows_of or [each for each in table.columns if each in rest or each in signals]

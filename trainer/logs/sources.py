@@ -1,7 +1,8 @@
-"""From what a config names to sheets, one at a time."""
+"""From what a config names to a sheet."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from bumpless.plant import Limits
 from bumpless.tables import Table, read_table
@@ -10,17 +11,13 @@ from bumpless.trainer.logs.section import LogsSection, Source
 from bumpless.trainer.logs.sheet import Sheet
 
 
-def read_sheets(section: LogsSection, source: Source, plant: Limits | None, wanted: Sequence[str]) -> Iterator[Sheet]:
+def read_sheet(section: LogsSection, source: Source, plant: Limits | None, wanted: Sequence[str]) -> Sheet:
     if source.is_service and plant:
-        yield _of_decisions(read_service(source.path, plant), section)
-        return
-    for path in section.paths(source):
-        if is_export(path):
-            yield _of_decisions(read_export(path, plant), section)
-        else:
-            table = read_table(path, day_first=section.day_first)
-            yield Sheet.of(table.transposed() if source.transposed else table, section, wanted)
-            del table  # before the next is read
+        return _of_decisions(read_service(source.path, plant), section)
+    if is_export(path := Path(source.path)):
+        return _of_decisions(read_export(path, plant), section)
+    table = read_table(path, day_first=section.day_first)
+    return Sheet.of(table.transposed() if source.transposed else table, section, wanted)
 
 
 def _of_decisions(table: Table, section: LogsSection) -> Sheet:

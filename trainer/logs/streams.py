@@ -39,7 +39,7 @@ def stream_of(channel: Channel, sheet: Sheet, order: Order) -> Stream:
     values = sheet.signals.values(column, channel.signal)
     cell = order.rows
     if sheet.tagged:
-        cell_of_row = np.full(sheet.rows, -1, np.int32)
+        cell_of_row = np.full(sheet.rows, -1)
         cell_of_row[sheet.rows_of[column]] = np.arange(len(values))
         cell = cell_of_row[cell]
     at = np.flatnonzero((cell >= 0) & column.written[cell])

@@ -28,7 +28,7 @@ class Timeline:
         """`ends` marks the terminal rows. If `rewarded`, such a row's own action and reward make a last step."""
         starts = order.starts_run | gaps
         starts[1:] |= ends[:-1]
-        stretch, first = np.cumsum(starts, dtype=np.int32) - 1, np.flatnonzero(starts)
+        stretch, first = np.cumsum(starts) - 1, np.flatnonzero(starts)
         last = np.append(first[1:], len(starts)) - 1
 
         if not pace.on_change and pace.usual == pace.median and abs(pace.median / period - 1) < 0.1:

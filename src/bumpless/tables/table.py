@@ -9,11 +9,10 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from bumpless.arrays import Flags, Floats
+from bumpless.arrays import Flags, Floats, Indices
 from bumpless.errors import BumplessError, listed
 from bumpless.plant import Signal
 
-Indices = NDArray[np.integer]
 WITH_UNIT = re.compile(r"(?P<label>.*?\S)\s*[(\[](?!\d+[)\]])(?P<unit>[^()\[\]]{1,24})[)\]]")  # not `XMEAS(7)`
 
 
@@ -22,7 +21,7 @@ class Words:
     """The cells of a column that are text."""
 
     distinct: Sequence[str]
-    index: Indices  # for each row: which of them, or -1
+    index: NDArray[np.int32]  # for each row: which of them, or -1
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +61,7 @@ class Column:
     def distinct(self) -> tuple[list[str], Indices]:
         """Every different cell, numbers too, and which of them each row holds: -1 for an empty one."""
         words = self.words or Words((), np.full(len(self.numbers), -1, np.int32))
-        index, is_number = words.index.copy(), ~np.isnan(self.numbers) & (words.index < 0)
+        index, is_number = words.index.astype(np.int64), ~np.isnan(self.numbers) & (words.index < 0)
         numbers = np.unique(self.numbers[is_number])
         index[is_number] = len(words.distinct) + np.searchsorted(numbers, self.numbers[is_number])
         return [*words.distinct, *(repr(number).removesuffix(".0") for number in numbers.tolist())], index

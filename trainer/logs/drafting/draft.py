@@ -20,7 +20,7 @@ from bumpless.trainer.logs.episodes import Logs
 from bumpless.trainer.logs.loading import Loader
 from bumpless.trainer.logs.section import LogsSection, Source
 from bumpless.trainer.logs.sheet import Sheet
-from bumpless.trainer.logs.sources import read_sheets
+from bumpless.trainer.logs.sources import read_sheet
 from bumpless.yamlfile import parse_yaml, validate
 
 
@@ -63,14 +63,14 @@ def draft_from_logs(paths: Sequence[Path], hints: Hints, out: Path) -> Draft:
 
 def _read(paths: Sequence[Path], hints: Hints) -> tuple[list[Sheet], list[Sheet]]:
     """Every file's sheet, and those among them that hold a signal on each line."""
-    sources = [Source(path=str(path)) for path in {path.resolve(): path for path in paths}.values()]
+    sources = [Source(path=str(path)) for path in paths]
     section = LogsSection(files=sources, time=list(hints.time), device=list(hints.device), day_first=hints.day_first)
     wanted = [*hints.action, *(each.column for each in hints.track)]
     sheets, transposed = [], []
-    for source in sources:
-        [sheet] = read_sheets(section, source, None, wanted)
+    for source in section.sources():
+        sheet = read_sheet(section, source, None, wanted)
         if _lies_on_its_side(sheet):
-            [sheet] = read_sheets(section, source.model_copy(update={"transposed": True}), None, wanted)
+            sheet = read_sheet(section, source.model_copy(update={"transposed": True}), None, wanted)
             transposed.append(sheet)
         sheets.append(sheet)
     for flag, names in (("--time", hints.time), ("--device", hints.device)):

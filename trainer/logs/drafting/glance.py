@@ -31,7 +31,7 @@ class Glance:
 
     def changes(self, field: Field, lag: int = 1) -> Floats:
         values = self[field]
-        changes = (values[lag:] - values[:-lag])[self.stretch[lag:] == self.stretch[:-lag]]
+        changes: Floats = (values[lag:] - values[:-lag])[self.stretch[lag:] == self.stretch[:-lag]]
         return changes[~np.isnan(changes)]
 
     def known(self, field: Field) -> Floats:

@@ -98,7 +98,7 @@ def _match_by_values(sheet: Sheet, names: dict[Column, str], fields: Sequence[Fi
 
 
 def _ends(columns: Sequence[Column]) -> Floats:
-    return np.quantile(np.concatenate([sample_of(column) for column in columns]), [0.01, 0.99])
+    return np.asarray(np.quantile(np.concatenate([sample_of(column) for column in columns]), [0.01, 0.99]))
 
 
 def _apart(one: Floats, other: Floats) -> Floats:
@@ -106,7 +106,7 @@ def _apart(one: Floats, other: Floats) -> Floats:
     whole = np.maximum(one, other)[..., 1] - np.minimum(one, other)[..., 0]
     apart = np.abs(one - other).sum(axis=-1) / np.maximum(whole, 1e-300)
     one_is_constant = (one[..., 0] == one[..., 1]) | (other[..., 0] == other[..., 1])
-    return np.where(one_is_constant & (apart < 1.01), np.minimum(apart, STANDS_STILL), apart)
+    return np.asarray(np.where(one_is_constant & (apart < 1.01), np.minimum(apart, STANDS_STILL), apart))
 
 
 def _name_cost(one: str, other: str) -> float:

@@ -21,7 +21,7 @@ def fit_parts(episodes: Sequence[Floats], signals: Sequence[str], value_counts: 
     indicators = Indicators(signals, value_counts)
     if value_counts:
         episodes = [indicators.expand(episode) for episode in episodes if len(episode)]
-    record = prepare(episodes, [signals[signal] for signal in indicators.signal_of])
+    record = prepare(episodes, [signals[signal] for signal in indicators.signal_of.tolist()])
 
     # A category may stand still, switch at once, and stay at any value that was seen. It does not wander.
     is_number = ~indicators.is_indicator
