@@ -23,7 +23,7 @@ def shipped_policies():
 @pytest.fixture(scope="session")
 def postgres():
     """Shared: take a database from it with `new_database()`, and leave it running."""
-    server = Postgres()
+    server = Postgres(fsync="off")
     yield server
     server.remove()
 
