@@ -8,14 +8,15 @@ from typing import Any
 from pydantic import ValidationError
 
 from bumpless.app.act.admission import MAX_BATCH_BYTES, check_count
+from bumpless.app.act.batch import MAX_VALUES
 from bumpless.app.act.request import describe
 from bumpless.app.inference.messages import InferRequest, Tensor
 from bumpless.app.inference.tensors import read_tensor
 from bumpless.errors import BumplessError, TooLargeError, listed
+from bumpless.jsontext import check_value_count
 from bumpless.plant import Limits
 
 JSON_LENGTH = "Inference-Header-Content-Length"
-MAX_VALUES = 2_000_000
 REQUIRED = ("state", "device")
 MAY_BE_BLANK = ("reward", "time", "group", "request_id")
 
@@ -29,7 +30,7 @@ def read_request(body: bytes, headers: Mapping[str, str]) -> tuple[InferRequest,
     if not (length.isdecimal() and len(length) < 12 and int(length) <= len(body)):
         raise BumplessError(f"{JSON_LENGTH} must be a number of bytes, at most the body's {len(body)}")
     text = body[: int(length)]
-    _check_values(sum(map(text.count, (b",", b"[", b"{"))))  # parsed, a value takes many times the room of its text
+    check_value_count(text, MAX_VALUES, "the request")
     try:
         return InferRequest.model_validate_json(text), body[len(text) :]
     except ValidationError as error:
@@ -79,13 +80,9 @@ def _count_rows(inputs: list[Tensor], known: Mapping[str, object]) -> int:
     if lacking := [name for name in REQUIRED if not sizes.get(name)]:
         raise BumplessError(f"the input `{lacking[0]}` is needed, with a row for each device")
     check_count(sizes["device"])
-    _check_values(sum(sizes.values()))
+    if sum(sizes.values()) > MAX_VALUES:
+        raise TooLargeError(f"the request holds more than {MAX_VALUES:,} values")
     return sizes["device"]
-
-
-def _check_values(values: int) -> None:
-    if values > MAX_VALUES:
-        raise TooLargeError(f"a request holds at most {MAX_VALUES:,} values")
 
 
 def _check_shape(shape: list[int], rows: int, width: int) -> None:

@@ -19,7 +19,7 @@ from bumpless.errors import BumplessError
 from bumpless.trainer.stable_baselines.layers import ADVICE, to_onnx
 
 # Acting needs none of these, and a pickled function fails to load in another release of Python.
-LEFT_OUT = {
+LEFT_OUT: dict[str, Any] = {
     "learning_rate": 0.0,
     "lr_schedule": None,
     "action_noise": None,

@@ -6,13 +6,15 @@ import zipfile
 import zlib
 from pathlib import Path, PurePosixPath
 
-from bumpless.drift.reference import FILE as REFERENCE
+from bumpless.drift import reference
 from bumpless.errors import BumplessError, TooLargeError
+from bumpless.jsontext import check_value_count
 
-MANIFEST, ACTOR, MONITOR = "manifest.json", "actor.onnx", "monitor.json"
+MANIFEST, ACTOR, MONITOR, REFERENCE = "manifest.json", "actor.onnx", "monitor.json", reference.FILE
 NAMES = (MANIFEST, ACTOR, MONITOR, REFERENCE)
 MAX_BYTES = 128 << 20
 MAX_ENTRIES = 1000
+MAX_MANIFEST_VALUES, MAX_JSON_VALUES = 1_000_000, 10_000_000
 
 Files = dict[str, bytes]
 
@@ -30,10 +32,10 @@ def read_files(path: Path) -> Files:
 
 def unzip(content: bytes) -> Files:
     """The files may be at the top of the zip or in one folder."""
+    if content.count(b"PK\1\2") > MAX_ENTRIES:  # each entry begins so, and opening the zip would read them all
+        raise TooLargeError(f"the zip has more than {MAX_ENTRIES:,} entries")
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            if len(archive.filelist) > MAX_ENTRIES:
-                raise TooLargeError(f"the zip has more than {MAX_ENTRIES:,} entries")
             entries = [entry for entry in archive.filelist if PurePosixPath(entry.filename).name in NAMES]
             if len({PurePosixPath(entry.filename).parent for entry in entries}) > 1:
                 raise BumplessError("the zip holds more than one bundle")
@@ -50,6 +52,11 @@ def zip_files(files: Files) -> bytes:
         for name in sorted(files):
             archive.writestr(zipfile.ZipInfo(name), files[name])
     return buffer.getvalue()
+
+
+def check_json_sizes(files: Files) -> None:
+    for name in sorted(files.keys() - {ACTOR}):
+        check_value_count(files[name], MAX_MANIFEST_VALUES if name == MANIFEST else MAX_JSON_VALUES, name)
 
 
 def _read_entry(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> bytes:

@@ -1,6 +1,7 @@
 """Checks on an ONNX file that come before running it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError, Message
@@ -66,6 +67,12 @@ def _parts(message: Message) -> Iterator[Message]:
     if isinstance(message, onnx.TensorProto):
         return
     for field, value in message.ListFields():
+        if field.type == field.TYPE_STRING and any(isinstance(text, bytes) for text in _each(value)):
+            raise BumplessError("the model is not an ONNX file: a name in it is not UTF-8")  # protobuf lets that pass
         if field.message_type:
-            for child in [value] if isinstance(value, Message) else value:
+            for child in _each(value):
                 yield from _parts(child)
+
+
+def _each(value: Any) -> Iterable[Any]:
+    return [value] if isinstance(value, Message | str | bytes) else value

@@ -32,7 +32,10 @@ class Importer:
         self._original, self._interview, self._read = original, interview, read
         self._runner = Runner(original.model, len(plant.signals) if plant else None)
         self._wiring = wire(original.model.graph, self._runner.inputs, self._runner.outputs, plant, interview)
-        self._inner = essentials(original.model, self._wiring)
+        try:
+            self._inner = essentials(original.model, self._wiring)
+        except Exception as error:  # the onnx package's errors share no base class
+            raise BumplessError(f"the model cannot be rewritten: {error}") from None
         parse_graph(wrap(self._inner, self._wiring, Units(), OneByOne()))  # refuses before it asks about units
         self._statistics: Statistics | None = None
         if original.checkpoint or interview.has(STATISTICS_OPTION):

@@ -79,7 +79,8 @@ def difference(actor: Actor, trial: Trial, ranges: Floats) -> float:
 
 def _steps(runner: Runner, wiring: Wiring, states: Floats, previous: Floats) -> Floats:
     cuts = np.cumsum([wiring.inputs[name].size for name in wiring.state])[:-1]
-    actions, memory = [], {}
+    actions = []
+    memory: dict[str, object] = {}
     with time_limit(TRIAL_LIMIT_S) as options:
         for state, last in zip(states, previous, strict=True):
             parts = dict(zip(wiring.state, np.split(state, cuts), strict=True))
