@@ -37,7 +37,7 @@ def rows_of(connection: Connection, ids: Sequence[str]) -> list[Row[Any]]:
         query = select(each).select_from(wanted.join(each, true()))
     else:
         query = query.where(decisions.c.id.in_(ids))
-    return sorted(connection.execute(query), key=attrgetter("id"), reverse=ids[0] > ids[-1])
+    return sorted(connection.execute(query).all(), key=attrgetter("id"), reverse=ids[0] > ids[-1])
 
 
 def page(url: str, store: Store, wanted: Page) -> bytes:

@@ -35,7 +35,8 @@ def main():
             for tenth, (resident, backlog) in enumerate(scripts.outage(stage, chosen.outage), 1):
                 print(f"| {tenth * chosen.outage / 10:g} | {resident:.0f} | {backlog:,.0f} |", flush=True)
         else:
-            scripts.kills(stage, chosen.kills)
+            for killed in scripts.kills(stage, chosen.kills):
+                print(f"\r{killed} of {chosen.kills} kills", end="", file=sys.stderr)
         evidence = stage.finish()
     answers, found = evidence.exchanges, checks.violations(evidence) | {"Errors": stage.errors + stage.fleet.errors}
     print_table("Done", dict(sorted(stage.done.items())) | {"Calls cut off, and sent again": stage.fleet.retries})

@@ -65,7 +65,7 @@ class Fleet:
 
     def wait_for_answers(self, rounds=2):
         wanted = [count + rounds for count in self._rounds]
-        eventually(lambda: all(count >= least for count, least in zip(self._rounds, wanted, strict=True)))
+        eventually(lambda: all(count >= least for count, least in zip(self._rounds, wanted, strict=True)), 120)
 
     @contextmanager
     def rushing(self):

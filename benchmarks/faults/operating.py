@@ -1,13 +1,11 @@
 """What an operator does meanwhile: uploads, promotions, rollbacks and stops."""
 
-import hashlib
-import json
 import time
 
 from benchmarks.faults.checks import Order
 from benchmarks.faults.fleet import HALTED
 from bumpless.bundle import archive
-from tests.support.plants import linear_model, write_version
+from tests.support.plants import linear_model, rehashed, write_version
 
 CANDIDATES = ["oven-v2", "oven-wild"]
 
@@ -56,9 +54,7 @@ def corrupted(files, rng):
     whole, actor = archive.zip_files(files), files[archive.ACTOR]
 
     def with_actor(content):
-        manifest = json.loads(files[archive.MANIFEST])
-        manifest["files"][archive.ACTOR] = hashlib.sha256(content).hexdigest()
-        return archive.zip_files({**files, archive.ACTOR: content, archive.MANIFEST: json.dumps(manifest).encode()})
+        return archive.zip_files(rehashed(files, archive.ACTOR, content))
 
     return rng.choice(
         [

@@ -16,7 +16,7 @@ def shuffled_again_and_again(cards, rng):
 
 
 def kills(stage, count):
-    """Each kill comes under one of four conditions, after two other events."""
+    """Each kill comes under one of four conditions, after two other events. Yields the kills so far."""
     operator = Operator(stage)
     hung, stopped, full = stage.postgres_hung, stage.postgres_stopped, stage.disk_full
     conditions = [[], [stopped], [hung], [full]]
@@ -35,6 +35,7 @@ def kills(stage, count):
             if full in these:
                 stage.fill_disk()  # again, so that some unlogged answers outlast the fault
         stage.fleet.wait_for_answers()
+        yield stage.done["Service killed"]
 
 
 def outage(stage, seconds, samples=10):

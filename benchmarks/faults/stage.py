@@ -58,7 +58,7 @@ class Stage:
 
     def finish(self):
         """Stops the fleet, and waits for the log."""
-        eventually(lambda: self.server.http.get("/readyz").is_success)
+        self._wait_until_ready()
         self.fleet.wait_for_answers()
         self.fleet.stop()
         eventually(lambda: not self.server.metric("bumpless_backlog"), timeout_s=600)
@@ -94,7 +94,7 @@ class Stage:
             (self._disk / "filler").unlink()
         else:
             self._limit_files(resource.RLIM_INFINITY)
-        eventually(lambda: self.server.http.get("/readyz").is_success)
+        self._wait_until_ready()
 
     def fill_disk(self):
         if not self._disk:
@@ -131,6 +131,9 @@ class Stage:
         with self.fleet.rushing():
             self._kill(self.processes()[1:])
         self.done["Workers killed"] += 1
+
+    def _wait_until_ready(self):
+        eventually(lambda: self.server.http.get("/readyz").is_success, timeout_s=120)
 
     def _start_again(self, after):
         self._read_log()

@@ -1,4 +1,4 @@
-"""Every answered decision is stored exactly once, whatever dies in between."""
+"""Every answered decision is stored exactly once. Kills and outages under load are in `test_faults`."""
 
 import itertools
 import re
@@ -15,10 +15,8 @@ from contextlib import closing, contextmanager
 import httpx
 import psutil
 import pytest
-from onnx import helper
 
-from tests.support.plants import onnx_model, write_version
-from tests.support.postgres import Postgres, query
+from tests.support.postgres import query
 from tests.support.relay import Relay
 from tests.support.server import BUMPLESS, Server
 from tests.support.waiting import eventually
@@ -66,22 +64,6 @@ def assert_stored_once(server, url, answers):
     assert server.get("/log/verify")["ok"]
 
 
-def test_kills_and_terminations_under_load(serve, plant, postgres):
-    url = postgres.new_database()
-    server = serve(plant, database_url=url)
-    server.promote("oven-v1")
-    with load(server) as answers:
-        for how in (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL):
-            wait_for_more(answers)
-            server.restart(how)
-        wait_for_more(answers)
-        for worker in psutil.Process(server.process.pid).children():
-            worker.kill()
-        wait_for_more(answers)
-    assert_stored_once(server, url, answers)
-    assert {answer["source"] for answer in answers} == {"policy"}
-
-
 def test_a_termination_ships_all_and_leaves_no_process_behind(serve, plant, postgres):
     url = postgres.new_database()
     server = serve(plant, database_url=url)
@@ -94,54 +76,28 @@ def test_a_termination_ships_all_and_leaves_no_process_behind(serve, plant, post
     assert not any(worker.is_running() for worker in workers)
 
 
-def test_postgres_stops_and_returns_with_a_restart_in_between(serve, plant, request):
-    postgres = Postgres()
-    request.addfinalizer(postgres.remove)
-    url = postgres.new_database()
-    server = serve(plant, database_url=url)
-    server.promote("oven-v1")
-    server.promote("oven-v2")
-    with load(server) as answers:
-        wait_for_more(answers)
-        postgres.stop()
-        wait_for_more(answers)
-        server.post("/policies/oven-v2/rollback")
-        server.set_mode("oven", "stop", device="a-0")
-        server.restart(signal.SIGKILL)
-        wait_for_more(answers)
-        assert server.http.get("/readyz").status_code == 200
-        assert "the database is not available" in server.http.get("/decisions").json()["detail"]
-        assert (server.act("a-0", STATE)["source"], server.act("new", STATE)["version"]) == ("safe", "oven-v1")
-        postgres.start()
-        wait_for_more(answers)
-    assert_stored_once(server, url, answers)
-    assert {"rollback", "stop"} <= {action for (action,) in query(url, "SELECT action FROM events")}
-
-
-def test_a_hung_database_stops_neither_control_nor_a_restart(serve, plant, postgres):
+def test_orders_given_while_the_database_hangs_hold_through_a_restart_and_reach_it_later(serve, plant, postgres):
     url = postgres.new_database()
     with Relay(postgres.port) as relay:
-        server = serve(plant, database_url=url.replace(str(postgres.port), str(relay.port)))
+        server = serve(plant, database_url=url.replace(f":{postgres.port}/", f":{relay.port}/"))
         server.promote("oven-v1")
-        with load(server) as answers:
-            wait_for_more(answers)
-            relay.hang()
-            wait_for_more(answers)
-            assert server.stop() == 0
-            server.start()
-            wait_for_more(answers)
-            relay.resume()
+        server.promote("oven-v2")
+        answers = [server.act("d", STATE)]
+        server.drain()  # and the spool still holds it at the next start, when it must not be shipped again
+        relay.hang()
+        server.post("/policies/oven-v2/rollback")
+        server.set_mode("oven", "stop", device="halted")
+        server.restart(signal.SIGKILL)
+        answers += [server.act(device, STATE) for device in ("halted", "d")]
+        assert [(each["source"], each["version"]) for each in answers[1:]] == [
+            ("safe", "oven-v1"),
+            ("policy", "oven-v1"),
+        ]
+        assert server.http.get("/readyz").status_code == 200
+        assert "the database is not available" in server.http.get("/decisions").json()["detail"]
+        relay.resume()
         assert_stored_once(server, url, answers)
-        assert {answer["source"] for answer in answers} == {"policy"}
-
-
-def test_a_spool_that_was_shipped_before_is_not_shipped_again(serve, plant, postgres):
-    url = postgres.new_database()
-    server = serve(plant, database_url=url)
-    answers = [server.act("d", STATE) for _ in range(5)]
-    server.drain()
-    server.restart(signal.SIGKILL)
-    assert_stored_once(server, url, [*answers, server.act("d", STATE)])
+    assert {"rollback", "stop"} <= {action for (action,) in query(url, "SELECT action FROM events")}
 
 
 def test_a_sync_of_the_spool_comes_between_each_request_and_its_answer(serve, plant, tmp_path):
@@ -280,35 +236,20 @@ def test_the_deciding_process_loads_nothing_heavy(serve, plant):
     assert not imported & {"torch", "sqlalchemy", "scipy", "plotly", "duckdb", "onnx", "gymnasium"}
 
 
-def hangs_when_the_target_is_42():
-    """Its loop runs no times for any other state, and then for good."""
-    count, go, same = (helper.make_tensor_value_info(n, t, []) for n, t in [("i", 7), ("go", 9), ("x", 1)])
-    copies = [helper.make_node("Identity", [name], [f"{name}_out"]) for name in ("go", "x")]
-    outputs = [helper.make_tensor_value_info("go_out", 9, []), helper.make_tensor_value_info("x_out", 1, [])]
-    nodes = [
-        helper.make_node("Equal", ["state", "magic"], ["matches"]),
-        helper.make_node("Cast", ["matches"], ["ones"], to=1),
-        helper.make_node("ReduceMax", ["ones"], ["any"], keepdims=0),
-        helper.make_node("Cast", ["any"], ["stuck"], to=9),
-        helper.make_node(
-            "Loop", ["", "stuck", "any"], ["zero"], body=helper.make_graph(copies, "b", [count, go, same], outputs)
-        ),
-        helper.make_node("MatMul", ["state", "weights"], ["linear"]),
-        helper.make_node("Add", ["linear", "zero"], ["action"]),
-    ]
-    return onnx_model(nodes, {"state": ["n", 2]}, {"action": ["n", 1]}, magic=[-1, 42], weights=[[0], [1]])
-
-
-def test_a_shadow_that_hangs_holds_up_neither_the_answers_nor_the_log(serve, plant):
-    write_version(plant, "oven-stuck", hangs_when_the_target_is_42())
+def test_a_shipment_that_dies_with_shadows_is_sent_again_without_them(serve, plant):
     server = serve(plant)
-    server.promote("oven-stuck", shadow=True)
-    server.act("d", [40, 42])
-    time.sleep(2)
-    assert server.act("d", STATE)["source"] == "fallback"
-    assert server.metric("bumpless_backlog") == 2
-    server.drain()
-    assert "skipped" in server.get("/decisions", order="oldest")["decisions"][0]["shadow"]["error"]
+    server.promote("oven-v2", shadow=True)
     server.act("d", STATE)
     server.drain()
-    assert server.get("/decisions")["decisions"][0]["shadow"]["proposed"] == {"power": 50}
+    workers = psutil.Process(server.process.pid).children()
+    for worker in workers:
+        worker.suspend()
+    assert server.act("d", STATE)["source"] == "fallback"
+    time.sleep(0.5)  # for the shipment to be handed over
+    for worker in workers:
+        worker.kill()
+    server.drain()
+    server.act("d", STATE)
+    server.drain()
+    _, skipped, run = (each["shadow"] for each in server.get("/decisions", order="oldest")["decisions"])
+    assert ("skipped" in skipped["error"], run["proposed"]) == (True, {"power": 70})

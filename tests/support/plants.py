@@ -1,5 +1,7 @@
 """A small plant and linear policies for it, whose actions can be worked out by hand."""
 
+import json
+
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
@@ -71,3 +73,10 @@ def oven(folder, text=OVEN):
 
 def zipped(bundle_folder):
     return archive.zip_files(archive.read_files(bundle_folder))
+
+
+def rehashed(files, name, content):
+    """A bundle's files with one of them replaced, and the manifest's hash of it put right."""
+    manifest = json.loads(files[archive.MANIFEST])
+    manifest["files"][name] = archive.sha256(content)
+    return {**files, archive.MANIFEST: json.dumps(manifest).encode(), name: content}
