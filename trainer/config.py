@@ -28,6 +28,11 @@ class Simulator(Section):
     env_args: dict[str, JsonValue] = Field(default_factory=dict)
     episode_steps: int | None = Field(default=None, ge=1, le=100_000)
 
+    @property
+    def is_learnt(self) -> bool:
+        """Whether `env` is the file of a simulator that was learnt from logs."""
+        return self.env.endswith(".npz")
+
     def with_arguments(self, arguments: Mapping[str, object]) -> "Simulator":
         return self.model_copy(update={"env_args": {**self.env_args, **arguments}})
 

@@ -13,8 +13,9 @@ from bumpless.control.monitor.fitting.record import MOST_SIGNALS
 from bumpless.errors import BumplessError, ConflictError, TooLargeError
 from bumpless.plant import Plant, load_plant, parse_plant
 from bumpless.plant.limits import SLUG
+from bumpless.plant.outline import plant_name
 from bumpless.trainer.config import TrainConfig
-from bumpless.trainer.draft import draft_plant, plant_name
+from bumpless.trainer.draft import draft_plant
 from bumpless.trainer.environments import Environment
 
 PLANT_FILE = "plant.yaml"
@@ -113,7 +114,3 @@ def _usual_folder(config: TrainConfig) -> Path:
     if config.plant.name == PLANT_FILE:
         return config.plant.parent
     return config.log_dir / _load(config.plant).plant
-
-
-def choose_plant(config: TrainConfig, _env: Environment, source: Path | None) -> Plant:
-    return plant_for(config, source)[0]

@@ -9,6 +9,7 @@ from bumpless.plant import Plant
 from bumpless.trainer.checkpoint import State, read_about, read_state, write_checkpoint
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.destination import run_folder
+from bumpless.trainer.devices import to_device
 from bumpless.trainer.learning import Learner
 from bumpless.trainer.logs import Transitions
 from bumpless.trainer.offline.experience import thinned
@@ -52,15 +53,16 @@ class Legacy:
 
     def hand_to(self, learner: Learner) -> None:
         """The actor is that of the bundle, and the critics those of the run's end."""
-        td3, networks = learner.td3.state(), self.state["networks"]
+        ours, theirs = learner.td3.state()["networks"], self.state["networks"]
         if learner.layout.parts != self.state["inputs"]:
             raise BumplessError(
                 f"start_from: {self.source} takes the inputs {self.state['inputs']}, and this run "
                 f"{learner.layout.parts}: give it the same `features` and `drop_rate`"
             )
-        if [each.shape for each in td3["networks"]] != [each.shape for each in networks]:
+        if [each.shape for each in ours] != [each.shape for each in theirs]:
             raise BumplessError(f"start_from: {self.source} has another number of critics, which cannot change")
-        learner.td3.restore({**td3, "networks": networks})
+        for live, parameters in zip(ours, theirs, strict=True):
+            live[...] = to_device(parameters, learner.config.device)
         for network, parameters in zip(learner.policy.networks, self.state["policy"], strict=True):
             network.load(parameters)
         learner.td3.target_actor.network.load(self.state["policy"][0])

@@ -23,6 +23,8 @@ class Made(NamedTuple):
 def make(simulator: Simulator) -> Made:
     arguments: dict[str, Any] = {"max_episode_steps": simulator.episode_steps, **simulator.env_args}
     try:
+        if simulator.is_learnt:
+            return _call(partial(open_simulator, simulator.env, simulator.episode_steps), **arguments)
         if maker := _callable(simulator.env):
             return _call(maker, **arguments)
         env = gymnasium.make(simulator.env, disable_env_checker=True, **arguments)
@@ -42,8 +44,6 @@ def stated_limit(env: gymnasium.Env[Any, Any]) -> int | None:
 
 
 def _callable(name: str) -> Callable[..., object] | None:
-    if name.endswith(".npz"):
-        return partial(open_simulator, name)
     module_name, colon, attribute = name.partition(":")
     if not colon:
         return None

@@ -28,7 +28,7 @@ class Subject:
     @property
     def caveats(self) -> list[str]:
         learnt = ["The simulator was learnt from logs, so it may flatter a policy that was trained on it."]
-        return learnt * self.simulator.env.endswith(".npz") + [
+        return learnt * self.simulator.is_learnt + [
             f"The fallback of `{name}` is external and cannot be simulated, so it stands at its safe value."
             for name, fallback in self.plant.fallback.items()
             if fallback == "external"
@@ -73,7 +73,7 @@ def _simulator(path: Path, bundle: Bundle, env: str | None) -> Simulator:
     simulator = validate(Simulator, recorded, "manifest.json")
     if simulator.env == FROM_LOGS:
         return simulator.model_copy(update={"env": str(_learnt_simulator(path, bundle))})
-    if (":" in simulator.env or simulator.env.endswith(".npz")) and not env:  # a bundle runs no code
+    if (":" in simulator.env or simulator.is_learnt) and not env:  # a bundle runs no code
         raise BumplessError(f"`{bundle.version}` names a module to import; to allow that, pass --env {simulator.env}")
     return simulator
 

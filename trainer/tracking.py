@@ -63,5 +63,5 @@ class Tracking:
 
 
 def can_track(plant: Limits, target: str) -> bool:
-    signal = plant.state[target]
-    return signal.min is not None and signal.max is not None and signal.min < signal.max
+    signal = plant.state.get(target)
+    return signal is not None and signal.min is not None and signal.max is not None and signal.min < signal.max

@@ -29,6 +29,7 @@ from bumpless.trainer.run import Run, identity, open_run
 from bumpless.trainer.stopping import StoppedError
 from bumpless.trainer.surrogate.stored import SIMULATOR_FILE
 from bumpless.trainer.survey import fit_monitor, states_without_policy
+from bumpless.trainer.tracking import Tracking
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,7 @@ def _settled(config: TrainConfig, plant: Plant, legacy: Legacy | None) -> TrainC
         legacy.check_fits(config, plant)
     if config.logs and (config.clones or not config.has_env):
         config = with_log_defaults(config, plant)
+    Tracking.of(plant, config.track)  # a wrong name is refused before any work
     return config.sized_for(_episode_steps(config)) if config.has_env else config
 
 

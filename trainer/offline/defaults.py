@@ -3,6 +3,7 @@
 from bumpless.plant import Plant
 from bumpless.plant.fallbacks import Pid
 from bumpless.trainer.config import TrainConfig
+from bumpless.trainer.offline.study import task_of
 from bumpless.trainer.tracking import can_track
 
 # Logs are few and plants small beside the tasks that the other defaults must serve.
@@ -31,10 +32,7 @@ def with_log_defaults(config: TrainConfig, plant: Plant) -> TrainConfig:
 
 def _tracked(config: TrainConfig, plant: Plant) -> dict[str, str]:
     """The targets of the PID fallbacks and of the logs."""
-    assert config.logs
     loops = [each.pid for each in plant.fallback.values() if isinstance(each, Pid)]
     pairs = {each.measure: each.target for each in loops if isinstance(each.target, str)}
-    pairs |= {each.measure: name for name, each in config.logs.targets.items()}
-    return {
-        name: target for name, target in pairs.items() if {name, target} <= {*plant.state} and can_track(plant, target)
-    }
+    pairs |= {each.measure: name for name, each in task_of(config, plant).targets.items()}
+    return {name: target for name, target in pairs.items() if name in plant.state and can_track(plant, target)}

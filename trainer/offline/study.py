@@ -13,9 +13,11 @@ from bumpless.plant import Limits, Plant
 from bumpless.trainer.checkpoint import read_about, read_state, write_checkpoint
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.logs import Episode, Logs, Transitions, load_logs
+from bumpless.trainer.logs.section import Target
 from bumpless.trainer.offline.experience import HELD_OUT, Experience, episodes_of, kept, thinned
 from bumpless.trainer.surrogate.check import Check
 from bumpless.trainer.surrogate.stored import SIMULATOR_FILE, Task
+from bumpless.trainer.tracking import can_track
 
 STUDY = "study.npz"
 MOST_CELLS = 20_000_000  # steps times signals and actions
@@ -91,9 +93,16 @@ class Study:
 
 
 def task_of(config: TrainConfig, plant: Plant) -> Task:
+    """A signal that a reward's term takes as its target is one, though `targets` may not list it."""
     assert config.logs
     reward, limits = config.logs.reward, Limits(**{key: getattr(plant, key) for key in Limits.model_fields})
-    return Task(plant=limits, reward=reward if reward and not reward.column else None, targets=config.logs.targets)
+    targets = {
+        term.target: Target(measure=name, min=plant.state[term.target].range[0], max=plant.state[term.target].range[1])
+        for name, term in (reward.tracking if reward else {}).items()
+        if isinstance(term.target, str) and can_track(plant, term.target)
+    }
+    declared = reward if reward and not reward.column else None
+    return Task(plant=limits, reward=declared, targets=targets | config.logs.targets)
 
 
 def read_experience(config: TrainConfig, plant: Plant, old: Transitions | None = None) -> tuple[Experience, list[str]]:

@@ -29,12 +29,15 @@ class Scenario:
     during: range = range(0)
 
 
-def sensor_scenarios(simulator: Simulator, healthy: Trace, columns: Sequence[int]) -> list[Scenario]:
-    """Each device has one faulty signal, taken in turn from `columns`, through the middle half of its episode."""
+def sensor_scenarios(simulator: Simulator, healthy: Trace, columns: Sequence[int], numbers: Flags) -> list[Scenario]:
+    """Each device has one faulty signal, taken in turn from `columns`, through the middle half of its episode.
+
+    Only the signals that are `numbers` can be off by some amount.
+    """
     _, devices, signals = healthy.state.shape
     steps = int(np.median(healthy.running.sum(axis=0)))
     during = range(steps // 4, steps - steps // 4)
-    spread = healthy.state[healthy.running].std(axis=0)
+    spread = healthy.state[healthy.running].std(axis=0) * numbers
     faulty = np.eye(signals, dtype=bool)[np.resize(columns, devices)]
     direction: Floats = np.where(np.arange(devices) // len(columns) % 2, 1.0, -1.0)[:, None]
 

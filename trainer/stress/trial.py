@@ -46,6 +46,7 @@ def run_trials(
     if unknown := [name for name in signals if name not in plant.state]:
         raise BumplessError(f"there is no signal {listed(unknown)}; there are: {listed(plant.signals)}")
     columns = [plant.signals.index(name) for name in dict.fromkeys(signals or plant.signals)]
+    numbers = np.array([name not in plant.categories for name in plant.signals])
     if len(seeds) < len(columns):
         raise BumplessError(f"each episode tries one of {len(columns)} signals: raise --episodes, or use --signal")
 
@@ -53,7 +54,7 @@ def run_trials(
     traces = _run(subject, healthy, seeds)
     usual = traces["guarded"]
     yield _trial(plant, healthy, traces, int((traces["fallback"].returns - usual.returns).argmax()))
-    for scenario in (*sensor_scenarios(simulator, usual, columns), *shift_scenarios(simulator, shifts)):
+    for scenario in (*sensor_scenarios(simulator, usual, columns, numbers), *shift_scenarios(simulator, shifts)):
         traces = _run(subject, scenario, seeds)
         yield _trial(plant, scenario, traces, int((usual.returns - traces["guarded"].returns).argmax()))
 

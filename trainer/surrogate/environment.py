@@ -24,7 +24,7 @@ NEAR_SHARE, NEAR = 0.5, 0.05  # of rollouts, whose target is within about this s
 class LearntPlant(gymnasium.Env[Floats, Floats]):
     """For judging a policy. `action_gain` multiplies each action's distance from its safe value."""
 
-    def __init__(self, model: Surrogate, action_gain: float) -> None:
+    def __init__(self, model: Surrogate, action_gain: float, episode_steps: int) -> None:
         self._model, self._dynamics, self._task, self._gain = model, model.dynamics, model.task, action_gain
         signals, actions = self._task.plant.state.values(), self._task.plant.action.values()
         self.observation_space = Box(*np.array([signal.range for signal in signals]).T, dtype=np.float64)
@@ -32,7 +32,7 @@ class LearntPlant(gymnasium.Env[Floats, Floats]):
         self.action_space = Box(low, high, dtype=np.float64)
         limits = self._task.reward.limits if self._task.reward else {}
         self._limits = {self._task.plant.signals.index(name): limit.allowed for name, limit in limits.items()}
-        self.episode_steps = model.episode_steps
+        self.episode_steps = episode_steps
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Floats, dict[str, Any]]:
         super().reset(seed=seed)
@@ -76,8 +76,7 @@ class Rollouts(LearntPlant):
     """For learning: short episodes from any logged state, with less reward where the ensemble's members disagree."""
 
     def __init__(self, model: Surrogate, action_gain: float, section: SimulatorSection) -> None:
-        super().__init__(model, action_gain)
-        self.episode_steps = section.rollout_steps
+        super().__init__(model, action_gain, section.rollout_steps)
         self._chances = np.cumsum(model.weight)
         spread = self._task.view.outputs(model.steps).std(axis=0)
         self._cost = np.divide(section.penalty * spread[REWARD], spread, out=np.zeros_like(spread), where=spread > 0)
@@ -102,13 +101,12 @@ class Rollouts(LearntPlant):
 
 
 def open_simulator(
-    file: str, action_gain: float = 1.0, rollouts: dict[str, Any] | None = None
+    file: str, episode_steps: int | None, /, action_gain: float = 1.0, rollouts: dict[str, Any] | None = None
 ) -> gymnasium.Env[Floats, Floats]:
     """`rollouts` is a config's `simulator`."""
     model = load_surrogate(Path(file))
-    plant = (
-        LearntPlant(model, action_gain)
-        if rollouts is None
-        else Rollouts(model, action_gain, SimulatorSection(**rollouts))
-    )
+    if rollouts is None:
+        plant = LearntPlant(model, action_gain, episode_steps or model.episode_steps)
+    else:
+        plant = Rollouts(model, action_gain, SimulatorSection(**rollouts))
     return TimeLimit(plant, plant.episode_steps)
