@@ -52,6 +52,9 @@ def read_bounded(path: Path) -> bytes:
 
 def parse_yaml(content: bytes | str, name: str) -> Any:
     """The document, with its line numbers. YAML 1.2: `3e-4` is a number and `off` is text."""
+    raw = content.encode() if isinstance(content, str) else content
+    if sum(map(raw.count, (b",", b"\n", b"\r"))) > MAX_VALUES:  # parsing that many would take a minute
+        raise TooLargeError(f"{name}: more than {MAX_VALUES:,} values or lines")
     yaml = YAML()
     yaml.max_depth = MAX_DEPTH
     try:
