@@ -219,6 +219,11 @@ def test_a_table_of_normal_operation_gives_a_monitor(import_model, tmp_path):
     assert (tmp_path / "imported/reference.json").exists()
 
 
+def test_an_empty_table_is_refused_and_not_taken_for_none(import_model, tmp_path):
+    (tmp_path / "normal.csv").write_text("target,temperature\n")
+    assert import_model(linear_model([-3, 3], 40), "--normal", tmp_path / "normal.csv").exit_code == 1
+
+
 @pytest.mark.skipif(not REAL.exists(), reason="needs the public data sets")
 @pytest.mark.parametrize(
     ("path", "extra"),

@@ -43,15 +43,14 @@ class Importer:
 
     def draft_plant(self, version: str) -> str:
         """The text of a plant file. Its bounds are in the model's units, which settles that question."""
-        count, answers = self._wiring.signals, self._interview.answers
-        stated = self._interview.ask(RANGE_OPTION, "", {}, units.read_range) if RANGE_OPTION in answers else None
-        answers.setdefault(RANGE_OPTION, "plant")
+        self._interview.answers.setdefault(RANGE_OPTION, "plant")
+        count, stated = self._wiring.signals, self._interview.given(RANGE_OPTION, units.read_range)
         seen = self._own_actions(drafting.as_signals(drafting.signal_ranges(self._original, count)), None)[1]
         return drafting.draft_plant(self._original, version, count, seen, stated)
 
     def write(self, folder: Path, plant: Plant, normal: Table | None) -> None:
         """`normal` holds normal operation in time order, for the monitor and for drift."""
-        signals, readings = list(plant.state.values()), normal.readings(plant.state) if normal else None
+        signals, readings = list(plant.state.values()), None if normal is None else normal.readings(plant.state)
         states, seen = self._own_actions(signals, readings)
         stretch = units.choose_stretch(self._original, plant, seen, self._interview)
         is_open = stretch and not self._interview.has(STATISTICS_OPTION)
@@ -65,11 +64,12 @@ class Importer:
         model, found = self._matching(trial, scaling, high - low)
 
         monitor = reference = None
-        if normal and readings is not None:
+        if normal is not None and readings is not None:
             monitor = Monitor.fit([readings], plant.signals, plant.categories)
             reference = _reference(normal, readings, plant)
         about = {"scaling": scaling.describe(), "training": self._origin() | found}
-        write_bundle(folder, plant, model, monitor, states[:, 0::2].reshape(-1, len(signals)), about, reference)
+        usual = states[0, : parity.DEVICES // 2]
+        write_bundle(folder, plant, model, monitor, usual, about, reference)
         self._report(scaling, found)
 
     def _ask_for_statistics(self, why: str) -> None:

@@ -20,13 +20,16 @@ class Interview:
     def has(self, option: str) -> bool:
         return option in self.answers
 
+    def given(self, option: str, read: Callable[[str], Meaning]) -> Meaning:
+        try:
+            return read(self.answers[option])
+        except BumplessError as error:
+            raise BumplessError(f"{option}{self.answers[option]}: {error}") from None
+
     def ask(self, option: str, question: str, choices: Mapping[str, str], read: Callable[[str], Meaning]) -> Meaning:
         """`choices` gives each answer's meaning. `read` raises for an answer that will not do."""
         if option in self.answers:
-            try:
-                return read(self.answers[option])
-            except BumplessError as error:
-                raise BumplessError(f"{option}{self.answers[option]}: {error}") from None
+            return self.given(option, read)
         if self._prompt is None:
             raise BumplessError(f"{question} Say which:\n{_menu(option, choices)}")
         self.tell(f"{question}\n{_menu('', choices)}")

@@ -29,19 +29,19 @@ class Trial(NamedTuple):
 
 
 def trial_states(signals: list[Signal], normal: Floats | None, statistics: Statistics | None) -> Floats:
-    """Half of them from all over the signals' ranges, and half from where the model is known to have been."""
+    """Half of the devices are where the model is known to have been, and the rest anywhere in the signals' ranges."""
     rng, shape = np.random.default_rng(0), (STEPS, DEVICES, len(signals))
     low, high = np.array([signal.range for signal in signals]).T
     is_bounded = (low > -LARGEST) & (high < LARGEST)
+    anywhere = rng.uniform(low, high, shape)
     if normal is not None and len(whole := normal[np.isfinite(normal).all(axis=1)]):
         usual = rng.choice(whole, shape[:2])
     elif statistics:
-        usual = rng.normal(statistics.mean, statistics.deviation, shape).clip(low, high)
+        usual = rng.normal(statistics.mean, statistics.deviation, shape)
     else:
-        usual = np.where(
-            is_bounded, rng.uniform(low, high, shape), low.clip(0) + high.clip(max=0) + rng.normal(size=shape)
-        )
-    states = np.where(is_bounded & (np.arange(DEVICES)[:, None] % 2 == 1), rng.uniform(low, high, shape), usual)
+        usual = np.where(is_bounded, anywhere, rng.normal(np.zeros(len(signals)).clip(low, high), 1, shape))
+    in_second_half = np.arange(DEVICES)[:, None] >= DEVICES // 2
+    states = np.where(is_bounded & in_second_half, anywhere, usual)
     states = np.where([bool(signal.values) for signal in signals], states.round(), states).clip(low, high)
     return states.astype(np.float32).astype(np.float64)
 
@@ -50,15 +50,12 @@ def run_original(
     original: Original, runner: Runner, wiring: Wiring, units: Units, states: Floats, previous: Floats
 ) -> Trial:
     """The scaling is done here in NumPy, so that the graph's own is checked against it."""
-    seen = (
-        units.statistics.apply(states.reshape(STEPS * DEVICES, -1)).reshape(states.shape)
-        if units.statistics
-        else states
-    )
+    rows = states.reshape(STEPS * DEVICES, -1)
+    rows = units.statistics.apply(rows) if units.statistics else rows
     if original.checkpoint:
-        actions = original.checkpoint.predict(seen.reshape(STEPS * DEVICES, -1)).reshape(previous.shape)
+        actions = original.checkpoint.predict(rows).reshape(previous.shape)
     else:
-        last = units.stretch.to_model(previous) if units.stretch else previous
+        seen, last = rows.reshape(states.shape), units.stretch.to_model(previous) if units.stretch else previous
         actions = np.stack([_steps(runner, wiring, seen[:, each], last[:, each]) for each in range(DEVICES)], axis=1)
     if (broken := ~np.isfinite(actions).all(axis=2)).any():
         raise BumplessError(f"the model's action is not finite for the state {states[broken][0].tolist()}")
