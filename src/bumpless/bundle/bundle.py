@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from bumpless.arrays import Floats
 from bumpless.bundle.actor import Actor, time_limit
-from bumpless.bundle.archive import ACTOR, MANIFEST, MONITOR, REFERENCE, Files, read_files, sha256
+from bumpless.bundle.archive import ACTOR, MANIFEST, MONITOR, REFERENCE, Files, check_json_sizes, read_files, sha256
 from bumpless.bundle.manifest import FORMAT, Example, Manifest
 from bumpless.control.monitor import Monitor
 from bumpless.drift import Reference
@@ -85,6 +85,7 @@ def open_bundle(files: Files, *, vetted: bool = False) -> Bundle:
 
 
 def read_manifest(files: Files) -> Manifest:
+    check_json_sizes(files)
     for name in (MANIFEST, ACTOR):
         if name not in files:
             raise BumplessError(f"the bundle has no {name}")
