@@ -76,8 +76,8 @@ def steps_of(traces: Sequence[Trace]) -> Transitions:
     for trace in traces:
         for device, running in enumerate(trace.running.T):
             states, actions, rewards = (each[running, device] for each in (trace.state, trace.action, trace.reward))
-            if trace.terminated[:, device].any():
+            if trace.terminated[:, device].any() or len(states) == 1:
                 episodes.append(Episode(np.concatenate([states, states[-1:]]), actions, rewards, True, "", "", 0))
-            elif len(states) > 1:
+            else:
                 episodes.append(Episode(states, actions[:-1], rewards[:-1], False, "", "", 0))
     return Transitions.of(episodes)

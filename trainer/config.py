@@ -205,10 +205,11 @@ class TrainConfig(Keys):
         """For the keys that nobody has set yet."""
         return self.model_copy(update={key: defaults[key] for key in defaults.keys() - self.model_fields_set})
 
-    def portable(self) -> dict[str, JsonValue]:
+    def portable(self, *, changes_only: bool = False) -> dict[str, JsonValue]:
         """Without its paths, which mean nothing elsewhere."""
         paths: dict[str, Any] = {"plant": True, "log_dir": True, "start_from": True}
-        return self.model_dump(mode="json", exclude={**paths, "logs": {"files"}, "features": {"logs": {"files"}}})
+        paths |= {"logs": {"files"}, "features": {"logs": {"files"}}}
+        return self.model_dump(mode="json", exclude=paths, exclude_defaults=changes_only)
 
     def annealed(self, first: float, final: float | None, updates: int) -> float:
         """On a straight line from the run's first update to its last. With no `final`, it stays."""

@@ -14,6 +14,7 @@ from bumpless.trainer.learning import Learner
 from bumpless.trainer.logs import Transitions
 from bumpless.trainer.offline.experience import thinned
 from bumpless.trainer.scaling import Normalization
+from bumpless.yamlfile import validate
 
 LEGACY = "learnt.npz"
 MOST_STEPS = 20_000
@@ -43,13 +44,17 @@ class Legacy:
         """A sample of what the run learnt from."""
         return Transitions(*self.state["steps"])
 
-    def check_fits(self, config: TrainConfig, plant: Plant) -> None:
+    def inherited_by(self, config: TrainConfig, plant: Plant) -> TrainConfig:
+        """The config, with the run's settings for those that it leaves open."""
+        config = config.with_defaults(self.settings)
+        validate(TrainConfig, config.model_dump(exclude_unset=True), f"the config, with the settings of {self.source}")
         if self.names != [list(plant.signals), list(plant.actions)]:
             signals, actions = map(listed, self.names)
             raise BumplessError(f"start_from: {self.source} reads {signals} and sets {actions}, unlike this plant")
         for key in SHAPING_KEYS:
             if getattr(config, key) != self.settings[key]:
                 raise BumplessError(f"start_from: {self.source} has `{key}: {self.settings[key]}`, which cannot change")
+        return config
 
     def hand_to(self, learner: Learner) -> None:
         """The actor is that of the bundle, and the critics those of the run's end."""

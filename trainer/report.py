@@ -37,15 +37,14 @@ class Page:
         return self._write(rows, outcome=cause, failed=True, findings=None, estimate=None)
 
     def _write(self, rows: list[Row], **values: Any) -> Path:
-        config, defaults = self.config, TrainConfig(env="none").portable()
-        check = self.study and self.study.check
+        config, check = self.config, self.study and self.study.check
         page = render(
             "bumpless.trainer",
             "training.html",
             title=f"Training of {self.plant.plant}, {self.folder.name}",
             config=config,
             steps=int(rows[-1]["step"]) if rows else 0,
-            changed={key: value for key, value in config.portable().items() if key != "env" and value != defaults[key]},
+            changed={key: value for key, value in config.portable(changes_only=True).items() if key != "env"},
             plots=[plot for plot in _plots(config, rows) if plot.data],
             study=self.study,
             errors_plot=check and _errors_plot(check),

@@ -87,10 +87,8 @@ def train(
         run.checkpoint.unlink()
         (run.folder / STUDY).unlink(missing_ok=True)
 
-    findings = (
-        diagnose(learner.history, learner.config, learner.episode_steps or episode_steps) if episode_steps else None
-    )
-    rows = learner.history.rows
+    rows, practice_steps = learner.history.rows, learner.episode_steps or episode_steps
+    findings = diagnose(learner.history, working, practice_steps) if episode_steps else None
     report = page.finished(_outcome(bundled, learner.best, config), rows, findings, bundled.estimate)
     return Trained(
         bundled.folder,
@@ -111,8 +109,7 @@ def _settled(config: TrainConfig, plant: Plant, legacy: Legacy | None) -> TrainC
     if config.clones and not config.logs:
         raise BumplessError(f"`algo: {config.algo}` keeps near the actions of `logs`, and the config names none")
     if legacy:
-        config = config.with_defaults(legacy.settings)
-        legacy.check_fits(config, plant)
+        config = legacy.inherited_by(config, plant)
     if config.logs and (config.clones or not config.has_env):
         config = with_log_defaults(config, plant)
     Tracking.of(plant, config.track)  # a wrong name is refused before any work

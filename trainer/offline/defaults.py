@@ -11,6 +11,7 @@ FOR_LOGS = {
     "steps": 10_000,
     "start_steps": 1_000,
     "hidden_sizes": [64, 64],
+    "batch_size": 128,
     "layer_norm": False,
     "n_step": 1,
     "lr": 0.003,

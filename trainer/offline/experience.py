@@ -15,7 +15,7 @@ PARTS = 5
 HELD_OUT = PARTS - 1  # nothing learns from this part
 FEWEST_STEPS = 100
 SHORTEST_STRETCH, LONGEST_STRETCH, STRETCHES = 20, 200, 20
-PIECE = 2_000  # steps; long episodes are thinned in pieces of this size
+FEWEST_PIECES, LONGEST_PIECE = 50, 2_000  # that are kept of logs which are too long
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def thinned(steps: Transitions, most: int) -> Transitions:
     """At most so many steps, in pieces spread evenly over the logs."""
     if len(steps.last) <= most:
         return steps
-    piece = min(PIECE, most)
+    piece = np.clip(most // FEWEST_PIECES, 1, LONGEST_PIECE)
     starts = np.linspace(0, len(steps.last) - piece, most // piece).astype(int)
     fewer = Transitions(*(each[(starts[:, None] + np.arange(piece)).ravel()] for each in steps))
     fewer.last[piece - 1 :: piece] = True

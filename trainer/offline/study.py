@@ -1,5 +1,6 @@
 """All that a run takes from its logs before it learns. The run's folder keeps it, as a live log moves on."""
 
+import math
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Self
@@ -59,9 +60,8 @@ class Study:
     def load(cls, folder: Path) -> Self:
         about, arrays = read_about(folder / STUDY), read_state(folder / STUDY)
         experience = Experience(Transitions(*arrays.pop("steps")), **arrays)
-        return cls(
-            experience, about["drawn"], about["account"], TypeAdapter(Check | None).validate_python(about["check"])
-        )
+        check = TypeAdapter(Check | None).validate_python(about["check"])
+        return cls(experience, about["drawn"], about["account"], check)
 
     def lines(self) -> list[str]:
         return [*self.account, *(self.check.lines() if self.check else [])]
@@ -88,7 +88,7 @@ class Study:
         if not len(old.last):
             return new
         wanted = max(round(len(new.last) * config.old_share / (1 - config.old_share)), 1)
-        copies = -(-wanted // len(old.last))
+        copies = math.ceil(wanted / len(old.last))
         return Transitions(*map(np.concatenate, zip(new, *[thinned(old, wanted // copies)] * copies, strict=True)))
 
 
@@ -124,6 +124,8 @@ def read_experience(config: TrainConfig, plant: Plant, old: Transitions | None =
     return experience, account
 
 
-def _rewarded(old: Transitions, logs: Logs) -> Transitions:
-    """By today's reward, where that can be worked out."""
-    return old._replace(reward=logs.reward(old.state, old.action, old.previous, old.next_state)) if logs.reward else old
+def _rewarded(old: Transitions, logs: Logs) -> Transitions | None:
+    """By today's reward, where that can be worked out. Steps with none are no use beside steps with one."""
+    if logs.reward:
+        return old._replace(reward=logs.reward(old.state, old.action, old.previous, old.next_state))
+    return old if old.reward.any() or not logs.has_rewards else None
