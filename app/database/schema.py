@@ -94,7 +94,7 @@ writers = Table(
     Column("position", BigInteger, nullable=False),  # of the last batch shipped
     Column("last_seq", BigInteger, nullable=False),
     Column("expired_seq", BigInteger, nullable=False),  # the last one that retention removed
-    Column("unshared", BigInteger, nullable=False, server_default="0"),
+    Column("unshared", BigInteger, nullable=False, server_default="0"),  # decisions made while Valkey was down
 )
 
 gaps = Table(

@@ -24,16 +24,16 @@ class Filter(BaseModel):
     device: Label | None = None
     version: Label | None = None
     source: SourceName | None = None
-    since: Seconds | None = Field(None, description="From this time on.")
-    until: Seconds | None = Field(None, description="Before this time.")
+    since: Seconds | None = Field(default=None, description="From this time on.")
+    until: Seconds | None = Field(default=None, description="Before this time.")
 
 
 class Page(Filter):
     limit: int = Field(100, ge=1, le=MAX_PAGE)
-    cursor: DecisionId | None = Field(None, description="The `next` of the page before.")
+    cursor: DecisionId | None = Field(default=None, description="The `next` of the page before.")
     order: Literal["newest", "oldest"] = "newest"
 
 
 class ReplayWanted(Filter):
-    with_version: Label | None = Field(None, description="Show what this version would have done.")
+    with_version: Label | None = Field(default=None, description="Show what this version would have done.")
     examples: int = Field(20, ge=0, le=1000, description="How many of the largest differences to list.")

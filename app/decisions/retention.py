@@ -56,11 +56,11 @@ def _oldest_slice(connection: Connection, table: Table, cutoff_ms: int) -> Colum
     return table.c.id < (connection.scalar(oldest.offset(ROWS_AT_A_TIME).limit(1)) or cutoff)
 
 
-def _last_of_each_writer(table: Table, seq: ColumnElement[int]) -> Select[Any]:
+def _last_of_each_writer(table: Table, seq: ColumnElement[int]) -> Select[str, int]:
     return select(table.c.writer, func.max(seq)).group_by(table.c.writer).order_by(table.c.writer)
 
 
-def _note_expiry(connection: Connection, last: Select[Any]) -> None:
+def _note_expiry(connection: Connection, last: Select[str, int]) -> None:
     """So that verifying the log can tell expiry from loss."""
     for writer, seq in connection.execute(last).all():
         behind = (writers.c.writer == writer) & (writers.c.expired_seq < seq)

@@ -1,7 +1,7 @@
-"""Finding decisions in a time that depends on how many are wanted, however rare they are and however long the log is.
+"""Finding the decisions that match a filter without reading any that do not, however rare they are.
 
-`spans` tells which kinds of decision match a filter, and when they were made. In one span the matches lie side by
-side in an index, in order. So spans are read from the wanted end of the log, until no other can hold a nearer match.
+A decision's kind is its plant, version and source. `spans` tells which kinds match, and when they occur. One span's
+matches lie together in an index, in order. Spans are read from the wanted end, until none can hold a nearer match.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,7 +19,7 @@ from bumpless.app.decisions.record import first_id_at
 FIRST_SPANS, MOST_SPANS = 8, 256  # read with one query
 LAST_ID = "f" * 32
 
-Spans = Sequence[Row[Any]]
+Spans = Sequence[Row[int, int, int]]  # kind, first_ms, last_ms
 
 
 def find_ids(

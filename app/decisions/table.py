@@ -22,6 +22,8 @@ WIDEN = text("""
         last_seq = CASE WHEN excluded.last_seq > spans.last_seq THEN excluded.last_seq ELSE spans.last_seq END
 """)
 
+Labels = tuple[str, str, str | None, str]
+
 
 def _picking(*names: str) -> "itemgetter[Any]":
     return itemgetter(*map(decisions.columns.keys().index, names))
@@ -32,7 +34,7 @@ id_of, seq_of, labels_of = _picking("id"), _picking("seq"), _picking("writer", "
 
 def append_decisions(connection: Connection, rows: bulk.Rows) -> None:
     """Each row has every column but the last, `kind`."""
-    groups: defaultdict[tuple[int, tuple[Any, ...]], list[Sequence[Any]]] = defaultdict(list)
+    groups: defaultdict[tuple[int, Labels], list[Sequence[Any]]] = defaultdict(list)
     for row in rows:
         groups[ms_of(id_of(row)) // DAY_MS, labels_of(row)].append(row)
     if not groups:

@@ -3,10 +3,9 @@
 import argparse
 import random
 import tempfile
-import threading
 import time
 from collections import Counter
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -14,6 +13,7 @@ import psutil
 from benchmarks.bad_input import fuzzing, openapi, oversized
 from tests.support.postgres import Postgres
 from tests.support.server import Server
+from tests.support.waiting import repeating
 
 
 def print_statuses(name, statuses):
@@ -29,34 +29,23 @@ def malformed(server, cases, seed):
     print_statuses("Schemathesis", openapi.try_every_operation(server, cases // 50, seed))
 
 
-@contextmanager
-def watching_memory(server):
-    """Yields a list that gathers the resident size of the service's largest process."""
-    deciding, sizes, done = psutil.Process(server.process.pid), [0], threading.Event()
-
-    def watch():
-        while not done.wait(0.01):
-            with suppress(psutil.NoSuchProcess):
-                sizes.append(max(each.memory_info().rss for each in (deciding, *deciding.children())))
-
-    watcher = threading.Thread(target=watch)
-    watcher.start()
-    try:
-        yield sizes
-    finally:
-        done.set()
-        watcher.join()
+def largest_process_mb(server):
+    time.sleep(0.01)
+    deciding = psutil.Process(server.process.pid)
+    with suppress(psutil.NoSuchProcess):
+        return max(each.memory_info().rss for each in (deciding, *deciding.children())) / 1e6
+    return 0
 
 
 def too_large(server):
     print("\n| Input | Refused after, s | Largest process, MB |\n|---|--:|--:|")
     for name, send, words in oversized.cases(server):
-        with watching_memory(server) as sizes:
+        with repeating(lambda: largest_process_mb(server)) as sizes:
             started = time.perf_counter()
             message = send()
             seconds = time.perf_counter() - started
         assert words in message, message
-        print(f"| {name} | {seconds:.2f} | {max(sizes) / 1e6:.0f} |", flush=True)
+        print(f"| {name} | {seconds:.2f} | {max(sizes, default=0):.0f} |", flush=True)
 
 
 def main():

@@ -7,6 +7,7 @@ from contextlib import ExitStack, suppress
 import psutil
 
 from benchmarks.faults.operating import Operator
+from benchmarks.rig import resident_mb
 
 
 def shuffled_again_and_again(cards, rng):
@@ -52,6 +53,6 @@ def peak_mb(stage, seconds):
     end, peak = time.monotonic() + seconds, 0
     while time.monotonic() < end:
         with suppress(psutil.NoSuchProcess):
-            peak = max(peak, sum(process.memory_info().rss for process in stage.processes()))
+            peak = max(peak, resident_mb(stage.server.process.pid))
         time.sleep(0.5)
-    return peak / 1e6
+    return peak

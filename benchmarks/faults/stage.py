@@ -56,6 +56,10 @@ class Stage:
         deciding = psutil.Process(self.server.process.pid)
         return [deciding, *deciding.children()]
 
+    def expect(self, holds, error):
+        if not holds:
+            self.errors.append(error)
+
     def finish(self):
         """Stops the fleet, and waits for the log."""
         self._wait_until_ready()
@@ -123,8 +127,7 @@ class Stage:
 
     def terminate(self):
         with self.fleet.rushing():
-            self.server.process.terminate()
-        self.expect(self.server.stop() == 0, "a termination failed")
+            self.expect(self.server.stop() == 0, "a termination failed")
         self._start_again("Service terminated")
 
     def kill_workers(self):
@@ -142,10 +145,6 @@ class Stage:
 
     def _read_log(self):
         self.expect("Traceback" not in self.server.log, self.server.log)
-
-    def expect(self, holds, error):
-        if not holds:
-            self.errors.append(error)
 
     def _limit_files(self, size):
         for process in self.processes():

@@ -1,5 +1,7 @@
 import socket
+import threading
 import time
+from contextlib import contextmanager
 
 
 def eventually(check, timeout_s=30):
@@ -9,6 +11,24 @@ def eventually(check, timeout_s=30):
         assert time.monotonic() < deadline, f"still {result!r} after {timeout_s} s"
         time.sleep(0.03)
     return result
+
+
+@contextmanager
+def repeating(call):
+    """Calls it again and again on another thread. Gives the list of its results so far."""
+    done, results = threading.Event(), []
+
+    def repeat():
+        while not done.is_set():
+            results.append(call())
+
+    thread = threading.Thread(target=repeat)
+    thread.start()
+    try:
+        yield results
+    finally:
+        done.set()
+        thread.join()
 
 
 def free_port():
