@@ -129,7 +129,7 @@ def measure(site, make_call, devices, rounds, *, outage=False):
     half = len(backlogs) // 2
     return Run(
         count / elapsed_s,
-        [max(backlogs[:half], default=0), max(backlogs[half:])],
+        [max(backlogs[:half], default=0), max(backlogs[half:], default=0)],
         {part: (after[part] - before[part]) / count * 1e6 for part in after},
         sizes | {"Postgres": query(site.database, SIZES)[0][0] / logged},
         statistics.median(site.stop_takes() for _ in range(5)),

@@ -66,7 +66,7 @@ def write_policies(scratch, case):
 
 
 def fill(server, case):
-    """A decision for each device, and at least a thousand. Returns the time for each, until it is in the database."""
+    """A decision for each device, and at least a thousand. Returns the time for a call, shipping included."""
     count = max(case.devices, 1000)
     names, states = [f"d{row % case.devices}" for row in range(count)], rig.states(count, 2, case.names)
     calls = [

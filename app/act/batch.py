@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import msgspec
 
 from bumpless.app.act.admission import check_count
-from bumpless.errors import BumplessError, TooLargeError
+from bumpless.errors import BumplessError
+from bumpless.jsontext import check_value_count
 
-# Once read, a value takes up to 60 bytes of memory, however short its text.
 MAX_VALUES = 6_000_000
 
 
@@ -20,8 +20,7 @@ _decode = msgspec.json.Decoder(Batch).decode
 
 def split(body: bytes) -> list[bytes]:
     """Each request as it was sent."""
-    if len(body) > MAX_VALUES and sum(map(body.count, (b",", b"[", b"{"))) > MAX_VALUES:
-        raise TooLargeError(f"a batch holds at most {MAX_VALUES:,} values")
+    check_value_count(body, MAX_VALUES, "the batch")
     # Dead sensors send these, which are no JSON. Numbers of the same length keep everything in its place.
     strict = body.replace(b"NaN", b"1e0").replace(b"Infinity", b"1e000000")
     try:

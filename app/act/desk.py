@@ -82,18 +82,17 @@ class Desk:
     async def _decide(
         self, questions: list[Question], lasts: Mapping[DeviceKey, Record], now: float, faults: tuple[str, ...]
     ) -> tuple[list[Record], list[Answer]]:
-        """No learned action may leave without its record: if the disk fails, the fallback decides afresh."""
-        recorder = self._recorder
-        if not recorder.healthy:
-            faults = (*faults, UNLOGGED)
-        batch = Round(lasts, self._modes, self._rollouts, recorder.writer, recorder.seq, now, faults)
-        answers = batch.decide(questions)
+        """No learned action may leave without its record: while the disk fails, the fallback acts."""
+        recorder, logged = self._recorder, self._recorder.healthy
+        all_faults = faults if logged else (*faults, UNLOGGED)
+        batch = Round(lasts, self._modes, self._rollouts, recorder.writer, recorder.seq, now, all_faults)
+        answers = await batch.decide(questions)
         if not batch.records:
             return [], answers
-        if UNLOGGED in faults:
+        if not logged and not recorder.healthy:
             recorder.hold(batch.records, batch.outcomes)
-        elif not await recorder.append(batch.records, batch.outcomes):
-            return await self._decide(questions, lasts, now, faults)
+        elif not logged or not await recorder.append(batch.records, batch.outcomes):
+            return await self._decide(questions, lasts, now, faults)  # the disk has failed, or mended, meanwhile
         self._tally.count(batch.records)
         for record in batch.records:
             record.trim()

@@ -1,5 +1,6 @@
 """Decides the requests that arrived together. It changes nothing: the desk does that, once the records are on disk."""
 
+import asyncio
 import math
 from collections import defaultdict
 from collections.abc import Mapping
@@ -16,6 +17,8 @@ from bumpless.app.plants.catalog import ServedPlant
 from bumpless.app.plants.modes import Modes
 from bumpless.app.rollout.rollouts import Rollouts
 from bumpless.control.reading import to_number
+
+PASSES_AT_A_TIME = 50
 
 
 class Answer(msgspec.Struct, gc=False):
@@ -46,9 +49,11 @@ class Round:
         self.records: list[Record] = []
         self.outcomes: list[Outcome] = []
 
-    def decide(self, questions: list[Question]) -> list[Answer]:
+    async def decide(self, questions: list[Question]) -> list[Answer]:
         answers: list[Any] = [None] * len(questions)
-        for positions in memory.in_passes([question.key for question in questions]):
+        for number, positions in enumerate(memory.in_passes([question.key for question in questions]), 1):
+            if number % PASSES_AT_A_TIME == 0:
+                await asyncio.sleep(0)  # one device's long history must not keep a stop waiting
             groups: defaultdict[tuple[ServedPlant, str | None], list[Case]] = defaultdict(list)
             for position in positions:
                 case = self._look_up(position, question := questions[position])

@@ -19,6 +19,7 @@ SCHEMA = """
     CREATE INDEX IF NOT EXISTS devices_by_position ON devices (position);
     PRAGMA secure_delete = OFF;
 """
+JOURNAL_MODE = "DELETE"  # with a write-ahead log, even reading it would fail on a full disk
 READ_BYTES = 4 << 20
 
 
@@ -45,7 +46,7 @@ _split, _whose = msgspec.msgpack.Decoder(_Undecoded).decode, msgspec.msgpack.Dec
 
 def catch_up(path: Path, spool: Path, upto: int, most_devices: int) -> int:
     """Takes in the spool as far as `upto`, and returns that position."""
-    with closing(open_synced(path, SCHEMA)) as file, file:
+    with closing(open_synced(path, SCHEMA, JOURNAL_MODE)) as file, file:
         latest = _latest_in_spool(spool, _reached(file), upto)
         file.execute("BEGIN")
         file.executemany(
@@ -62,7 +63,7 @@ def catch_up(path: Path, spool: Path, upto: int, most_devices: int) -> int:
 
 def remembered(path: Path, spool: Path, upto: int) -> Iterator[Record]:
     """Oldest first; a device may come twice."""
-    with closing(open_synced(path, SCHEMA)) as file:
+    with closing(open_synced(path, SCHEMA, JOURNAL_MODE)) as file:
         # With its spool gone, the positions in this file would lie in the future.
         file.execute("UPDATE devices SET position = ? WHERE position > ?", (upto, upto))
         for (content,) in file.execute("SELECT record FROM devices ORDER BY position"):

@@ -27,11 +27,11 @@ def shared(url: str, prefix: str, rerun: Rerun, records: Sequence[Record]) -> It
     with suppress(ValkeyError):
         for device, learned in zip(keys, _client(url).mget(keys.values()), strict=True):
             if learned is not None:
-                rerun._learned[device] = versions[device], learned
+                rerun.learned[device] = versions[device], learned
     yield
     with suppress(ValkeyError), _client(url).pipeline(transaction=False) as writes:
         for device, key in keys.items():
-            version, learned = rerun._learned.get(device, (None, b""))
+            version, learned = rerun.learned.get(device, (None, b""))
             if learned and version == versions[device]:
                 writes.set(key, learned, ex=KEEP_S)
         writes.execute()

@@ -73,8 +73,7 @@ class Versions:
         for manifest in sorted(served.path.parent.glob(f"[!.]*/{archive.MANIFEST}")):
             folder = manifest.parent
             try:
-                digest = await asyncio.to_thread(_hash_of, folder)
-                if digest not in self.hashes.values() or not self._store.has(digest):
+                if not await asyncio.to_thread(self._is_stored, folder):
                     await self.register(folder, None, "start")
             except (BumplessError, OSError) as error:
                 self._problems.report(f"{folder.parent.name}/{folder.name}", f"not registered: {error}")
@@ -91,6 +90,13 @@ class Versions:
         self._findings[served.hash, version.hash] = findings
         return findings
 
+    def _is_stored(self, folder: Path) -> bool:
+        """Unzips what is stored, which takes a tenth as long as zipping the folder to learn its hash."""
+        digest = self.hashes.get(folder.name)
+        if digest is None or not self._store.has(digest):
+            return False
+        return archive.unzip(self._store.read(digest)) == archive.read_files(folder)
+
     def _check_unchanged(self, name: str, digest: str) -> None:
         if self.hashes.get(name, digest) != digest:
             raise ConflictError(f"another bundle is registered as `{name}`, and a version never changes")
@@ -101,7 +107,3 @@ class Versions:
             return  # the first to register a name keeps it
         self.by_name[event.subject] = Version(event.subject, event.plant, event.state["hash"], event.time, event.who)
         self.hashes = {**self.hashes, event.subject: event.state["hash"]}  # a new one, since other threads read it
-
-
-def _hash_of(folder: Path) -> str:
-    return archive.sha256(archive.zip_files(archive.read_files(folder)))

@@ -25,7 +25,13 @@ def who_acted(answers):
     return {(answer["source"], "unshared" in answer["reasons"]) for answer in answers}
 
 
+def drain(three):
+    for replica in three.replicas:
+        replica.drain()
+
+
 def logged(three, device):
+    drain(three)
     return three.front.get("/decisions", device=device.name, order="oldest", limit=10_000)["decisions"]
 
 
@@ -88,7 +94,7 @@ def test_batches_that_overlap_are_decided_in_turn(three, ramp):
     with ThreadPoolExecutor(3) as pool:
         orders = requests, requests[::-1], requests[1000:] + requests[:1000]
         list(pool.map(lambda replica, order: replica.post("/act/batch", {"requests": order}), three.replicas, orders))
-    logged(three, devices[0])  # waits for all replicas to ship
+    drain(three)
     counts = "SELECT array_agg((proposed->>'height')::float - %s ORDER BY id) FROM decisions WHERE device = ANY(%s)"
     seen = query(three.database, f"{counts} GROUP BY device", FIRST_PROPOSAL, [device.name for device in devices])
     assert seen == [([0, STRIDE, 2 * STRIDE],)] * len(devices)
@@ -265,7 +271,6 @@ def test_one_judges_on_everyone_s_decisions_and_killing_it_loses_nothing(three, 
     plant.run(13, plant.earning(new=3))
     plant.reaches("new", "live")
     assert [step["who"] for step in plant.steps()].count("auto") == 1
-    judge.drain()
     for device in devices:
         assert {answer["id"] for answer in device.answers} <= {record["id"] for record in logged(three, device)}
 
@@ -277,8 +282,7 @@ def test_the_log_of_all_that_has_no_gap_and_replays(three, ramp):
             device.answers.append(
                 replica.post("/act", device.request() | {"applied": FIRST_PROPOSAL + len(device.answers) * STRIDE})
             )
-    for replica in three.replicas:
-        replica.drain()
+    drain(three)
     assert three.front.get("/log/verify")["ok"]
     report = three.front.get("/log/replay", plant="ramp")
     assert (report["different"], report["failed"]) == (0, 0), report
