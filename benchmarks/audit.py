@@ -8,9 +8,8 @@ Prints the table in docs/audit.md.
 import http.client
 import json
 import statistics
-import threading
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +18,7 @@ from benchmarks import rig
 from bumpless.app.audit.expectations import judge_expectations
 from bumpless.bundle import load_bundle
 from bumpless.plant import load_plant
+from tests.support.waiting import repeating
 
 POLICIES = Path(__file__).parents[1] / "policies"
 REPEATS = 3
@@ -52,24 +52,6 @@ def act_latencies_ms(server):
     return latencies
 
 
-@contextmanager
-def audits_running(server):
-    """Million-state audits, one after another. Gives the list of their times."""
-    done, seconds = threading.Event(), []
-
-    def repeat():
-        while not done.is_set():
-            seconds.append(audit_seconds(server, MILLION_GRID))
-
-    thread = threading.Thread(target=repeat)
-    thread.start()
-    try:
-        yield seconds
-    finally:
-        done.set()
-        thread.join()
-
-
 def serving_rows():
     with rig.served() as server:
         for name, query in MILLIONS.items():
@@ -79,7 +61,7 @@ def serving_rows():
         usual, during, audits = [], [], []
         for _ in range(REPEATS):
             usual += act_latencies_ms(server)
-            with audits_running(server) as seconds:
+            with repeating(lambda: audit_seconds(server, MILLION_GRID)) as seconds:
                 during += act_latencies_ms(server)
             audits += seconds
     usual_p99, during_p99 = np.percentile(usual, 99), np.percentile(during, 99)

@@ -146,3 +146,6 @@ def test_the_decision_log_is_learned_from_as_it_was_applied(server, tmp_path, mo
         assert episode.actions[:, 0].tolist() == [10, 55, 60, 10]
         assert episode.rewards.tolist() == [-1, -2, -3, -4]
     assert logs.account.dropped == {"`mode` has no good value in this period": 4}
+
+    result = CliRunner().invoke(main, ["init", exports[0], "--out", tmp_path / "pump"])
+    assert "State: flow, mode\nActions: speed" in result.output

@@ -16,6 +16,7 @@ from bumpless.trainer.logs.sheet import Sheet
 from bumpless.trainer.logs.streams import Channel, judge_paces, leading
 
 MOST_VALUES, MOST_ROWS = 2_000_000, 100_000
+NO_STEPS = "No two rows follow one another in time. Are --time and --device right?"
 BLOCKS = 20  # of a long file, spread over it
 
 
@@ -48,7 +49,7 @@ def glance_at(sheets: Sequence[Sheet], fields: Sequence[Field]) -> Glance:
             if leading(paces).median < np.inf:
                 opened.append((sheet, order, paces))
     if not opened:
-        raise BumplessError("No two rows follow one another in time. Are --time and --device right?")
+        raise BumplessError(NO_STEPS)
     intervals = [leading(paces).median for sheet, _, paces in opened if sheet.clock.in_seconds]
     interval_s = _tidied(max(intervals)) if intervals else None
 
@@ -60,6 +61,8 @@ def glance_at(sheets: Sequence[Sheet], fields: Sequence[Field]) -> Glance:
         points = _some_of(np.flatnonzero(np.append(is_step, False) | np.append(False, is_step)), most)
         tables.append(np.column_stack([recording.resample(channel)[points] for channel in paces]))
         starts.append(np.diff(points, prepend=-2) > 1)
+    if not any(map(len, tables)):
+        raise BumplessError(NO_STEPS)
     return Glance(fields, np.concatenate(tables), np.cumsum(np.concatenate(starts)), interval_s)
 
 
