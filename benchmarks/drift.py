@@ -7,10 +7,11 @@ import sys
 from importlib.resources import files
 from pathlib import Path
 
-from benchmarks.monitor_data import print_table
+from benchmarks.monitor_data import DATA, TENNESSEE_FAULT_START, print_table, tennessee, tennessee_faults
 from bumpless.app.drift.recent import DEVICES, WINDOW
 from bumpless.app.drift.summary import summarize
 from bumpless.cli.simulate import FRESH_SEED
+from bumpless.drift import Operation, Reference
 from bumpless.drift.reference import STRETCH
 from bumpless.trainer.closed_loop import simulate
 from bumpless.trainer.drivers import Guarded, Operated
@@ -68,6 +69,20 @@ def changed_row(subject, name, value):
     return [subject.plant.plant, f"`{name}: {value:g}`", f"{worst(drift):.2f}", flagged, f"{alone} of {DEVICES}"]
 
 
+def tennessee_rows():
+    """A reference of 500 rows, as from `import --normal`. Windows of a faulty run lie wholly after the fault."""
+    names = [f"column {number}" for number in range(1, 53)]
+    reference = Reference.fit([Operation.of_states(tennessee("d00"))], names, ())
+    for run in ("d00_te", *tennessee_faults()):
+        rows = tennessee(run)[0 if run == "d00_te" else TENNESSEE_FAULT_START :]
+        windows = [Operation.of_states(rows[end - WINDOW : end]) for end in range(WINDOW, len(rows) + 1, EVERY)]
+        verdicts = [summarize(run, reference, [reference.compare(window)]).verdict for window in windows]
+        yield [
+            "healthy" if run == "d00_te" else f"fault {int(run[1:3])}",
+            f"{verdicts.count('drifted')} of {len(verdicts)}",
+        ]
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1]) if sys.argv[1:] else files("bumpless.policies")
     subjects = {name: load_subject(folder / name / f"{name}-v1", None, None) for name in ("heater", "setpoint")}
@@ -79,3 +94,5 @@ if __name__ == "__main__":
         ["Plant", "Change", "Fleet's score", "Flagged", "Lone devices flagged"],
         [changed_row(subjects[name], *case) for name, *case in CHANGED],
     )
+    if DATA.exists():
+        print_table(["Tennessee Eastman run", "Flagged"], tennessee_rows())

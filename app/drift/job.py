@@ -26,12 +26,14 @@ def look(url: str, store: Store, plant_hash: str, version: str, bundle_hash: str
         grounds = plant_hash, bundle_hash, recent.latest_ids(connection, 1, plant.plant), arrival
         if plant.plant in _last and _last[plant.plant][0] == grounds:
             return _last[plant.plant][1], 0.0
-        devices = [rows for rows in recent.sample(connection, plant.plant) if rows]
+        departures, times = [], []
+        for rows in filter(None, recent.sample(connection, plant.plant)):
+            departures.append(reference.compare(recent.to_operation(rows, store, reference, plant.period_s)))
+            times += [row.time for row in rows]
 
-    operations = (recent.to_operation(rows, store, reference, plant.period_s) for rows in devices)
-    drift = summarize(version, reference, [reference.compare(operation) for operation in operations])
-    drift.devices, drift.decisions = len(devices), sum(map(len, devices))
-    drift.until = max((rows[-1].time.replace(tzinfo=UTC) for rows in devices), default=None)
+    drift = summarize(version, reference, departures)
+    if times:
+        drift.devices, drift.decisions, drift.until = len(departures), len(times), max(times).replace(tzinfo=UTC)
     _last[plant.plant] = grounds, drift
     return drift, time.thread_time() - started
 

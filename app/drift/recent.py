@@ -1,7 +1,7 @@
 """The recent operation of a sample of a plant's devices, from the decision log. Runs in the database process."""
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -32,11 +32,11 @@ def latest_ids(connection: Connection, most: int, plant: str, device: str | None
     return find_ids(connection, Filter(plant=plant, device=device), most, newest_first=True)
 
 
-def sample(connection: Connection, plant: str) -> list[Rows]:
-    """Each device's rows, oldest first."""
+def sample(connection: Connection, plant: str) -> Iterator[Rows]:
+    """Each device's rows, oldest first. One device at a time, since a wide plant's rows are large."""
     heard = {row.device for row in rows_of(connection, latest_ids(connection, LATEST, plant))}
     devices = heapq.nsmallest(DEVICES, heard, key=lambda device: place("drift", device))
-    return [rows_of(connection, latest_ids(connection, WINDOW, plant, device)[::-1]) for device in devices]
+    return (rows_of(connection, latest_ids(connection, WINDOW, plant, device)[::-1]) for device in devices)
 
 
 def to_operation(rows: Rows, store: Store, reference: Reference, period_s: float) -> Operation:

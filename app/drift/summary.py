@@ -12,7 +12,7 @@ import numpy as np
 
 from bumpless.app.drift.views import Drift, RewardDrift, SignalDrift
 from bumpless.arrays import Floats
-from bumpless.drift.reference import Departure, Reference
+from bumpless.drift.reference import Departure, Measure, Reference
 
 SHARE = 0.25
 
@@ -21,7 +21,7 @@ def summarize(version: str, reference: Reference, departures: Sequence[Departure
     if not departures:
         return Drift(version=version, verdict="too_little_data")
     fleet = Departure(*map(np.array, zip(*departures, strict=True)))  # type: ignore[arg-type]
-    signals = [_signal(reference, fleet, column) for column in range(len(reference.signals))]
+    signals = [_signal(measure, fleet, column) for column, measure in enumerate(reference.measures)]
     reward = None
     if reference.earnings:
         _, scored = _scored(np.array(fleet.reward_score))
@@ -36,21 +36,20 @@ def summarize(version: str, reference: Reference, departures: Sequence[Departure
     )
 
 
-def _signal(reference: Reference, fleet: Departure, column: int) -> SignalDrift:
+def _signal(measure: Measure, fleet: Departure, column: int) -> SignalDrift:
     """`outside` and `bias` are those of the device that gives the score."""
     by_range, by_response = fleet.range_score[:, column], fleet.response_score[:, column]
     device, scored = _scored(np.fmax(by_range, by_response))
-    drift = SignalDrift(
-        signal=reference.signals[column],
+    return SignalDrift(
+        signal=measure.name,
         **scored,
         cause=None if scored["score"] is None else "response" if by_response[device] > by_range[device] else "range",
+        mean=_mean(fleet.mean[:, column]) if measure.range else None,
+        training_mean=measure.mean,
+        training_range=measure.range,
         outside=_known(fleet.outside[device, column]),
         bias=_known(fleet.bias[device, column]),
     )
-    if drift.signal not in reference.seen:
-        drift.mean, drift.training_mean = _mean(fleet.mean[:, column]), float(reference.mean[column])
-        drift.training_range = float(reference.low[column]), float(reference.high[column])
-    return drift
 
 
 def _scored(scores: Floats) -> tuple[int, dict[str, Any]]:

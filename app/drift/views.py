@@ -9,13 +9,13 @@ Score = Annotated[float | None, Field(description="Above 1 is drift. Null while 
 
 
 class SignalDrift(BaseModel):
-    signal: str
+    signal: str = Field(description="A signal's name, or `action.` and an action's.")
     score: Score
     cause: Literal["range", "response"] | None = Field(description="The check that gave the score.")
     devices_drifted: int
-    mean: float | None = None
-    training_mean: float | None = None
-    training_range: tuple[float, float] | None = Field(default=None, description="Null for a signal with `values`.")
+    mean: float | None
+    training_mean: float | None
+    training_range: tuple[float, float] | None = Field(description="Null for a signal with `values`.")
     outside: float | None = Field(description="The share of readings outside that range, or of a value never seen.")
     bias: float | None = Field(description="How much more it moves in a step than the training data would have it.")
 

@@ -11,7 +11,7 @@ from bumpless.errors import UnavailableError
 if TYPE_CHECKING:
     from bumpless.app.service import Service
 
-REST = 100  # times what a look cost, so that a plant's drift takes a hundredth of a core at most
+PLANT_SHARE, WHOLE_SHARE = 0.01, 0.05  # of a core, at most: for one plant's drift, and for all
 
 
 class DriftWatch:
@@ -40,7 +40,8 @@ class DriftWatch:
         drift, cost_s = await service.database.call(
             "drift.job:look", service.store, served.hash, version, service.versions.hashes[version]
         )
-        self._found[served.name], self._rest_until[served.name] = drift, time.monotonic() + REST * cost_s
+        share = min(PLANT_SHARE, WHOLE_SHARE / max(len(service.catalog.served), 1))
+        self._found[served.name], self._rest_until[served.name] = drift, time.monotonic() + cost_s / share
 
     def _version(self, plant: str) -> str | None:
         rollout = self._service.rollouts.of(plant)

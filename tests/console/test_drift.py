@@ -43,7 +43,7 @@ def test_a_heater_that_weakens_is_flagged_everywhere(server, visit):
     assert server.metric('bumpless_reward_drift_score{plant="heater",version="heater-v1"}') < 1
 
     boards.run(140, 0.7)
-    temperature, target = drift_after_all(server)["signals"]
+    temperature, target, _ = drift_after_all(server)["signals"]
     assert (temperature["cause"], temperature["devices_drifted"], target["devices_drifted"]) == ("response", 2, 0)
     assert temperature["bias"] < 0
     assert server.metric(SCORE) == temperature["score"] > 1

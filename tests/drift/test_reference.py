@@ -58,6 +58,12 @@ def test_readings_beyond_the_training_range_flag_that_signal_alone(reference):
     assert (drift.drifted, drift.signals[1].cause, drift.signals[1].outside) == (["weather"], "range", 0.5)
 
 
+def test_a_change_that_the_controller_hides_beyond_its_usual_actions_is_flagged(reference):
+    hidden = tank(100, 50)
+    hidden.actions[:] *= 3
+    assert drift_of(reference, hidden).drifted == ["action.valve"]
+
+
 def test_only_a_fall_in_reward_is_drift(reference):
     assert drift_of(reference, tank(100, reward=-1)).drifted == ["reward"]
     assert drift_of(reference, tank(100, reward=1)).drifted == []

@@ -16,6 +16,7 @@ LARGEST_READING = 1e38
 TAIL = 0.0005  # of the readings at either end, which may be glitches
 RANGE_MARGIN = 0.05  # of the range's width
 CONSTANT_MARGIN = 0.01  # of a value that never varied, or this much if it is 0
+MOST_STRETCHES = 1_000
 
 MOST_ROWS, MOST_CELLS = 100_000, 8_000_000  # for the model; ranges come from all the data
 PIECE = 512  # rows
@@ -90,8 +91,12 @@ def _extent(values: Floats) -> tuple[float, float, float]:
         return 0.0, -LARGEST_READING, LARGEST_READING
     low, high = np.quantile(values, [TAIL, 1 - TAIL], method="nearest").tolist()
     margin = RANGE_MARGIN * (high - low) or CONSTANT_MARGIN * (abs(high) or 1)
+    values = values.clip(low, high)
+    # A few stretches show only part of where a slow signal wanders.
+    stretches = np.array_split(values, min(max(len(values) // STRETCH, 3), len(values), MOST_STRETCHES))
+    margin += float(np.std([each.mean() for each in stretches])) * FEW_STRETCHES / len(stretches)
     margin = max(margin, SMALLEST_SCALE / LEAST_TOLERANCE)
-    return float(values.clip(low, high).mean()), low - margin, high + margin
+    return float(values.mean()), low - margin, high + margin
 
 
 def _sample(operations: Sequence[Operation], most_rows: int) -> list[Operation]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import msgspec
@@ -21,7 +22,7 @@ SMALLEST_SCALE = 1e-30
 
 
 class Departure(NamedTuple):
-    """Of one device, by signal. A score above 1 is drift, and NaN means too little data to tell."""
+    """Of one device, for each of a reference's `measures`. A score above 1 is drift, and NaN too little data."""
 
     mean: Floats
     outside: Floats  # the share of readings
@@ -30,6 +31,12 @@ class Departure(NamedTuple):
     response_score: Floats
     reward: float
     reward_score: float
+
+
+class Measure(NamedTuple):
+    name: str
+    mean: float | None
+    range: tuple[float, float] | None  # None for a categorical signal
 
 
 class Earnings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -88,23 +95,43 @@ class Reference:
 
         return fit_reference(operations, tuple(signals), tuple(actions), categorical)
 
+    @cached_property
+    def measures(self) -> list[Measure]:
+        """The signals, then the actions. A controller may hide a change by acting where the model cannot follow it."""
+        signals = zip(self.signals, self.mean.tolist(), self.low.tolist(), self.high.tolist(), strict=True)
+        measures = [
+            Measure(name, None, None) if name in self.seen else Measure(name, mean, (low, high))
+            for name, mean, low, high in signals
+        ]
+        if self.response:
+            ends = np.column_stack(
+                [self.response.middle - self.response.reach, self.response.middle + self.response.reach]
+            )
+            actions = zip(self.actions, ends[len(self.signals) :].tolist(), strict=False)
+            measures += [Measure(f"action.{name}", None, (low, high)) for name, (low, high) in actions]
+        return measures
+
     def compare(self, operation: Operation) -> Departure:
-        states, response, earnings = operation.states, self.response, self.earnings
-        strange = (states < self.low) | (states > self.high)
-        for column in (categorical := [self.signals.index(name) for name in self.seen]):
-            strange[:, column] = ~np.isin(states[:, column], self.seen[self.signals[column]])
-        outside = _mean(np.where(np.isnan(states), np.nan, strange))
-        bias = response_score = np.full(len(self.signals), np.nan)
+        response, earnings = self.response, self.earnings
+        values = np.hstack([operation.states, operation.actions])[:, : len(self.measures)]
+        strange = [
+            (column < each.range[0]) | (column > each.range[1])
+            if each.range
+            else ~np.isin(column, self.seen[each.name])
+            for each, column in zip(self.measures, values.T, strict=True)
+        ]
+        outside = _mean(np.where(np.isnan(values), np.nan, np.transpose(strange)))
+        bias, response_score = np.full((2, len(self.measures)), np.nan)
         if response:
-            bias = _mean(response.errors(operation))
-            bias[categorical] = np.nan
-            response_score = np.abs(bias) / response.tolerance
+            numeric = [column for column, name in enumerate(self.signals) if name not in self.seen]
+            bias[numeric] = _mean(response.errors(operation))[numeric]
+            response_score[numeric] = np.abs(bias[numeric]) / response.tolerance[numeric]
         shortfall = np.nan
         if earnings:
             short = (earnings.mean - operation.rewards).clip(-earnings.most, earnings.most)
             shortfall = float(np.maximum(_mean(short), 0)) / earnings.tolerance
         reward = float(_mean(operation.rewards))
-        return Departure(_mean(states), outside, outside / MOST_OUTSIDE, bias, response_score, reward, shortfall)
+        return Departure(_mean(values), outside, outside / MOST_OUTSIDE, bias, response_score, reward, shortfall)
 
     def to_json(self) -> bytes:
         arrays = {"mean": self.mean, "low": self.low, "high": self.high}

@@ -32,7 +32,7 @@ function finding({ score, cause, outside, bias, unit, training_range }) {
   if (!cause) return "lower than in any stretch of training";
   if (cause === "response")
     return `ends each step ${amount(+Math.abs(bias).toPrecision(2), unit)} too ${bias > 0 ? "high" : "low"}`;
-  if (!training_range) return `${share(outside)} of readings have a value new to it`;
+  if (!training_range) return `${share(outside)} of readings have a value that it never saw`;
   return `${share(outside)} of readings are outside ${range({ min: training_range[0], max: training_range[1], unit })}`;
 }
 
@@ -54,7 +54,8 @@ export function driftCard({ drift, definition }) {
       empty("This version has no reference. Import it with ", h("code", {}, "--normal"), " to get one."),
     );
   if (drift.verdict === "too_little_data") return card(head, empty("A device is judged from about 130 decisions on."));
-  const signals = drift.signals.map((each) => ({ ...each, unit: definition.state[each.signal]?.unit }));
+  const declared = (name) => definition.state[name] ?? definition.action[name.replace("action.", "")];
+  const signals = drift.signals.map((each) => ({ ...each, unit: declared(each.signal)?.unit }));
   const measures = [...signals, ...(drift.reward ? [{ ...drift.reward, signal: h("em", {}, "reward") }] : [])];
   const list = table(
     measures.sort((a, b) => (b.score > 1) - (a.score > 1)),
