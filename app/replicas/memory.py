@@ -39,7 +39,7 @@ class Claim:
     round: str | None  # None while Valkey is down: then nothing is held
     epoch: bytes
     unshared: int
-    now: float
+    now: float  # by Valkey's clock, which all replicas share
     devices: list[DeviceKey]  # those that may be decided
     lasts: dict[DeviceKey, Record] = field(default_factory=dict)
 
@@ -51,16 +51,17 @@ class SharedMemory:
 
     async def claim(self, devices: list[DeviceKey]) -> Claim:
         """Leaves out the devices that another replica is deciding."""
-        claim = Claim(None, b"", self._standby.unshared, time.time(), devices)
+        claim = Claim(None, b"", self._standby.unshared, 0.0, devices)
         doubted = devices
         if self._connection.up:
             with suppress(UnavailableError):
                 doubted = await self._hold(claim)
         if doubted:
             await self._recall(claim, doubted)
+        now = claim.now if claim.round else time.time()
         # Ids sort by the millisecond, and a device's must keep their order from one replica to the next.
-        times = (last.time for last in claim.lasts.values() if last.time < claim.now + MOST_SKEW_S)
-        claim.now = max(claim.now, max(times, default=0) + 0.001)
+        times = (last.time for last in claim.lasts.values() if last.time < now + MOST_SKEW_S)
+        claim.now = max(now, max(times, default=0) + 0.001)
         return claim
 
     async def commit(self, claim: Claim, records: list[Record]) -> set[DeviceKey]:

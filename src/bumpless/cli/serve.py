@@ -56,5 +56,6 @@ def serve(**options: Any) -> None:
     from bumpless.app import server
     from bumpless.app.settings import Settings
 
-    secrets = {name: os.getenv(f"BUMPLESS_{name.upper()}") for name in ("database_url", "memory_url", "admin_key")}
-    server.serve(Settings(**options | secrets))
+    for secret in ("database_url", "memory_url", "admin_key"):
+        options[secret] = os.getenv(f"BUMPLESS_{secret.upper()}")
+    server.serve(Settings(**options))
