@@ -35,7 +35,7 @@ class Layout:
 
     @property
     def table(self) -> Table | None:
-        return self.features and self.features.table
+        return self.features.table if self.features else None
 
     @property
     def parts(self) -> dict[str, int]:

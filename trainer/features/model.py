@@ -72,7 +72,8 @@ class Features:
             return np.zeros(len(states))
         blocks = np.split(states, range(ROWS_AT_ONCE, len(states), ROWS_AT_ONCE))
         scores = np.concatenate([self._score(block, np.zeros(0, np.float32))[0][:, 0] for block in blocks])
-        return self._weight * (scores.astype(np.float64).clip(PENALTY_FROM, PENALTY_TO) - PENALTY_FROM)
+        penalty: Floats = self._weight * (np.clip(scores, PENALTY_FROM, PENALTY_TO, dtype=np.float64) - PENALTY_FROM)
+        return penalty
 
     def describe(self) -> dict[str, Any]:
         """For the manifest."""

@@ -38,14 +38,24 @@ class PressureMain(gymnasium.Env[Floats, Floats]):
     """Observes demand forecast, risk, current setpoint, hour, hours high and breaches today, and sets the pressure.
 
     `friction_bar` is the pressure lost along the main at 100 m3/h; `forecast_error` is relative to the demand.
+    A main that is `metered` has no forecast, and shows the last hour's demand in its place.
     """
 
-    def __init__(self, demand_scale: float = 1.0, friction_bar: float = 3.0, forecast_error: float = 0.04) -> None:
+    def __init__(
+        self,
+        demand_scale: float = 1.0,
+        friction_bar: float = 3.0,
+        forecast_error: float = 0.04,
+        peak_shift_h: int = 0,
+        metered: bool = False,
+    ) -> None:
         if min(demand_scale, friction_bar, forecast_error) < 0:
             raise ValueError("no parameter may be negative")
         self.demand_scale = demand_scale
         self.friction_bar = friction_bar
         self.forecast_error = forecast_error
+        self.peak_shift_h = peak_shift_h
+        self.metered = metered
         low = np.array([0, 0, SETPOINTS_BAR[0], 0, 0, 0])
         high = np.array([MOST_DEMAND, 1, SETPOINTS_BAR[1], 23, MOST_HOURS_HIGH, 24])
         self.observation_space = Box(low, high, dtype=np.float64)
@@ -57,11 +67,12 @@ class PressureMain(gymnasium.Env[Floats, Floats]):
         self.setpoint = self.np_random.uniform(3.5, 5.5)
         self.weather = self.np_random.normal(0, 0.1)
         self.risk = self.np_random.uniform(0.05, 0.8)
+        self.demand = self._forecast()
         return self._observe(), {}
 
     def step(self, action: Floats) -> tuple[Floats, float, bool, bool, dict[str, Any]]:
         self.setpoint = min(max(float(action[0]), SETPOINTS_BAR[0]), SETPOINTS_BAR[1])
-        demand = self._forecast() * (1 + self.np_random.normal(0, self.forecast_error))
+        self.demand = demand = self._forecast() * (1 + self.np_random.normal(0, self.forecast_error))
         short = max(0.0, SERVICE_BAR + self.friction_bar * (demand / 100) ** 2 - self.setpoint)
         over = max(0.0, self.setpoint - pipe_limit_bar(self.risk))
         broken = short + over > 0
@@ -80,7 +91,9 @@ class PressureMain(gymnasium.Env[Floats, Floats]):
         self.risk = min(max(self.risk + 0.02 * (0.35 - self.risk) + wear + self.np_random.normal(0, 0.03), 0.0), 1.0)
 
     def _forecast(self) -> float:
-        return min(self.demand_scale * usual_demand(self.hour) * math.exp(self.weather), MOST_DEMAND)
+        usual = usual_demand((self.hour - self.peak_shift_h) % 24)
+        return min(self.demand_scale * usual * math.exp(self.weather), MOST_DEMAND)
 
     def _observe(self) -> Floats:
-        return np.array([self._forecast(), self.risk, self.setpoint, self.hour, self.hours_high, self.breaches_today])
+        demand = min(max(self.demand, 0), MOST_DEMAND) if self.metered else self._forecast()
+        return np.array([demand, self.risk, self.setpoint, self.hour, self.hours_high, self.breaches_today])
