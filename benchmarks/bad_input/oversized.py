@@ -44,7 +44,7 @@ def cases(server):
     yield "Batch: 65 MB", partial(post, "/act/batch", bytes(65 * MB)), "larger than"
     yield "Batch: 10,001 requests", batch(b'{"device":"a","state":[1,2]}', 10_001), "at most"
     yield "Batch: 5 million requests", batch(b"0", 5_000_000), "at most"
-    yield "Batch: 20 million values", batch(b'{"state":[%s]}' % _listed(b"[]", 2000), 10_000), "at most"
+    yield "Batch: 20 million values", batch(b'{"state":[%s]}' % _listed(b"[]", 2000), 10_000), "values"
     yield "V2: gzip of 2 GB", partial(post, INFER, _gzip_of_zeros(2048), {"Content-Encoding": "gzip"}), "larger than"
     tensors = [{"name": name, "shape": [1 << 40], "datatype": "FP64", "data": []} for name in ("state", "device")]
     yield "V2: a shape of 10¹²", partial(post, INFER, json.dumps({"inputs": tensors}).encode()), "at most"
