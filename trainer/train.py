@@ -156,7 +156,7 @@ def _learner(config: TrainConfig, plant: Plant, study: Study | None, episode_ste
     features = fit_features(config.features, plant, config.seed, study.normal_states if study else simulated)
     judge = on_held_out_logs(plant, study.experience, config.gamma) if study and not episode_steps else None
     with nullcontext() if config.clones else closing(Environment(config.practice)) as practice:
-        logged = study and study.for_buffer(config)
+        logged = study.for_buffer(config) if study else None
         yield Learner(practice, plant, config, imputer, features=features, logged=logged, judge=judge)
 
 

@@ -37,7 +37,7 @@ def test_a_drafted_plant_marks_its_guesses_and_leaves_open_ranges_open():
     train("--out", "here", "--version", "first")
     plant = load_plant(Path("here/plant.yaml"))
     assert (plant.plant, plant.state["state_0"].max, plant.action["action_0"].max) == ("counter", None, 10)
-    assert "safe: 0.0}  # GUESS" in Path("here/plant.yaml").read_text()
+    assert "safe: 0}  # GUESS" in Path("here/plant.yaml").read_text()
     assert load_bundle(Path("here/first")).monitor
 
 

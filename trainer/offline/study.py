@@ -40,7 +40,7 @@ class Study:
         experience, account = read_experience(config, plant, old)
         task, check = task_of(config, plant), None
         if config.learns_simulator:
-            from bumpless.trainer.surrogate.building import build  # scikit-learn is slow to import
+            from bumpless.trainer.surrogate.building import build  # `evaluate` does without scikit-learn
 
             surrogate, check = build(task, experience, config.simulator, config.seed)
             if not check.objection:

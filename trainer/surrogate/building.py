@@ -14,7 +14,6 @@ from bumpless.trainer.surrogate.stored import Surrogate, Task
 ENOUGH_TO_CHECK = 1_500  # steps
 
 
-@threadpool_limits.wrap(limits=1)
 def build(task: Task, experience: Experience, section: SimulatorSection, seed: int) -> tuple[Surrogate, Check]:
     plant, view, steps = task.plant, task.view, experience.steps
     if fixed := [name for name, used in zip(plant.actions, np.ptp(steps.action, axis=0), strict=True) if not used]:
@@ -27,12 +26,12 @@ def build(task: Task, experience: Experience, section: SimulatorSection, seed: i
     if task.reward:
         outputs[:, REWARD] = 0  # it is worked out, so the networks need not spend themselves on it
     members = range(HELD_OUT)
-    ensemble, missed = fit_ensemble(inputs, outputs, experience, members, section, len(plant.actions), seed)
-
     # Short logs are checked on every part. With long ones, one says as much.
-    part_size = np.count_nonzero(~experience.old) // len(members)
-    inputs[:, : view.action_inputs] = 0
-    blind, _ = fit_ensemble(inputs, outputs, experience, members[: ENOUGH_TO_CHECK // part_size + 1], section, 0, seed)
-    check = Examiner(dynamics, experience, section.rollout_steps, rewards=not task.reward).check(ensemble, blind)
+    checked = members[: ENOUGH_TO_CHECK * len(members) // np.count_nonzero(~experience.old) + 1]
+    with threadpool_limits(1):
+        ensemble, missed = fit_ensemble(inputs, outputs, experience, members, section, len(plant.actions), seed)
+        inputs[:, : view.action_inputs] = 0
+        blind, _ = fit_ensemble(inputs, outputs, experience, checked, section, 0, seed)
+        check = Examiner(dynamics, experience, section.rollout_steps, rewards=not task.reward).check(ensemble, blind)
     weight = experience.weight * (experience.part != HELD_OUT)
     return Surrogate(task, ensemble, steps, missed, weight, experience.old), check

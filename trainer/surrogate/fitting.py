@@ -40,7 +40,8 @@ def fit_ensemble(
     for part in left_out:
         rng = np.random.default_rng([seed, part])
         usable = (experience.part != part) & (experience.part != HELD_OUT)
-        rows = experience.draw(usable, min(ROUND_ROWS, ROUND_PASSES * np.count_nonzero(usable)), rng)
+        count = int(usable.sum())
+        rows = experience.draw(usable, min(ROUND_ROWS, ROUND_PASSES * count), rng)
         questions, answers = logged[rows], outputs[rows]
         if section.estimator:
             distinct = rng.permutation(np.unique(rows))
@@ -49,7 +50,7 @@ def fit_ensemble(
             varied[::2, :actions] = rng.permutation(varied[::2, :actions])  # a learner tries other actions too
             questions = _with_era(varied, experience.old[rows], experience)
             answers = teacher.predict(questions)
-        members.append(_fit_member(questions, answers, len(rows) / np.count_nonzero(usable), rng))
+        members.append(_fit_member(questions, answers, len(rows) / count, rng))
 
     linear, *network = map(_stacked, zip(*members, strict=True))
     unseen = [np.flatnonzero(experience.part == part) for part in left_out]

@@ -37,7 +37,7 @@ class Teacher:
                 standard[:, column] = np.reshape(estimator.predict(inputs), len(inputs))
             if not np.isfinite(standard).all():
                 raise ValueError("it predicted a value that is not finite")
-        return self._mean + self._spread * standard
+        return np.asarray(self._mean + self._spread * standard)
 
     @contextmanager
     def _blamed(self) -> Iterator[None]:

@@ -42,7 +42,7 @@ class View:
 
     def remember(self, state: Floats, action: Floats, memory: Floats) -> Floats:
         now = np.concatenate([state[..., self.predicted], action], axis=-1)
-        return memory + FADING * (now[..., None, :] - memory)
+        return np.asarray(memory + FADING * (now[..., None, :] - memory))
 
     def memories(self, steps: Transitions) -> Floats:
         """As `remember` gives them before each step. An episode starts at rest, with its actions at `safe`."""

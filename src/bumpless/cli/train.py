@@ -52,8 +52,8 @@ def train(
     bundle, best = trained.bundle, trained.best
     if as_json:
         paths = {"bundle": str(bundle), "plant_file": str(trained.plant_file), "report": str(trained.report)}
-        parts = {"best": best, "scores": trained.scores, "held_out": trained.estimate}
-        parts["simulator"] = trained.study and trained.study.check
+        check = trained.study.check if trained.study else None
+        parts = {"best": best, "scores": trained.scores, "held_out": trained.estimate, "simulator": check}
         results = {name: part and asdict(part) for name, part in parts.items()}
         print_json({"version": bundle.name, **paths, **results, "diagnosis": list(map(asdict, trained.findings))})
         return
