@@ -9,14 +9,23 @@ import numpy as np
 import pytest
 
 from bumpless.bundle import load_bundle
+from bumpless.trainer.closed_loop import simulate
+from bumpless.trainer.config import Simulator
+from bumpless.trainer.drivers import Candidate, Guarded
 from bumpless.trainer.learning import Learner
-from tests.offline.tank import TRACKING, run, train, write_log
+from tests.offline.tank import PLANT, TRACKING, run, train, write_log
 
 TRACKED = {"files": "log.csv", "reward": TRACKING}
 
 
 def actions(bundle, states):
     return load_bundle(Path(bundle)).actor.run(np.array(states, float), np.zeros((len(states), 1)))[0][:, 0]
+
+
+def earned(bundle):
+    """A step, on the true tank."""
+    bare = Candidate.of(PLANT, load_bundle(Path(bundle)).actor)
+    return simulate(Simulator(env="Tank-v0"), range(5), Guarded(PLANT, bare, 5)).reward.mean()
 
 
 def timid(state, rng):
@@ -60,7 +69,7 @@ def test_a_simulator_that_a_blind_one_matches_is_refused():
     assert not [*Path().glob("**/*.npz"), *Path().glob("**/*.onnx")]
 
 
-def test_td3_bc_improves_on_the_controller_that_cloning_copies_and_held_out_logs_tell():
+def test_td3_bc_improves_on_the_controller_that_cloning_copies_and_held_out_logs_flatter_neither():
     write_log(timid, steps=3_000)
     settings = {"steps": 800, "batch_size": 64, "hidden_sizes": [32], "lr": 0.01, "tau": 0.1, "gamma": 0.5}
     cloned, improved = (
@@ -72,7 +81,9 @@ def test_td3_bc_improves_on_the_controller_that_cloning_copies_and_held_out_logs
 
     assert cloned["scores"] is None
     values = improved["held_out"]["values"]
-    assert values["policy"] > cloned["held_out"]["values"]["policy"] + 1
+    assert values["policy"] < earned("improved")
+    assert earned("improved") > earned("cloned") + 5
+    assert cloned["held_out"]["uncovered_share"] < 0.05 < 0.5 < improved["held_out"]["uncovered_share"]
     assert cloned["held_out"]["values"]["policy"] == pytest.approx(values["logged controller"], abs=1)
     again = json.loads(run("evaluate", "improved", "--logs", "train.yaml", "--json").stdout)
     assert again["values"] == pytest.approx(values)

@@ -14,6 +14,7 @@ from bumpless.trainer.offline.shadowing import Shadow
 
 FEWEST_STEPS = 500  # held out, for a value worth stating
 EXAMPLES = 10
+MOSTLY_COVERED = 0.8
 
 
 @dataclass(frozen=True)
@@ -33,12 +34,14 @@ class Estimate:
 
     def lines(self) -> list[str]:
         values = ", ".join(f"{name} {value:.4g}" for name, value in self.values.items())
+        afar = self.values and self.uncovered_share > 1 - MOSTLY_COVERED
         return [
             f"Reward a step, by fitted Q evaluation on {self.steps:,} held-out steps: {values}."
             if values
             else f"Fitted Q evaluation needs {FEWEST_STEPS} held-out steps with rewards, which these logs lack.",
             f"In {self.uncovered_share:.1%} of the held-out states, the policy takes an action that the logs "
             "do not cover.",
+            *(["So they cannot vouch for it, and it may earn far more than its figure."] if afar else []),
         ]
 
 
