@@ -54,8 +54,7 @@ def appraise(trace: Trace, policy: Policy, td3: TD3, safe: Floats) -> Appraisal:
     action = policy.actor.act(seen)
     noise = config.target_noise * rng.standard_normal(action.shape, np.float32)
     value, smoothed_value = (
-        to_host(td3.first_critic(to_device(joined(seen, each), config.device))).ravel()
-        / np.float64(config.reward_scale)
+        to_host(td3.first_critic(to_device(joined(seen, each), config.device))).ravel() / np.float64(td3.reward_scale)
         for each in (action, smoothed(action, noise, config.noise_clip))
     )
     judged = early[steps, devices]

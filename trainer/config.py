@@ -54,19 +54,19 @@ class Keys(Simulator):
 
     steps: int = Field(default=30_000, ge=1)
     start_steps: int = Field(default=1_000, ge=0)
-    expl_noise: NonNegative = 0.1
+    expl_noise: NonNegative = 0.2
     final_expl_noise: NonNegative | None = None
     buffer_size: int = Field(default=1_000_000, ge=1, le=100_000_000)
     batch_size: int = Field(default=128, ge=1, le=65_536)
     updates_per_step: int = Field(default=1, ge=1, le=100)
-    n_step: int = Field(default=1, ge=1, le=100)
+    n_step: int = Field(default=2, ge=1, le=100)
     priority: Share = 0.0
     priority_correction: Share = 0.4
 
     hidden_sizes: list[Annotated[int, Field(ge=1, le=2_048)]] = Field(default=[128, 128], min_length=1, max_length=8)
     normalize_obs: bool = True
-    layer_norm: bool = False
-    reward_scale: Positive = 1.0
+    layer_norm: bool = True
+    reward_scale: Positive | None = None
     lr: Positive = 0.001
     actor_lr: Positive | None = None
     critic_lr: Positive | None = None
@@ -196,6 +196,7 @@ class TrainConfig(Keys):
         )
         sized = {
             "steps": min(max(self.steps, 100 * episode_steps), 100_000),
+            "start_steps": min(max(self.start_steps, 5 * episode_steps), 5_000),
             "eval_episodes": episodes,
             "eval_every": self.eval_every * math.ceil(episodes * episode_steps / 1_000),
         }

@@ -11,7 +11,7 @@ from bumpless.trainer.devices import to_host
 from bumpless.trainer.graph import Graph
 from bumpless.trainer.networks import Perceptrons
 from bumpless.trainer.policy import Policy
-from bumpless.trainer.recurrence import Recurrence
+from bumpless.trainer.recurrence import GAP_GAIN, Recurrence
 
 PARITY_ROWS = 2_048
 PARITY_TOLERANCE = 1e-3  # of an action's range
@@ -30,7 +30,7 @@ def to_onnx(policy: Policy) -> bytes:
     if policy.recurrence:
         graph.columns("cells", "memory", range(layout.memory_size, policy.memory_size))
         remembered.append(_add_recurrence(graph, policy.recurrence))
-        values = graph.add("seen", "Concat", values, "cells", axis=1)
+        values = graph.add("seen", "Concat", values, "cells", graph.add("magnified", "Mul", "gap", GAP_GAIN), axis=1)
     layers = _weights(policy.actor.network)
     for depth, (weight, bias) in enumerate(layers, start=1):
         values = graph.add(f"sum_{depth}", "Gemm", values, weight, bias)
@@ -52,8 +52,8 @@ def _add_recurrence(graph: Graph, recurrence: Recurrence) -> str:
     graph.add("gate", "Sigmoid", "gate_sum")  # of 2x, which is (1 + tanh x) / 2
     graph.add("value_sum", "Gemm", "normalized", weight[:, value], bias[value])
     graph.add("value", "Tanh", "value_sum")
-    graph.add("way", "Sub", "value", "cells")
-    graph.add("move", "Mul", "gate", "way")
+    graph.add("gap", "Sub", "value", "cells")
+    graph.add("move", "Mul", "gate", "gap")
     return graph.add("next_cells", "Add", "cells", "move")
 
 

@@ -23,10 +23,9 @@ def loss_names(critics: int) -> list[str]:
 
 
 class History:
-    def __init__(self, reward_scale: float) -> None:
+    def __init__(self) -> None:
         self.rows: list[Row] = []
         self.highest_reward = -np.inf
-        self._reward_scale = reward_scale
         self._pending: defaultdict[str, list[float]] = defaultdict(list)
         self._return, self._length = 0.0, 0
 
@@ -42,13 +41,13 @@ class History:
     def cut_episode(self) -> None:
         self._return, self._length = 0.0, 0
 
-    def note_update(self, update: Update) -> None:
+    def note_update(self, update: Update, reward_scale: float) -> None:
         losses = update.losses.tolist()
         for name, loss in zip(loss_names(len(losses)), losses, strict=True):
             self._pending[name].append(loss)
         if len(losses) > 1:
             gaps = update.errors.max(axis=0) - update.errors.min(axis=0)
-            self._pending["critic_gap"].append(float(gaps.sum()) / len(gaps) / self._reward_scale)
+            self._pending["critic_gap"].append(float(gaps.sum()) / len(gaps) / reward_scale)
 
     def close_row(self, step: int, measures: Row) -> None:
         means = {name: float(np.mean(values)) for name, values in self._pending.items()}

@@ -30,6 +30,8 @@ from bumpless.trainer.sensors import Sensors
 from bumpless.trainer.td3 import TD3, DivergedError
 
 RENORMALIZE_EVERY = 20  # steps
+# Critics start near 0 and move by about `lr` a weight, so values in the hundreds take them most of a run to reach.
+REWARD_SIZE, SCALING_STEPS = 0.5, 1_000
 MOMENT_ROWS = 2_000  # of the logs
 
 
@@ -79,7 +81,7 @@ class Learner:
         self.evaluations: list[Evaluation] = []
         self.best_policy = self.policy.copy()
         self.memory = np.zeros(config.memory_cells, np.float32)
-        self.history = History(config.reward_scale)
+        self.history = History()
         self.steps_done = 0
         self.unbroken = True  # false once a resumed run has had to drop an episode
         if logged:
@@ -126,11 +128,13 @@ class Learner:
     def step(self, *, warming_up: bool) -> None:
         if self.rig:
             self._practise(self.rig, warming_up)
+        if self.config.reward_scale is None and self.steps_done < max(self.config.warm_up, SCALING_STEPS):
+            self.td3.reward_scale = REWARD_SIZE / (self.replay.reward_size() or REWARD_SIZE)
         for _ in range(0 if warming_up else self.config.updates_per_step):
             rows, batch = self.replay.sample(self.config.batch_size, self.normalize, self.td3.updates)
             update = self.td3.update(batch)
             self.replay.learnt(rows, update.errors)
-            self.history.note_update(update)
+            self.history.note_update(update, self.td3.reward_scale)
         self.steps_done += 1
 
     def evaluate(self, step: int) -> Evaluation:

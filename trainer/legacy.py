@@ -78,6 +78,7 @@ def leave_legacy(folder: Path, learner: Learner, steps: Transitions) -> None:
     config, plant, policy = learner.config, learner.plant, learner.best_policy
     settings = {key: getattr(config, key) for key in INHERITED_KEYS}
     settings |= {"previous": "previous" in policy.layout.widths, "twin_critics": config.uses("twin_critics")}
+    settings["reward_scale"] = learner.td3.reward_scale
     state = {
         "inputs": policy.layout.parts,
         "networks": learner.td3.state()["networks"],

@@ -46,7 +46,8 @@ class Policy:
             memory = np.zeros((*inputs.shape[:-1], self._cells), np.float32)
         if not self.recurrence:
             return seen, memory
-        return np.concatenate([seen, memory], axis=-1), self.recurrence.advance(seen, memory)
+        recollection, memory = self.recurrence.advance(seen, memory)
+        return np.concatenate([seen, recollection], axis=-1), memory
 
     @property
     def networks(self) -> list[Perceptrons]:

@@ -10,7 +10,7 @@ from bumpless.trainer.checkpoint import State
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.devices import Array, joined, to_device
 from bumpless.trainer.priorities import Priorities, Rows
-from bumpless.trainer.recurrence import Window
+from bumpless.trainer.recurrence import Recall, Window
 from bumpless.trainer.rig import Outcome
 from bumpless.trainer.scaling import Normalization
 
@@ -36,12 +36,12 @@ class Batch(NamedTuple):
         moved = {name: to_device(part, device) for name, part in self._asdict().items() if isinstance(part, np.ndarray)}
         return self._replace(**moved, window=window)
 
-    def remembering(self, memories: list[Array]) -> "Batch":
-        """With the memory beside the inputs. `memories` are those of the stretch, from its start to its end."""
+    def remembering(self, recall: Recall, step: int) -> "Batch":
+        """With the recollections beside the inputs. The stretch begins at `step` of the window."""
         return self._replace(
-            inputs=joined(self.inputs, memories[0]),
-            following=None if self.following is None else joined(self.following, memories[1]),
-            next_inputs=joined(self.next_inputs, memories[-1]),
+            inputs=joined(self.inputs, recall.at(step)),
+            following=None if self.following is None else joined(self.following, recall.at(step + 1)),
+            next_inputs=joined(self.next_inputs, recall.at(-1)),
         )
 
 
@@ -95,6 +95,10 @@ class Replay:
             for row in rows.tolist():
                 self._priorities.add(row)
 
+    def reward_size(self) -> float:
+        """The root mean square of the first rows' rewards."""
+        return float(np.sqrt(np.square(self._table[: min(len(self), 10_000), self._reward], dtype=float).mean()))
+
     def cut_episode(self) -> None:
         self._in_episode = False
 
@@ -122,7 +126,7 @@ class Replay:
             discount=self._discounts[length, None] * (1 - last[:, self._terminated]),
             following=normalize(first[:, self._next]) if config.smoothness else None,
             weight=weight,
-            window=self._window(stretch, real, normalize) if config.recurrent else None,
+            window=self._window(stretch, real, last, normalize) if config.recurrent else None,
         )
 
     def learnt(self, rows: Rows, errors: Floats32) -> None:
@@ -145,12 +149,12 @@ class Replay:
         if self._priorities:
             self._priorities.restore(state["priorities"])
 
-    def _window(self, stretch: Rows, real: Flags, normalize: Normalization) -> Window:
+    def _window(self, stretch: Rows, real: Flags, last: Floats32, normalize: Normalization) -> Window:
         """It starts from the memory of the time, so what lies further back is not lost, only not learnt from."""
         lead = (stretch[0] + self._behind) % len(self._table)
         real_lead = np.logical_and.accumulate(self._continued[lead][::-1])[::-1]
-        return Window(
-            memory=self._table[stretch[0] - real_lead.sum(axis=0), self._memory],
-            inputs=normalize(self._table[np.concatenate([lead, stretch]), self._inputs]),
-            real=np.concatenate([real_lead, real], dtype=np.float32)[..., None],
-        )
+        rows, never = np.concatenate([lead, stretch, stretch[:1]]), np.zeros_like(real[:1])
+        is_real = np.concatenate([real_lead, real, never])[..., None]
+        inputs = np.where(is_real, self._table[rows, self._inputs], last[:, self._next])
+        memory = self._table[stretch[0] - real_lead.sum(axis=0), self._memory]
+        return Window(memory, normalize(inputs), is_real.astype(np.float32))

@@ -72,15 +72,16 @@ class TD3:
         def network(members: int, *sizes: int, layer_norm: bool = False) -> Perceptrons:
             return Perceptrons.random(members, sizes, self.rng, layer_norm, config.device)
 
-        seen, hidden = inputs + config.memory_cells, config.hidden_sizes
+        seen, hidden = inputs + 2 * config.memory_cells, config.hidden_sizes
         self._memory, self._action = slice(inputs, seen), slice(seen, None)  # among the critics' inputs
         self.actor = Actor(network(1, seen, *hidden, actions))
         self.critics = network(config.critic_count, seen + actions, *hidden, 1, layer_norm=config.layer_norm)
-        self.recurrence = Recurrence(network(1, inputs, 2 * config.memory_cells)) if config.recurrent else None
+        self.recurrence = Recurrence.fresh(inputs, config.memory_cells, config.device) if config.recurrent else None
         self.first_critic = self.critics.first()
         self.target_actor, self.target_critics = self.actor.copy(), self.critics.copy()
         learning = [self.actor.network, self.critics, *([self.recurrence.network] if self.recurrence else [])]
         self._optimizers = {each: Adam(each) for each in learning}
+        self.reward_scale = config.reward_scale or 1.0
         self.updates = 0
 
     def update(self, batch: Batch) -> Update:
@@ -90,13 +91,13 @@ class TD3:
         batch = batch.to(config.device)
         recall = self.recurrence.recall(batch.window) if self.recurrence and batch.window else None
         if recall:
-            batch = batch.remembering(recall.memories[config.memory_window :])
+            batch = batch.remembering(recall, config.memory_window)
 
         # The target: a smoothed action (one fix), valued by the least hopeful critic (another).
         noise = to_device(config.target_noise * self.rng.standard_normal(batch.action.shape, np.float32), config.device)
         next_action = smoothed(self.target_actor(batch.next_inputs), noise, config.noise_clip)
         next_value = pooled(self.target_critics(joined(batch.next_inputs, next_action)), config, self.rng)
-        target = td_target(config.reward_scale * batch.reward, batch.discount, next_value)
+        target = td_target(self.reward_scale * batch.reward, batch.discount, next_value)
 
         values = self.critics.forward(joined(batch.inputs, batch.action))
         errors = values.outputs - target
@@ -140,6 +141,7 @@ class TD3:
             "networks": [network.parameters for network in self._networks()],
             "optimizers": [optimizer.state() for optimizer in self._optimizers.values()],
             "generator": self.rng.bit_generator.state,
+            "reward_scale": self.reward_scale,
             "updates": self.updates,
         }
 
@@ -149,7 +151,7 @@ class TD3:
         for optimizer, saved in zip(self._optimizers.values(), state["optimizers"], strict=True):
             optimizer.restore(saved)
         self.rng.bit_generator.state = state["generator"]
-        self.updates = state["updates"]
+        self.reward_scale, self.updates = state["reward_scale"], state["updates"]
 
     def _networks(self) -> list[Perceptrons]:
         return [*self._optimizers, self.target_actor.network, self.target_critics]

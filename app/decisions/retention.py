@@ -1,7 +1,6 @@
 """Removes old decisions, when asked to. Runs in the database process."""
 
 import time
-from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, Table, func, select
 

@@ -11,5 +11,6 @@ expl_noise: 0.1
 normalize_obs: false
 layer_norm: false
 n_step: 1
+reward_scale: 1
 eval_every: 20000
 eval_episodes: 10

@@ -11,3 +11,7 @@ gamma: 0.9
 lr: 0.003
 final_lr: 0
 policy_noise: 0.05
+layer_norm: false
+n_step: 1
+reward_scale: 1
+expl_noise: 0.1

@@ -6,7 +6,7 @@ import torch
 
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.devices import to_host
-from bumpless.trainer.recurrence import Window
+from bumpless.trainer.recurrence import GAP_GAIN, Window
 from bumpless.trainer.replay import Batch
 from bumpless.trainer.td3 import TD3
 
@@ -25,7 +25,7 @@ def random_batch(config, rng):
     def draw(*shape):
         return rng.standard_normal(shape, np.float32)
 
-    steps = config.memory_window + config.n_step
+    steps = config.memory_window + config.n_step + 1
     real = (rng.random((steps, ROWS, 1)) < 0.8).astype(np.float32)
     window = Window(np.tanh(draw(ROWS, config.memory_cells)), draw(steps, ROWS, INPUTS), real)
     inputs, next_inputs, following = draw(3, ROWS, INPUTS)
@@ -62,11 +62,12 @@ def autograd_update(td3, batch):
     actor_optimizer = torch.optim.Adam([actor.parameters], config.lr)
 
     for _ in range(3):
-        memories = [torch.tensor(batch.window.memory)]
+        cells, recollections = torch.tensor(batch.window.memory), []
         for step, real in zip(*map(torch.tensor, batch.window[1:]), strict=True):
-            gate, value = cell(step)[0].chunk(2, dim=1) if cell else (memories[0], memories[0])
-            memories.append(torch.lerp(memories[-1], value.tanh(), real * torch.sigmoid(2 * gate)))
-        memory, *later = memories[config.memory_window :]
+            gate, value = cell(step)[0].chunk(2, dim=1) if cell else (cells, cells)
+            recollections.append(torch.cat([cells, GAP_GAIN * (value.tanh() - cells)], dim=1))
+            cells = torch.lerp(cells, value.tanh(), real * torch.sigmoid(2 * gate))
+        memory, *later = recollections[config.memory_window :]
         with torch.no_grad():
             next_action = target_actor(next_inputs, later[-1])[0].tanh()
             target = reward + discount * target_critics(next_inputs, later[-1], next_action).amin(dim=0)

@@ -173,3 +173,8 @@ def test_a_run_on_torchs_tensors_as_on_a_gpu_learns_and_exports_the_same_policy(
     on_tensors = Learner(Environment(config), plain.plant, config)
     policy, other = (learner.learn()[0] for learner in (plain, on_tensors))
     assert check_parity(policy, Actor(to_onnx(other), 1), np.random.default_rng(0).uniform(0, 10, (50, 2))) < 1e-3
+
+
+def test_by_default_the_unit_of_reward_makes_no_difference():
+    small, large = (learner_for(reward_scale=None, env_args={"pay": pay}).learn()[0] for pay in (2.0**-20, 2.0**20))
+    assert to_onnx(small) == to_onnx(large)

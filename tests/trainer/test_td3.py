@@ -7,6 +7,7 @@ from bumpless.trainer.networks import Perceptrons
 from bumpless.trainer.replay import Batch
 from bumpless.trainer.scaling import RunningMoments
 from bumpless.trainer.td3 import TD3, critic_losses, pooled, smoothed, td_target
+from tests.trainer.toys import PLAIN
 
 
 def column(*values):
@@ -14,7 +15,7 @@ def column(*values):
 
 
 def agent(**settings):
-    return TD3(3, 2, TrainConfig(env="unused", hidden_sizes=[8], **settings))
+    return TD3(3, 2, TrainConfig(env="unused", hidden_sizes=[8], **{**PLAIN, **settings}))
 
 
 def batch():

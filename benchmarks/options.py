@@ -1,0 +1,99 @@
+"""Each of TD3's options, off and on, on a task that needs it. About five minutes on two cores.
+
+python -m benchmarks.options [TRIAL ...]
+"""
+
+import multiprocessing
+import sys
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+
+from bumpless.trainer.closed_loop import MANIFEST_SEED, simulate
+from bumpless.trainer.config import TrainConfig
+from bumpless.trainer.destination import plant_for
+from bumpless.trainer.drivers import Candidate, Guarded
+from bumpless.trainer.environments import Environment
+from bumpless.trainer.history import column
+from bumpless.trainer.learning import Learner
+
+SEEDS, EPISODES = range(3), 20
+BASE = {"hidden_sizes": [64, 64], "batch_size": 64, "layer_norm": False, "n_step": 1, "start_steps": 500}
+BASE |= {"tau": 0.02, "expl_noise": 0.1, "eval_every": 1_000_000, "eval_episodes": 1}  # the last policy stands
+PENDULUM = {"env": "Pendulum-v1", "steps": 3_500}
+FOLLOWER = {"env": "benchmarks.tasks:Follower", "episode_steps": 100, "steps": 2_500, "gamma": 0.9}
+
+TRIALS = {  # the task, the settings to compare, and what to measure beside the return
+    "annealing": (
+        {"env": "benchmarks.tasks:StickyValve", "episode_steps": 20, "steps": 2_500, "start_steps": 0, "gamma": 0.9},
+        [{"expl_noise": 0.1}, {"expl_noise": 0.8}, {"expl_noise": 0.8, "final_expl_noise": 0.05}],
+        "late exploring",
+    ),
+    "scale": (
+        {**PENDULUM, "env": "benchmarks.tasks:faint_pendulum"},
+        [{"reward_scale": 1}, {"reward_scale": 1_000}, {}],
+        None,
+    ),
+    "rates": (
+        {**PENDULUM, "layer_norm": True, "reward_scale": 1, "n_step": 3, "steps": 3_000},
+        [{"lr": 0.001}, {"lr": 0.05}, {"critic_lr": 0.05, "actor_lr": 0.001}],
+        None,
+    ),
+    "n-step": ({**FOLLOWER, "env_args": {"late": 3}}, [{}, {"n_step": 4}], None),
+    "priority": (
+        {**FOLLOWER, "env_args": {"alarms": 0.005}, "gamma": 0, "batch_size": 16, "steps": 5_000},
+        [{}, {"priority": 0.8}],
+        None,
+    ),
+    "ratio": (
+        {**PENDULUM, "steps": 1_400, "start_steps": 600},
+        [{}, {"updates_per_step": 8}, {"updates_per_step": 8, "layer_norm": True}],
+        None,
+    ),
+    "ensemble": (
+        {**PENDULUM, "steps": 1_400, "start_steps": 600, "updates_per_step": 8},
+        [{"critics": 5, "critic_subset": 2}, {"critics": 5, "critic_target": "mean"}],
+        None,
+    ),
+    "smoothness": (
+        {**PENDULUM, "env": "benchmarks.tasks:shaky_pendulum", "n_step": 3},
+        [{}, {"smoothness": 0.3}],
+        "mean move",
+    ),
+    "memory": (
+        {"env": "benchmarks.tasks:blind_pendulum", "steps": 6_000, "n_step": 2, "layer_norm": True, "expl_noise": 0.2},
+        [{}, {"recurrent": True}],
+        None,
+    ),
+}
+
+
+def run(settings):
+    config = TrainConfig(**settings)
+    plant = plant_for(config, None)[0]
+    learner = Learner(Environment(config), plant, config)
+    policy, _ = learner.learn()
+    seeds = range(MANIFEST_SEED, MANIFEST_SEED + EPISODES)
+    trace = simulate(config, seeds, Guarded(plant, Candidate.of(plant, policy), EPISODES))
+    return {
+        "return": trace.returns.mean(),
+        "late exploring": column(learner.history.rows, "explore_return")[1][-2:].mean(),
+        "mean move": np.abs(np.diff(trace.action, axis=0)).mean(),
+    }
+
+
+def report(name, pool):
+    task, arms, extra = TRIALS[name]
+    runs = [[pool.submit(run, {**BASE, **task, **arm, "seed": seed}) for seed in SEEDS] for arm in arms]
+    for arm, futures in zip(arms, runs, strict=True):
+        results = [future.result() for future in futures]
+        returns = [result["return"] for result in results]
+        setting = ", ".join(f"`{key}: {str(value).lower()}`" for key, value in arm.items()) or "off"
+        also = f"{extra}: {np.mean([result[extra] for result in results]):.3g}" if extra else ""
+        print(f"| {name} | {setting} | {np.mean(returns):.3g} ± {np.std(returns, ddof=1):.2g} | {also} |", flush=True)
+
+
+if __name__ == "__main__":
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        for name in sys.argv[1:] or TRIALS:
+            report(name, pool)
