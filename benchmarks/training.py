@@ -1,8 +1,6 @@
 """Times training beside Stable-Baselines3 and SBX. Each run has one core to itself.
 
-python -m benchmarks.training [--only same-work|targets] [--tasks ID ...] [--seeds 3] [--patience 4]
-
-It needs `pip install 'gymnasium[mujoco]'`, and takes about half an hour on two cores.
+It needs `pip install 'gymnasium[mujoco]'`, and takes about 25 minutes on two cores.
 """
 
 import argparse
@@ -41,6 +39,7 @@ TASKS = {  # the target, or the shipped plant whose fallback sets it; steps betw
     "tclab-heater": ("heater", 500, 10, OWN_TASK),
     "example-setpoint-control": ("setpoint", 500, 10, OWN_TASK),
 }
+OUR_LIMIT_S = 300
 NEAR_FALLBACK = 0.1  # a shipped plant's target: within this share of its tuned fallback's return
 
 
@@ -90,51 +89,37 @@ def same_work(track, seeds):
         )
 
 
-def targets(track, names, seeds, patience):
+def targets(track, names, seeds, patience, settings_for):
     tasks = {name: as_task(name) for name in names}
-    ours = time_all(track, {(name, "bumpless"): (task, {}, 300) for name, task in tasks.items()}, seeds)
-    usual = {name: min(median(ours[name, "bumpless"]), 300) for name in tasks}
-    advised, like_ours = (
-        time_all(
-            track,
-            {
-                (name, peer): (task, settings(name), times * usual[name])
-                for name, task in tasks.items()
-                for peer in PEERS
-            },
-            seeds,
-        )
-        for settings, times in ((lambda name: TASKS[name][-1], patience), (our_settings, patience / 2))
-    )
+    ours = time_all(track, {(name, "bumpless"): (task, {}, OUR_LIMIT_S) for name, task in tasks.items()}, seeds)
+    limits = {name: patience * min(median(ours[name, "bumpless"]), OUR_LIMIT_S) for name in tasks}
+    races = {(name, peer): (tasks[name], settings_for(name), limits[name]) for name in tasks for peer in PEERS}
+    theirs = time_all(track, races, seeds)
 
-    def cell(name, seconds, times):
-        return f"{median(seconds):.1f}" if median(seconds) < math.inf else f"over {times * usual[name]:.0f}"
+    def cell(seconds, limit_s):
+        return ", ".join(f"{each:.0f}" if each < math.inf else f"over {limit_s:.0f}" for each in seconds)
 
-    print("\n| Task | Target | Bumpless | SB3 | SBX | Bumpless is | SB3, our settings | SBX, our settings |")
-    print("|---" * 8 + "|")
-    ratios = {}
+    print("\n| Task | Target | Bumpless | Stable-Baselines3 | SBX | Bumpless is |\n|---|--:|---|---|---|--:|")
+    ratios = []
     for name, task in tasks.items():
-        ratios[name] = min(*(median(advised[name, peer]) / median(ours[name, "bumpless"]) for peer in PEERS), patience)
-        row = [
-            name,
-            f"{task['target']:.4g}",
-            f"{cell(name, ours[name, 'bumpless'], 1)} ({', '.join(f'{each:.0f}' for each in ours[name, 'bumpless'])})",
-            *(cell(name, advised[name, peer], patience) for peer in PEERS),
-            f"{'over ' if ratios[name] == patience else ''}{ratios[name]:.1f}x",
-            *(cell(name, like_ours[name, peer], patience / 2) for peer in PEERS),
-        ]
-        print(f"| {' | '.join(row)} |")
-    print(f"\nThe geometric mean is at least {geometric_mean(ratios.values()):.1f}x.")
+        own, fastest = ours[name, "bumpless"], min(median(theirs[name, peer]) for peer in PEERS)
+        ratios.append(min(fastest, limits[name]) / median(own))
+        cells = [cell(own, OUR_LIMIT_S), *(cell(theirs[name, peer], limits[name]) for peer in PEERS)]
+        ratio = f"{'over ' if fastest == math.inf else ''}{ratios[-1]:.1f}x"
+        print(f"| {name} | {task['target']:.4g} | {' | '.join(cells)} | {ratio} |")
+    print(f"\nThe geometric mean is at least {geometric_mean(ratios):.1f}x.")
 
 
 def time_all(track, races, seeds):
-    """The seconds that each seed took to its target: infinite if it ran out of time."""
-    keys = [(race, seed) for race in sorted(races, key=lambda race: -races[race][-1]) for seed in seeds]
-    entries = [(race[1], races[race][0], seed, *races[race][1:]) for race, seed in keys]
-    seconds = {race: [] for race in races}
-    for (race, _), marks in zip(keys, track.run_all(entries), strict=True):
-        reached = marks and marks[-1]["score"] >= races[race][0]["target"]
-        seconds[race].append(marks[-1]["seconds"] if reached else math.inf)
+    """The seconds that each seed took to its target, or infinity. Once most have run out of time, so has the median."""
+    seconds, majority = {race: [] for race in races}, len(seeds) // 2 + 1
+    for heat in (seeds[:majority], seeds[majority:]):
+        open_races = [race for race in races if seconds[race].count(math.inf) < majority]
+        keys = [(race, seed) for race in sorted(open_races, key=lambda race: -races[race][-1]) for seed in heat]
+        entries = [(race[1], races[race][0], seed, *races[race][1:]) for race, seed in keys]
+        for (race, _), marks in zip(keys, track.run_all(entries), strict=True):
+            reached = marks and marks[-1]["score"] >= races[race][0]["target"]
+            seconds[race].append(marks[-1]["seconds"] if reached else math.inf)
     return seconds
 
 
@@ -153,14 +138,20 @@ def our_settings(name):
     return config.sized_for(Environment(config).episode_steps).model_dump(include=set(ZOO))
 
 
+def advised_settings(name):
+    return TASKS[name][-1]
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=["same-work", "targets"])
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--patience", type=float, default=4, help="A peer is stopped at this many times our median.")
+    parser.add_argument("--patience", type=float, default=3.2, help="A peer is stopped at this many times our median.")
+    parser.add_argument("--our-settings", action="store_true", help="Give the peers ours, as far as they take them.")
     options, track = parser.parse_args(), Track()
     if options.only != "targets":
         same_work(track, range(options.seeds))
     if options.only != "same-work":
-        targets(track, options.tasks, range(options.seeds), options.patience)
+        settings_for = our_settings if options.our_settings else advised_settings
+        targets(track, options.tasks, range(options.seeds), options.patience, settings_for)

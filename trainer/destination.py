@@ -11,14 +11,13 @@ from bumpless.bundle.archive import read_files
 from bumpless.bundle.bundle import check_destination, read_manifest
 from bumpless.control.monitor.fitting.record import MOST_SIGNALS
 from bumpless.errors import BumplessError, ConflictError, TooLargeError
-from bumpless.plant import Plant, load_plant, parse_plant
+from bumpless.plant import PLANT_FILE, Plant, load_plant, parse_plant
 from bumpless.plant.limits import SLUG
 from bumpless.plant.outline import plant_name
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.draft import draft_plant
 from bumpless.trainer.environments import Environment
 
-PLANT_FILE = "plant.yaml"
 LOGS = "logs"
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from bumpless.bundle import Bundle, load_bundle
 from bumpless.control.learned import check_fits
 from bumpless.errors import BumplessError
-from bumpless.plant import Plant, load_plant
+from bumpless.plant import PLANT_FILE, Plant, load_plant
 from bumpless.trainer.config import FROM_LOGS, Simulator, TrainConfig, assignment
-from bumpless.trainer.destination import PLANT_FILE, run_folder
+from bumpless.trainer.destination import run_folder
 from bumpless.trainer.environments import Environment
 from bumpless.trainer.offline.defaults import with_log_defaults
 from bumpless.trainer.offline.estimate import Estimate, estimate

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from bumpless.app import server
 from bumpless.app.access.keys import KEYS_FILE
-from bumpless.app.plants.catalog import PLANT_FILE
 from bumpless.app.service import Service
 from bumpless.app.settings import Settings
 from bumpless.app.workers.worker import Worker
 from bumpless.errors import BumplessError, ConflictError
+from bumpless.plant import PLANT_FILE
 
 PLANTS = "demo-plants"
 SHIPPED = {"heater": "heater-v1", "setpoint": "setpoint-v1"}

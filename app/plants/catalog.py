@@ -11,10 +11,8 @@ from bumpless.app.store import Store
 from bumpless.bundle.archive import sha256
 from bumpless.control.controller import Controller
 from bumpless.errors import BumplessError, NotFoundError, listed
-from bumpless.plant import Plant, parse_plant
+from bumpless.plant import PLANT_FILE, Plant, parse_plant
 from bumpless.yamlfile import read_bounded
-
-PLANT_FILE = "plant.yaml"
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -270,7 +270,7 @@ def test_one_judges_on_everyone_s_decisions_and_killing_it_loses_nothing(three, 
     judge.start()
     plant.run(13, plant.earning(new=3))
     plant.reaches("new", "live")
-    assert [step["who"] for step in plant.steps()].count("auto") == 1
+    assert eventually(lambda: [step["who"] for step in plant.steps()].count("auto")) == 1
     for device in devices:
         assert {answer["id"] for answer in device.answers} <= {record["id"] for record in logged(three, device)}
 

@@ -95,9 +95,9 @@ def test_a_seed_decides_the_run():
 
 
 def test_the_best_policy_keeps_the_weights_and_statistics_of_its_moment():
-    settings = {"practice_args": {"pay": -1.0}, "start_steps": 10, "eval_every": 20}  # it learns to score worse
+    settings = {"practice_args": {"pay": -1.0}, "start_steps": 10, "eval_every": 20, "gamma": 0, "lr": 0.01}
     policy, best = learner_for(steps=200, **settings).learn()
-    assert best.step < 200
+    assert best.step < 200  # it learns to score worse
     assert to_onnx(policy) == to_onnx(learner_for(steps=best.step, **settings).learn()[0])
 
 

@@ -104,7 +104,7 @@ def test_what_cannot_be_resumed_is_refused_with_the_cause(at_step, monkeypatch):
         assert "has format 1, and this release reads format 2" in train("--resume").stderr
 
     plant_file = Path("runs/counter/plant.yaml")
-    plant_file.write_text(plant_file.read_text().replace("safe: 0.0", "safe: 1.0"))
+    plant_file.write_text(plant_file.read_text().replace("safe: 0", "safe: 1"))
     assert "has another `plant`" in train("--resume").stderr
 
     for content in (SAVED.read_bytes()[:-100], b"", b"text"):

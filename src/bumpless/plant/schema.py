@@ -10,6 +10,8 @@ from bumpless.plant.limits import Limits, Name, Number, Span, When, check_distin
 from bumpless.plant.rollout import RolloutRules
 from bumpless.yamlfile import ContradictionError, Section, load_yaml, parse_yaml, validate
 
+PLANT_FILE = "plant.yaml"
+
 
 class Trend(Section):
     """The action never moves the wrong way by more than `tolerance` as the signal rises."""
@@ -75,5 +77,5 @@ def load_plant(path: Path) -> Plant:
     return load_yaml(Plant, path)
 
 
-def parse_plant(content: bytes | str, name: str = "plant.yaml") -> Plant:
+def parse_plant(content: bytes | str, name: str = PLANT_FILE) -> Plant:
     return validate(Plant, parse_yaml(content, name), name)
