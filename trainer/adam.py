@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
+from bumpless.trainer.backend import Array, as_tensor
 from bumpless.trainer.checkpoint import State
-from bumpless.trainer.devices import Array, as_tensor
 from bumpless.trainer.networks import Perceptrons
 
 USUAL: dict[str, Any] = {

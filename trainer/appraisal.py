@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bumpless.arrays import Floats, Floats32
+from bumpless.trainer.backend import joined, to_device, to_host
 from bumpless.trainer.closed_loop import Trace
-from bumpless.trainer.devices import joined, to_device, to_host
 from bumpless.trainer.policy import Policy
 from bumpless.trainer.td3 import TD3, smoothed
 

@@ -13,10 +13,10 @@ from bumpless.trainer.closed_loop import MANIFEST_SEED, steps_of
 from bumpless.trainer.config import TrainConfig, episodes_in
 from bumpless.trainer.destination import Destination
 from bumpless.trainer.drivers import Candidate
+from bumpless.trainer.earlier_run import save_for_later
 from bumpless.trainer.evaluation import Comparison, compare
 from bumpless.trainer.export import check_parity, describe_scaling, to_onnx
 from bumpless.trainer.learning import Learner
-from bumpless.trainer.legacy import leave_legacy
 from bumpless.trainer.offline.estimate import Estimate, estimate
 from bumpless.trainer.offline.study import Study
 from bumpless.trainer.reference import fit_reference
@@ -71,7 +71,7 @@ def make_bundle(
     about = {"scaling": describe_scaling(policy), "training": training, "scores": scored}
     reference = _reference_of(study, plant) if study else fit_reference(plant, traces)
 
-    leave_legacy(run, learner, study.experience.steps if study else steps_of(traces))
+    save_for_later(run, learner, study.experience.steps if study else steps_of(traces))
     folder = destination.bundle_folder()
     write_bundle(folder, plant, actor.model, served.monitor, np.concatenate(operated or seen), about, reference)
     return Bundled(folder, scores, held_out)

@@ -133,7 +133,7 @@ class TrainConfig(Keys):
                 raise ContradictionError("there is one critic with `algo: ddpg` or `twin_critics: false`", key)
         if self.critic_subset and self.critic_subset > self.critics:
             raise ContradictionError(f"cannot be more than `critics`, which is {self.critics}", "critic_subset")
-        if self.layer_norm and min(self.hidden_sizes) < 3:
+        if "layer_norm" in self.model_fields_set and self.layer_norm and self.has_tiny_layer:
             raise ContradictionError("leaves next to nothing of a layer with fewer than 3 units", "layer_norm")
         if self.n_step > self.buffer_size:
             raise ContradictionError(f"cannot be more than `buffer_size`, which is {self.buffer_size}", "n_step")
@@ -163,7 +163,12 @@ class TrainConfig(Keys):
         return self.memory_size if self.recurrent else 0
 
     @property
+    def has_tiny_layer(self) -> bool:
+        return min(self.hidden_sizes) < 3
+
+    @property
     def clones(self) -> bool:
+        """Whether the actor keeps near the logged actions, and so practises on no simulator."""
         return self.algo in ("td3+bc", "bc")
 
     @property

@@ -53,7 +53,7 @@ def uneven_critics(chart: Chart) -> Finding | None:
         "uneven_critics",
         f"Critic {np.argmax(losses) + 1} is far worse than critic {np.argmin(losses) + 1}: "
         f"its loss is {max(losses):.3g} against {min(losses):.3g}.",
-        "Its units may have died: lower `critic_lr`, widen `hidden_sizes`, and keep `layer_norm: true`.",
+        "Its units may have died: lower `critic_lr`, widen `hidden_sizes`, and use `layer_norm: true`.",
     )
 
 
@@ -65,7 +65,7 @@ def overestimation(chart: Chart) -> Finding | None:
     return Finding(
         "overestimation",
         f"Mean Q is {chart.last.mean_q:.4g}, but the highest reward seen could add up to {ceiling:.4g} at most.",
-        f"The critics feed on their own errors: {fixes}lower `tau` or `gamma`, and keep `layer_norm: true`. "
+        f"The critics feed on their own errors: {fixes}lower `tau` or `gamma`, and use `layer_norm: true`. "
         "If rewards are tiny, leave out `reward_scale`.",
     )
 

@@ -10,7 +10,7 @@ from bumpless.arrays import Floats
 from bumpless.control.envelope import limit_value
 from bumpless.control.screen import Columns
 from bumpless.plant import Expectation, Plant
-from bumpless.trainer.devices import Array, to_device, to_host
+from bumpless.trainer.backend import Array, to_device, to_host
 from bumpless.trainer.policy import Policy
 from bumpless.trainer.scaling import RunningMoments
 

@@ -7,7 +7,7 @@ import numpy as np
 from bumpless.arrays import Floats, Floats32
 from bumpless.bundle import Actor
 from bumpless.errors import BumplessError
-from bumpless.trainer.devices import to_host
+from bumpless.trainer.backend import to_host
 from bumpless.trainer.graph import Graph
 from bumpless.trainer.networks import Perceptrons
 from bumpless.trainer.policy import Policy
@@ -20,7 +20,7 @@ PARITY_TOLERANCE = 1e-3  # of an action's range
 def to_onnx(policy: Policy) -> bytes:
     layout, scale, graph = policy.layout, policy.scale, Graph()
     for name, part in layout.derived.items():
-        graph.extend(*part.graph("state", name))
+        part.add_to(graph, name)
     remembered = []
     if table := layout.table:
         history = [graph.columns("history", "memory", range(table.memory_size))] if table.memory_size else []

@@ -30,16 +30,13 @@ class Graph:
     def columns(self, result: str, table: str, positions: Iterable[int]) -> str:
         return self.add(result, "Gather", table, np.array(list(positions), np.int64), axis=1)
 
-    def extend(self, nodes: Iterable[onnx.NodeProto], constants: Iterable[onnx.TensorProto]) -> None:
-        self._nodes += nodes
-        self._constants += constants
-
     def include(self, name: str, model: bytes, *operands: str) -> list[str]:
         """A whole model, given its inputs in order. Returns the names of its outputs."""
         inner = compose.add_prefix(onnx.ModelProto.FromString(model), f"{name}/").graph
         for each, operand in zip(inner.input, operands, strict=True):
             self.add(each.name, "Identity", operand)
-        self.extend(inner.node, inner.initializer)
+        self._nodes += inner.node
+        self._constants += inner.initializer
         return [each.name for each in inner.output]
 
     def model(self, inputs: Mapping[str, int], outputs: Mapping[str, int]) -> bytes:

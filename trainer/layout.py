@@ -8,6 +8,8 @@ from bumpless.arrays import Flags, Floats, Floats32
 from bumpless.plant import Plant
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.features.model import Features, Table
+from bumpless.trainer.logs import Transitions
+from bumpless.trainer.offline.experience import spans
 from bumpless.trainer.onehot import OneHot
 from bumpless.trainer.tracking import Tracking
 
@@ -68,6 +70,17 @@ class Layout:
         """The inputs through one device's episode."""
         features = [self.features.along(states)] if self.features and self.table else []
         return self._joined(states, previous, None, *features)
+
+    def around(self, steps: Transitions) -> tuple[Floats, Floats]:
+        """The inputs before each logged step, and after it."""
+        episodes = [
+            self.along(
+                np.concatenate([steps.state[span], steps.next_state[span][-1:]]),
+                np.concatenate([steps.previous[span][:1], steps.action[span]]),
+            )
+            for span in spans(steps.last)
+        ]
+        return np.concatenate([each[:-1] for each in episodes]), np.concatenate([each[1:] for each in episodes])
 
     def penalty(self, states: Floats) -> Floats:
         """What training takes off the reward for arriving in each of these states."""

@@ -11,9 +11,9 @@ from bumpless.arrays import Floats, Floats32
 from bumpless.control.batch_envelope import BatchEnvelope
 from bumpless.control.monitor import Monitor
 from bumpless.plant import Plant
+from bumpless.trainer.backend import Array, fast_arithmetic, to_host
 from bumpless.trainer.checkpoint import State
 from bumpless.trainer.config import TrainConfig
-from bumpless.trainer.devices import Array, fast_arithmetic, to_host
 from bumpless.trainer.environments import Environment
 from bumpless.trainer.expectations import Lesson
 from bumpless.trainer.features.model import Features
@@ -21,7 +21,6 @@ from bumpless.trainer.history import History
 from bumpless.trainer.judges import Judge, on_simulator
 from bumpless.trainer.layout import Layout
 from bumpless.trainer.logs import Transitions
-from bumpless.trainer.offline.experience import episodes_of, spans
 from bumpless.trainer.policy import Policy
 from bumpless.trainer.replay import Replay
 from bumpless.trainer.rig import Rig
@@ -31,7 +30,8 @@ from bumpless.trainer.td3 import TD3, DivergedError
 
 RENORMALIZE_EVERY = 20  # steps
 # Critics start near 0 and move by about `lr` a weight, so values in the hundreds take them most of a run to reach.
-REWARD_SIZE, SCALING_STEPS = 0.5, 1_000
+REWARD_SIZE = 0.5  # the root mean square that rewards are scaled to, unless `reward_scale` is set
+SCALING_STEPS = 1_000  # the scale is fixed after so many, or after the warm-up if that is longer
 MOMENT_ROWS = 2_000  # of the logs
 
 
@@ -196,11 +196,7 @@ class Learner:
         self.history.note_step(outcome)
 
     def _take_in(self, logged: Transitions) -> None:
-        courses = [
-            self.layout.along(episode.states, np.concatenate([logged.previous[span][:1], episode.actions]))
-            for episode, span in zip(episodes_of(logged), spans(logged.last), strict=True)
-        ]
-        inputs, next_inputs = (np.concatenate([each[part] for each in courses]) for part in (np.s_[:-1], np.s_[1:]))
+        inputs, next_inputs = self.layout.around(logged)
         action = self.scale.to_unit(logged.action).clip(-1, 1)
         reward = logged.reward - self.layout.penalty(logged.next_state)
         self.replay.add_many(inputs, action, reward, next_inputs, logged.terminal, logged.last)

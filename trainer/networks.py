@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from bumpless.arrays import Floats32
-from bumpless.trainer.devices import Array, as_tensor, library, like, to_device, to_host
+from bumpless.trainer.backend import Array, as_tensor, library, like, to_device, to_host
 
 Layer = tuple[Array, Array]  # weight [member, in, out] and bias [member, 1, out]
 NORM_EPSILON = 1e-5

@@ -1,15 +1,12 @@
 """A categorical signal reaches a network as one input of 0 or 1 for each of its values."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-import onnx
-from numpy.typing import NDArray
-from onnx import helper, numpy_helper
 
-from bumpless.arrays import Floats
+from bumpless.arrays import Floats, Floats32
 from bumpless.plant import Limits
+from bumpless.trainer.graph import Graph
 
 
 @dataclass(frozen=True)
@@ -34,25 +31,11 @@ class OneHot:
     def __call__(self, state: Floats) -> Floats:
         return np.asarray(np.maximum(1 - np.abs(state[..., list(self.columns)] - self.positions), 0))
 
-    def graph(self, state: str, result: str) -> tuple[list[onnx.NodeProto], list[onnx.TensorProto]]:
-        """Nodes and constants that do the same, as a difference of two ramps, which the audit's prover can follow."""
-        positions = np.array(self.positions, np.float32)
-        constants: dict[str, NDArray[Any]] = {
-            "columns": np.array(self.columns, np.int64),
-            "before": positions - 1,
-            "at": positions,
-        }
-        constants |= {"zero": np.array(0, np.float32), "one": np.array(1, np.float32)}
+    def add_to(self, graph: Graph, result: str) -> str:
+        """The same from the graph's `state`, as a difference of two ramps, which the audit's prover can follow."""
+        read, positions = graph.columns(f"{result}.read", "state", self.columns), np.array(self.positions, np.float32)
 
-        def node(operator: str, output: str, *inputs: str) -> onnx.NodeProto:
-            return helper.make_node(operator, [f"{result}.{name}" for name in inputs], [output])
+        def ramp(name: str, start: Floats32) -> str:
+            return graph.add(name, "Clip", graph.add(f"{name}.past", "Sub", read, start), 0.0, 1.0)
 
-        nodes = [
-            helper.make_node("Gather", [state, f"{result}.columns"], [f"{result}.read"], axis=1),
-            node("Sub", f"{result}.past_before", "read", "before"),
-            node("Clip", f"{result}.reached", "past_before", "zero", "one"),
-            node("Sub", f"{result}.past", "read", "at"),
-            node("Clip", f"{result}.passed", "past", "zero", "one"),
-            node("Sub", result, "reached", "passed"),
-        ]
-        return nodes, [numpy_helper.from_array(value, f"{result}.{name}") for name, value in constants.items()]
+        return graph.add(result, "Sub", ramp(f"{result}.reached", positions - 1), ramp(f"{result}.passed", positions))

@@ -1,12 +1,10 @@
 """Prioritized replay (Schaul and others, 2016): rows are drawn in proportion to a power of their last error."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from bumpless.arrays import Floats32
+from bumpless.arrays import Floats32, Indices
 from bumpless.trainer.checkpoint import State
 
-Rows = NDArray[np.int64]
 BLOCK = 128
 LEAST_ERROR = 1e-6  # so that no row is shut out for good
 
@@ -26,14 +24,14 @@ class Priorities:
         self._blocks[block, place] = self._highest or 1.0
         self._sums[block] = self._blocks[block].sum()
 
-    def revise(self, rows: Rows, errors: Floats32) -> None:
+    def revise(self, rows: Indices, errors: Floats32) -> None:
         priorities = (errors.astype(np.float64) + LEAST_ERROR) ** self._power
         blocks, places = np.divmod(rows, BLOCK)
         self._blocks[blocks, places] = priorities
         self._sums[blocks] = self._blocks[blocks].sum(axis=1)
         self._highest = max(self._highest, float(priorities.max()))
 
-    def draw(self, size: int, correction: float, rng: np.random.Generator) -> tuple[Rows, Floats32]:
+    def draw(self, size: int, correction: float, rng: np.random.Generator) -> tuple[Indices, Floats32]:
         """Rows, and a column of weights of at most 1. With a `correction` of 1 they undo the preference in full."""
         # Shares are drawn from (0, 1], so they never land on an empty block or row.
         across = self._sums.cumsum()

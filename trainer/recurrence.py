@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bumpless.arrays import Floats32
-from bumpless.trainer.devices import Array, joined, library, to_device, to_host
+from bumpless.trainer.backend import Array, joined, library, to_device, to_host
 from bumpless.trainer.networks import Forward, Perceptrons
 
 GAP_GAIN = 5.0

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bumpless.arrays import Flags, Floats, Floats32
+from bumpless.arrays import Flags, Floats, Floats32, Indices
+from bumpless.trainer.backend import Array, joined, to_device
 from bumpless.trainer.checkpoint import State
 from bumpless.trainer.config import TrainConfig
-from bumpless.trainer.devices import Array, joined, to_device
-from bumpless.trainer.priorities import Priorities, Rows
+from bumpless.trainer.priorities import Priorities
 from bumpless.trainer.recurrence import Recall, Window
 from bumpless.trainer.rig import Outcome
 from bumpless.trainer.scaling import Normalization
@@ -102,7 +102,7 @@ class Replay:
     def cut_episode(self) -> None:
         self._in_episode = False
 
-    def sample(self, size: int, normalize: Normalization, updates: int = 0) -> tuple[Rows, Batch]:
+    def sample(self, size: int, normalize: Normalization, updates: int = 0) -> tuple[Indices, Batch]:
         """`updates` says how far the run has come, since the weights make up for more and more."""
         config, capacity = self._config, len(self._table)
         if self._priorities:
@@ -129,7 +129,7 @@ class Replay:
             window=self._window(stretch, real, last, normalize) if config.recurrent else None,
         )
 
-    def learnt(self, rows: Rows, errors: Floats32) -> None:
+    def learnt(self, rows: Indices, errors: Floats32) -> None:
         """Takes the critics' `errors` [critic, row, 1] on a sample."""
         if self._priorities:
             self._priorities.revise(rows, np.abs(errors).mean(axis=(0, 2)))
@@ -149,7 +149,7 @@ class Replay:
         if self._priorities:
             self._priorities.restore(state["priorities"])
 
-    def _window(self, stretch: Rows, real: Flags, last: Floats32, normalize: Normalization) -> Window:
+    def _window(self, stretch: Indices, real: Flags, last: Floats32, normalize: Normalization) -> Window:
         """It starts from the memory of the time, so what lies further back is not lost, only not learnt from."""
         lead = (stretch[0] + self._behind) % len(self._table)
         real_lead = np.logical_and.accumulate(self._continued[lead][::-1])[::-1]

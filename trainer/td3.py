@@ -9,9 +9,9 @@ import numpy as np
 from bumpless.arrays import Floats32
 from bumpless.errors import BumplessError
 from bumpless.trainer.adam import Adam
+from bumpless.trainer.backend import Array, check_available, joined, library, to_device, to_host
 from bumpless.trainer.checkpoint import State
 from bumpless.trainer.config import TrainConfig
-from bumpless.trainer.devices import Array, check_available, joined, library, to_device, to_host
 from bumpless.trainer.networks import Actor, Perceptrons, actor_gradient, follow, squashed
 from bumpless.trainer.recurrence import Recurrence
 from bumpless.trainer.replay import Batch

@@ -7,12 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
 
 from bumpless.arrays import Floats
 from bumpless.errors import BumplessError, listed
 from bumpless.plant import Limits
+from bumpless.trainer.graph import Graph
 
 CLOSE = 0.05  # of a target's range
 
@@ -48,18 +47,12 @@ class Tracking:
     def __call__(self, state: Floats) -> Floats:
         return np.tanh((state[..., list(self.targets)] - state[..., list(self.measures)]) / self.close)
 
-    def graph(self, state: str, result: str) -> tuple[list[onnx.NodeProto], list[onnx.TensorProto]]:
-        """Nodes and constants that do the same."""
-        constants = {"targets": np.array(self.targets), "measures": np.array(self.measures)}
-        constants["close"] = self.close.astype(np.float32)
-        nodes = [
-            helper.make_node("Gather", [state, f"{result}.targets"], [f"{result}.wanted"], axis=1),
-            helper.make_node("Gather", [state, f"{result}.measures"], [f"{result}.read"], axis=1),
-            helper.make_node("Sub", [f"{result}.wanted", f"{result}.read"], [f"{result}.error"]),
-            helper.make_node("Div", [f"{result}.error", f"{result}.close"], [f"{result}.scaled"]),
-            helper.make_node("Tanh", [f"{result}.scaled"], [result]),
-        ]
-        return nodes, [numpy_helper.from_array(value, f"{result}.{name}") for name, value in constants.items()]
+    def add_to(self, graph: Graph, result: str) -> str:
+        """The same, from the graph's `state`."""
+        wanted = graph.columns(f"{result}.wanted", "state", self.targets)
+        read = graph.columns(f"{result}.read", "state", self.measures)
+        error = graph.add(f"{result}.error", "Sub", wanted, read)
+        return graph.add(result, "Tanh", graph.add(f"{result}.scaled", "Div", error, self.close))
 
 
 def can_track(plant: Limits, target: str) -> bool:

@@ -14,22 +14,21 @@ from bumpless.trainer.bundling import Bundled, make_bundle
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.destination import prepare
 from bumpless.trainer.diagnosis import Finding, diagnose
+from bumpless.trainer.earlier_run import EarlierRun
 from bumpless.trainer.environments import Environment
 from bumpless.trainer.evaluation import Comparison
 from bumpless.trainer.features.fitting import fit_features
 from bumpless.trainer.history import Row
 from bumpless.trainer.judges import on_held_out_logs
 from bumpless.trainer.learning import Evaluation, Learner
-from bumpless.trainer.legacy import Legacy
-from bumpless.trainer.offline.defaults import with_log_defaults
 from bumpless.trainer.offline.estimate import Estimate
 from bumpless.trainer.offline.study import STUDY, Study
 from bumpless.trainer.report import Page
 from bumpless.trainer.run import Run, identity, open_run
+from bumpless.trainer.settling import episode_steps_of, scaled_to, settled
 from bumpless.trainer.stopping import StoppedError
 from bumpless.trainer.surrogate.stored import SIMULATOR_FILE
 from bumpless.trainer.survey import fit_monitor, states_without_policy
-from bumpless.trainer.tracking import Tracking
 
 
 @dataclass(frozen=True)
@@ -59,21 +58,21 @@ def train(
     resume: bool = False,
     progress: bool = False,
 ) -> Trained:
-    legacy = Legacy.read(config.start_from) if config.start_from else None
+    earlier = EarlierRun.read(config.start_from) if config.start_from else None
     destination = prepare(config, out, version)
     plant = destination.plant
-    config = _settled(config, plant, legacy)
+    config = settled(config, plant, earlier)
 
     with open_run(destination.logs, identity(config, plant), resume=resume) as run:
-        study = _study(run, config, plant, legacy, progress) if config.logs else None
-        if study and (spread := study.experience.steps.reward.std()):
-            config = config.with_defaults({"reward_scale": float(1 / spread)})
+        study = _study(run, config, plant, earlier, progress) if config.logs else None
+        if study:
+            config = scaled_to(config, study.experience.steps.reward)
         page = Page(run.folder, plant, config, study)
         working = _with_learnt_simulator(config, run.folder)
-        episode_steps = _episode_steps(working)
+        episode_steps = episode_steps_of(working)
         with _learner(working, plant, study, episode_steps) as learner:
-            if legacy:
-                legacy.hand_to(learner)
+            if earlier:
+                earlier.hand_to(learner)
             if progress and learner.layout.features:
                 click.echo("\n".join(learner.layout.features.lines()), err=True)
             try:
@@ -104,22 +103,10 @@ def train(
     )
 
 
-def _settled(config: TrainConfig, plant: Plant, legacy: Legacy | None) -> TrainConfig:
-    """With the defaults that depend on an earlier run, the logs, the plant and the environment."""
-    if config.clones and not config.logs:
-        raise BumplessError(f"`algo: {config.algo}` keeps near the actions of `logs`, and the config names none")
-    if legacy:
-        config = legacy.inherited_by(config, plant)
-    if config.logs and (config.clones or not config.has_env):
-        config = with_log_defaults(config, plant)
-    Tracking.of(plant, config.track)  # a wrong name is refused before any work
-    return config.sized_for(_episode_steps(config)) if config.has_env else config
-
-
-def _study(run: Run, config: TrainConfig, plant: Plant, legacy: Legacy | None, progress: bool) -> Study:
+def _study(run: Run, config: TrainConfig, plant: Plant, earlier: EarlierRun | None, progress: bool) -> Study:
     if run.resumed:
         return Study.load(run.folder)
-    study = Study.of(config, plant, legacy.steps if legacy else None, run.folder)
+    study = Study.of(config, plant, earlier.steps if earlier else None, run.folder)
     if progress:
         click.echo("\n".join([*study.lines(), ""]), err=True)
     if study.check and study.check.objection:
@@ -139,14 +126,6 @@ def _with_learnt_simulator(config: TrainConfig, folder: Path) -> TrainConfig:
         return config
     practice = {**config.practice_args, "rollouts": config.simulator.model_dump()}
     return config.model_copy(update={"env": str(folder / SIMULATOR_FILE), "practice_args": practice})
-
-
-def _episode_steps(simulator: TrainConfig) -> int:
-    """0 with no simulator."""
-    if not simulator.has_env:
-        return 0
-    with closing(Environment(simulator)) as env:
-        return env.episode_steps
 
 
 @contextmanager

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
+from bumpless.trainer.backend import to_host
 from bumpless.trainer.config import TrainConfig
-from bumpless.trainer.devices import to_host
 from bumpless.trainer.recurrence import GAP_GAIN, Window
 from bumpless.trainer.replay import Batch
 from bumpless.trainer.td3 import TD3

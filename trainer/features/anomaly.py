@@ -18,7 +18,7 @@ def add_score(graph: Graph, monitor: Monitor, plant: Plant) -> str:
     parts, wide = decode(monitor.to_json()), "state"
     if categories := OneHot.of(plant):
         # The monitor has a column for each value, in the place of its signal.
-        graph.extend(*categories.graph("state", "anomaly.categories"))
+        categories.add_to(graph, "anomaly.categories")
         signal_of = np.array([*range(len(plant.signals)), *categories.columns])
         order = [each for each in signal_of.argsort(kind="stable") if each not in categories.columns]
         graph.add("anomaly.both", "Concat", "state", "anomaly.categories", axis=1)

@@ -50,6 +50,5 @@ class Window:
             graph.columns("shifted", graph.add("all", "Concat", "now", "past", axis=1), range(kept))
             graph.add("next_memory", "Pad", "shifted", [0, 1, 0, 0], 1.0)
         if self.categories:
-            graph.extend(*self.categories.graph("state", "categories"))
-            parts.append("categories")
+            parts.append(self.categories.add_to(graph, "categories"))
         return graph.add("row", "Concat", *parts, axis=1)

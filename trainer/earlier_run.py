@@ -6,17 +6,17 @@ from typing import Any, Self
 
 from bumpless.errors import BumplessError, listed
 from bumpless.plant import Plant
+from bumpless.trainer.backend import to_device
 from bumpless.trainer.checkpoint import State, read_about, read_state, write_checkpoint
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.destination import run_folder
-from bumpless.trainer.devices import to_device
 from bumpless.trainer.learning import Learner
 from bumpless.trainer.logs import Transitions
 from bumpless.trainer.offline.experience import thinned
 from bumpless.trainer.scaling import Normalization
 from bumpless.yamlfile import validate
 
-LEGACY = "learnt.npz"
+LEARNT = "learnt.npz"
 MOST_STEPS = 20_000
 SHAPING_KEYS = ("hidden_sizes", "layer_norm", "recurrent", "memory_size", "previous", "track")
 # The critics' values would be wrong at first with other values of these, but they may be changed.
@@ -24,7 +24,9 @@ INHERITED_KEYS = (*SHAPING_KEYS, "twin_critics", "critics", "drop_rate", "gamma"
 
 
 @dataclass(frozen=True)
-class Legacy:
+class EarlierRun:
+    """The one that `start_from` names."""
+
     source: Path
     names: list[list[str]]  # of the signals and the actions
     settings: dict[str, Any]
@@ -33,7 +35,7 @@ class Legacy:
     @classmethod
     def read(cls, source: Path) -> Self:
         """From a bundle's folder, or a run's."""
-        path = (source if (source / LEGACY).is_file() else run_folder(source)) / LEGACY
+        path = (source if (source / LEARNT).is_file() else run_folder(source)) / LEARNT
         if not path.is_file():
             raise BumplessError(f"start_from: {path} does not exist, and a bundle alone has no critics to go on with")
         about = read_about(path)
@@ -74,7 +76,7 @@ class Legacy:
         learner.fix_normalization(Normalization(**self.state["normalize"]))
 
 
-def leave_legacy(folder: Path, learner: Learner, steps: Transitions) -> None:
+def save_for_later(folder: Path, learner: Learner, steps: Transitions) -> None:
     config, plant, policy = learner.config, learner.plant, learner.best_policy
     settings = {key: getattr(config, key) for key in INHERITED_KEYS}
     settings |= {"previous": "previous" in policy.layout.widths, "twin_critics": config.uses("twin_critics")}
@@ -86,4 +88,4 @@ def leave_legacy(folder: Path, learner: Learner, steps: Transitions) -> None:
         "normalize": asdict(policy.normalize),
         "steps": thinned(steps, MOST_STEPS),
     }
-    write_checkpoint(folder / LEGACY, {"names": [plant.signals, plant.actions], "settings": settings}, state)
+    write_checkpoint(folder / LEARNT, {"names": [plant.signals, plant.actions], "settings": settings}, state)
