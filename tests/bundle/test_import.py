@@ -219,6 +219,18 @@ def test_a_table_of_normal_operation_gives_a_monitor(import_model, tmp_path):
     assert (tmp_path / "imported/reference.json").exists()
 
 
+def test_a_log_written_newest_first_gives_the_same_monitor_and_reference(import_model, tmp_path):
+    rng, temperature, rows = np.random.default_rng(0), 40.0, []
+    for step, power in enumerate(rng.uniform(0, 100, 400)):
+        rows.append(f"{10 * step},{temperature:.2f},{rng.uniform(40, 50):.2f},{power:.1f}")
+        temperature += 0.1 * (20 + power / 2 - temperature)
+    for version, lines in (("forwards", rows), ("backwards", rows[::-1])):
+        (log := tmp_path / f"{version}.csv").write_text("\n".join(["time,temperature,target,power", *lines]))
+        assert import_model(linear_model([-3, 3], 40), "--normal", log, version=version).exit_code == 0
+    for name in ("monitor.json", "reference.json"):
+        assert (tmp_path / "backwards" / name).read_bytes() == (tmp_path / "forwards" / name).read_bytes()
+
+
 def test_an_empty_table_is_refused_and_not_taken_for_none(import_model, tmp_path):
     (tmp_path / "normal.csv").write_text("target,temperature\n")
     assert import_model(linear_model([-3, 3], 40), "--normal", tmp_path / "normal.csv").exit_code == 1

@@ -89,7 +89,7 @@ def _readings(table: "Table", signals: Sequence[str]) -> tuple["Floats", slice]:
     """The signals' values, and the slice that puts them in time order and back."""
     import numpy as np
 
-    from bumpless.tables.roles import is_newest_first
+    from bumpless.tables.roles import oldest_first
 
     rows = table.numbers(signals)
     for name, gaps in zip(signals, np.isnan(rows).sum(axis=0).tolist(), strict=True):
@@ -99,7 +99,7 @@ def _readings(table: "Table", signals: Sequence[str]) -> tuple["Floats", slice]:
             raise BumplessError(f"{table.path}: every cell of {name!r} is {cells}. Leave it out with --ignore.")
         if gaps:
             _note(f"{table.path}: {name} is filled in for {gaps:,} of {len(rows):,} rows, where it is {cells}.")
-    return rows, slice(None, None, -1 if is_newest_first(table) else 1)
+    return rows, oldest_first(table)
 
 
 def _judge(monitor: "Monitor", rows: "Floats") -> Iterator[Judged]:

@@ -10,16 +10,11 @@ import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
-from bumpless.arrays import Floats
 from bumpless.plant.categories import SWITCHES
 from bumpless.tables.dates import DATE_OR_TIME, read_dates
+from bumpless.tables.roles import looks_like_time
 from bumpless.tables.table import Column, Dates, Words, unnamed
 
-TIME_NAME = re.compile(
-    r"(date|time|date.?time|time.?stamp|ts|elapsed|seconds|unix.?time)([ _](s|sec|ms|min|h|utc|local))? ?([(\[].*)?",
-    re.IGNORECASE,
-)
-COUNTER_NAMES = ("", "t", "step", "sample", "index", "row", "id")
 COMMA_GROUPS = r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"
 POINT_GROUPS = r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?"
 COMMA_DECIMAL = r"[-+]?[\d.]*,\d+([eE][-+]?\d+)?"
@@ -50,8 +45,7 @@ class Cells:
             name, unit = header[place] if header and place < len(header) else Heading()
             if not name and column.text_example is None and not column.written.any():
                 continue  # left by a separator at the end of each line
-            counts = place == 0 or name.casefold() in COUNTER_NAMES
-            is_time = bool(column.dates or TIME_NAME.fullmatch(name)) or (counts and _ticks(column.numbers))
+            is_time = looks_like_time(column, name, is_first=place == 0)
             written = self._fetch(f"coalesce(c{place}::varchar, '')") if is_time and self.times_as_written else ()
             yield replace(
                 column, name=name or unnamed(place), unit_below=unit, is_time=is_time, as_written=list(written)
@@ -174,11 +168,3 @@ def _as_number(cell: str, decimal_mark: str | None) -> str:
     elif decimal_mark == ".":
         text = f"if(regexp_full_match({text}, '{COMMA_GROUPS}'), replace({text}, ',', ''), {text})"
     return f"coalesce(try_cast({usual} as double), if({cell} between 'A' and '{{', null, try_cast({text} as double)))"
-
-
-def _ticks(numbers: Floats) -> bool:
-    """Whether the column rises in even steps, as a clock or a row number does."""
-    steps = np.diff(numbers)
-    if len(steps) < 10 or not (steps > 0).all():
-        return False
-    return bool(np.mean(np.abs(steps / np.median(steps) - 1) < 0.25) > 0.9)

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import duckdb
 
 from bumpless.errors import BumplessError, TooLargeError
-from bumpless.tables.cells import TIME_NAME, Heading
+from bumpless.tables.cells import Heading
 from bumpless.tables.dates import DATE_OR_TIME
+from bumpless.tables.roles import TIME_NAME
 
 HEAD_LINES = 200  # the header, and the first row of data, lie within these
 MOST_COLUMNS = 5_000

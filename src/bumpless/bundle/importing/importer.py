@@ -25,6 +25,7 @@ from bumpless.drift import Operation, Reference
 from bumpless.errors import BumplessError
 from bumpless.plant import Plant, Signal
 from bumpless.tables import Table
+from bumpless.tables.roles import oldest_first
 
 
 class Importer:
@@ -49,8 +50,9 @@ class Importer:
         return drafting.draft_plant(self._original, version, count, seen, stated)
 
     def write(self, folder: Path, plant: Plant, normal: Table | None) -> None:
-        """`normal` holds normal operation in time order, for the monitor and for drift."""
-        signals, readings = list(plant.state.values()), None if normal is None else normal.readings(plant.state)
+        """`normal` holds one device's normal operation, for the monitor and for drift."""
+        operation = None if normal is None else _operation(normal, plant)
+        signals, readings = list(plant.state.values()), None if operation is None else operation.states
         states, seen = self._own_actions(signals, readings)
         stretch = units.choose_stretch(self._original, plant, seen, self._interview)
         is_open = stretch and not self._interview.has(STATISTICS_OPTION)
@@ -64,9 +66,10 @@ class Importer:
         model, found = self._matching(trial, scaling, high - low)
 
         monitor = reference = None
-        if normal is not None and readings is not None:
-            monitor = Monitor.fit([readings], plant.signals, plant.categories)
-            reference = _reference(normal, readings, plant)
+        if operation is not None:
+            monitor = Monitor.fit([operation.states], plant.signals, plant.categories)
+            actions = plant.actions if operation.actions.size else ()
+            reference = Reference.fit([operation], plant.signals, actions, plant.categories)
         about = {"scaling": scaling.describe(), "training": self._origin() | found}
         usual = states[0, : parity.DEVICES // 2]
         write_bundle(folder, plant, model, monitor, usual, about, reference)
@@ -119,12 +122,11 @@ class Importer:
         tell(f"Parity:  within {found['parity']:.1g} of an action's range, over {parity.STEPS * parity.DEVICES} states")
 
 
-def _reference(normal: Table, readings: Floats, plant: Plant) -> Reference:
-    """What drift is measured from. It says more where the table also has the actions and a reward."""
-    actions = plant.actions if all(map(normal.find, plant.actions)) else ()
-    operation = Operation.of_states(readings)
-    if actions:
-        operation = operation._replace(actions=normal.numbers(actions))
+def _operation(normal: Table, plant: Plant) -> Operation:
+    """With the actions and a reward where the table has them, as they tell more about drift."""
+    operation = Operation.of_states(normal.readings(plant.state))
+    if all(map(normal.find, plant.actions)):
+        operation = operation._replace(actions=normal.numbers(plant.actions))
     if normal.find("reward"):
         operation = operation._replace(rewards=normal.numbers(["reward"])[:, 0])
-    return Reference.fit([operation], plant.signals, actions, plant.categories)
+    return operation.rows(oldest_first(normal))
