@@ -12,8 +12,6 @@ from bumpless.trainer.logs.section import LogsSection, Source
 from bumpless.trainer.logs.sheet import ACTION, STATE, Sheet
 from bumpless.trainer.logs.streams import Channel
 
-REWARD = "reward"
-
 
 class Channels(NamedTuple):
     signals: dict[str, Channel]  # without the targets that the log does not hold
@@ -56,10 +54,9 @@ class Finder:
 
     def _reward(self, sheet: Sheet) -> Channel | None:
         """With no reward named, a column called `reward` serves."""
-        reward = self.section.reward
+        reward, name = self.section.reward, self.section.reward_column
         if reward and not reward.column:
             return None
-        name = reward.column if reward and reward.column else REWARD
         column = self._find(sheet, name, "", "", needed=reward is not None)
         return Channel(name, column, Signal(), "reward") if column and (reward or column.written.any()) else None
 

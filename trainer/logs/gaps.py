@@ -7,14 +7,14 @@ from bumpless.trainer.logs.ordering import Order
 from bumpless.trainer.logs.sheet import Sheet
 from bumpless.trainer.logs.streams import Channel, Pace, leading, stream_of
 
-INTERVALS, PERIODS = 2.5, 1.5  # silence is a gap when it is longer than both: one missing sample is none
+GAP_INTERVALS, GAP_PERIODS = 2.5, 1.5  # silence is a gap when it is longer than both: one missing sample is none
 # How long everything is believed to stand still, in usual intervals. A value with no least step seldom does.
 STILL_WITH_STEPS, STILL_WITHOUT = 200, 20
 JUMP = 5  # times a reading's usual move
 
 
 def longest_silence(pace: Pace, period: float) -> float:
-    return max(INTERVALS * pace.usual, PERIODS * period)
+    return max(GAP_INTERVALS * pace.usual, GAP_PERIODS * period)
 
 
 def find_gaps(sheet: Sheet, order: Order, paces: dict[Channel, Pace], period: float, max_gap: float | None) -> Flags:

@@ -10,7 +10,7 @@ from bumpless.plant import Limits
 from bumpless.trainer.logs.account import Account
 from bumpless.trainer.logs.channels import Channels, Finder
 from bumpless.trainer.logs.episodes import Episode, Logs
-from bumpless.trainer.logs.gaps import PERIODS
+from bumpless.trainer.logs.gaps import GAP_PERIODS
 from bumpless.trainer.logs.ordering import put_in_order
 from bumpless.trainer.logs.recording import Recording
 from bumpless.trainer.logs.rewards import RewardFunction, reward_function
@@ -53,13 +53,13 @@ class Loader:
         paces = judge_paces(channels.resampled, sheet, order)
         unit_s = 1.0 if sheet.clock.in_seconds else self._plant.period_s
         period, pace = self._plant.period_s / unit_s, leading(paces)
-        if not pace.on_change and PERIODS * period < pace.median < np.inf:
+        if not pace.on_change and GAP_PERIODS * period < pace.median < np.inf:
             reason = f"rows are {pace.median * unit_s:.3g} s apart, too far for a period of {self._plant.period_s:g} s"
             account.drop(len(order.rows), reason)
             return
         max_gap = self._section.max_gap_s and self._section.max_gap_s / unit_s
         if sheet.is_decision_log:  # a decision that is not there may have been filtered out, so none is made up
-            max_gap = max_gap or PERIODS * period
+            max_gap = max_gap or GAP_PERIODS * period
         recording = Recording(sheet, order, paces, period, max_gap, channels.terminal)
         self._logs.episodes.extend(self._episodes(recording, channels))
         _note_how_it_was_read(recording, account)

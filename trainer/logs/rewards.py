@@ -1,14 +1,14 @@
 """A reward as a function of steps, so that a simulator can give it for steps that no log holds."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from bumpless.arrays import Floats
-from bumpless.errors import BumplessError, listed
+from bumpless.errors import BumplessError
 from bumpless.plant import Limits
-from bumpless.trainer.logs.section import Reward
+from bumpless.trainer.logs.section import Reward, check_among
 from bumpless.trainer.named import import_named
 
 # (state, action, previous action, next state), each with a row a step, to one reward a step.
@@ -28,8 +28,8 @@ class _Terms:
 
     def __post_init__(self) -> None:
         targets = [term.target for term in self.reward.tracking.values() if isinstance(term.target, str)]
-        _check([*self.reward.tracking, *targets, *self.reward.limits], self.plant.signals, "signal")
-        _check([*self.reward.effort, *self.reward.moves], self.plant.actions, "action")
+        check_among([*self.reward.tracking, *targets, *self.reward.limits], self.plant.signals, "signal", "reward")
+        check_among([*self.reward.effort, *self.reward.moves], self.plant.actions, "action", "reward")
 
     def __call__(self, state: Floats, action: Floats, previous: Floats, next_state: Floats) -> Floats:
         before, after = (_by_name(self.plant.signals, each) for each in (state, next_state))
@@ -75,9 +75,3 @@ class _Own:
 
 def _by_name(names: Sequence[str], values: Floats) -> dict[str, Floats]:
     return {name: values[..., place] for place, name in enumerate(names)}
-
-
-def _check(names: Iterable[str], known: Sequence[str], kind: str) -> None:
-    for name in names:
-        if name not in known:
-            raise BumplessError(f"logs.reward: there is no {kind} `{name}`; there are: {listed(known)}")

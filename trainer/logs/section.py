@@ -2,6 +2,7 @@
 
 import glob
 import math
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -11,8 +12,16 @@ from bumpless.errors import BumplessError, listed
 from bumpless.plant.limits import Limits, Number, Positive
 from bumpless.yamlfile import Section
 
+FUNCTION_NAME = r"^[\w.]+:\w+$"
+
 Weight = Annotated[Number, Field(ge=0)]
 Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+
+
+def check_among(names: Iterable[str], known: Collection[str], kind: str, key: str) -> None:
+    for name in names:
+        if name not in known:
+            raise BumplessError(f"logs.{key}: there is no {kind} `{name}`; there are: {listed(known)}")
 
 
 class Tracking(Section):
@@ -45,7 +54,7 @@ class Reward(Section):
     """A column, the user's function, or the sum of some costs."""
 
     column: str | None = None
-    function: Annotated[str, Field(pattern=r"^[\w.]+:\w+$")] | None = None
+    function: Annotated[str, Field(pattern=FUNCTION_NAME)] | None = None
     tracking: dict[str, Tracking] = Field(default_factory=dict)
     effort: dict[str, Weight] = Field(default_factory=dict)
     moves: dict[str, Weight] = Field(default_factory=dict)
@@ -121,8 +130,12 @@ class LogsSection(Section):
             raise ValueError("`tag` and `value` go together")
         return self
 
+    @property
+    def reward_column(self) -> str:
+        return self.reward.column if self.reward and self.reward.column else "reward"
+
     def check_names(self, plant: Limits) -> None:
-        known = [*plant.signals, *plant.actions, (self.reward and self.reward.column) or "reward"]
+        known = [*plant.signals, *plant.actions, self.reward_column]
         named = [*self.columns, *(name for source in self.files for name in source.columns)]
         if name := next((name for name in named if name not in known), None):
             raise BumplessError(f"logs: `columns` names `{name}`, which is none of the plant's: {listed(known)}")

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from bumpless.arrays import Floats
-from bumpless.errors import BumplessError, listed
+from bumpless.errors import BumplessError
 from bumpless.plant import Limits
-from bumpless.trainer.logs.section import Target
+from bumpless.trainer.logs.section import Target, check_among
 
 HOLD_PERIODS = 30
 
@@ -15,11 +15,7 @@ HOLD_PERIODS = 30
 class Targets:
     def __init__(self, targets: Mapping[str, Target], plant: Limits) -> None:
         for name, target in targets.items():
-            for signal in (name, target.measure):
-                if signal not in plant.state:
-                    raise BumplessError(
-                        f"logs.targets: there is no signal `{signal}`; there are: {listed(plant.state)}"
-                    )
+            check_among((name, target.measure), plant.signals, "signal", "targets")
             low, high = plant.state[name].range
             if target.min < low or target.max > high:
                 raise BumplessError(f"logs.targets.{name}: goes outside the plant's range, {low:g}..{high:g}")

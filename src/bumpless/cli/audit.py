@@ -89,7 +89,9 @@ def audit(
 
 
 def _plant_beside(bundle_path: Path) -> Path:
-    path = bundle_path.resolve().parent / "plant.yaml"
+    from bumpless.plant import PLANT_FILE
+
+    path = bundle_path.resolve().parent / PLANT_FILE
     if not path.is_file():
-        raise BumplessError(f"there is no plant.yaml beside {bundle_path}; name the plant file with --plant")
+        raise BumplessError(f"there is no {PLANT_FILE} beside {bundle_path}; name the plant file with --plant")
     return path

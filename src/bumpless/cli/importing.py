@@ -14,15 +14,13 @@ if TYPE_CHECKING:
     from bumpless.bundle.importing.interview import Interview
     from bumpless.bundle.importing.statistics import Statistics
 
-PLANT_FILE = "plant.yaml"
-
 
 @main.command("import")
 @click.argument("model", type=FILE)
 @click.option("--plant", "plant_file", type=FILE, help="The plant file. By default OUT's, which is drafted if need be.")
 @click.option("--version", required=True, help="The bundle's name.")
 @click.option("--out", type=NEW_FOLDER, required=True, help="The bundle goes in OUT/VERSION.")
-@click.option("--normal", type=FILE, help="A table of normal operation, in time order, to fit the monitor on.")
+@click.option("--normal", type=FILE, help="A log of one device's normal operation, to fit the monitor on.")
 @click.option(
     "--action-range", metavar="LOW..HIGH|plant", help="The model's range of actions, to stretch over the bounds."
 )
@@ -58,7 +56,7 @@ def import_(
     from bumpless.bundle.bundle import check_destination, check_version_name
     from bumpless.bundle.importing.importer import Importer
     from bumpless.bundle.importing.original import read_onnx
-    from bumpless.plant import load_plant, parse_plant
+    from bumpless.plant import PLANT_FILE, load_plant, parse_plant
     from bumpless.tables import read_table
 
     check_version_name(version)
@@ -80,6 +78,8 @@ def import_(
 
 
 def _resident_plant(out: Path, version: str) -> Path | None:
+    from bumpless.plant import PLANT_FILE
+
     if (out / PLANT_FILE).exists():
         return out / PLANT_FILE
     if version == PLANT_FILE:

@@ -12,7 +12,6 @@ from bumpless.errors import BumplessError, listed
 if TYPE_CHECKING:
     from bumpless.trainer.logs.drafting import Draft
 
-FILES = ("plant.yaml", "train.yaml")
 COLUMNS: dict[str, Any] = {"metavar": "COLUMN", "multiple": True}
 
 
@@ -44,11 +43,12 @@ def init(
 
     Whatever no option settles is guessed, and marked GUESS in the files.
     """
-    from bumpless.trainer.logs.drafting import Hints, draft_from_logs
-    from bumpless.trainer.logs.drafting.hints import Tracked
+    from bumpless.plant import PLANT_FILE
+    from bumpless.trainer.logs.drafting import TRAIN_FILE, Hints, Tracked, draft_from_logs
 
-    if not force and (there := [name for name in FILES if (out / name).exists()]):
-        raise BumplessError(f"{out / there[0]} is there already. Choose another --out, or replace it with --force.")
+    plant_file, train_file = out / PLANT_FILE, out / TRAIN_FILE
+    if not force and (there := [path for path in (plant_file, train_file) if path.exists()]):
+        raise BumplessError(f"{there[0]} is there already. Choose another --out, or replace it with --force.")
     plant = plant or re.sub(r"[^A-Za-z0-9._]+", "-", out.resolve().name).strip("-._")[:64] or "plant"
     draft = draft_from_logs(tables, Hints(plant, track=[Tracked.parse(each) for each in track], **said), out)
     out.mkdir(parents=True, exist_ok=True)
@@ -59,7 +59,7 @@ def init(
         print_json(_report(draft, out))
         return
     lines = [*_summary(draft), *(f"Warning: {warning}" for warning in draft.warnings)]
-    lines.append(f"Confirm each GUESS in {out / FILES[0]} and {out / FILES[1]}, then: bumpless train {out / FILES[1]}")
+    lines.append(f"Confirm each GUESS in {plant_file} and {train_file}, then: bumpless train {train_file}")
     for line in lines:
         click.echo("".join(each if each.isprintable() else "?" for each in line))  # it holds names from the logs
 

@@ -38,13 +38,9 @@ def to_seconds(sent: Any) -> float:
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
-def value_of(sent: Any) -> Any:
-    return sent.get("value") if isinstance(sent, dict) else sent
-
-
 def shown(sent: Any, signal: Signal) -> str | float | None:
     """The value that was sent, good or bad: a number, or one of the signal's `values`."""
-    value = value_of(sent)
+    value = sent.get("value") if isinstance(sent, dict) else sent
     return signal.shown(signal.position(value) if signal.values else to_number(value))
 
 

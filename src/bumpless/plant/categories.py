@@ -2,21 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from typing import Annotated, Any
-
-from pydantic import BeforeValidator, StringConstraints
 
 MAX_VALUES = 100
 SWITCHES = {"true": 1.0, "on": 1.0, "false": 0.0, "off": 0.0}
-
-
-def _as_text(value: Any) -> Any:
-    return str(value).lower() if isinstance(value, int | float) else value
-
-
-Category = Annotated[
-    str, StringConstraints(min_length=1, max_length=128, pattern=r"^[^\x00-\x1f\x7f]*$"), BeforeValidator(_as_text)
-]
 
 
 def meaning(written: object) -> str | float | None:

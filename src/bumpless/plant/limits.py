@@ -18,7 +18,7 @@ from pydantic import (
 )
 
 from bumpless.errors import listed
-from bumpless.plant.categories import MAX_VALUES, Category, Positions
+from bumpless.plant.categories import MAX_VALUES, Positions
 from bumpless.yamlfile import ContradictionError, Section
 
 MAX_SIGNALS = 2000
@@ -32,10 +32,15 @@ def _not_a_switch(value: Any) -> Any:
     return value
 
 
+def _as_text(value: Any) -> Any:
+    return str(value).lower() if isinstance(value, int | float) else value
+
+
 SLUG = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
 Slug = Annotated[str, StringConstraints(pattern=SLUG)]
 NO_CONTROL_CHARACTERS = r"^[^\x00-\x1f\x7f]*$"
 Name = Annotated[str, StringConstraints(min_length=1, max_length=128, pattern=NO_CONTROL_CHARACTERS)]
+Category = Annotated[Name, BeforeValidator(_as_text)]
 Number = Annotated[float, BeforeValidator(_not_a_switch), Field(ge=-LARGEST, le=LARGEST)]
 Positive = Annotated[Number, Field(gt=0)]
 

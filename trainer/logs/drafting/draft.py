@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from bumpless.errors import BumplessError
-from bumpless.plant import Plant, parse_plant
+from bumpless.plant import PLANT_FILE, Plant, parse_plant
 from bumpless.trainer.logs.channels import Finder
 from bumpless.trainer.logs.drafting.excitation import BARELY, free_shares
 from bumpless.trainer.logs.drafting.hints import Hints
@@ -15,13 +15,15 @@ from bumpless.trainer.logs.drafting.matching import match_columns
 from bumpless.trainer.logs.drafting.outline import outline_of
 from bumpless.trainer.logs.drafting.plant_file import plant_text
 from bumpless.trainer.logs.drafting.selection import select
-from bumpless.trainer.logs.drafting.train_file import train_text
+from bumpless.trainer.logs.drafting.train_file import TRAIN_FILE, train_text
 from bumpless.trainer.logs.episodes import Logs
 from bumpless.trainer.logs.loading import Loader
 from bumpless.trainer.logs.section import LogsSection, Source
 from bumpless.trainer.logs.sheet import Sheet
 from bumpless.trainer.logs.sources import read_sheet
 from bumpless.yamlfile import parse_yaml, validate
+
+DRAFTED_PLANT, DRAFTED_TRAIN = f"the drafted {PLANT_FILE}", f"the drafted {TRAIN_FILE}"  # as errors name them
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,8 @@ def draft_from_logs(paths: Sequence[Path], hints: Hints, out: Path) -> Draft:
     outline = outline_of(selection, hints, warnings)
 
     train = train_text(selection, outline, hints, transposed, out)
-    section = validate(LogsSection, parse_yaml(train, "the drafted train.yaml")["logs"], "the drafted train.yaml")
-    untuned = parse_plant(plant_text(hints.plant, outline, [], warnings), "the drafted plant.yaml")
+    section = validate(LogsSection, parse_yaml(train, DRAFTED_TRAIN)["logs"], DRAFTED_TRAIN)
+    untuned = parse_plant(plant_text(hints.plant, outline, [], warnings), DRAFTED_PLANT)
     loader = Loader(section, untuned)
     for sheet, source in zip(selection.sheets, section.files, strict=True):
         loader.add(sheet, Finder(section, source, untuned))
@@ -57,8 +59,8 @@ def draft_from_logs(paths: Sequence[Path], hints: Hints, out: Path) -> Draft:
             )
     if section.reward is None:
         warnings.append("There is no reward, so training can only copy the logs. See --track and --reward.")
-    files = {"plant.yaml": plant, "train.yaml": train}
-    return Draft(files, parse_plant(plant, "the drafted plant.yaml"), logs, selection.left_out, warnings)
+    files = {PLANT_FILE: plant, TRAIN_FILE: train}
+    return Draft(files, parse_plant(plant, DRAFTED_PLANT), logs, selection.left_out, warnings)
 
 
 def _read(paths: Sequence[Path], hints: Hints) -> tuple[list[Sheet], list[Sheet]]:

@@ -22,18 +22,18 @@ def longer_period(glance: Glance, interval_s: float, readings: Sequence[Field], 
             continue
         if len(glance.table) / rows < FEWEST_STEPS or np.bincount(glance.stretch).mean() < 20 * rows:
             break
-        if any(_move(glance, each, round(rows), noise=True) > MOST_MOVE for each in readings):
+        if any(_move(glance, each, round(rows), less_noise=True) > MOST_MOVE for each in readings):
             break
-        if any(_move(glance, each, round(rows), noise=False) > MOST_ACTION_MOVE for each in actions):
+        if any(_move(glance, each, round(rows), less_noise=False) > MOST_ACTION_MOVE for each in actions):
             break
         period_s = longer_s
     return float(period_s)
 
 
-def _move(glance: Glance, field: Field, rows: int, *, noise: bool) -> float:
-    """How far it goes in so many rows, as a share of its spread. With `noise`, less what it does from row to row."""
+def _move(glance: Glance, field: Field, rows: int, *, less_noise: bool) -> float:
+    """How far it goes in so many rows, as a share of its spread. Its noise is what it does from row to row."""
     spread, changes = glance.known(field).std(), glance.changes(field, rows)
     if not spread or not len(changes):
         return 0.0
-    squared = np.square(changes).mean() - noise * np.square(glance.changes(field)).mean()
+    squared = np.square(changes).mean() - less_noise * np.square(glance.changes(field)).mean()
     return float(np.sqrt(max(squared, 0)) / spread)

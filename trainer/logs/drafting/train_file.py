@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bumpless.errors import listed
+from bumpless.plant import PLANT_FILE
 from bumpless.plant.draft import Line, draft_text, guess
 from bumpless.trainer.logs.drafting.fields import Field
 from bumpless.trainer.logs.drafting.hints import Hints
@@ -13,6 +14,7 @@ from bumpless.trainer.logs.drafting.rounding import rounded
 from bumpless.trainer.logs.drafting.selection import Selection
 from bumpless.trainer.logs.sheet import Sheet
 
+TRAIN_FILE = "train.yaml"
 HEADING = ["Drafted from logs. Confirm each GUESS. Paths are relative to this file."]
 EXAMPLE = [
     "Rewards that may stand under `logs`:",
@@ -45,7 +47,7 @@ def train_text(selection: Selection, outline: Outline, hints: Hints, transposed:
             )
             for goal in outline.goals
         }
-    document: dict[str, object] = {"plant": "plant.yaml", "logs": logs}
+    document: dict[str, object] = {"plant": PLANT_FILE, "logs": logs}
     if reward := _reward(selection, outline, hints):
         logs["reward"] = reward
     else:
@@ -103,8 +105,8 @@ def _other_names(
             else:
                 own[sheet][field] = column.name
         if names := list(dict.fromkeys(names)):
-            how = listed({how for sheet, how in field.doubts.items() if field not in own.get(sheet, {field: ""})})
-            aliases[field.name] = Line(names) if how == "none" else guess(names, f"matched by {how}")
+            doubts = {how for sheet, how in field.doubts.items() if sheet in own and field not in own[sheet]}
+            aliases[field.name] = guess(names, f"matched by {listed(sorted(doubts))}") if doubts else Line(names)
     return aliases, own
 
 
