@@ -73,6 +73,22 @@ def test_options_replace_guesses_and_their_marks(init, tmp_path):
     assert "is there already" in again.output
 
 
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--reward", "valve"], "valve: the column of --reward or --terminal cannot be an action"),
+        (["--terminal", "valve"], "valve: the column of --reward or --terminal cannot be an action"),
+        (["--reward", "level", "--track", "level"], "level: the column of --reward or --terminal cannot be"),
+        (["--reward", "outside", "--track", "level"], "Give --track or --reward, not both"),
+    ],
+)
+def test_options_that_contradict_each_other_are_refused(tmp_path, options, cause):
+    log = operate(tmp_path / "log.csv", steps)
+    result = CliRunner().invoke(main, ["init", str(log), "--out", tmp_path / "tank", "--action", "valve", *options])
+    assert cause in result.output
+    assert not (tmp_path / "tank").exists()
+
+
 def pi(integral):
     def control(step, level, random):
         integral[0] += 0.3 * (25 - level)

@@ -96,6 +96,11 @@ def _goal(
 ) -> Goal:
     if logged := next((target for target, follower in targets.items() if follower is measure), None):
         return Goal(measure, logged.name, asked or outward(*logged.range), logged)
+    if selection.reward:
+        raise BumplessError(
+            f"--track {measure.name}: the logs hold no target for it, and a logged reward cannot follow one that is "
+            "drawn. Give --track or --reward, not both."
+        )
     name = f"{measure.name[:110]}_target"
     while any(sheet.signals.find(name) for sheet in selection.sheets):  # a column of that name is something else
         name += "_"
@@ -113,7 +118,6 @@ def _period(
     # A logged reward or decision belongs to its own row.
     if not selection.reward and all(each.clock.in_seconds and not each.is_decision_log for each in selection.sheets):
         period_s = longer_period(glance, period_s, readings, actions)
+    up_to = "up to " if len(selection.sheets) > 1 else ""
     why = ", and little changes in this time" if period_s > glance.interval_s else ""
-    return period_s, guess(
-        period_s, f"rows are {'up to ' * (len(selection.sheets) > 1)}{glance.interval_s:g} s apart{why}"
-    )
+    return period_s, guess(period_s, f"rows are {up_to}{glance.interval_s:g} s apart{why}")

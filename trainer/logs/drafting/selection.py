@@ -9,12 +9,12 @@ from bumpless.tables.roles import LABEL_NAME
 from bumpless.trainer.logs.channels import units_differ
 from bumpless.trainer.logs.drafting.fields import Field
 from bumpless.trainer.logs.drafting.hints import Hints
+from bumpless.trainer.logs.section import FUNCTION_NAME
 from bumpless.trainer.logs.sheet import ACTION, Sheet
 
 REWARD_NAME = re.compile(r"rewards?", re.IGNORECASE)
 TERMINAL_NAME = re.compile(r"(is.?)?(done|terminals?|terminated)", re.IGNORECASE)
 BOOKKEEPING_NAME = re.compile(r"truncated|timeouts?|next[_. ].*", re.IGNORECASE)
-FUNCTION = re.compile(r"[\w.]+:\w+")
 
 
 @dataclass
@@ -50,12 +50,11 @@ def select(sheets: Sequence[Sheet], fields: Sequence[Field], hints: Hints, warni
         usable = (each for each in fields if each not in asked and each.why_useless() in (None, "constant"))
         return next((each for each in usable if pattern.fullmatch(each.name)), None)
 
-    is_function = (
-        hints.reward and FUNCTION.fullmatch(hints.reward) and not any(f.is_called(hints.reward) for f in fields)
-    )
-    reward = named(hints.reward, "--reward") if hints.reward and not is_function else None
+    reward = named(hints.reward, "--reward") if hints.reward and not _is_function(hints.reward, fields) else None
     logged_reward = reward or like(REWARD_NAME)
     terminal = named(hints.terminal, "--terminal") if hints.terminal else like(TERMINAL_NAME)
+    if taken := [each.name for each in (*actions, *tracked) if each in (reward, terminal)]:
+        raise BumplessError(f"{listed(taken)}: the column of --reward or --terminal cannot be an action or be tracked")
     if not (hints.reward or tracked):
         reward = logged_reward
     signals = [each for each in fields if each not in (logged_reward, terminal)]
@@ -78,17 +77,21 @@ def select(sheets: Sequence[Sheet], fields: Sequence[Field], hints: Hints, warni
     return selection
 
 
+def _is_function(reward: str, fields: Sequence[Field]) -> bool:
+    return bool(re.fullmatch(FUNCTION_NAME, reward)) and not any(each.is_called(reward) for each in fields)
+
+
 def _is_logged_as_action(signal: Field) -> bool:
     return any(sheet.is_decision_log and column.name.startswith(ACTION) for sheet, column in signal.columns.items())
 
 
 def _fits(sheet: Sheet, signals: Sequence[Field], needed: Sequence[Field], warnings: list[str]) -> bool:
     """A file that lacks a column costs that column. One that lacks most of them is left out instead."""
-    most_files = max((len(each.columns) for each in signals), default=0)
-    common = [each for each in signals if len(each.columns) == most_files or 2 * len(each.columns) > most_files + 1]
-    first = [each for each in common if signals and next(iter(signals[0].columns)) in each.columns]
-    lacking = [each.name for each in first if sheet not in each.columns]
-    lacking = [each.name for each in needed if sheet not in each.columns] or lacking * (2 * len(lacking) > len(first))
+    usual = _usual(signals)
+    absent = [each.name for each in usual if sheet not in each.columns]
+    lacking = [each.name for each in needed if sheet not in each.columns]
+    if not lacking and 2 * len(absent) > len(usual):
+        lacking = absent
     other_units = [
         f"{each.name} in {each.columns[sheet].unit}, not {each.unit}"
         for each in signals
@@ -99,6 +102,15 @@ def _fits(sheet: Sheet, signals: Sequence[Field], needed: Sequence[Field], warni
     elif other_units:
         warnings.append(f"{sheet.name} is left out: it has {listed(other_units)}.")
     return not (lacking or other_units)
+
+
+def _usual(signals: Sequence[Field]) -> list[Field]:
+    """Those of the file that gave the names, which most other files have too."""
+    if not signals:
+        return []
+    first_file, most_files = next(iter(signals[0].columns)), max(len(each.columns) for each in signals)
+    common = [each for each in signals if len(each.columns) == most_files or 2 * len(each.columns) > most_files + 1]
+    return [each for each in common if first_file in each.columns]
 
 
 def _why_no_signal(signal: Field, files: int) -> str | None:
