@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Row
 
-from bumpless.app.act.inputs import to_inputs
-from bumpless.app.act.request import parse_request
 from bumpless.app.audit.query import AuditQuery
 from bumpless.app.decisions.filters import Filter
+from bumpless.app.decisions.logged import logged_inputs
 from bumpless.app.decisions.queries import scan
 from bumpless.app.store import Store
 from bumpless.arrays import Floats
@@ -34,9 +33,7 @@ def visited_states(url: str, store: Store, plant: Plant, query: AuditQuery) -> F
 
 def _states(rows: Sequence[Row[Any]], then: Plant, now: Plant) -> Floats:
     """A request is read by the plant file that it was sent under, whose signals may have changed since."""
-    requests, zeros = [parse_request(row.request) for row in rows], [0.0] * len(rows)
-    inputs, _ = to_inputs(then, requests, zeros, zeros, [])
-    sent = dict(zip(then.signals, inputs.state.T, strict=True))
+    sent = dict(zip(then.signals, logged_inputs(then, rows).state.T, strict=True))
     for name in sent.keys() & now.state.keys():
         before, signal = then.state[name], now.state[name]
         if before.values != signal.values:

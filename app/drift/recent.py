@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Connection, Row
 
-from bumpless.app.act.inputs import to_inputs
-from bumpless.app.act.request import parse_request
 from bumpless.app.decisions.filters import Filter
+from bumpless.app.decisions.logged import logged_inputs
 from bumpless.app.decisions.queries import rows_of
 from bumpless.app.decisions.search import find_ids
 from bumpless.app.rollout.rollout import place
@@ -53,8 +52,7 @@ def to_operation(rows: Rows, store: Store, reference: Reference, period_s: float
 
 def _read(rows: Rows, plant: Plant, reference: Reference) -> tuple[Floats, Floats, Floats]:
     """The good readings, the actions sent, and where the actuators were."""
-    requests, clocks = [parse_request(row.request) for row in rows], [row.clock for row in rows]
-    inputs, _ = to_inputs(plant, requests, clocks, clocks, [])
+    inputs = logged_inputs(plant, rows)
     low, high = np.array([signal.range for signal in plant.state.values()]).T
     max_age_s = np.array([max_age(signal) for signal in plant.state.values()])
     good = is_good(inputs.state, low, high, inputs.age_s, max_age_s)

@@ -48,7 +48,7 @@ class ActionGap(BaseModel):
 class Disagreement(BaseModel):
     decision: str
     device: str
-    state: dict[str, float | None]
+    state: dict[str, float | str | None]
     sent: dict[str, float]
     shadow: dict[str, float]
 

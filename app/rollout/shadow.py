@@ -1,11 +1,9 @@
 """Where a candidate in shadow differs from what was sent, and whether it may go on to act."""
 
-import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from bumpless.app.act.inputs import to_inputs
-from bumpless.app.act.request import parse_request
+from bumpless.app.decisions.logged import logged_inputs
 from bumpless.app.rollout.cells import REWARDED
 from bumpless.app.rollout.evidence import ActionGap, Disagreement, Evidence, Measure, ShadowEvidence
 from bumpless.app.rollout.judge import NO_DECISIONS, NO_REWARDS, arm, too_brief
@@ -106,12 +104,11 @@ class Shadow:
                 yield reason
 
     def _disagreement(self, row: Any) -> Disagreement:
-        inputs, _ = to_inputs(self._plant, [parse_request(row.request.encode())], [row.clock], [0.0], [("auto", None)])
-        readings = zip(self._plant.signals, inputs.state[0].tolist(), strict=True)
+        readings = zip(self._plant.state.items(), logged_inputs(self._plant, [row]).state[0].tolist(), strict=True)
         return Disagreement(
             decision=raw_id(row.id).hex(),
             device=row.device,
-            state={name: value if math.isfinite(value) else None for name, value in readings},
+            state={name: signal.shown(value) for (name, signal), value in readings},
             sent=row.action,
             shadow=row.shadow["action"],
         )

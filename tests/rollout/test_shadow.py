@@ -1,6 +1,8 @@
 """A candidate in shadow is compared with what was sent, and changes none of it."""
 
 import time
+from contextlib import closing
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,9 +10,22 @@ from onnx import helper
 
 from bumpless.app.decisions import shadow
 from bumpless.app.decisions.record import Record
+from bumpless.app.rollout.ledger import Ledger
+from bumpless.app.rollout.rollout import Rollout
+from bumpless.app.rollout.shadow import Shadow
+from bumpless.app.rollout.stage import Stage
 from bumpless.app.store import Store
+from bumpless.plant import parse_plant
 from tests.rollout.fleet import SHORT_BLOCKS
 from tests.support.plants import OVEN, linear_model, onnx_model, oven, zipped
+
+PUMP = b"""\
+plant: pump
+period_s: 10
+state: {flow: {min: 0, max: 100}, mode: {values: [eco, boost]}}
+action: {speed: {min: 0, max: 100, safe: 0}}
+fallback: {speed: {constant: 30}}
+"""
 
 
 def failing_at(temperature):
@@ -38,6 +53,18 @@ def test_shadow_shows_where_the_two_differ(fleet):
     worst = found["largest"][0]
     assert (worst["state"]["temperature"], worst["sent"], worst["shadow"]) == (55, {"power": 50}, {"power": 65})
     assert plant.server.get(f"/decisions/{worst['decision']}")["shadow"]["action"] == {"power": 65}
+
+
+def test_a_disagreement_names_a_category(tmp_path):
+    plant = parse_plant(PUMP)
+    stage = Stage("pump", "hash", Rollout(candidate="new"), plant.rollout, plant.period_s)
+    request = '{"device": "d", "state": {"flow": null, "mode": "boost"}}'
+    row = SimpleNamespace(id="0" * 32, device="d", request=request, clock=0.0, reasons="[]", action={"speed": 30})
+    row.shadow = {"source": "policy", "reasons": [], "action": {"speed": 90}}
+    compared = Shadow(stage, plant)
+    compared.add(row)
+    with closing(Ledger(stage, tmp_path)) as ledger:
+        assert compared.evidence(ledger).shadow.largest[0].state == {"flow": None, "mode": "boost"}
 
 
 def test_a_failing_shadow_changes_no_answer_and_stays_in_shadow(fleet):
