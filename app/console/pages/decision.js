@@ -1,13 +1,26 @@
 // One decision, step by step.
 
 import { get } from "./parts/api.js";
-import { atRight, badge, card, facts, h, link, notice, quiet, row, setTitle, table, whole } from "./parts/dom.js";
+import {
+  atRight,
+  badge,
+  card,
+  facts,
+  h,
+  link,
+  notice,
+  quiet,
+  row,
+  setTitle,
+  short,
+  table,
+  whole,
+} from "./parts/dom.js";
 import { BAD_READING, ENVELOPE, having, inWords, namesIn, sentence } from "./parts/reasons.js";
 import { NOTHING, amount, condition, consequence, number, range, source, time, values } from "./parts/words.js";
 
 const ALL = Infinity;
 const paragraph = (...text) => h("p", {}, text);
-const short = (content) => h("div", { class: "short" }, content);
 
 function screening({ state, reasons, steps, definition }) {
   const codes = [...BAD_READING, "imputed"];

@@ -14,6 +14,7 @@ import {
   pageAddress,
   quiet,
   row,
+  short,
   stack,
   table,
   whole,
@@ -58,13 +59,10 @@ function ownModes({ plant, device_modes }) {
     ["Device", ([device]) => link("device", { plant, device }, device)],
     ["Mode", ([, name]) => mode(name)],
   ];
-  return (
-    entries.length > 0 && card("Devices with a mode of their own", h("div", { class: "short" }, table(entries, wanted)))
-  );
+  return entries.length > 0 && card("Devices with a mode of their own", short(table(entries, wanted)));
 }
 
 function limits({ action, state, interlocks, period_s }) {
-  const short = (content) => h("div", { class: "short" }, content);
   const actions = table(Object.entries(action), [
     ["Action", ([name]) => name],
     ["Bounds", ([, each]) => range(each)],

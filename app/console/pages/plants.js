@@ -3,13 +3,12 @@
 import { get } from "./parts/api.js";
 import { controlShares, plantFacts } from "./parts/control.js";
 import { atRight, card, columns, fill, h, link, notice, row, setTitle } from "./parts/dom.js";
-import { plantNotices } from "./parts/heading.js";
+import { TABS, plantNotices } from "./parts/heading.js";
 import { keepFresh } from "./parts/live.js";
 import { mode, prose } from "./parts/words.js";
 
 function plantCard(summary) {
   const { plant } = summary;
-  const pages = { plant: "Devices", rollout: "Rollout", audit: "Audit", decisions: "Decisions" };
   return card(
     row(h("h2", {}, link("plant", { plant }, plant)), atRight(mode(summary.mode))),
     plantFacts(summary),
@@ -18,7 +17,7 @@ function plantCard(summary) {
     h(
       "div",
       { class: "row legend" },
-      Object.entries(pages).map(([page, text]) => link(page, { plant }, text)),
+      Object.entries(TABS).map(([page, text]) => link(page, { plant }, text)),
     ),
   );
 }

@@ -13,6 +13,7 @@ import {
   link,
   quiet,
   row,
+  short,
   stack,
   table,
   whole,
@@ -124,7 +125,7 @@ export default async function showRollout(main, query) {
       stack(plantHeading(status, "rollout")),
       standing(status, policies),
       stack(evidence(status)),
-      card("Versions", h("div", { class: "short" }, versionTable(status, policies))),
+      card("Versions", short(versionTable(status, policies))),
       card("History", historyTable(status.history.slice(0, mostChanges)), more),
     ]);
   }

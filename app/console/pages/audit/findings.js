@@ -1,6 +1,21 @@
 // An audit in numbers: the summary, the expectations, the worst states and the steepest slopes.
 
-import { atRight, badge, card, empty, facts, fill, h, quiet, row, select, stack, table, whole } from "../parts/dom.js";
+import {
+  atRight,
+  badge,
+  card,
+  empty,
+  facts,
+  fill,
+  h,
+  quiet,
+  row,
+  select,
+  short,
+  stack,
+  table,
+  whole,
+} from "../parts/dom.js";
 import { why } from "../parts/reasons.js";
 import {
   NOTHING,
@@ -50,7 +65,7 @@ export function summaryCard({ version, against, count, summary, notes }, buttons
       ["The envelope steps in", share(summary.envelope)],
       ["Outside the training data", summary.outside_training == null ? "no monitor" : share(summary.outside_training)],
     ),
-    h("div", { class: "short" }, actions),
+    short(actions),
     h(
       "ul",
       { class: "quiet" },

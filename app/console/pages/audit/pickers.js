@@ -1,6 +1,6 @@
 // Choosing what to audit. Each choice is an edit of the query, so whatever else it holds stays.
 
-import { card, field, fields, h, select } from "../parts/dom.js";
+import { card, field, fields, h, select, short } from "../parts/dom.js";
 import { withUnit } from "../parts/words.js";
 
 const MOST_VALUES = 150_000; // states times signals, so that a plant with hundreds of signals stays quick
@@ -114,7 +114,7 @@ export function pickerCard(query, audit, { definition }, versions, { isUnfolded,
         "details",
         { open: isUnfolded ?? held.length <= 12 },
         h("summary", {}, `Held fixed (${held.length})`),
-        h("div", { class: "short" }, fields(held.map(heldField))),
+        short(fields(held.map(heldField))),
       ),
   );
 }

@@ -4,6 +4,7 @@ import { atRight, button, field, h, row } from "./dom.js";
 import { prose } from "./words.js";
 
 const OUTCOME_MS = 8000;
+const UNSAVED = "This is in force here, but a restart may undo it, or other replicas may not have it.";
 
 const outcome = document.querySelector("#outcome");
 let outcomeTimer;
@@ -11,8 +12,7 @@ let outcomeTimer;
 export const reasonField = () => field("Reason, for the history", h("input", { name: "reason", maxlength: 2000 }));
 
 function announce(text, saved) {
-  const warning = saved ? "" : " This is in force but not on the service's disk, so a restart may undo it.";
-  outcome.replaceChildren(...prose(text + warning));
+  outcome.replaceChildren(...prose(saved ? text : `${text} ${UNSAVED}`));
   Object.assign(outcome, { className: `notice ${saved ? "good" : "warn"}`, hidden: false });
   clearTimeout(outcomeTimer);
   if (saved) outcomeTimer = setTimeout(() => (outcome.hidden = true), OUTCOME_MS);

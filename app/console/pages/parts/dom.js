@@ -49,6 +49,7 @@ export const empty = (...text) => h("p", { class: "empty" }, text);
 export const row = (...children) => h("div", { class: "row" }, children);
 export const atRight = (...children) => h("div", { class: "row push" }, children);
 export const stack = (...children) => h("div", { class: "stack" }, children);
+export const short = (content) => h("div", { class: "short" }, content); // scrolls past a certain height
 export const columns = (...children) => h("div", { class: "columns" }, children);
 export const field = (label, control) => h("label", {}, label, control);
 export const fields = (...children) => h("div", { class: "fields" }, children);

@@ -1,6 +1,6 @@
 // How far a plant has drifted from what its version was trained on.
 
-import { atRight, badge, card, empty, h, notice, quiet, row, table, whole } from "./dom.js";
+import { atRight, badge, card, empty, h, notice, quiet, row, short, table, whole } from "./dom.js";
 import { NOTHING, ago, amount, counted, number, range, share } from "./words.js";
 
 const MOST_NAMED = 5;
@@ -68,5 +68,5 @@ export function driftCard({ drift, definition }) {
       ["Compared with training", finding],
     ],
   );
-  return card(head, h("div", { class: "short" }, list));
+  return card(head, short(list));
 }
