@@ -47,6 +47,11 @@ def json_response(content: bytes) -> Response:
     return Response(content, media_type=JSON)
 
 
+def json_body(schema: dict[str, Any], example: object) -> dict[str, Any]:
+    """For OpenAPI, where a route reads its own body."""
+    return {"requestBody": {"required": True, "content": {JSON: {"schema": schema, "example": example}}}}
+
+
 def answer_errors_as_problems(app: FastAPI) -> None:
     @app.exception_handler(BumplessError)
     async def refused(request: Request, error: BumplessError) -> Response:

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+
+from bumpless.app.service_log import LogFormat
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Settings:
     max_devices: int = 200_000
     tls_cert: Path | None = None
     tls_key: Path | None = None
-    log_format: Literal["text", "json"] | None = None
+    log_format: LogFormat | None = None
 
     @property
     def database(self) -> str:

@@ -12,7 +12,8 @@ from bumpless.app.act import memory
 from bumpless.app.act.cases import Case, decide_cases
 from bumpless.app.act.devices import DeviceKey
 from bumpless.app.act.question import Question
-from bumpless.app.decisions.record import Outcome, Record, id_prefix
+from bumpless.app.decisions.ids import id_prefix
+from bumpless.app.decisions.record import Outcome, Record
 from bumpless.app.plants.catalog import ServedPlant
 from bumpless.app.plants.modes import Modes
 from bumpless.app.rollout.rollouts import Rollouts

@@ -1,7 +1,7 @@
 """Many decisions in one call, and late rewards. `POST /act` itself is in `endpoint`."""
 
 from functools import cache, partial
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
@@ -15,18 +15,13 @@ from bumpless.app.act.question import Question, to_questions
 from bumpless.app.act.request import ActAnswer, ActRequest
 from bumpless.app.decisions.filters import DecisionId
 from bumpless.app.decisions.record import Outcome
-from bumpless.app.http import Problem, json_response, problem_document
+from bumpless.app.http import Problem, json_body, json_response, problem_document
 from bumpless.errors import UnavailableError
 
 router = APIRouter(tags=["act"])
 
 EXAMPLE = {"plant": "heater", "device": "lab-3", "state": {"temperature": 41.2, "target": 50}, "applied": {"power": 30}}
 REQUEST_SCHEMA = TypeAdapter(ActRequest).json_schema()
-
-
-def json_body(schema: dict[str, Any], example: object) -> dict[str, Any]:
-    """For OpenAPI, where a route reads its own body."""
-    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema, "example": example}}}}
 
 
 ACT_OPERATION = {

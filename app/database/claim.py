@@ -1,21 +1,18 @@
-"""Making the database this service's own: one service, or the replicas of one, and an up-to-date schema."""
+"""Making the database this service's own: one service may use it, or the replicas of one."""
 
 import threading
 import time
 from contextlib import suppress
 from functools import cache
-from importlib.resources import files
 
 from filelock import FileLock, Timeout
-from sqlalchemy import Connection, func, inspect, select, text
+from sqlalchemy import Connection, func, select, text
 from sqlalchemy.exc import DBAPIError
 
-from bumpless.app.database.connection import is_postgres, reaching, transaction
+from bumpless.app.database.connection import reaching
 from bumpless.errors import ConflictError
-from bumpless.migrations import HEAD
 
 ADVISORY_LOCK = int.from_bytes(b"bumpless")
-MIGRATION_LOCK = int.from_bytes(b"bumpmigr")
 # The process of a service that was just killed takes a moment to let go.
 PATIENCE_S = 2.0
 
@@ -34,29 +31,6 @@ def claim(url: str, is_replica: bool) -> None:
         raise ConflictError(
             "another Bumpless service is using this database; to share it, all need BUMPLESS_MEMORY_URL"
         )
-
-
-def migrate(url: str) -> None:
-    with transaction(url, timeout_s=3600) as connection:
-        if is_postgres(connection):
-            connection.execute(select(func.pg_advisory_xact_lock(MIGRATION_LOCK)))  # replicas may start together
-        if inspect(connection).has_table("alembic_version") and _revision(connection) == HEAD:
-            return
-        from alembic import command  # takes a while, and is needed once a release
-        from alembic.config import Config
-
-        if connection.dialect.name == "sqlite":
-            connection.exec_driver_sql("BEGIN IMMEDIATE")  # its driver would commit each CREATE by itself
-        config = Config(attributes={"connection": connection})
-        config.set_main_option("script_location", str(files("bumpless.migrations")).replace("%", "%%"))
-        command.upgrade(config, HEAD)
-
-
-def _revision(connection: Connection) -> str | None:
-    revision: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
-    if revision and revision > HEAD:
-        raise ConflictError(f"the database is from a later release (schema {revision}; this release has {HEAD})")
-    return revision
 
 
 def _still_holds(url: str) -> bool:

@@ -9,17 +9,10 @@ from datetime import date, timedelta
 from sqlalchemy import Connection, select
 
 from bumpless.app.database.schema import partitions
+from bumpless.app.decisions.ids import first_id
 
 DAY_MS = 86_400_000
 SHARE_OF_AGE, LONGEST_DAYS = 1 / 16, 32
-
-
-def first_id(ms: int) -> str:
-    return f"{ms:012x}".ljust(32, "0")
-
-
-def ms_of(decision_id: str) -> int:
-    return int(decision_id[:12], 16)
 
 
 def provide(connection: Connection, day: int) -> int:

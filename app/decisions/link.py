@@ -60,7 +60,7 @@ class DatabaseLink:
         async with self._connecting:
             if self._mirrored is None:
                 await self.claim()
-                await self.call("database.claim:migrate", timeout_s=MIGRATION_TIMEOUT_S)
+                await self.call("database.migration:migrate", timeout_s=MIGRATION_TIMEOUT_S)
                 self._mirrored = await self.pull()
 
     async def ship(self) -> None:

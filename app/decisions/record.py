@@ -82,12 +82,3 @@ decode_record = msgspec.msgpack.Decoder(Record).decode
 
 def retry_key_of(request: bytes) -> int:
     return int.from_bytes(hashlib.blake2b(request, digest_size=7).digest())
-
-
-def id_prefix(seconds: float) -> str:
-    """An id is 32 hex digits: 12 of milliseconds since 1970, 8 of the writer and 12 of the sequence number."""
-    return f"{int(seconds * 1000):012x}"
-
-
-def first_id_at(seconds: float) -> str:
-    return id_prefix(seconds).ljust(32, "0")

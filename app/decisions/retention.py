@@ -6,8 +6,9 @@ from sqlalchemy import ColumnElement, Connection, Select, Table, func, select
 
 from bumpless.app.database import partitions, schema
 from bumpless.app.database.connection import is_postgres, transaction
-from bumpless.app.database.partitions import DAY_MS, first_id
+from bumpless.app.database.partitions import DAY_MS
 from bumpless.app.database.schema import decisions, outcomes, spans, writers
+from bumpless.app.decisions.ids import first_id
 
 ROWS_AT_A_TIME = 20_000
 LONGEST_WAIT = 1 / 8  # as a share of the retention, though a day is never too long

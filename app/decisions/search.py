@@ -11,10 +11,9 @@ from typing import Any
 from sqlalchemy import ARRAY, BigInteger, ColumnElement, Connection, Row, Select, bindparam, column, func, select, true
 
 from bumpless.app.database.connection import is_postgres
-from bumpless.app.database.partitions import first_id, ms_of
 from bumpless.app.database.schema import Id, decisions, spans
 from bumpless.app.decisions.filters import Filter
-from bumpless.app.decisions.record import first_id_at
+from bumpless.app.decisions.ids import first_id, first_id_at, ms_of
 
 FIRST_SPANS, MOST_SPANS = 8, 256  # read with one query
 LAST_ID = "f" * 32

@@ -10,8 +10,9 @@ from sqlalchemy import Connection, text
 
 from bumpless.app.database import bulk, partitions
 from bumpless.app.database.connection import is_postgres
-from bumpless.app.database.partitions import DAY_MS, ms_of
+from bumpless.app.database.partitions import DAY_MS
 from bumpless.app.database.schema import decisions
+from bumpless.app.decisions.ids import ms_of
 
 # Each end is compared with what is stored, since a clock may step back.
 WIDEN = text("""

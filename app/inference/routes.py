@@ -3,10 +3,9 @@
 from fastapi import APIRouter, Request, Response
 
 from bumpless.app.access.guard import ACT, ScopedActor, TheService
-from bumpless.app.act.routes import json_body
 from bumpless.app.act.rows import decide_rows
 from bumpless.app.health import routes as health
-from bumpless.app.http import INFERENCE
+from bumpless.app.http import INFERENCE, json_body
 from bumpless.app.inference.answering import OUTPUTS, output_shape, outputs_wanted, respond
 from bumpless.app.inference.messages import InferRequest, InferResponse, ModelMetadata, ServerMetadata, TensorMetadata
 from bumpless.app.inference.reading import read_request, to_columns

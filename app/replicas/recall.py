@@ -8,7 +8,8 @@ from sqlalchemy import Row, func, select, text
 from bumpless.app.act.request import parse_request
 from bumpless.app.database import schema
 from bumpless.app.database.connection import transaction
-from bumpless.app.decisions.record import Record, first_id_at, retry_key_of
+from bumpless.app.decisions.ids import first_id_at, ms_of
+from bumpless.app.decisions.record import Record, retry_key_of
 
 # The index is on (device, kind, id), so each kind of decision that the plant has had since is tried.
 NEWER = text("""
@@ -32,7 +33,7 @@ def newer_records(url: str, known: list[tuple[str, str, str | None]], since: flo
     """For each plant and device, its latest decision after the one with this id, or else after `since`."""
     plants, devices, known_ids = map(list, zip(*known, strict=True))
     ids = [each or first_id_at(since) for each in known_ids]
-    times_ms = [int(each[:12], 16) for each in ids]
+    times_ms = [ms_of(each) for each in ids]
     wanted = {"plants": plants, "devices": devices, "ids": ids, "times_ms": times_ms, "oldest_ms": min(times_ms)}
     with transaction(url) as connection:
         return [_record(row) for row in connection.execute(NEWER, wanted)]

@@ -72,7 +72,8 @@ class Replica:
         content = msgspec.json.encode({_name(stage): each.model_dump_json() for stage, each in shown.items()})
         await self.connection.ask(self.connection.client.set(self._evidence_key, content, ex=EVIDENCE_KEPT_S))
 
-    async def judges_evidence(self, stages: Collection[Stage]) -> dict[Stage, Evidence]:
+    async def shown_evidence(self, stages: Collection[Stage]) -> dict[Stage, Evidence]:
+        """What the replica that judges has shown."""
         if not (stages and self.connection.up):
             return {}
         shown = msgspec.json.decode(await self.connection.ask(self.connection.client.get(self._evidence_key)) or b"{}")

@@ -43,7 +43,7 @@ class Autopilot:
             if stages:
                 await replica.show_evidence(self._shown)
         else:
-            self._shown = await replica.judges_evidence(stages)
+            self._shown = await replica.shown_evidence(stages)
             await self._read({})
 
     async def _judge(self, stages: dict[Stage, ServedPlant]) -> None:

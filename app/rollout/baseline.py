@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bumpless.app.decisions.record import first_id_at
+from bumpless.app.decisions.ids import first_id_at
 from bumpless.app.rollout import log
 from bumpless.app.rollout.cells import COLUMNS, means
 from bumpless.app.rollout.ledger import sums_by_unit

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bumpless.app.decisions.record import first_id_at
+from bumpless.app.decisions.ids import first_id_at
 from bumpless.app.rollout import log
 from bumpless.app.rollout.baseline import Baseline
 from bumpless.app.rollout.evidence import Evidence

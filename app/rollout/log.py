@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Select, Text, cast, func, select
 
 from bumpless.app.database.connection import transaction
 from bumpless.app.database.schema import decisions, outcomes
-from bumpless.app.decisions.record import first_id_at
+from bumpless.app.decisions.ids import first_id_at
 from bumpless.app.rollout.ledger import Decision, Outcome
 from bumpless.app.rollout.rollout import Rollout
 

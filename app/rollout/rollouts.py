@@ -20,7 +20,9 @@ from bumpless.errors import BumplessError
 NO_ROLLOUT = Rollout()
 
 
-class Step(NamedTuple):
+class Standing(NamedTuple):
+    """A plant's rollout after one event."""
+
     event: int
     rollout: Rollout
     rollbacks: int  # so far
@@ -30,7 +32,7 @@ class Rollouts:
     def __init__(self, journal: Journal, versions: Versions, store: Store, problems: Problems) -> None:
         self._journal, self._versions, self._store, self._problems = journal, versions, store, problems
         self._by_plant: dict[str, Rollout] = {}
-        self._steps: defaultdict[str, list[Step]] = defaultdict(lambda: [Step(0, NO_ROLLOUT, 0)])
+        self._past: defaultdict[str, list[Standing]] = defaultdict(lambda: [Standing(0, NO_ROLLOUT, 0)])
         journal.follow("rollout", self._apply)
 
     def of(self, plant: str) -> Rollout:
@@ -57,7 +59,7 @@ class Rollouts:
         why: str | None,
         evidence: Evidence | None = None,
     ) -> bool:
-        state = msgspec.to_builtins(rollout) | {"rollbacks": self._steps[plant][-1].rollbacks}
+        state = msgspec.to_builtins(rollout) | {"rollbacks": self._past[plant][-1].rollbacks}
         if evidence:
             state["evidence"] = evidence.model_dump(mode="json")
             if evidence.shadow:
@@ -110,13 +112,13 @@ class Rollouts:
     def _apply(self, event: Event) -> None:
         """Two replicas may each make a change before hearing of the other's. Then a rollback wins, in either order."""
         assert event.plant is not None
-        steps, wanted = self._steps[event.plant], msgspec.convert(event.state, Rollout)
-        while steps[-1].event >= event.id:
-            steps.pop()
-        _, rollout, rollbacks = steps[-1]
+        past, wanted = self._past[event.plant], msgspec.convert(event.state, Rollout)
+        while past[-1].event >= event.id:
+            past.pop()
+        _, rollout, rollbacks = past[-1]
         if event.action == "rollback":
             rollout, rollbacks = rollout.without(event.subject, wanted.since), rollbacks + 1
         elif event.state["rollbacks"] >= rollbacks:
             rollout = wanted
-        steps.append(Step(event.id, rollout, rollbacks))
+        past.append(Standing(event.id, rollout, rollbacks))
         self._by_plant[event.plant] = rollout

@@ -9,11 +9,11 @@ from contextlib import contextmanager
 import pytest
 
 from bumpless.app.database import bulk, schema
-from bumpless.app.database.claim import migrate
 from bumpless.app.database.connection import engine_for, transaction
+from bumpless.app.database.migration import migrate
 from bumpless.app.decisions import queries, search
 from bumpless.app.decisions.filters import Filter
-from bumpless.app.decisions.record import id_prefix
+from bumpless.app.decisions.ids import id_prefix
 from bumpless.app.decisions.retention import expire
 from bumpless.app.decisions.table import append_decisions
 from bumpless.app.decisions.verify import verify

@@ -5,8 +5,8 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
-from bumpless.app.database.claim import migrate
 from bumpless.app.database.connection import engine_for, transaction
+from bumpless.app.database.migration import migrate
 from bumpless.app.database.schema import metadata
 from bumpless.errors import BumplessError
 from bumpless.migrations import HEAD
