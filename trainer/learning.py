@@ -32,6 +32,7 @@ RENORMALIZE_EVERY = 20  # steps
 # Critics start near 0 and move by about `lr` a weight, so values in the hundreds take them most of a run to reach.
 REWARD_SIZE = 0.5  # the root mean square that rewards are scaled to, unless `reward_scale` is set
 SCALING_STEPS = 1_000  # the scale is fixed after so many, or after the warm-up if that is longer
+LARGEST_REWARD = 20.0  # once scaled. A larger one, such as a prize that the warm-up never won, lowers the scale
 MOMENT_ROWS = 2_000  # of the logs
 
 
@@ -194,6 +195,8 @@ class Learner:
         self.replay.add(inputs, action, outcome, self.memory)
         self.memory = np.zeros_like(next_memory) if outcome.over else next_memory
         self.history.note_step(outcome)
+        if self.config.reward_scale is None and abs(outcome.reward) * self.td3.reward_scale > LARGEST_REWARD:
+            self.td3.reward_scale = LARGEST_REWARD / abs(outcome.reward)
 
     def _take_in(self, logged: Transitions) -> None:
         inputs, next_inputs = self.layout.around(logged)

@@ -231,6 +231,12 @@ def test_a_log_written_newest_first_gives_the_same_monitor_and_reference(import_
         assert (tmp_path / "backwards" / name).read_bytes() == (tmp_path / "forwards" / name).read_bytes()
 
 
+def test_a_log_that_mixes_devices_row_by_row_is_refused(import_model, tmp_path):
+    rows = [f"oven-{row % 2},{20 + 40 * (row % 2) + row / 100},50" for row in range(400)]
+    (log := tmp_path / "normal.csv").write_text("\n".join(["device,temperature,target", *rows]))
+    assert "mixes several of 'device'" in import_model(linear_model([-3, 3], 40), "--normal", log).stderr
+
+
 def test_an_empty_table_is_refused_and_not_taken_for_none(import_model, tmp_path):
     (tmp_path / "normal.csv").write_text("target,temperature\n")
     assert import_model(linear_model([-3, 3], 40), "--normal", tmp_path / "normal.csv").exit_code == 1

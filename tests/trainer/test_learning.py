@@ -178,3 +178,10 @@ def test_a_run_on_torchs_tensors_as_on_a_gpu_learns_and_exports_the_same_policy(
 def test_by_default_the_unit_of_reward_makes_no_difference():
     small, large = (learner_for(reward_scale=None, env_args={"pay": pay}).learn()[0] for pay in (2.0**-20, 2.0**20))
     assert to_onnx(small) == to_onnx(large)
+
+
+def test_a_reward_far_larger_than_any_in_the_warm_up_lowers_the_scale():
+    learner = learner_for(reward_scale=None, env_args={"pay": 1e-6})
+    explored(learner, steps=1_000)
+    learner.rig._env.model.pay = 1.0
+    assert explored(learner, steps=50).reward.max() * learner.td3.reward_scale == pytest.approx(20)

@@ -13,6 +13,7 @@ import ray
 from ray.exceptions import RayError
 
 from bumpless.errors import BumplessError
+from bumpless.plant import PLANT_FILE
 from bumpless.trainer.experiment.plan import Job
 from bumpless.trainer.experiment.running import Result, attempt
 
@@ -50,8 +51,8 @@ def _run_away(job: Job, plant: bytes | None) -> tuple[Result, bytes]:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         if plant is not None:
-            (scratch / "plant.yaml").write_bytes(plant)
-        config = job.config.model_copy(update={"plant": plant and scratch / "plant.yaml"})
+            (scratch / PLANT_FILE).write_bytes(plant)
+        config = job.config.model_copy(update={"plant": plant and scratch / PLANT_FILE})
         result = attempt(replace(job, config=config, folder=scratch / "run"))
         (scratch / "run").mkdir(exist_ok=True)
         return result, Path(shutil.make_archive(str(scratch / "run"), "zip", scratch / "run")).read_bytes()

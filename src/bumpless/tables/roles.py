@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 from bumpless.arrays import Floats
+from bumpless.errors import BumplessError
 from bumpless.tables.table import Column, Table
 
 TIME_NAME = re.compile(
@@ -39,7 +40,10 @@ def why_not_a_signal(column: Column, fewest_numbers: int) -> str | None:
 
 
 def oldest_first(table: Table) -> slice:
-    """Puts its rows in time order, and back again."""
+    """Puts one device's rows in time order, and back again."""
+    for column in table.columns:
+        if GROUP_NAME.fullmatch(column.name) and _takes_turns(column):
+            raise BumplessError(f"{table.path} mixes several of {column.name!r}, row by row. Keep the rows of one.")
     for column in table.columns:
         if not column.is_time:
             continue
@@ -47,6 +51,11 @@ def oldest_first(table: Table) -> slice:
         if times[0] > times[-1] and (times[:-1] >= times[1:]).all():
             return slice(None, None, -1)
     return slice(None)
+
+
+def _takes_turns(column: Column) -> bool:
+    """As against holding one value, or one after another for long stretches."""
+    return np.count_nonzero(np.diff(column.distinct()[1])) > max(len(column.numbers) / 4, 2)
 
 
 def _ticks(numbers: Floats) -> bool:
