@@ -28,7 +28,7 @@ DESCRIPTION = "Learned controllers on real setpoints, behind limits they cannot 
 def create_app(service: Service) -> FastAPI:
     app = FastAPIOffline(title="Bumpless", description=DESCRIPTION, version=version("bumpless"), redoc_url=None)
     app.state.service = service
-    app.router.routes.append(Route("/act", ActEndpoint(service), methods=["POST"]))
+    app.router.routes[:0] = Route("/act", ActEndpoint(service), methods=["POST"]), inference.DIRECT_INFER
     for feature in (act, inference, plants, rollout, audit, decisions, access, signing_in, health, console):
         app.include_router(feature.router)
     app.add_middleware(http.JsonBodies)

@@ -36,18 +36,22 @@ def authorization(request: Request) -> bytes | None:
     return dict(request.scope["headers"]).get(b"authorization")
 
 
-def _needs(role: Role, *, narrows: bool = False) -> Callable[..., Awaitable[Key]]:
-    async def admit(request: Request, service: TheService, _: Annotated[object, _documented]) -> Key:
-        if token := request.headers.get(SESSION_HEADER):
-            key = service.keys.admit_session(session_cookie(request), token, role)
-        else:
-            key = service.keys.admit(authorization(request), role)
-        if key.plant is not None:
-            check_request(service, key, request, narrows=narrows)
-        request.state.key = key
-        return key
+def admit(request: Request, service: Service, role: Role, *, narrows: bool = False) -> Key:
+    if token := request.headers.get(SESSION_HEADER):
+        key = service.keys.admit_session(session_cookie(request), token, role)
+    else:
+        key = service.keys.admit(authorization(request), role)
+    if key.plant is not None:
+        check_request(service, key, request, narrows=narrows)
+    request.state.key = key
+    return key
 
-    return admit
+
+def _needs(role: Role, *, narrows: bool = False) -> Callable[..., Awaitable[Key]]:
+    async def admitted(request: Request, service: TheService, _: Annotated[object, _documented]) -> Key:
+        return admit(request, service, role, narrows=narrows)
+
+    return admitted
 
 
 # These admit a key that is scoped to a plant only where the path names that plant, or a version of it.

@@ -20,7 +20,7 @@ def limits(*interlocks, **action):
         {
             "plant": "test",
             "period_s": 10,
-            "state": {"heat": {}, "flow": {}, "cap": {}},
+            "state": {"heat": {}, "flow": {}, "cap": {}, "gear": {"values": ["low", "middle", "high"]}},
             "action": {
                 "u": {"min": -10, "max": 100, "safe": 4, "max_step": 20, **action},
                 "v": {"min": 0, "max": 1, "safe": 0},
@@ -46,7 +46,7 @@ def run_batch(limits, wanted, start, elapsed_s, devices):
 
 
 def run(limits, wanted, start=nan, elapsed_s=10.0, **readings):
-    readings = {"heat": 40.0, "flow": 5.0, "cap": 50.0} | readings
+    readings = {"heat": 40.0, "flow": 5.0, "cap": 50.0, "gear": 1.0} | readings
     alone, reasons = run_batch(limits, wanted, start, elapsed_s, [readings])
     # Every interlock applies to a device with no readings, which must make no difference to this one.
     in_company, same_reasons = run_batch(limits, wanted, start, elapsed_s, [readings, dict.fromkeys(readings, nan)])
@@ -131,6 +131,11 @@ def test_every_entry_of_a_condition_must_hold():
     guarded = limits(({"heat": {"above": 60, "below": 80}, **DRY}, {"max": 10}))
     cases = [(70, 0), (70, 5), (50, 0), (90, 0), (nan, 0), (70, nan), (nan, 5), (50, nan)]
     assert [sent(guarded, 50, heat=heat, flow=flow) for heat, flow in cases] == [10, 50, 50, 50, 10, 10, 50, 50]
+
+
+def test_a_condition_on_a_category_holds_for_its_values_and_for_a_bad_reading():
+    guarded = limits(({"gear": {"is": ["low", "high"]}}, {"max": 10}))
+    assert [sent(guarded, 50, gear=gear) for gear in (0, 1, 2, nan)] == [10, 50, 10, 10]
 
 
 def test_an_interlock_outranks_the_rate_limit_by_no_more_than_it_must():

@@ -12,10 +12,12 @@ from tests.support.plants import OVEN, linear_model, oven, write_plant, write_ve
 
 ROLES = ("act", "view", "admin")
 ROUTES = sorted(
-    f"{method} {route.path}"
-    for route in iter_route_contexts(create_app(service=None).routes)
-    for method in route.methods or ["GET"]
-    if method != "HEAD"
+    {
+        f"{method} {route.path}"
+        for route in iter_route_contexts(create_app(service=None).routes)
+        for method in route.methods or ["GET"]
+        if method != "HEAD"
+    }
 )
 OPEN = r"GET (/|/healthz|/readyz|/v2/health/\w+|/docs.*|/openapi.json|/static-offline-docs|/console/(sign-in|open/.*))"
 PAGES = r"GET /console(/{page}|/pages/.*)?"  # these take a session's cookie, and no key

@@ -32,7 +32,7 @@ PROVOKED = [
     ({"final_lr": 1}, {"collapse": "`lr`"}),
     ({"actor_lr": 1, "steps": 150}, {"stuck_actions": "actor_lr"}),
     (
-        {"policy_noise": 2, "noise_clip": 2, "gamma": 0.8},
+        {"policy_noise": 2, "noise_clip": 2, "gamma": 0.9, "steps": 1500},
         {"timidity": "policy_noise", "blurred_actions": "policy_noise"},
     ),
     ({"expl_noise": 1}, {"late_noise": "final_expl_noise"}),
