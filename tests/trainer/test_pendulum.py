@@ -5,7 +5,7 @@ from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.making import make
 from bumpless.trainer.train import train
 
-BLIND = {"env": "benchmarks.tasks:blind_pendulum", "recurrent": True, "hidden_sizes": [64, 64], "steps": 5_000}
+BLIND = {"env": "benchmarks.tasks:blind_pendulum", "recurrent": True, "hidden_sizes": [64, 64], "steps": 8_000}
 
 
 @pytest.mark.parametrize("settings", [{"env": "Pendulum-v1", "steps": 4_000}, BLIND], ids=["plain", "velocity hidden"])

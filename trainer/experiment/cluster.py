@@ -1,6 +1,7 @@
 """Does an experiment's runs on a Ray cluster. Its machines need share no disk: files travel with each run."""
 
 import io
+import logging
 import shutil
 import sys
 import tempfile
@@ -24,11 +25,13 @@ def run_on_cluster(jobs: Sequence[Job], address: str) -> Iterator[tuple[Job, Res
         if job.config.logs or job.config.start_from or (job.config.features and job.config.features.logs):
             raise BumplessError(f"`{job.label}` reads logs or an earlier run, which stay here: leave out --ray")
     try:
-        ray.init(address, runtime_env={"py_modules": _own_modules(jobs)}, log_to_driver=False, logging_level="error")
+        ray.init(
+            address, runtime_env={"py_modules": _own_modules(jobs)}, log_to_driver=False, logging_level=logging.ERROR
+        )
     except (ConnectionError, RayError, ValueError) as error:
         raise BumplessError(f"cannot reach a Ray cluster at `{address}`: {error}") from None
     try:
-        if any(map(_gpus, jobs)) and not ray.cluster_resources().get("GPU"):  # type: ignore[no-untyped-call]
+        if any(map(_gpus, jobs)) and not ray.cluster_resources().get("GPU"):
             raise BumplessError(f"`device: cuda` was asked for, but the cluster at `{address}` has no GPU")
         pending = {
             ray.remote(_run_away).options(num_gpus=_gpus(job)).remote(job, _plant_file(job)): job for job in jobs

@@ -84,7 +84,7 @@ def episodes_of(steps: Transitions) -> list[Episode]:
 
 def kept(steps: Transitions, wanted: Flags) -> Transitions:
     """An episode ends where the next step is left out."""
-    return Transitions(*(each[wanted] for each in steps._replace(last=steps.last | ~np.roll(wanted, -1))))
+    return Transitions._make(each[wanted] for each in steps._replace(last=steps.last | ~np.roll(wanted, -1)))
 
 
 def thinned(steps: Transitions, most: int) -> Transitions:

@@ -67,4 +67,4 @@ class Features:
         return np.asarray(self._ramps(np.column_stack(parts)) - self._mean)
 
     def _ramps(self, rows: Floats) -> Floats:
-        return np.maximum(rows @ self._directions - self._bends, 0)
+        return np.asarray(np.maximum(rows @ self._directions - self._bends, 0))

@@ -55,7 +55,7 @@ def oldest_first(table: Table) -> slice:
 
 def _takes_turns(column: Column) -> bool:
     """As against holding one value, or one after another for long stretches."""
-    return np.count_nonzero(np.diff(column.distinct()[1])) > max(len(column.numbers) / 4, 2)
+    return int(np.count_nonzero(np.diff(column.distinct()[1]))) > max(len(column.numbers) / 4, 2)
 
 
 def _ticks(numbers: Floats) -> bool:
