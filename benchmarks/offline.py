@@ -1,4 +1,4 @@
-"""Policies from a mediocre controller's logs, beside d3rlpy's TD3+BC. Needs a quiet machine for about 6 minutes.
+"""Policies from a mediocre controller's logs, beside d3rlpy's TD3+BC. Needs a quiet machine for about 10 minutes.
 
 With `--methods bc td3+bc` it gives the baselines instead, whose returns no load can change.
 Each run is a process with one thread, timed from its start to its end, and two run at a time.

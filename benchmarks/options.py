@@ -88,7 +88,7 @@ def report(name, pool):
     for arm, futures in zip(arms, runs, strict=True):
         results = [future.result() for future in futures]
         returns = [result["return"] for result in results]
-        setting = ", ".join(f"`{key}: {str(value).lower()}`" for key, value in arm.items()) or "off"
+        setting = ", ".join(f"`{key}: {str(value).lower()}`" for key, value in arm.items()) or "plain"
         also = f"{extra}: {np.mean([result[extra] for result in results]):.3g}" if extra else ""
         print(f"| {name} | {setting} | {np.mean(returns):.3g} ± {np.std(returns, ddof=1):.2g} | {also} |", flush=True)
 
