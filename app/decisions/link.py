@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 CALL_TIMEOUT_S = 20.0
 MIGRATION_TIMEOUT_S = 3600.0
-FRESHNESS_WAIT_S = 1.0
+GLANCE_S, PATIENCE_S = 1.0, 15.0  # how long a reader of the log waits for the latest decisions
 DEVICE_FILE_TIMEOUT_S = 300.0  # each try that is cut short leaves the next one more to do
 LONGEST_REST_S = 15.0
 MOST_LEAD, LONGEST_PACING_S = 50_000, 0.5
@@ -40,6 +40,7 @@ class DatabaseLink:
         self._shipped_seq = 0
         self._with_shadows = True
         self._ceiling = MOST_LEAD
+        self._failing = False
         self.shipped_until = 0.0  # all that was answered before this time is in the database
         self.replica: Replica | None = None
 
@@ -67,10 +68,13 @@ class DatabaseLink:
         """Sends all that is on disk now."""
         upto, began = self._recorder.position, time.time()
         async with self._shipping:
-            await self.mirror()
-            while self._shipped < upto:
-                await self._ship_some(upto)
-            self.shipped_until = began
+            try:
+                await self.mirror()
+                while self._shipped < upto:
+                    await self._ship_some(upto)
+                self.shipped_until = began
+            finally:
+                self._failing = self.shipped_until != began
 
     async def mirror(self) -> None:
         """Sends the events that the database lacks."""
@@ -88,15 +92,19 @@ class DatabaseLink:
         return {event.id for event in events}
 
     async def freshen(self) -> None:
-        """Gives the latest decisions a moment to arrive, so that a caller finds what it has just been answered."""
+        """Waits for the latest decisions to arrive, so that a caller finds what it has just been answered.
+
+        A shipper that is only slow is waited for. One that fails, or has an outage to make up for, is not.
+        """
         upto, asked = self._recorder.position, time.time()
         others = self.replica.others_shipped_until if self.replica else time.time
-        await _until(lambda: self._shipped >= upto and others() >= asked, FRESHNESS_WAIT_S)
+        await _until(lambda: self._shipped >= upto and others() >= asked, GLANCE_S)
+        await _until(lambda: self._shipped >= upto or self._failing or self.backlog > MOST_LEAD, PATIENCE_S)
 
     async def own_shipped(self) -> None:
-        """The same, for this process's decisions alone."""
+        """Gives this process's decisions a moment to arrive."""
         upto = self._recorder.position
-        await _until(lambda: self._shipped >= upto, FRESHNESS_WAIT_S)
+        await _until(lambda: self._shipped >= upto, GLANCE_S)
 
     async def keep_pace(self) -> None:
         """Batches can come faster than the database takes them, and would in the end fill the spool.

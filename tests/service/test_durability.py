@@ -253,3 +253,14 @@ def test_a_shipment_that_dies_with_shadows_is_sent_again_without_them(serve, pla
     server.drain()
     _, skipped, run = (each["shadow"] for each in server.get("/decisions", order="oldest")["decisions"])
     assert ("skipped" in skipped["error"], run["proposed"]) == (True, {"power": 70})
+
+
+def test_a_reader_waits_for_a_shipper_that_is_slow(serve, plant):
+    server = serve(plant)
+    server.act("d", STATE)
+    server.drain()
+    with closing(sqlite3.connect(server.data / "bumpless.db", check_same_thread=False)) as another_writer:
+        another_writer.execute("BEGIN IMMEDIATE")
+        answer = server.act("d", STATE)
+        threading.Timer(2, another_writer.rollback).start()
+        assert server.get("/decisions")["decisions"][0]["id"] == answer["id"]
