@@ -19,7 +19,8 @@ from bumpless.trainer.learning import Learner
 
 SEEDS, EPISODES = range(3), 20
 BASE = {"hidden_sizes": [64, 64], "batch_size": 64, "layer_norm": False, "n_step": 1, "start_steps": 500}
-BASE |= {"tau": 0.02, "expl_noise": 0.1, "eval_every": 1_000_000, "eval_episodes": 1}  # the last policy stands
+BASE |= {"robust_updates": 0, "tau": 0.02}
+BASE |= {"expl_noise": 0.1, "eval_every": 1_000_000, "eval_episodes": 1}  # the last policy stands
 PENDULUM = {"env": "Pendulum-v1", "steps": 3_500}
 FOLLOWER = {"env": "benchmarks.tasks:Follower", "episode_steps": 100, "steps": 2_500, "gamma": 0.9}
 

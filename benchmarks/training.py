@@ -28,6 +28,7 @@ PEERS = {"stable_baselines3": ("sb3", "stable-baselines3"), "sbx": ("sbx", "sbx-
 NAMES = {"bumpless": "Bumpless", "stable_baselines3": "Stable-Baselines3", "sbx": "SBX"}
 
 PLAIN = {"tau": 0.005, "gamma": 0.99, "expl_noise": 0.1, "n_step": 1, "layer_norm": False, "normalize_obs": False}
+PLAIN |= {"robust_updates": 0}
 SAME_WORK = {**PLAIN, "hidden_sizes": [256, 256], "batch_size": 256, "lr": 3e-4, "start_steps": 100}
 # From the RL Zoo, which both peers point to. For a task of one's own, they advise normalizing the observations.
 ZOO = {**PLAIN, "hidden_sizes": [400, 300], "batch_size": 256, "lr": 1e-3, "start_steps": 10_000}

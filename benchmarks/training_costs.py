@@ -23,7 +23,7 @@ from bumpless.trainer.rig import Outcome
 def buffer_mb(signals=17, actions=6, steps=1_000_000):
     """HalfCheetah's sizes."""
     before, state, action = psutil.Process().memory_info().rss, np.ones(signals), np.ones(actions)
-    replay = Replay(signals, actions, TrainConfig(env="unused", steps=steps), np.random.default_rng(0))
+    replay = Replay(signals, actions, TrainConfig(env="unused", steps=steps), np.random.default_rng(0), steps)
     for _ in range(steps):
         replay.add(state, action, Outcome(1, state, False, False))
     return (psutil.Process().memory_info().rss - before) / 1e6

@@ -2,9 +2,10 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 
-from bumpless.trainer.backend import Array, as_tensor
+from bumpless.trainer.backend import Array, as_tensor, to_device
 from bumpless.trainer.checkpoint import State
 from bumpless.trainer.networks import Perceptrons
 
@@ -22,10 +23,11 @@ class Adam:
     def __init__(self, network: Perceptrons) -> None:
         self._parameters = as_tensor(network.parameters)
         self._mean, self._square = torch.zeros_like(self._parameters), torch.zeros_like(self._parameters)
-        self._steps = self._parameters.new_zeros(())
+        self._count = to_device(np.zeros((), np.float32), network.device)  # NumPy adds 1 twenty times quicker
+        self._steps = as_tensor(self._count)
 
     def step(self, gradient: Array, lr: float) -> None:
-        self._steps += 1
+        self._count += 1
         tensors = [self._parameters], [as_tensor(gradient)], [self._mean], [self._square]
         torch._fused_adam_(*tensors, [], [self._steps], lr=lr, **USUAL)
 

@@ -19,6 +19,7 @@ Share = Annotated[Number, Field(ge=0, le=1)]
 Fix = Literal["twin_critics", "target_smoothing", "delayed_actor"]
 FROM_LOGS = "logs"  # as `env`: there is none but what the logs show
 NESTED = "env_args", "practice_args", "logs", "simulator", "features"  # `--set` reaches into these
+ROBUST_UPDATES = 20_000
 
 
 class Simulator(Section):
@@ -62,6 +63,7 @@ class Keys(Simulator):
     n_step: int = Field(default=2, ge=1, le=100)
     priority: Share = 0.0
     priority_correction: Share = 0.4
+    robust_updates: int | None = Field(default=None, ge=0)
 
     hidden_sizes: list[Annotated[int, Field(ge=1, le=2_048)]] = Field(default=[128, 128], min_length=1, max_length=8)
     normalize_obs: bool = True
@@ -190,6 +192,15 @@ class TrainConfig(Keys):
         return 0 if self.logs and self.clones else min(self.start_steps, self.steps // 2)
 
     @property
+    def updates(self) -> int:
+        return (self.steps - self.warm_up) * self.updates_per_step
+
+    @property
+    def clipped_updates(self) -> int:
+        """By default a run's second half at least has no clipping, so that rare costs come to count in full."""
+        return min(ROBUST_UPDATES, self.updates // 2) if self.robust_updates is None else self.robust_updates
+
+    @property
     def practice(self) -> Simulator:
         """Where the learner explores. It is judged on the environment as it stands."""
         return self.with_arguments(self.practice_args)
@@ -221,7 +232,7 @@ class TrainConfig(Keys):
         """On a straight line from the run's first update to its last. With no `final`, it stays."""
         if final is None:
             return first
-        return first + (final - first) * updates / ((self.steps - self.warm_up) * self.updates_per_step)
+        return first + (final - first) * updates / self.updates
 
 
 def episodes_in(steps: int, episode_steps: int, most: int) -> int:

@@ -109,7 +109,8 @@ class Learner:
     ) -> tuple[Policy, Evaluation]:
         """The best policy of the run, with the statistics of its moment."""
         config = self.config
-        bar = tqdm(initial=self.steps_done, total=config.steps, unit="step", disable=not progress)
+        hidden = None if progress else True  # None shows the bar on a terminal alone
+        bar = tqdm(initial=self.steps_done, total=config.steps, unit="step", disable=hidden)
         with fast_arithmetic(), bar:
             for step in range(self.steps_done + 1, config.steps + 1):
                 self.step(warming_up=step <= config.warm_up)
@@ -127,10 +128,9 @@ class Learner:
         return self.best_policy, self.best
 
     def step(self, *, warming_up: bool) -> None:
-        if self.rig:
-            self._practise(self.rig, warming_up)
-        if self.config.reward_scale is None and self.steps_done < max(self.config.warm_up, SCALING_STEPS):
-            self.td3.reward_scale = REWARD_SIZE / (self.replay.reward_size() or REWARD_SIZE)
+        reward = self._practise(self.rig, warming_up) if self.rig else 0.0
+        if self.config.reward_scale is None and not warming_up:
+            self.td3.reward_scale = self._reward_scale_after(reward)
         for _ in range(0 if warming_up else self.config.updates_per_step):
             rows, batch = self.replay.sample(self.config.batch_size, self.normalize, self.td3.updates)
             update = self.td3.update(batch)
@@ -183,7 +183,8 @@ class Learner:
             network.load(parameters)
         self.best_policy = replace(self.best_policy, normalize=Normalization(**state["best_normalize"]))
 
-    def _practise(self, rig: Rig, warming_up: bool) -> None:
+    def _practise(self, rig: Rig, warming_up: bool) -> float:
+        """One step, and its reward."""
         inputs = rig.inputs
         self.moments.add(inputs)
         if self._normalizing and (warming_up or self.steps_done % RENORMALIZE_EVERY == 0):
@@ -195,8 +196,12 @@ class Learner:
         self.replay.add(inputs, action, outcome, self.memory)
         self.memory = np.zeros_like(next_memory) if outcome.over else next_memory
         self.history.note_step(outcome)
-        if self.config.reward_scale is None and abs(outcome.reward) * self.td3.reward_scale > LARGEST_REWARD:
-            self.td3.reward_scale = LARGEST_REWARD / abs(outcome.reward)
+        return outcome.reward
+
+    def _reward_scale_after(self, reward: float) -> float:
+        if self.steps_done < SCALING_STEPS or not self.td3.updates:
+            return REWARD_SIZE / (self.replay.reward_size() or REWARD_SIZE)
+        return min(self.td3.reward_scale, LARGEST_REWARD / abs(reward)) if reward else self.td3.reward_scale
 
     def _take_in(self, logged: Transitions) -> None:
         inputs, next_inputs = self.layout.around(logged)

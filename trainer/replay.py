@@ -51,10 +51,7 @@ class Replay:
     Inputs are kept in engineering units and normalized when sampled, so old rows follow the newest statistics.
     """
 
-    def __init__(
-        self, inputs: int, actions: int, config: TrainConfig, rng: np.random.Generator, capacity: int | None = None
-    ) -> None:
-        capacity = capacity or min(config.buffer_size, config.steps)
+    def __init__(self, inputs: int, actions: int, config: TrainConfig, rng: np.random.Generator, capacity: int) -> None:
         edges = list(accumulate([0, inputs, actions, 1, inputs, 1, config.memory_cells]))
         self._inputs, self._action, self._reward, self._next, self._terminated, self._memory = (
             slice(*ends) for ends in pairwise(edges)

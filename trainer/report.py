@@ -7,13 +7,12 @@ from typing import Any
 import plotly.graph_objects as go
 
 from bumpless.plant import Plant
-from bumpless.report import new_figure, render
+from bumpless.report import LEGEND, new_figure, render
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.diagnosis import Finding
 from bumpless.trainer.history import Row, column, loss_names
 from bumpless.trainer.offline.estimate import Estimate
 from bumpless.trainer.offline.study import Study
-from bumpless.trainer.stress.plots import LEGEND
 from bumpless.trainer.surrogate.check import Check
 
 REPORT = "report.html"

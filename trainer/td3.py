@@ -16,6 +16,8 @@ from bumpless.trainer.networks import Actor, Perceptrons, actor_gradient, follow
 from bumpless.trainer.recurrence import Recurrence
 from bumpless.trainer.replay import Batch
 
+USUAL_ERRORS = 3  # an error is an outlier past so many times the batch's mean
+
 
 class DivergedError(BumplessError):
     def __init__(self, what: str) -> None:
@@ -40,10 +42,16 @@ def td_target(reward: Array, discount: Array, next_value: Array) -> Array:
     return reward + discount * next_value
 
 
-def critic_losses(errors: Array, weight: Array | None = None) -> tuple[Array, Array]:
+def critic_losses(errors: Array, weight: Array | None = None, *, robust: bool = False) -> tuple[Array, Array]:
     """Each critic's mean squared error, from `errors` [critic, row, 1] and perhaps a weight a row; and its slope."""
-    shares = (errors if weight is None else errors * weight) / errors.shape[1]
-    return (shares * errors).sum((1, 2)), 2 * shares
+    shares = (1 if weight is None else weight) / errors.shape[1]
+    return (shares * errors * errors).sum((1, 2)), 2 * shares * (without_outliers(errors) if robust else errors)
+
+
+def without_outliers(errors: Array) -> Array:
+    """As in Huber's loss. While data are few, a rare jolt such as a new target would drown what the actions did."""
+    limit = USUAL_ERRORS * abs(errors).mean()
+    return errors.clip(-limit, limit)
 
 
 def pull(action: Array, towards: Array) -> Array:
@@ -101,7 +109,7 @@ class TD3:
 
         values = self.critics.forward(joined(batch.inputs, batch.action))
         errors = values.outputs - target
-        losses, slope = critic_losses(errors, batch.weight)
+        losses, slope = critic_losses(errors, batch.weight, robust=self.updates < config.clipped_updates)
         if not math.isfinite(losses.sum()):
             raise DivergedError(f"the critics' loss in update {self.updates + 1:,}")
         blame = values.back(slope)

@@ -11,6 +11,7 @@ expl_noise: 0.1
 normalize_obs: false
 layer_norm: false
 n_step: 1
+robust_updates: 0
 reward_scale: 1
 eval_every: 20000
 eval_episodes: 10

@@ -64,7 +64,9 @@ def train_bumpless(env, seed, settings, referee):
 
     config = TrainConfig(env=env, seed=seed, **settings)
     simulator = Environment(config)
-    config = config.sized_for(simulator.episode_steps).model_copy(update={"steps": referee.task["steps"]})
+    config = config.sized_for(simulator.episode_steps)
+    # A default run, but for the step at which it ends.
+    config = config.model_copy(update={"steps": referee.task["steps"], "robust_updates": config.clipped_updates})
     learner = Learner(simulator, plant_for(config, None)[0], config)
     with tempfile.TemporaryDirectory() as folder:
         logbook = Logbook(Path(folder), config.critic_count)

@@ -14,5 +14,6 @@ policy_noise: 0.05
 # What these settings were tuned with, in place of the defaults.
 layer_norm: false
 n_step: 1
+robust_updates: 0
 reward_scale: 1
 expl_noise: 0.1

@@ -10,12 +10,8 @@ from bumpless.trainer.scaling import Normalization
 
 def filled(count, ends=(), time_limits=(), **settings):
     """Step n goes from input n to input n + 1, and pays 8."""
-    replay = Replay(
-        1,
-        1,
-        TrainConfig(env="unused", **{"gamma": 0.5, "n_step": 1, "smoothness": 1, **settings}),
-        np.random.default_rng(0),
-    )
+    config = TrainConfig(env="unused", **{"gamma": 0.5, "n_step": 1, "smoothness": 1, "buffer_size": 1000, **settings})
+    replay = Replay(1, 1, config, np.random.default_rng(0), config.buffer_size)
     for n in range(count):
         replay.add(np.array([n]), np.array([0.5]), Outcome(8, np.array([n + 1]), n in ends, n in (*ends, *time_limits)))
     return replay
@@ -83,7 +79,7 @@ def test_episodes_added_at_once_give_the_same_stretches():
 
 def test_a_window_keeps_to_its_episode_and_starts_from_the_memory_of_the_time():
     config = TrainConfig(env="unused", recurrent=True, memory_size=1, memory_window=2, n_step=2, buffer_size=6)
-    replay = Replay(1, 1, config, np.random.default_rng(0))
+    replay = Replay(1, 1, config, np.random.default_rng(0), config.buffer_size)
     for n in range(8):  # steps 0 and 1 are overwritten, and an episode ends with step 5
         replay.add(np.array([n]), np.array([0.5]), Outcome(8, np.array([n + 1]), False, n == 5), np.array([10 * n]))
     _, batch = replay.sample(200, Normalization.none(1))

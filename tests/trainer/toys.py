@@ -113,7 +113,7 @@ gymnasium.register("Nested-v0", Nested, max_episode_steps=4)
 gymnasium.register("Wearing-v0", Wearing, max_episode_steps=5)
 gymnasium.register("Unbounded-v0", Unbounded, max_episode_steps=5)
 
-PLAIN = {"layer_norm": False, "n_step": 1, "reward_scale": 1, "expl_noise": 0.1}
+PLAIN = {"layer_norm": False, "n_step": 1, "robust_updates": 0, "reward_scale": 1, "expl_noise": 0.1}
 QUICK = {**PLAIN, "steps": 60, "hidden_sizes": [16], "batch_size": 32, "eval_episodes": 2}
 EVERY_OPTION = {
     "recurrent": True,

@@ -8,11 +8,10 @@ import numpy as np
 import plotly.graph_objects as go
 
 from bumpless.arrays import Floats
-from bumpless.report import COLOURS, new_figure, plain, render
+from bumpless.report import COLOURS, LEGEND, new_figure, plain, render
 from bumpless.trainer.evaluation import interval
 from bumpless.trainer.experiment.running import Result
 from bumpless.trainer.history import column
-from bumpless.trainer.stress.plots import LEGEND
 
 
 @dataclass(frozen=True)

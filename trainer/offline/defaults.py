@@ -14,6 +14,7 @@ FOR_LOGS = {
     "batch_size": 128,
     "layer_norm": False,
     "n_step": 1,
+    "robust_updates": 0,
     "expl_noise": 0.1,
     "lr": 0.003,
     "final_lr": 0.0,

@@ -7,11 +7,10 @@ import plotly.graph_objects as go
 
 from bumpless.control.types import Source
 from bumpless.plant import Plant
-from bumpless.report import COLOURS, new_figure, plain
+from bumpless.report import COLOURS, LEGEND, new_figure, plain
 from bumpless.trainer.stress.trial import Trial
 
 DRIVER_COLOURS = {"bare": COLOURS[1], "guarded": COLOURS[0], "fallback": COLOURS[2]}
-LEGEND = {"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom", "font_size": 12}
 
 
 def summary_plot(trials: Sequence[Trial], measure: str, title: str, tick_format: str = "") -> go.Figure:

@@ -5,7 +5,7 @@ with `{{ figure | plot }}`. It may use the classes `good`, `warn` and `bad` on a
 `number` on a table cell, `scroll` around a wide table, `plots` around figures side by side, and `note`.
 """
 
-from bumpless.report.figures import COLOURS, new_figure, plain
+from bumpless.report.figures import COLOURS, LEGEND, new_figure, plain
 from bumpless.report.page import render
 
-__all__ = ["COLOURS", "new_figure", "plain", "render"]
+__all__ = ["COLOURS", "LEGEND", "new_figure", "plain", "render"]

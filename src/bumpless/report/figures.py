@@ -9,8 +9,8 @@ import plotly.graph_objects as go
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#6b7280")
 
 _AXIS = {"gridcolor": "#e5e7eb", "linecolor": "#9ca3af", "zeroline": False, "automargin": True, "ticks": "outside"}
-LOOK = go.layout.Template(
-    layout={
+LOOK = {
+    "layout": {
         "colorway": COLOURS,
         "font": {"family": "system-ui, sans-serif", "size": 13, "color": "#1f2937"},
         "title": {"x": 0, "xref": "paper", "font": {"size": 15}},
@@ -20,7 +20,8 @@ LOOK = go.layout.Template(
         "xaxis": _AXIS,
         "yaxis": _AXIS,
     }
-)
+}
+LEGEND = {"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom", "font_size": 12}  # below the plot
 
 
 def plain(text: str) -> str:
@@ -30,5 +31,5 @@ def plain(text: str) -> str:
 
 def new_figure(title: str, x_title: str = "", y_title: str = "", **layout: Any) -> go.Figure:
     """The three titles are shown as they are written."""
-    figure = go.Figure(layout={"title": plain(title), "xaxis_title": plain(x_title), "yaxis_title": plain(y_title)})
-    return figure.update_layout(layout)
+    titles = {"title": plain(title), "xaxis_title": plain(x_title), "yaxis_title": plain(y_title)}
+    return go.Figure(layout={**titles, "template": {}}).update_layout(layout)

@@ -8,6 +8,7 @@ from typing import Any
 import jinja2
 import plotly.graph_objects as go
 from markupsafe import Markup
+from plotly.io import to_html
 from plotly.offline import get_plotlyjs
 
 from bumpless.report.figures import LOOK
@@ -33,10 +34,10 @@ def render(package: str, template: str, *, title: str, **values: Any) -> str:
 
 
 def _plot(figure: go.Figure, element_id: str) -> Markup:
-    figure = go.Figure(figure).update_layout(height=figure.layout.height or PLOT_HEIGHT)
-    figure.layout.template = LOOK
+    content = figure.to_dict()  # plotly takes far longer to check a template than to write the plot
+    content["layout"] = {"height": PLOT_HEIGHT, **content["layout"], "template": LOOK}
     config = {"displaylogo": False, "responsive": True}
-    return Markup(figure.to_html(full_html=False, include_plotlyjs=False, div_id=element_id, config=config))
+    return Markup(to_html(content, config, full_html=False, include_plotlyjs=False, div_id=element_id, validate=False))
 
 
 def _number(value: float | None, digits: int = 4) -> str:

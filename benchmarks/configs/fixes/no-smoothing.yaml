@@ -1,0 +1,2 @@
+env: Hopper-v5
+target_smoothing: false

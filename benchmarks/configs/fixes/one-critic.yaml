@@ -1,0 +1,2 @@
+env: Hopper-v5
+twin_critics: false
