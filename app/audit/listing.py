@@ -2,7 +2,6 @@
 
 import csv
 import io
-import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -72,9 +71,11 @@ def _columns(names: Sequence[str], tables: Sequence[Floats]) -> Columns:
     return {name: _finite(column) for name, column in zip(names, np.concatenate(tables).T, strict=True)}
 
 
-def _states(plant: Plant, states: Floats) -> dict[str, list[float | str | None]]:
-    columns = zip(plant.state.items(), states.T, strict=True)
-    return {name: list(map(signal.shown, column.tolist())) for (name, signal), column in columns}
+def _states(plant: Plant, states: Floats) -> dict[str, list[Any]]:
+    return {
+        name: list(map(signal.shown, column.tolist())) if signal.values else _finite(column)
+        for (name, signal), column in zip(plant.state.items(), states.T, strict=True)
+    }
 
 
 def _cell(value: float | str | None) -> float | str | None:
@@ -82,7 +83,10 @@ def _cell(value: float | str | None) -> float | str | None:
 
 
 def _finite(values: Floats) -> list[float | None]:
-    return [value if math.isfinite(value) else None for value in values.tolist()]
+    cells: list[float | None] = values.tolist()
+    for row in np.flatnonzero(~np.isfinite(values)).tolist():
+        cells[row] = None
+    return cells
 
 
 def _answer(answers: Answers, row: int) -> Answer:

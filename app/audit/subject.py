@@ -36,6 +36,7 @@ class Subject:
         self.low, self.high = np.array([(action.min, action.max) for action in plant.action.values()]).T
         self._wobble = np.array([wobble(action) for action in plant.action.values()])
         self._own = Controller(plant, bundle)
+        self._unwatched = Controller(plant, bundle and replace(bundle, monitor=None))
         self._other = Controller(plant, against if isinstance(against, Bundle) else None) if against else None
         remembered = sum(each.learned_memory_size for each in (self._own, self._other) if each)
         self.rows_at_once = min(MOST_ROWS, MOST_CELLS // (len(plant.signals) + len(plant.actions) + remembered))
@@ -47,8 +48,10 @@ class Subject:
         return Decided(states, own, _decide(self._other, states) if self._other else None, enveloped)
 
     def propose(self, states: Floats) -> Floats:
+        """The monitor, which costs most, bears on a proposal only where it fills in a reading."""
+        controller = self._own if np.isnan(states).any() else self._unwatched
         chunks = np.split(states, range(self.rows_at_once, len(states), self.rows_at_once))
-        return np.concatenate([_decide(self._own, chunk).proposed for chunk in chunks])
+        return np.concatenate([_decide(controller, chunk).proposed for chunk in chunks])
 
 
 def _decide(controller: Controller, states: Floats) -> Decisions:

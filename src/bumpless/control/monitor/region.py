@@ -1,6 +1,7 @@
 """A region of normal states, as a union of ellipsoids."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -16,6 +17,10 @@ class Region:
         self._whiteners = np.linalg.inv(np.linalg.cholesky(covariances)).mT
         self._side_by_side = np.ascontiguousarray(np.hstack(list(self._whiteners)))
         self._white_centres = np.vecmat(centres, self._whiteners).reshape(1, -1)
+
+    @cached_property
+    def _precisions(self) -> Floats:
+        return self._whiteners @ self._whiteners.mT
 
     @classmethod
     def around(cls, points: Floats, extra: Floats) -> "Region":
@@ -40,9 +45,9 @@ class Region:
         nearest = self.squared_distances(points).argmin(axis=1)
         blamed = np.zeros(points.shape, dtype=bool)
         for index in np.unique(nearest):
-            rows, whitener = nearest == index, self._whiteners[index]
+            rows, precision = nearest == index, self._precisions[index]
             offset = points[rows] - self.centres[index]
-            gain = np.square(offset @ whitener @ whitener.T) / np.square(whitener).sum(axis=1)
+            gain = np.square(offset @ precision) / precision.diagonal()
             wrong_by_itself = (gain > 1) & (np.square(offset) > self.covariances[index].diagonal())
             blamed[rows] = wrong_by_itself | (gain >= gain.max(axis=1, keepdims=True) / 2)
         return blamed
