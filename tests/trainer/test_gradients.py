@@ -13,6 +13,7 @@ from bumpless.trainer.td3 import TD3
 ROWS, INPUTS, ACTIONS = 16, 3, 2
 OPTIONS = [
     {},
+    {"robust_updates": 0},
     {"layer_norm": True, "critics": 3, "hidden_sizes": [8, 5, 6]},
     {"smoothness": 0.7},
     {"algo": "td3+bc", "bc_alpha": 1.5},
@@ -72,7 +73,10 @@ def autograd_update(td3, batch):
             next_action = target_actor(next_inputs, later[-1])[0].tanh()
             target = reward + discount * target_critics(next_inputs, later[-1], next_action).amin(dim=0)
         critic_optimizer.zero_grad()
-        (weight * (critics(inputs, memory, action) - target).square()).mean(dim=(1, 2)).sum().backward()
+        errors = critics(inputs, memory, action) - target
+        limit = 3 * errors.abs().mean().item() if config.clipped_updates else 1e9
+        squares = 2 * torch.nn.functional.huber_loss(errors, torch.zeros_like(errors), "none", limit)
+        (weight * squares).mean(dim=(1, 2)).sum().backward()
         critic_optimizer.step()
 
         proposed = actor(inputs, memory.detach())[0].tanh()

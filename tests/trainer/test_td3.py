@@ -46,6 +46,25 @@ def test_each_critics_loss_is_its_weighted_mean_squared_error():
     assert critic_losses(errors, column(1.0, 0.5))[0].tolist() == [2.75, 1]
 
 
+def test_an_outlier_pulls_no_harder_than_three_mean_errors_but_is_reported_whole():
+    errors = column(1.0, -1.0, 1.0, -1.0, 1.0, -1.0, 0.0, -34.0)[None]  # the mean size is 5
+    losses, slope = critic_losses(errors, robust=True)
+    assert losses.tolist() == [145.25]
+    assert (4 * slope).flatten().tolist() == [1, -1, 1, -1, 1, -1, 0, -15]
+
+
+def test_a_rare_cost_counts_in_full_by_the_end_of_a_run():
+    td3 = agent(robust_updates=None, steps=600, start_steps=0, lr=0.02)
+    nothing = np.zeros((32, 3), np.float32)
+    trips = Batch(nothing, nothing[:, :2], column(-32, *[0] * 31), nothing, nothing[:, :1])  # -1 on average
+    values = []
+    for _ in ("first half", "second half"):
+        for _ in range(300):
+            errors = td3.update(trips).errors
+        values.append(errors[0, -1, 0])
+    assert values == pytest.approx([-0.11, -1], abs=0.03)
+
+
 def test_actor_and_targets_move_only_on_every_third_update():
     td3 = agent(policy_delay=3)
     networks = td3.critics, td3.actor.network, td3.target_actor.network, td3.target_critics

@@ -1,2 +1,2 @@
-env: Hopper-v5
+env: HalfCheetah-v5
 delayed_actor: false

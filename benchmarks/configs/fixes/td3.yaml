@@ -1,1 +1,1 @@
-env: Hopper-v5
+env: HalfCheetah-v5
