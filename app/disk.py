@@ -14,10 +14,11 @@ from typing import Any
 DISK_ERRORS = (OSError, sqlite3.Error)  # a time-out is an OSError too
 
 
-def open_synced(path: Path, schema: str, journal_mode: str = "WAL") -> sqlite3.Connection:
+def open_synced(path: Path, schema: str, journal_mode: str = "WAL", page_bytes: int = 4096) -> sqlite3.Connection:
     """A SQLite file where each commit is on disk when it returns."""
     connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-    connection.executescript(f"PRAGMA journal_mode = {journal_mode}; PRAGMA synchronous = FULL; {schema}")
+    settings = f"PRAGMA page_size = {page_bytes}; PRAGMA journal_mode = {journal_mode}; PRAGMA synchronous = FULL;"
+    connection.executescript(settings + schema)
     return connection
 
 

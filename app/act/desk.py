@@ -19,12 +19,17 @@ from bumpless.errors import UnavailableError
 
 MAX_WAITING = 40_000  # batches may take three quarters of it
 ROUND_SIZE = 2_000  # no caller joins a round past this, so that a stop never waits long for the event loop
+DRAINING_TURNS = 4  # of the event loop, at most
 
 
 class Caller(msgspec.Struct, gc=False):
     questions: list[Question]
     answered: asyncio.Future[list[Answer]]
     arrival: float
+
+    def fail(self, error: Exception) -> None:
+        if not self.answered.done():
+            self.answered.set_exception(error)
 
 
 class Desk:
@@ -40,11 +45,11 @@ class Desk:
         if self._waiting + len(questions) > MAX_WAITING:
             self._tally.shed += 1
             raise UnavailableError(f"overloaded: {self._waiting:,} decisions are already waiting")
-        return self._queue(questions)
+        return self._queue(questions, time.perf_counter())
 
-    def _queue(self, questions: list[Question]) -> asyncio.Future[list[Answer]]:
+    def _queue(self, questions: list[Question], arrival: float) -> asyncio.Future[list[Answer]]:
         answered = self._loop.create_future()
-        self._callers.append(Caller(questions, answered, time.perf_counter()))
+        self._callers.append(Caller(questions, answered, arrival))
         self._waiting += len(questions)
         if self._worker is None:
             # It starts after every request that the loop has already read, so they share the batch with no timer.
@@ -63,16 +68,29 @@ class Desk:
                 answers = await self._settle(questions)
             except Exception as error:
                 for caller in callers:
-                    if not caller.answered.done():
-                        caller.answered.set_exception(error)
+                    caller.fail(error)
                 continue
             end = 0
             for caller in callers:
                 start, end = end, end + len(caller.questions)
-                if not caller.answered.done():
-                    caller.answered.set_result(answers[start:end])
+                self._deliver(caller, answers[start:end])
             self._tally.batch_seconds.observe(time.perf_counter() - callers[0].arrival)
+            if self._callers:
+                await self._drain()
         self._worker = None
+
+    def _deliver(self, caller: Caller, answers: list[Answer]) -> None:
+        if not caller.answered.done():
+            caller.answered.set_result(answers)
+
+    async def _drain(self) -> None:
+        """Under load, the answers go out first, and what arrives meanwhile shares the next round's fixed costs."""
+        await asyncio.sleep(0)
+        for _ in range(DRAINING_TURNS):
+            known = self._waiting
+            await asyncio.sleep(0)
+            if self._waiting == known:
+                return
 
     async def _settle(self, questions: list[Question]) -> list[Answer]:
         records, answers = await self._decide(questions, self._devices.latest, time.time(), ())

@@ -7,7 +7,7 @@ import msgspec
 
 from bumpless.app.act.devices import DeviceKey
 from bumpless.app.act.inputs import check_length
-from bumpless.app.act.request import MAX_BYTES, ActRequest, parse_request
+from bumpless.app.act.request import MAX_BYTES, ActRequest, Fields, parse_request
 from bumpless.app.decisions.record import retry_key_of
 from bumpless.app.plants.catalog import ServedPlant
 from bumpless.app.times import parse_time
@@ -27,8 +27,8 @@ class Question(msgspec.Struct, gc=False):
     retry_key: int | None
 
 
-def to_question(body: bytes, find: PlantFinder, caller_clock: bool) -> Question:
-    request = parse_request(body)
+def to_question(body: bytes, find: PlantFinder, caller_clock: bool, fields: Fields | None = None) -> Question:
+    request = parse_request(body, fields)
     served = find(request.get("plant"))
     check_length(served.plant, request)
     caller_time = None
@@ -42,14 +42,14 @@ def to_question(body: bytes, find: PlantFinder, caller_clock: bool) -> Question:
 
 
 async def to_questions(
-    bodies: Iterable[bytes], find: PlantFinder, caller_clock: bool
+    bodies: Iterable[tuple[bytes, Fields | None]], find: PlantFinder, caller_clock: bool
 ) -> list[Question | BumplessError]:
     checked: list[Question | BumplessError] = []
-    for body in bodies:
+    for body, fields in bodies:
         try:
             if len(body) > MAX_BYTES:
                 raise TooLargeError(f"the request is larger than {MAX_BYTES:,} bytes")
-            checked.append(to_question(body, find, caller_clock))
+            checked.append(to_question(body, find, caller_clock, fields))
         except BumplessError as error:
             checked.append(type(error)(str(error)))  # without the traceback, which holds on to all that was parsed
         if not len(checked) % PARSED_AT_A_TIME:

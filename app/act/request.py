@@ -49,12 +49,16 @@ class ActAnswer(TypedDict):
     valid_for_s: float
 
 
-_validate = TypeAdapter(ActRequest).validator.validate_json
+Fields = dict[str, Any]
+
+_validator = TypeAdapter(ActRequest).validator
+_from_json, _from_fields = _validator.validate_json, _validator.validate_python
 
 
-def parse_request(body: bytes) -> ActRequest:
+def parse_request(body: bytes, fields: Fields | None = None) -> ActRequest:
+    """`fields` are what the body was written from, where they are at hand."""
     try:
-        request: ActRequest = _validate(body)
+        request: ActRequest = _from_json(body) if fields is None else _from_fields(fields)
     except ValidationError as error:
         raise BumplessError(describe(error.errors())) from None
     return request

@@ -1,6 +1,7 @@
 """Many decisions in one call, and late rewards. `POST /act` itself is in `endpoint`."""
 
 from functools import cache, partial
+from itertools import repeat
 from typing import Annotated
 
 from fastapi import APIRouter, Request, Response
@@ -76,7 +77,7 @@ async def act_batch(request: Request, service: TheService, key: ScopedActor) -> 
     async with service.admission.body_of(request) as body:
         bodies, find = batch.split(body), cache(partial(plant_for, service, key))
         with service.admission.room_for(len(bodies)):
-            checked = await to_questions(bodies, find, service.settings.caller_clock)
+            checked = await to_questions(zip(bodies, repeat(None)), find, service.settings.caller_clock)
             answers = iter(await service.desk.ask([each for each in checked if isinstance(each, Question)]))
     decisions = [
         next(answers) if isinstance(each, Question) else {"error": problem_document(each.status, str(each))}

@@ -6,9 +6,11 @@ from typing import Any
 import msgspec
 from pydantic_core import to_json
 
-from bumpless.app.act.question import Question, to_questions
+from bumpless.app.act.question import to_questions
+from bumpless.app.act.request import Fields
 from bumpless.app.act.round import Answer
 from bumpless.app.service import Service
+from bumpless.errors import BumplessError
 
 _encode = msgspec.json.Encoder().encode
 
@@ -20,14 +22,14 @@ async def decide_rows(service: Service, plant: str, columns: Mapping[str, Sequen
     """
     served, questions = service.catalog.get(plant), []
     with service.admission.room_for(len(columns["device"])):
-        bodies = (_body(dict(zip(columns, row))) for row in zip(*columns.values(), strict=True))  # noqa: B905
+        bodies = (_with_body(dict(zip(columns, row))) for row in zip(*columns.values(), strict=True))  # noqa: B905
         for row, each in enumerate(await to_questions(bodies, lambda _: served, service.settings.caller_clock)):
-            if not isinstance(each, Question):
+            if isinstance(each, BumplessError):
                 raise type(each)(f"row {row}: {each}")
             questions.append(each)
         return await service.desk.ask(questions)
 
 
-def _body(request: dict[str, Any]) -> bytes:
-    body = _encode(request)
-    return to_json(request) if b"null" in body else body  # the quicker writer turns NaN into null
+def _with_body(fields: Fields) -> tuple[bytes, Fields]:
+    body = _encode(fields)
+    return to_json(fields) if b"null" in body else body, fields  # the quicker writer turns NaN into null

@@ -33,8 +33,18 @@ class ShortcutProtocol(HttpToolsProtocol):
         self._body: bytearray | None = None  # of a request that uvicorn has not been told about
         self._exchange = Exchange()
         self._head_bytes = 0
+        self._heard = True  # since the last look
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._close_if_idle()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._next_look.cancel()
+        super().connection_lost(error)
 
     def data_received(self, data: bytes) -> None:
+        self._heard = True
         self._head_bytes += len(data)
         super().data_received(data)
         if self._head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
@@ -44,8 +54,7 @@ class ShortcutProtocol(HttpToolsProtocol):
         parser, self._head_bytes = self.parser, 0
         is_act = self.url == b"/act" and parser.get_method() == b"POST"
         is_ordinary = parser.should_keep_alive() and parser.get_http_version() == "1.1" and not parser.should_upgrade()
-        is_next = self.cycle is None or self.cycle.response_complete
-        if is_act and is_ordinary and is_next and not self.expect_100_continue:
+        if is_act and is_ordinary and self._has_answered_all and not self.expect_100_continue:
             self._body = bytearray()
         else:
             super().on_headers_complete()
@@ -91,4 +100,17 @@ class ShortcutProtocol(HttpToolsProtocol):
         exchange.response_complete = True
         if not exchange.keep_alive:
             self.transport.close()
-        self.on_response_complete()
+        if self.pipeline:
+            self.on_response_complete()
+
+    def _close_if_idle(self) -> None:
+        """One timer for the connection's life, in place of uvicorn's new one after each answer."""
+        if self._heard or not self._has_answered_all:
+            self._heard = False
+            self._next_look = self.loop.call_later(self.timeout_keep_alive, self._close_if_idle)
+        else:
+            self.transport.close()
+
+    @property
+    def _has_answered_all(self) -> bool:
+        return self.cycle is None or self.cycle.response_complete

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Any
 
+from psycopg.types.string import BytesBinaryDumper
 from sqlalchemy import BigInteger, Boolean, Connection, DateTime, Double, LargeBinary, Table, Uuid
 from sqlalchemy.dialects import postgresql, sqlite
 
@@ -88,7 +89,9 @@ def _copy(connection: Connection, name: str, table: Table, rows: Rows) -> None:
         for kind, values in zip(types, zip(*rows, strict=True), strict=True)
     )
     statement = f"COPY {name} ({_columns(table)}) FROM STDIN (FORMAT binary)"
-    with _driver(connection).cursor() as cursor, cursor.copy(statement) as copy:
-        copy.set_types([SENT_AS.get(kind, "text") for kind in types])
-        for row in zip(*columns, strict=True):
-            copy.write_row(row)
+    with _driver(connection).cursor() as cursor:
+        cursor.adapters.register_dumper(None, BytesBinaryDumper)  # the one that psycopg would pick is in Python
+        with cursor.copy(statement) as copy:
+            copy.set_types([SENT_AS.get(kind, "text") for kind in types])
+            for row in zip(*columns, strict=True):
+                copy.write_row(row)

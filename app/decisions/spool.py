@@ -12,6 +12,7 @@ SCHEMA = """
     PRAGMA secure_delete = OFF;
     PRAGMA journal_size_limit = 67108864;
 """
+PAGE_BYTES = 16 << 10  # each page is a system call or two; a larger one would slow a lone decision
 # Left free on the disk: shipping and trimming need room to work in, and a stop needs room to be saved.
 RESERVE_BYTES = 512 << 20
 LOOK_EVERY_BYTES = 1 << 20
@@ -19,7 +20,7 @@ LOOK_EVERY_BYTES = 1 << 20
 
 class Spool:
     def __init__(self, path: Path) -> None:
-        self._file = open_synced(path, SCHEMA)
+        self._file = open_synced(path, SCHEMA, page_bytes=PAGE_BYTES)
         self._path, self._since_look = path, LOOK_EVERY_BYTES
 
     def span(self) -> tuple[int, int]:

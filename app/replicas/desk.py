@@ -1,17 +1,17 @@
 """The desk of a replica. A round holds its devices from reading their memory until its records are on disk."""
 
 import asyncio
+import time
 from typing import Any
 
-from bumpless.app.act.desk import Desk
+from bumpless.app.act.desk import Caller, Desk
 from bumpless.app.act.question import Question
-from bumpless.app.act.round import Answer
 from bumpless.app.decisions.record import UNSHARED
 from bumpless.app.replicas.connection import Connection
 from bumpless.app.replicas.memory import SharedMemory
 from bumpless.app.replicas.standby import Standby
 
-FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.001, 0.05
+LONGEST_PAUSE_S = 0.05
 
 
 class SharedDesk(Desk):
@@ -19,21 +19,28 @@ class SharedDesk(Desk):
         super().__init__(*parts)
         self._connection, self._standby = connection, standby
         self._memory = SharedMemory(connection, standby, self._devices, self._recorder.writer)
+        self._late: set[asyncio.Task[None]] = set()
 
-    def ask(self, questions: list[Question]) -> asyncio.Future[list[Answer]]:
-        return self._loop.create_task(self._answer_all(questions, super().ask(questions)))
+    def _deliver(self, caller: Caller, answers: list[Any]) -> None:
+        if self._connection.settled and all(answers):
+            super()._deliver(caller, answers)
+        else:
+            self._late.add(task := self._loop.create_task(self._deliver_late(caller, answers)))
+            task.add_done_callback(self._late.discard)
 
-    async def _answer_all(self, questions: list[Question], first_try: asyncio.Future[list[Answer]]) -> list[Answer]:
+    async def _deliver_late(self, caller: Caller, answers: list[Any]) -> None:
         """A device that another replica holds goes into a later round, and keeps no other caller waiting."""
-        answers, pause_s = await first_try, FIRST_PAUSE_S
-        while left := [place for place, answer in enumerate(answers) if answer is None]:
-            await asyncio.sleep(pause_s)
-            pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
-            for place, answer in zip(left, await self._queue([questions[place] for place in left]), strict=True):
-                answers[place] = answer
-        if not self._connection.settled:
-            await self._standby.shipped()
-        return answers
+        try:
+            if left := [place for place, answer in enumerate(answers) if answer is None]:
+                await asyncio.sleep(min((time.perf_counter() - caller.arrival) / 2, LONGEST_PAUSE_S))
+                later = await self._queue([caller.questions[place] for place in left], caller.arrival)
+                for place, answer in zip(left, later, strict=True):
+                    answers[place] = answer
+            if not self._connection.settled:
+                await self._standby.shipped()
+        except Exception as error:
+            caller.fail(error)
+        super()._deliver(caller, answers)
 
     async def _settle(self, questions: list[Question]) -> list[Any]:
         """None for a question that has to wait."""

@@ -2,8 +2,11 @@
 
 import json
 import socket
+import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
 
 import pytest
 from hypothesis import given
@@ -78,3 +81,16 @@ def test_a_batch_is_split_into_the_very_bytes_that_were_sent(requests, separator
 def test_a_body_that_is_no_batch_is_refused(body):
     with pytest.raises(BumplessError, match="expected"):
         batch.split(body)
+
+
+def test_a_connection_is_kept_while_it_is_used_and_closed_once_idle(serve, plant):
+    hasty = "import bumpless.app.server, bumpless.cli; bumpless.app.server.KEEP_ALIVE_S = 1; bumpless.cli.main()"
+    server = serve(plant, command=[sys.executable, "-c", hasty])
+    body, key = json.dumps({"device": "d", "state": [40, 50]}), {"Authorization": f"Bearer {server.key}"}
+    with closing(HTTPConnection("127.0.0.1", server.port, timeout=30)) as caller:
+        until = time.monotonic() + 2.5
+        while time.monotonic() < until:
+            caller.request("POST", "/act", body, key)
+            assert json.load(caller.getresponse())["source"] == "fallback"
+            time.sleep(0.05)
+        assert caller.sock.recv(1) == b""
