@@ -13,9 +13,12 @@ from sqlalchemy import ARRAY, Connection, Row, func, literal, select, true
 from bumpless.app.database.connection import is_postgres, transaction
 from bumpless.app.database.schema import Id, decisions, outcomes
 from bumpless.app.decisions.filters import Filter, Page
+from bumpless.app.decisions.record import CHECKPOINT_EVERY
 from bumpless.app.decisions.search import find_ids
+from bumpless.app.decisions.stored import Stored
 from bumpless.app.store import Store
 from bumpless.control.reading import shown
+from bumpless.errors import NotFoundError
 
 SCAN_ROWS = 5000
 
@@ -67,6 +70,44 @@ def scan(url: str, wanted: Filter, *, newest_first: bool = False, most: int = sy
         yield rows
         most -= len(ids)
         after, before = (after, ids[-1]) if newest_first else (ids[-1], before)
+
+
+def with_history(url: str, store: Store, decision_id: str) -> tuple[dict[str, Any], list[Stored]]:
+    """One decision described, and what it takes to decide it again."""
+    with transaction(url) as connection:
+        rows = rows_of(connection, [decision_id])
+    if not rows:
+        raise NotFoundError(f"there is no decision {decision_id}")
+    return describe(rows[0], store), [stored(row) for row in (*since_checkpoint(url, rows[0]), *rows)]
+
+
+def since_checkpoint(url: str, row: Row[Any]) -> list[Row[Any]]:
+    """The device's decisions before this one, as many as may have made the policy's memory."""
+    if row.checkpoint is not None:
+        return []
+    own = Filter(plant=row.plant, device=row.device)
+    with transaction(url) as connection:
+        ids = find_ids(connection, own, CHECKPOINT_EVERY, newest_first=True, before=plain_id(row))
+        return rows_of(connection, ids[::-1])
+
+
+def stored(row: Row[Any], version: str | None = None) -> Stored:
+    """For `version` to decide, or else the one that did."""
+    version = version or row.version
+    return Stored(
+        plain_id(row),
+        row.plant,
+        row.plant_hash,
+        row.device,
+        version,
+        row.request.encode(),
+        row.mode,
+        row.manual,
+        row.clock,
+        row.elapsed_s,
+        row.memory,
+        row.checkpoint if version == row.version else None,
+    )
 
 
 def describe(row: Row[Any], store: Store) -> dict[str, Any]:

@@ -5,17 +5,13 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import msgspec
 from sqlalchemy import Row
 
-from bumpless.app.database.connection import transaction
 from bumpless.app.decisions import queries
-from bumpless.app.decisions.filters import Filter, ReplayWanted
-from bumpless.app.decisions.record import CHECKPOINT_EVERY
-from bumpless.app.decisions.rerun import Redone, Rerun, Stored
-from bumpless.app.decisions.search import find_ids
+from bumpless.app.decisions.filters import ReplayWanted
+from bumpless.app.decisions.rerun import Redone, Rerun
 from bumpless.app.store import Store
-from bumpless.errors import BumplessError, NotFoundError
+from bumpless.errors import BumplessError
 
 # Of an action's range. float32 sums come out a little differently in batches of another size.
 TOLERANCE = 1e-4
@@ -31,36 +27,13 @@ class Replayer:
     def run(self, rows: Sequence[Row[Any]]) -> Iterator[tuple[Row[Any], Redone | BumplessError]]:
         """`rows` are in order, and leave out none of a device's decisions between its first and its last."""
         firsts = {(row.plant, row.device): row for row in reversed(rows)}
-        unknown = [row for key, row in firsts.items() if not self._rerun.knows(*key) and row.checkpoint is None]
-        lead_in = [] if self._version else [earlier for row in unknown for earlier in self._since_checkpoint(row)]
+        unknown = [] if self._version else [row for key, row in firsts.items() if not self._rerun.knows(*key)]
+        lead_in = [earlier for row in unknown for earlier in queries.since_checkpoint(self._url, row)]
         asked = {queries.plain_id(row): row for row in rows}
-        entries = [self._entry(row) for row in (*lead_in, *rows)]
+        entries = [queries.stored(row, self._version) for row in (*lead_in, *rows)]
         for entry, result in self._rerun.run(entries, self._store, self._bundle_hashes):
             if entry.id in asked:
                 yield asked[entry.id], result
-
-    def _since_checkpoint(self, row: Row[Any]) -> list[Row[Any]]:
-        own, before = Filter(plant=row.plant, device=row.device), queries.plain_id(row)
-        with transaction(self._url) as connection:
-            ids = find_ids(connection, own, CHECKPOINT_EVERY, newest_first=True, before=before)
-            return queries.rows_of(connection, ids[::-1])
-
-    def _entry(self, row: Row[Any]) -> Stored:
-        version = self._version or row.version
-        return Stored(
-            queries.plain_id(row),
-            row.plant,
-            row.plant_hash,
-            row.device,
-            version,
-            row.request.encode(),
-            row.mode,
-            row.manual,
-            row.clock,
-            row.elapsed_s,
-            row.memory,
-            row.checkpoint if version == row.version else None,
-        )
 
 
 def replay(url: str, store: Store, bundle_hashes: Mapping[str, str], wanted: ReplayWanted) -> dict[str, Any]:
@@ -90,20 +63,6 @@ def replay(url: str, store: Store, bundle_hashes: Mapping[str, str], wanted: Rep
         "errors": dict(errors.most_common(10)),
         "differences": [difference for _, _, difference in largest],
     }
-
-
-def explain(url: str, store: Store, bundle_hashes: Mapping[str, str], decision_id: str) -> bytes:
-    """One decision, with the steps between its request and its action."""
-    with transaction(url) as connection:
-        rows = queries.rows_of(connection, [decision_id])
-    if not rows:
-        raise NotFoundError(f"there is no decision {decision_id}")
-    ((row, result),) = Replayer(url, store, bundle_hashes).run(rows)
-    steps = (
-        {name: getattr(result, name) for name in ("state", "start", "wanted")} if isinstance(result, Redone) else None
-    )
-    definition = store.plant(row.plant_hash).model_dump(mode="json", by_alias=True) if steps else None
-    return msgspec.json.encode({**queries.describe(row, store), "steps": steps, "definition": definition})
 
 
 def _difference(row: Row[Any], result: Redone) -> dict[str, Any]:

@@ -3,33 +3,18 @@
 import math
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from bumpless.app.act import memory
 from bumpless.app.act.inputs import to_inputs
 from bumpless.app.act.request import parse_request
+from bumpless.app.decisions.stored import Stored
 from bumpless.app.store import Store
+from bumpless.arrays import Floats
 from bumpless.control.types import SOURCES, Decisions
 from bumpless.errors import BumplessError, NotFoundError
 
 MAX_DEVICES = 500_000
-
-
-class Stored(NamedTuple):
-    """What went into a decision, and the version to decide it with now."""
-
-    id: str
-    plant: str
-    plant_hash: str
-    device: str
-    version: str | None
-    request: bytes
-    mode: str
-    manual: dict[str, float] | None
-    clock: float
-    elapsed_s: float
-    memory: bytes
-    checkpoint: bytes | None  # None goes on from the device's decision before
 
 
 class Redone(NamedTuple):
@@ -38,9 +23,8 @@ class Redone(NamedTuple):
     source: str
     reasons: list[str]
     anomaly: float | None
-    state: dict[str, float]
-    start: dict[str, float]
-    wanted: dict[str, float]
+    among: Decisions  # these have the steps on the way, which few readers want
+    row: int
 
 
 class Rerun:
@@ -84,7 +68,7 @@ class Rerun:
             self.learned.move_to_end((entry.plant, entry.device))
         while len(self.learned) > MAX_DEVICES:
             self.learned.popitem(last=False)
-        return _by_row(decisions, controller.plant.signals, controller.plant.actions)
+        return _by_row(decisions, controller.plant.actions)
 
     def _recall(self, entry: Stored) -> bytes:
         if entry.checkpoint is not None:
@@ -93,18 +77,15 @@ class Rerun:
         return learned if version == entry.version else b""
 
 
-def _by_row(decisions: Decisions, signals: Sequence[str], actions: Sequence[str]) -> list[Redone]:
-    def named(names: Sequence[str], table: Any) -> list[dict[str, float]]:
-        return [dict(zip(names, row, strict=True)) for row in table.tolist()]
+def _by_row(decisions: Decisions, actions: Sequence[str]) -> list[Redone]:
+    def named(table: Floats) -> list[dict[str, float]]:
+        return [dict(zip(actions, row, strict=True)) for row in table.tolist()]
 
     columns = (
-        named(actions, decisions.action),
-        [None if math.isnan(each[actions[0]]) else each for each in named(actions, decisions.proposed)],
+        named(decisions.action),
+        [None if math.isnan(each[actions[0]]) else each for each in named(decisions.proposed)],
         [SOURCES[code] for code in decisions.source.tolist()],
         decisions.reasons.lists(),
         [None if math.isnan(score) else score for score in decisions.anomaly.tolist()],
-        named(signals, decisions.state),
-        named(actions, decisions.start),
-        named(actions, decisions.wanted),
     )
-    return [Redone(*row) for row in zip(*columns, strict=True)]
+    return [Redone(*cells, decisions, row) for row, cells in enumerate(zip(*columns, strict=True))]

@@ -1,5 +1,6 @@
 """Reading, verifying and replaying the log."""
 
+import asyncio
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
@@ -7,13 +8,14 @@ from pydantic import TypeAdapter, ValidationError
 
 from bumpless.app.access.guard import VIEW, ScopedViewer, TheService
 from bumpless.app.access.scope import check_decisions
+from bumpless.app.decisions.explanation import explain
 from bumpless.app.decisions.filters import DecisionId, Page, ReplayWanted
 from bumpless.app.decisions.views import DecisionPage, Explained, Replay, Verification
 from bumpless.app.http import json_response
 from bumpless.app.service import Service
 from bumpless.errors import BumplessError, NotFoundError
 
-WHOLE_LOG_TIMEOUT_S = 3600.0
+EXPLAINING_TIMEOUT_S, WHOLE_LOG_TIMEOUT_S = 30.0, 3600.0
 
 router = APIRouter(tags=["log"])
 
@@ -32,14 +34,18 @@ async def show_decision(id: str, service: TheService, key: ScopedViewer) -> Resp
     except ValidationError:
         raise NotFoundError("there is no such decision: an id is 32 hex digits") from None
     await check_decisions(service, key, [decision_id])
-    return json_response(
-        await _analyse(service, "replay:explain", 30, service.store, service.versions.hashes, decision_id)
-    )
+    await service.database.freshen()
+    described, history = await service.database.call("decisions.queries:with_history", service.store, decision_id)
+    # Loading a version would hold up decisions. One that is loaded is quicker to run here than to start a process for.
+    served = service.catalog.served.get(described["plant"])
+    is_loaded = served and all(each.version in (None, *served.controllers) for each in history)
+    run = asyncio.to_thread if is_loaded else service.analyst.within(EXPLAINING_TIMEOUT_S).run
+    return json_response(await run(explain, described, history, service.store, service.versions.hashes))
 
 
 @router.get("/log/verify", summary="Check the log for gaps", dependencies=[VIEW])
 async def verify(service: TheService) -> Verification:
-    report = await _analyse(service, "verify:verify", WHOLE_LOG_TIMEOUT_S)
+    report = await _analyse(service, "verify:verify")
     return Verification(**report, backlog=service.database.backlog)
 
 
@@ -53,10 +59,10 @@ async def replay(wanted: Annotated[ReplayWanted, Query()], service: TheService, 
             raise BumplessError(f"`{wanted.with_version}` is a version of `{plant}`, not of `{wanted.plant}`")
         wanted.plant = plant
     arguments = service.store, service.versions.hashes, wanted
-    return Replay(**await _analyse(service, "replay:replay", WHOLE_LOG_TIMEOUT_S, *arguments))
+    return Replay(**await _analyse(service, "replay:replay", *arguments))
 
 
-async def _analyse(service: Service, function: str, timeout_s: float, *args: object) -> Any:
+async def _analyse(service: Service, function: str, *args: object) -> Any:
     await service.database.freshen()
-    calls = service.analyst.within(timeout_s)
+    calls = service.analyst.within(WHOLE_LOG_TIMEOUT_S)
     return await calls.run_named(f"bumpless.app.decisions.{function}", service.settings.database, *args)

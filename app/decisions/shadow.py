@@ -6,7 +6,8 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from bumpless.app.decisions.record import Record
-from bumpless.app.decisions.rerun import Redone, Rerun, Stored
+from bumpless.app.decisions.rerun import Redone, Rerun
+from bumpless.app.decisions.stored import Stored
 from bumpless.app.store import Store
 
 # For each shipment. Past it the rest is skipped, so that a slow candidate cannot hold up the log either.
