@@ -14,6 +14,7 @@ from onnx import helper
 
 from bumpless.bundle import write_bundle
 from bumpless.control.monitor import Monitor
+from bumpless.drift import Operation, Reference
 from bumpless.plant import load_plant
 from tests.support.plants import onnx_model, write_plant
 from tests.support.server import Server
@@ -21,7 +22,7 @@ from tests.support.server import Server
 SIGNALS = [f"s{index}" for index in range(17)]
 ACTIONS = [f"a{index}" for index in range(6)]
 DEVICES = 5000
-VERSION = "rig-v1"
+VERSION, CANDIDATE = "rig-v1", "rig-v2"
 SCRIPT = Path(__file__).with_name("load.lua")
 
 
@@ -60,19 +61,22 @@ def actor(signals=SIGNALS):
     return onnx_model(nodes, {"state": ["batch", sizes[0]]}, {"action": ["batch", sizes[-1]]}, **weights)
 
 
-def write_policies(folder, signals=SIGNALS):
-    """The plant's folder, with the bundle in it."""
+def write_policies(folder, signals=SIGNALS, versions=(VERSION,)):
+    """The plant's folder, with the bundles in it."""
     plant = load_plant(write_plant(folder, plant_text(signals)) / "plant.yaml")
     normal = states(min(20_000, 2_000_000 // len(signals)), 1, signals)
-    write_bundle(folder / VERSION, plant, actor(signals), Monitor.fit([normal], signals), normal, {})
+    monitor, reference = Monitor.fit([normal], signals), Reference.fit([Operation.of_states(normal)], signals, [])
+    for version in versions:
+        write_bundle(folder / version, plant, actor(signals), monitor, normal, {}, reference)
     return folder
 
 
 @contextmanager
-def served(**settings):
+def served(*options, **settings):
     """A `Server` at its defaults, with the actor live."""
     with tempfile.TemporaryDirectory() as scratch:
-        server = Server(write_policies(Path(scratch, "rig")), Path(scratch, "data"), **settings).start()
+        policies = write_policies(Path(scratch, "rig"), versions=(VERSION, CANDIDATE))
+        server = Server(policies, Path(scratch, "data"), *options, **settings).start()
         try:
             server.promote(VERSION)
             yield server

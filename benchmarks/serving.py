@@ -1,4 +1,5 @@
-"""`/act` with keys, guards, monitor and log on, beside servers that have none of them. Needs wrk and strace."""
+"""`/act` with keys, guards, monitor and log on, beside servers that have none of them. Needs wrk, strace, and
+Valkey or Redis."""
 
 import argparse
 import json
@@ -14,10 +15,12 @@ from pathlib import Path
 
 import httpx
 import psutil
+import trustme
 
 from benchmarks import rig
 from benchmarks.environments import peer_environment
 from tests.support.postgres import Postgres, query
+from tests.support.replicas import Valkey
 from tests.support.server import BUMPLESS, Server
 from tests.support.waiting import eventually, free_port
 
@@ -98,6 +101,18 @@ def triton(actor):
     return peer([python, PEERS / "triton_server.py"], port, ACTOR=str(actor), PORT=str(port), WORKSPACE=str(workspace))
 
 
+@contextmanager
+def with_all_options(scratch, database_url):
+    """The server, and a key of its one plant."""
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(scratch / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(scratch / "own.pem")
+    os.environ["SSL_CERT_FILE"] = str(scratch / "ca.pem")  # which httpx reads
+    with rig.served("--tls-cert", scratch / "own.pem", "--log-format", "json", database_url=database_url) as server:
+        server.promote(rig.CANDIDATE, shadow=True)
+        yield server, server.post("/keys", {"name": "load", "role": "act", "plant": "rig"})["key"]
+
+
 def start_times(scratch, postgres):
     server = Server(rig.write_policies(scratch / "rig"), scratch / "data", database_url=postgres.new_database())
     for _ in ("first", "again"):
@@ -154,6 +169,9 @@ def main(seconds, rounds):
         batching_v2 = stack.enter_context(triton(actor))
         ours = stack.enter_context(rig.served(database_url=database))
         slow = stack.enter_context(rig.served(database_url=postgres.new_database(), command=[*SLOW_DISK, *BUMPLESS]))
+        secure, scoped_key = stack.enter_context(with_all_options(scratch, postgres.new_database()))
+        valkey = stack.enter_context(Valkey(scratch))
+        replica = stack.enter_context(rig.served(database_url=postgres.new_database(), BUMPLESS_MEMORY_URL=valkey.url))
         targets = {
             OURS: (f"{ours.url}/act", ours.key, rig.plain_body),
             PLAIN: (f"{plain}/act", "none", rig.plain_body),
@@ -163,9 +181,11 @@ def main(seconds, rounds):
             f"{PLAIN}, one insert a request": (f"{plain}/act-and-insert", "none", rig.plain_body),
             f"{OURS}, state by name, `applied` and `reward`": (f"{ours.url}/act", ours.key, full_body),
             f"{OURS}, their protocol, a row a request": (f"{ours.url}{MODEL}/infer", ours.key, our_v2_body),
+            f"{OURS}, TLS, a scoped key, a version in shadow": (f"{secure.url}/act", scoped_key, rig.plain_body),
+            f"{OURS}, as a replica on Valkey": (f"{replica.url}/act", replica.key, rig.plain_body),
             f"{OURS}, 2 ms a sync": (f"{slow.url}/act", slow.key, rig.plain_body),
         }
-        loads, backlogs, resident = measure(targets, [ours, slow], seconds, rounds)
+        loads, backlogs, resident = measure(targets, [ours, slow, secure, replica], seconds, rounds)
         ours.drain()
         ((logged, by_policy),) = query(database, "SELECT count(*), avg((source = 'policy')::int) FROM decisions")
 
