@@ -8,6 +8,7 @@ import sqlite3
 import sys
 import threading
 import traceback
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -21,7 +22,7 @@ def serve(parent: Connection) -> None:
 
     def answer(number: int, target: str, args: tuple[Any, ...]) -> None:
         outcome = call(target, args)
-        with sending:
+        with sending, suppress(OSError):  # the parent has ended, and this process is about to
             parent.send((number, *outcome))
 
     while True:
@@ -35,7 +36,9 @@ def serve(parent: Connection) -> None:
 def call(target: str, args: tuple[Any, ...]) -> tuple[Any, Exception | None]:
     module, _, name = target.partition(":")
     try:
-        return getattr(importlib.import_module(module), name)(*args), None
+        function = getattr(importlib.import_module(module), name)
+        os.nice(NICENESS)  # this call's thread, and after the imports, which on a busy machine would hold up a start
+        return function(*args), None
     except BumplessError as error:
         return None, error
     except (OSError, sqlite3.OperationalError) as error:
@@ -48,7 +51,6 @@ def call(target: str, args: tuple[Any, ...]) -> tuple[Any, Exception | None]:
 
 if __name__ == "__main__":
     descriptor, memory_limit = map(int, sys.argv[1:])
-    os.nice(NICENESS)
     gc.set_threshold(100_000)  # a shipment's many small objects all go when it ends
     if memory_limit and resource.getrlimit(resource.RLIMIT_DATA)[1] == resource.RLIM_INFINITY:
         resource.setrlimit(resource.RLIMIT_DATA, (memory_limit, memory_limit))

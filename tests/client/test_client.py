@@ -178,3 +178,10 @@ def test_limits_that_were_widened_are_fetched_again(serve, tmp_path):
         (folder / "plant.yaml").write_text(OVEN)
         eventually(lambda: server.get("/plants/oven/limits")["action"]["power"]["max"] == 100)
         assert device.act(STATE, time=10).action == {"power": 70}
+
+
+def test_a_late_reward_reaches_its_decision(server):
+    with Client(server.url, server.key) as client:
+        decision = client.device("oven", "rewarded-late").act(STATE)
+        client.report_rewards({decision.id: -2.5})
+    assert server.get(f"/decisions/{decision.id}")["reward"] == -2.5
