@@ -27,7 +27,7 @@ def main():
         usual, server = Simulator(env="tclab-heater"), Server(folder.parent, Path(scratch, "data"), "--caller-clock")
         changed = usual.with_arguments({"strength": STRENGTH})
         try:
-            settings = {"logs": {"reward": REWARD}, "smoothness": 0.5}
+            settings = {"logs": {"reward": REWARD}}
             outcome = play(server.start(), old, usual, changed, settings, watched=16, fleet=200, percent=25)
         finally:
             server.stop()

@@ -18,6 +18,8 @@ from bumpless.yamlfile import validate
 
 LEARNT = "learnt.npz"
 MOST_STEPS = 20_000
+# Asking past a rate limit costs nothing in training, but a rollout rolls back a version that does so more often.
+SUCCESSOR_SMOOTHNESS = 0.5
 SHAPING_KEYS = ("hidden_sizes", "layer_norm", "recurrent", "memory_size", "previous", "track")
 # The critics' values would be wrong at first with other values of these, but they may be changed.
 INHERITED_KEYS = (*SHAPING_KEYS, "twin_critics", "critics", "drop_rate", "gamma", "reward_scale")
@@ -49,6 +51,8 @@ class EarlierRun:
     def inherited_by(self, config: TrainConfig, plant: Plant) -> TrainConfig:
         """The config, with the run's settings for those that it leaves open."""
         config = config.with_defaults(self.settings)
+        if config.logs and any(action.max_step for action in plant.action.values()):
+            config = config.with_defaults({"smoothness": SUCCESSOR_SMOOTHNESS})
         validate(TrainConfig, config.model_dump(exclude_unset=True), f"the config, with the settings of {self.source}")
         if self.names != [list(plant.signals), list(plant.actions)]:
             signals, actions = map(listed, self.names)
