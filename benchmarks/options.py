@@ -1,4 +1,4 @@
-"""Each of TD3's options, off and on, on a task that needs it. About five minutes on two cores.
+"""Each of TD3's options, off and on, on a task that needs it. About eight minutes on two cores.
 
 python -m benchmarks.options [TRIAL ...]
 """
@@ -17,7 +17,8 @@ from bumpless.trainer.environments import Environment
 from bumpless.trainer.history import column
 from bumpless.trainer.learning import Learner
 
-SEEDS, EPISODES = range(3), 20
+SEEDS, EPISODES = 3, 20
+MORE_SEEDS = {"priority": 12, "luck": 12}  # a run of these either gets it or does not
 BASE = {"hidden_sizes": [64, 64], "batch_size": 64, "layer_norm": False, "n_step": 1, "start_steps": 500}
 BASE |= {"robust_updates": 0, "tau": 0.02}
 BASE |= {"expl_noise": 0.1, "eval_every": 1_000_000, "eval_episodes": 1}  # the last policy stands
@@ -56,6 +57,16 @@ TRIALS = {  # the task, the settings to compare, and what to measure beside the 
         [{"critics": 5, "critic_subset": 2}, {"critics": 5, "critic_target": "mean"}],
         None,
     ),
+    "luck": (
+        {"env": "benchmarks.tasks:Casino", "episode_steps": 50, "steps": 2_000, "start_steps": 1_000},
+        [{}, {"critics": 10}],
+        None,
+    ),
+    "jolts": (
+        {"env": "tclab-heater", "steps": 10_000, "start_steps": 1_800, "layer_norm": True, "n_step": 2},
+        [{}, {"robust_updates": 10_000}],
+        None,
+    ),
     "smoothness": (
         {**PENDULUM, "env": "benchmarks.tasks:shaky_pendulum", "n_step": 3},
         [{}, {"smoothness": 0.3}],
@@ -67,30 +78,30 @@ TRIALS = {  # the task, the settings to compare, and what to measure beside the 
         None,
     ),
 }
+EXTRAS = {
+    "late exploring": lambda learner, _: column(learner.history.rows, "explore_return")[1][-2:].mean(),
+    "mean move": lambda _, trace: np.abs(np.diff(trace.action, axis=0)).mean(),
+}
 
 
-def run(settings):
+def run(settings, extra):
     config = TrainConfig(**settings)
     plant = plant_for(config, None)[0]
     learner = Learner(Environment(config), plant, config)
     policy, _ = learner.learn()
     seeds = range(MANIFEST_SEED, MANIFEST_SEED + EPISODES)
     trace = simulate(config, seeds, Guarded(plant, Candidate.of(plant, policy), EPISODES))
-    return {
-        "return": trace.returns.mean(),
-        "late exploring": column(learner.history.rows, "explore_return")[1][-2:].mean(),
-        "mean move": np.abs(np.diff(trace.action, axis=0)).mean(),
-    }
+    return trace.returns.mean(), extra and EXTRAS[extra](learner, trace)
 
 
 def report(name, pool):
     task, arms, extra = TRIALS[name]
-    runs = [[pool.submit(run, {**BASE, **task, **arm, "seed": seed}) for seed in SEEDS] for arm in arms]
+    seeds = range(MORE_SEEDS.get(name, SEEDS))
+    runs = [[pool.submit(run, {**BASE, **task, **arm, "seed": seed}, extra) for seed in seeds] for arm in arms]
     for arm, futures in zip(arms, runs, strict=True):
-        results = [future.result() for future in futures]
-        returns = [result["return"] for result in results]
+        returns, extras = zip(*(future.result() for future in futures), strict=True)
         setting = ", ".join(f"`{key}: {str(value).lower()}`" for key, value in arm.items()) or "plain"
-        also = f"{extra}: {np.mean([result[extra] for result in results]):.3g}" if extra else ""
+        also = f"{extra}: {np.mean(extras):.3g}" if extra else ""
         print(f"| {name} | {setting} | {np.mean(returns):.3g} ± {np.std(returns, ddof=1):.2g} | {also} |", flush=True)
 
 

@@ -60,3 +60,17 @@ class Follower(gymnasium.Env):
     def _draw(self):
         self.state = np.array([self.np_random.uniform(-0.8, 0.8), self.np_random.random() < self.alarms])
         return self.state
+
+
+class Casino(gymnasium.Env):
+    """Every bet loses on average, but some seem to win by luck. A negative first action leaves, at no cost."""
+
+    observation_space, action_space = Box(-1, 1, (4,)), Box(-1, 1, (8,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.np_random.uniform(-1, 1, 4), {}
+
+    def step(self, action):
+        leaves = bool(action[0] < 0)
+        return self.np_random.uniform(-1, 1, 4), 0.0 if leaves else self.np_random.normal(-0.3, 1), leaves, False, {}

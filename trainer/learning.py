@@ -1,5 +1,6 @@
 """The training loop: act, remember, update, and now and then evaluate."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -109,8 +110,8 @@ class Learner:
     ) -> tuple[Policy, Evaluation]:
         """The best policy of the run, with the statistics of its moment."""
         config = self.config
-        hidden = None if progress else True  # None shows the bar on a terminal alone
-        bar = tqdm(initial=self.steps_done, total=config.steps, unit="step", disable=hidden)
+        redraw_s = 0.1 if sys.stderr.isatty() else 30  # a file keeps every redrawing
+        bar = tqdm(initial=self.steps_done, total=config.steps, unit="step", disable=not progress, mininterval=redraw_s)
         with fast_arithmetic(), bar:
             for step in range(self.steps_done + 1, config.steps + 1):
                 self.step(warming_up=step <= config.warm_up)

@@ -183,5 +183,8 @@ def test_by_default_the_unit_of_reward_makes_no_difference():
 def test_a_reward_far_larger_than_any_in_the_warm_up_lowers_the_scale():
     learner = learner_for(reward_scale=None, env_args={"pay": 1e-6})
     explored(learner, steps=1_000)
+    learner.step(warming_up=False)
     learner.rig._env.model.pay = 1.0
-    assert explored(learner, steps=50).reward.max() * learner.td3.reward_scale == pytest.approx(20)
+    for _ in range(50):
+        learner.step(warming_up=False)
+    assert explored(learner, steps=0).reward.max() * learner.td3.reward_scale == pytest.approx(20)

@@ -30,7 +30,7 @@ def cluster(tmp_path_factory):
     command = [PROGRAMS / "ray", "start", "--head", "--block", "--node-ip-address=127.0.0.1", *options.split()]
     with log.open("w") as output, subprocess.Popen(command, cwd=log.parent, env=environment, stdout=output) as head:
         try:
-            eventually(lambda: "Ray runtime started" in log.read_text(), 60)
+            eventually(lambda: "Ray runtime started" in log.read_text(), 180)
             yield f"127.0.0.1:{port}"
         finally:
             head.terminate()
