@@ -1,6 +1,6 @@
 """Times training beside Stable-Baselines3 and SBX. Each run has one core to itself.
 
-It needs `pip install 'gymnasium[mujoco]'`, and takes about 25 minutes on two cores.
+It needs `pip install 'gymnasium[mujoco]'`, and takes about 35 minutes on two cores.
 """
 
 import argparse
@@ -40,7 +40,7 @@ TASKS = {  # the target, or the shipped plant whose fallback sets it; steps betw
     "tclab-heater": ("heater", 500, 10, OWN_TASK),
     "example-setpoint-control": ("setpoint", 500, 10, OWN_TASK),
 }
-OUR_LIMIT_S = 300
+OUR_LIMIT_S, PEERS_LEAST_S = 300, 60
 NEAR_FALLBACK = 0.1  # a shipped plant's target: within this share of its tuned fallback's return
 
 
@@ -90,13 +90,19 @@ def same_work(track, seeds):
         )
 
 
-def targets(track, names, seeds, patience, settings_for):
+def targets(track, names, seeds, patience):
     tasks = {name: as_task(name) for name in names}
     ours = time_all(track, {(name, "bumpless"): (task, {}, OUR_LIMIT_S) for name, task in tasks.items()}, seeds)
-    limits = {name: patience * min(median(ours[name, "bumpless"]), OUR_LIMIT_S) for name in tasks}
-    races = {(name, peer): (tasks[name], settings_for(name), limits[name]) for name in tasks for peer in PEERS}
-    theirs = time_all(track, races, seeds)
+    medians = {name: min(median(ours[name, "bumpless"]), OUR_LIMIT_S) for name in tasks}
+    limits = {name: max(patience * seconds, PEERS_LEAST_S) for name, seconds in medians.items()}
+    for title, settings_for in (("their advised settings", advised_settings), ("our settings", our_settings)):
+        races = {(name, peer): (tasks[name], settings_for(name), limits[name]) for name in tasks for peer in PEERS}
+        theirs = time_all(track, races, seeds)
+        print(f"\nThe peers with {title}:")
+        print_times(tasks, ours, theirs, limits)
 
+
+def print_times(tasks, ours, theirs, limits):
     def cell(seconds, limit_s):
         return ", ".join(f"{each:.0f}" if each < math.inf else f"over {limit_s:.0f}" for each in seconds)
 
@@ -108,7 +114,7 @@ def targets(track, names, seeds, patience, settings_for):
         cells = [cell(own, OUR_LIMIT_S), *(cell(theirs[name, peer], limits[name]) for peer in PEERS)]
         ratio = f"{'over ' if fastest == math.inf else ''}{ratios[-1]:.1f}x"
         print(f"| {name} | {task['target']:.4g} | {' | '.join(cells)} | {ratio} |")
-    print(f"\nThe geometric mean is at least {geometric_mean(ratios):.1f}x.")
+    print(f"\nThe geometric mean is at least {geometric_mean(ratios):.1f}x.", flush=True)
 
 
 def time_all(track, races, seeds):
@@ -135,6 +141,7 @@ def as_task(name):
 
 
 def our_settings(name):
+    """As far as the peers take them."""
     config = TrainConfig(env=name)
     return config.sized_for(Environment(config).episode_steps).model_dump(include=set(ZOO))
 
@@ -148,11 +155,9 @@ if __name__ == "__main__":
     parser.add_argument("--only", choices=["same-work", "targets"])
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--patience", type=float, default=3.2, help="A peer is stopped at this many times our median.")
-    parser.add_argument("--our-settings", action="store_true", help="Give the peers ours, as far as they take them.")
+    parser.add_argument("--patience", type=float, default=3, help="A peer is stopped at this many times our median.")
     options, track = parser.parse_args(), Track()
     if options.only != "targets":
         same_work(track, range(options.seeds))
     if options.only != "same-work":
-        settings_for = our_settings if options.our_settings else advised_settings
-        targets(track, options.tasks, range(options.seeds), options.patience, settings_for)
+        targets(track, options.tasks, range(options.seeds), options.patience)
