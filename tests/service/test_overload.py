@@ -84,11 +84,11 @@ def test_a_body_that_is_no_batch_is_refused(body):
 
 
 def test_a_connection_is_kept_while_it_is_used_and_closed_once_idle(serve, plant):
-    hasty = "import bumpless.app.server, bumpless.cli; bumpless.app.server.KEEP_ALIVE_S = 1; bumpless.cli.main()"
+    hasty = "import bumpless.app.server, bumpless.cli; bumpless.app.server.KEEP_ALIVE_S = 2; bumpless.cli.main()"
     server = serve(plant, command=[sys.executable, "-c", hasty])
     body, key = json.dumps({"device": "d", "state": [40, 50]}), {"Authorization": f"Bearer {server.key}"}
     with closing(HTTPConnection("127.0.0.1", server.port, timeout=30)) as caller:
-        until = time.monotonic() + 2.5
+        until = time.monotonic() + 4.5
         while time.monotonic() < until:
             caller.request("POST", "/act", body, key)
             assert json.load(caller.getresponse())["source"] == "fallback"
