@@ -136,20 +136,12 @@ def measure(site, make_call, devices, rounds, *, outage=False):
     )
 
 
-def plain_rate(actor):
-    with Postgres() as postgres, plain_route(actor, postgres.new_database()) as url:
-        return statistics.median(rig.drive(f"{url}/act", 64, 4).per_second for _ in range(3))
-
-
 def print_tables(runs, plain):
-    print("| | Decisions/s | Times the plain route | Largest backlog, first and second half | A stop, ms |")
-    print("|---|--:|--:|--:|--:|")
-    print(f"| FastAPI + ONNX Runtime, one a call | {plain:,.0f} | 1.0 | | |")
+    print("| | Decisions/s | The plain route | Ratio | Largest backlog, first and second half | A stop, ms |")
+    print("|---|--:|--:|--:|--:|--:|")
     for name, run in runs.items():
-        backlogs = "; ".join(f"{each:,}" for each in run.backlogs)
-        print(
-            f"| {name} | {run.per_second:,.0f} | {run.per_second / plain:.1f} | {backlogs} | {1000 * run.stop_s:.0f} |"
-        )
+        rates = f"{run.per_second:,.0f} | {plain[name]:,.0f} | {run.per_second / plain[name]:.1f}"
+        print(f"| {name} | {rates} | {'; '.join(f'{each:,}' for each in run.backlogs)} | {1000 * run.stop_s:.0f} |")
     print("\n| CPU for one decision, µs | Deciding | Shipping | Postgres | Valkey |\n|---|--:|--:|--:|--:|")
     for name, run in runs.items():
         print(f"| {name} |", " | ".join(f"{each:.1f}" for each in run.micros.values()), "|")
@@ -158,23 +150,30 @@ def print_tables(runs, plain):
         print(f"| {name} |", " | ".join(f"{each:,.0f}" for each in run.sizes.values()), "|")
 
 
-def main(devices, rounds):
+def main(devices, rounds, replicas):
     cases = {
         "`/act/batch`": (1, partial(measure, make_call=rig.batch_call, rounds=rounds)),
         "Binary V2": (1, partial(measure, make_call=rig.v2_call, rounds=rounds)),
         "Two replicas": (2, partial(measure, make_call=rig.batch_call, rounds=rounds // 2)),
         "Two replicas, Valkey down": (2, partial(measure, make_call=rig.batch_call, rounds=2, outage=True)),
     }
-    with tempfile.TemporaryDirectory() as scratch:
-        policies, runs = rig.write_policies(Path(scratch, "rig")), {}
-        for name, (count, run) in cases.items():
-            with ExitStack() as stack:
-                runs[name] = run(Site(stack, policies, count), devices=devices)
-        print_tables(runs, plain_rate(policies / rig.VERSION / "actor.onnx"))
+    with tempfile.TemporaryDirectory() as scratch, Postgres() as postgres:
+        policies, runs, plain = rig.write_policies(Path(scratch, "rig")), {}, {}
+        with plain_route(policies / rig.VERSION / "actor.onnx", postgres.new_database()) as url:
+            for name, (count, run) in cases.items():
+                if count == 1 or replicas:
+                    # Just before and just after, since the machine's speed drifts from minute to minute.
+                    before = rig.drive(f"{url}/act", 64, 4).per_second
+                    with ExitStack() as stack:
+                        runs[name] = run(Site(stack, policies, count), devices=devices)
+                    os.sync()
+                    plain[name] = (before + rig.drive(f"{url}/act", 64, 4).per_second) / 2
+        print_tables(runs, plain)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--devices", type=int, default=100_000, help="a multiple of 2,000")
     parser.add_argument("--rounds", type=int, default=12, help="decisions for each device")
+    parser.add_argument("--replicas", action=argparse.BooleanOptionalAction, default=True)
     main(**vars(parser.parse_args()))
