@@ -87,7 +87,7 @@ class Service:
         if self.replica:
             await self.replica.begin()
         self._started = True
-        self.every(0.1, "database", self.database.ship)
+        self.every(0, "database", self.database.rest_and_ship)
         self.every(5.0, "database lock", self.database.claim)
         self.every(0.1, "spool", self.recorder.mend)
         self.every(1.0, "device memory", self.database.remember_devices)

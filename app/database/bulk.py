@@ -84,14 +84,13 @@ def _insert(table: Table) -> str:
 def _copy(connection: Connection, name: str, table: Table, rows: Rows) -> None:
     """In binary, which spares both sides the spelling out of numbers and bytes."""
     types = [type(column.type) for column in table.columns]
-    columns = (
-        map(CONVERTED_BY[kind], values) if kind in CONVERTED_BY else values
-        for kind, values in zip(types, zip(*rows, strict=True), strict=True)
-    )
+    conversions = [(place, CONVERTED_BY[kind]) for place, kind in enumerate(types) if kind in CONVERTED_BY]
     statement = f"COPY {name} ({_columns(table)}) FROM STDIN (FORMAT binary)"
     with _driver(connection).cursor() as cursor:
         cursor.adapters.register_dumper(None, BytesBinaryDumper)  # the one that psycopg would pick is in Python
         with cursor.copy(statement) as copy:
             copy.set_types([SENT_AS.get(kind, "text") for kind in types])
-            for row in zip(*columns, strict=True):
+            for row in map(list, rows):
+                for place, convert in conversions:
+                    row[place] = convert(row[place])
                 copy.write_row(row)

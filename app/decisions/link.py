@@ -22,6 +22,7 @@ MIGRATION_TIMEOUT_S = 3600.0
 GLANCE_S, PATIENCE_S = 1.0, 15.0  # how long a reader of the log waits for the latest decisions
 DEVICE_FILE_TIMEOUT_S = 300.0  # each try that is cut short leaves the next one more to do
 LONGEST_REST_S = 15.0
+GATHERING_S, RETRY_S, WORTH_SHIPPING = 0.1, 0.4, 5_000
 MOST_LEAD, LONGEST_PACING_S = 50_000, 0.5
 
 
@@ -63,6 +64,12 @@ class DatabaseLink:
                 await self.claim()
                 await self.call("database.migration:migrate", timeout_s=MIGRATION_TIMEOUT_S)
                 self._mirrored = await self.pull()
+
+    async def rest_and_ship(self) -> None:
+        """The rest lets decisions gather into one shipment. A shipper that is behind takes none."""
+        if self._failing or self.backlog < WORTH_SHIPPING:
+            await asyncio.sleep(RETRY_S if self._failing else GATHERING_S)
+        await self.ship()
 
     async def ship(self) -> None:
         """Sends all that is on disk now."""

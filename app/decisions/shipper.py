@@ -58,7 +58,8 @@ def _ship_writer(
         return int(progress.last_seq)
 
     records = [record for batch in fresh for record in batch.records]
-    append_decisions(connection, _rows(writer, records, shadows, of_replica=fresh[0].of_replica))
+    rows = _rows(writer, records, shadows, of_replica=fresh[0].of_replica)
+    append_decisions(connection, (record.id for record in records), rows)
     unshared = progress.unshared + sum(UNSHARED in record.reasons for record in records if fresh[0].of_replica)
     if outcomes := _latest([outcome for batch in fresh for outcome in batch.outcomes]):
         bulk.update_or_append(connection, schema.outcomes, map(msgspec.structs.astuple, outcomes))

@@ -2,7 +2,8 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 
@@ -33,21 +34,24 @@ def _picking(*names: str) -> "itemgetter[Any]":
 id_of, seq_of, labels_of = _picking("id"), _picking("seq"), _picking("writer", "plant", "version", "source")
 
 
-def append_decisions(connection: Connection, rows: bulk.Rows) -> None:
-    """Each row has every column but the last, `kind`."""
-    groups: defaultdict[tuple[int, Labels], list[Sequence[Any]]] = defaultdict(list)
-    for row in rows:
-        groups[ms_of(id_of(row)) // DAY_MS, labels_of(row)].append(row)
-    if not groups:
+def append_decisions(connection: Connection, ids: Iterable[str], rows: bulk.Rows) -> None:
+    """Each row has every column but the last, `kind`. They are made as they go, so Postgres works meanwhile."""
+    days = {ms_of(prefix) // DAY_MS for prefix in {each[:12] for each in ids}}
+    if not days:
         return
-    days = {day for day, _ in groups}
     first_days = {day: partitions.provide(connection, day) if is_postgres(connection) else 0 for day in days}
-    found = [_span(first_days[day], *labels, own) for (day, labels), own in groups.items()]
-    whole = ((*row, span["kind"]) for span, own in zip(found, groups.values(), strict=True) for row in own)
-    bulk.append(connection, decisions, whole)
-    connection.execute(WIDEN, found)
+    groups: defaultdict[tuple[int, Labels], list[Sequence[Any]]] = defaultdict(list)
+
+    def completed(row: Sequence[Any]) -> Sequence[Any]:
+        _, plant, version, source = labels = labels_of(row)
+        groups[ms_of(id_of(row)) // DAY_MS, labels].append(row)
+        return *row, kind_of(plant, version, source)
+
+    bulk.append(connection, decisions, map(completed, rows))
+    connection.execute(WIDEN, [_span(first_days[day], *labels, own) for (day, labels), own in groups.items()])
 
 
+@lru_cache(maxsize=1024)
 def kind_of(plant: str, version: str | None, source: str) -> int:
     digest = hashlib.blake2b(f"{plant}\n{version or ''}\n{source}".encode(), digest_size=8).digest()
     return int.from_bytes(digest, signed=True)

@@ -63,7 +63,8 @@ def ship(url, writer, times, rng=random):
     with transaction(url) as connection:
         bulk.insert_new(connection, schema.writers, [progress])
         for part in (made[::2], made[1::2]):
-            append_decisions(connection, [[*map(each.get, schema.decisions.columns.keys()[:-1])] for each in part])
+            rows = [[*map(each.get, schema.decisions.columns.keys()[:-1])] for each in part]
+            append_decisions(connection, [each["id"] for each in part], rows)
         bulk.update_or_append(connection, schema.outcomes, [(each["id"], 1.0, None, 0) for each in made])
     return made
 
