@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.signal import lfilter
 
 from bumpless.arrays import Flags, Floats
 from bumpless.control.monitor.parts import LARGEST_NUMBER, SMALLEST_SCALE
@@ -50,6 +49,8 @@ class Record:
 
     def faded_sum(self, rows: Floats, kept: float) -> Floats:
         """The running sum within each episode, of which the share `kept` survives from row to row."""
+        from scipy.signal import lfilter  # takes a second to import, which a training run would wait for at its start
+
         return np.concatenate([lfilter([1], [1, -kept], episode, axis=0) for episode in self.split(rows)])
 
 
