@@ -134,6 +134,7 @@ def test_the_decision_log_is_learned_from_as_it_was_applied(server, tmp_path, mo
     server.drain()
 
     monkeypatch.setenv("BUMPLESS_KEY", server.key)
+    monkeypatch.setenv("BUMPLESS_URL", server.url)
     exports = [str(tmp_path / f"log.{kind}") for kind in ("csv", "parquet", "jsonl")]
     for path in exports:
         result = CliRunner().invoke(main, ["log", "export", "--url", server.url, "--out", path])

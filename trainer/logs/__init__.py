@@ -4,7 +4,7 @@ from bumpless.trainer.logs.account import Account
 from bumpless.trainer.logs.episodes import Episode, Logs, Transitions
 from bumpless.trainer.logs.loading import load_logs
 from bumpless.trainer.logs.rewards import RewardFunction, reward_function
-from bumpless.trainer.logs.section import LogsSection
+from bumpless.trainer.logs.section import LogsSection, Names, Reward, Target, Weight
 from bumpless.trainer.logs.targets import Targets
 
 __all__ = [
@@ -12,9 +12,13 @@ __all__ = [
     "Episode",
     "Logs",
     "LogsSection",
+    "Names",
+    "Reward",
     "RewardFunction",
+    "Target",
     "Targets",
     "Transitions",
+    "Weight",
     "load_logs",
     "reward_function",
 ]

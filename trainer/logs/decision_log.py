@@ -1,6 +1,7 @@
 """The service's decision log as a table: what each device read, what was really applied, and the reward."""
 
 import csv
+import os
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain
@@ -8,9 +9,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
+import httpx
 import msgspec
 
 from bumpless.client import Client, export
+from bumpless.client.calls import DEFAULT_URL
 from bumpless.errors import BumplessError, listed
 from bumpless.plant import Limits
 from bumpless.tables import Table, read_table
@@ -50,12 +53,31 @@ def read_export(path: Path, plant: Limits | None) -> Table:
 
 
 def read_service(url: str, plant: Limits) -> Table:
-    """The URL's query holds filters, as for `GET /decisions`. The key is `BUMPLESS_KEY`."""
-    address = urlsplit(url)
-    filters = {"plant": plant.plant, **dict(parse_qsl(address.query))}
-    name = Path(f"the decision log at {address.netloc.rpartition('@')[2]}")
-    with Client(address._replace(query="").geturl()) as client, workspace(name) as (database, scratch):
+    """The URL's query holds filters, as for `GET /decisions`.
+
+    A config may come from anyone, so it cannot choose where `BUMPLESS_KEY` goes: only `BUMPLESS_URL` does.
+    """
+    named, own = _address(url), _address(os.getenv("BUMPLESS_URL") or DEFAULT_URL)
+    if named != own:
+        raise BumplessError(
+            f"logs: the config names the service at {named}, but BUMPLESS_KEY is sent only to BUMPLESS_URL, which is "
+            f"{own}. If that service is yours, set BUMPLESS_URL to it."
+        )
+    filters = {"plant": plant.plant, **dict(parse_qsl(urlsplit(url).query))}
+    name = Path(f"the decision log at {urlsplit(own).netloc}")
+    with Client() as client, workspace(name) as (database, scratch):
         return _as_table(database, _flatten(client.decisions(**filters), plant, scratch, name), plant, scratch, name)
+
+
+def _address(url: str) -> str:
+    """One spelling for each service, with no password or query."""
+    try:
+        parts = httpx.URL(url if "://" in url else f"http://{url}")
+    except httpx.InvalidURL as error:
+        raise BumplessError(f"logs: a service's URL cannot be read: {error}") from None
+    if parts.host == "localhost":
+        parts = parts.copy_with(host="127.0.0.1")
+    return f"{parts.scheme}://{parts.netloc.decode()}{parts.path.rstrip('/')}"
 
 
 def _flatten(decisions: Iterable[dict[str, Any]], plant: Limits | None, scratch: Path, name: Path) -> Path:
