@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from bumpless.app.act.request import describe
+from bumpless.app.decisions.request import describe
 from bumpless.errors import BumplessError, TooLargeError
 
 JSON, PROBLEM = "application/json", "application/problem+json"

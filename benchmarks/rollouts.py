@@ -21,7 +21,7 @@ from bumpless.app.rollout.cells import Cells, means
 from bumpless.app.rollout.judge import judge
 from bumpless.app.rollout.rollout import STAGES, Rollout
 from bumpless.app.rollout.stage import Stage
-from bumpless.plant.rollout import BLOCK_PERIODS, WASHOUT_SHARE, RolloutRules
+from bumpless.plant.schema import BLOCK_PERIODS, WASHOUT_SHARE, RolloutRules
 
 LOOK_PERIODS = round(BLOCK_PERIODS * WASHOUT_SHARE)  # between two looks, and in a wash-out
 LOOKS_PER_BLOCK = BLOCK_PERIODS // LOOK_PERIODS

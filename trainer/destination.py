@@ -9,11 +9,11 @@ from pathlib import Path
 
 from bumpless.bundle.archive import read_files
 from bumpless.bundle.bundle import check_destination, read_manifest
-from bumpless.control.monitor.fitting.record import MOST_SIGNALS
+from bumpless.control.monitor.fitting import MOST_SIGNALS
 from bumpless.errors import BumplessError, ConflictError, TooLargeError
 from bumpless.plant import PLANT_FILE, Plant, load_plant, parse_plant
+from bumpless.plant.draft import plant_name
 from bumpless.plant.limits import SLUG
-from bumpless.plant.outline import plant_name
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.draft import draft_plant
 from bumpless.trainer.environments import Environment

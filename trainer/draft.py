@@ -3,8 +3,8 @@
 import math
 
 from bumpless.errors import BumplessError
+from bumpless.plant.draft import outline_plant, plant_name
 from bumpless.plant.limits import LARGEST
-from bumpless.plant.outline import outline_plant, plant_name
 from bumpless.trainer.environments import Environment
 
 

@@ -11,8 +11,7 @@ from bumpless.control.batch_envelope import BatchEnvelope
 from bumpless.control.controller import Controller
 from bumpless.control.learned import Learned, Policy, Version
 from bumpless.control.monitor import Monitor
-from bumpless.control.reasons import Reasons
-from bumpless.control.types import Inputs, Mode, Source
+from bumpless.control.types import Inputs, Mode, Reasons, Source
 from bumpless.plant import Plant
 
 
@@ -93,7 +92,7 @@ class Bare:
 
     def __call__(self, readings: Floats) -> Answer:
         everyone = np.ones(len(readings), bool)
-        proposed, _, self._memory = self._policy.consult(
+        proposed, _, self._memory = self._policy.run(
             readings, None, everyone, self._action, self._memory, Reasons(len(readings))
         )
         self._action = np.where(np.isfinite(proposed), proposed, self._action)

@@ -5,9 +5,8 @@ import numpy as np
 from bumpless.arrays import Flags, Floats
 from bumpless.control.controller import Controller
 from bumpless.control.monitor import Monitor
-from bumpless.control.reasons import Reasons
 from bumpless.control.screen import Screen
-from bumpless.control.types import Inputs
+from bumpless.control.types import Inputs, Reasons
 from bumpless.plant import Plant
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.faults import Delayed, Dropped

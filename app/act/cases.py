@@ -2,9 +2,9 @@
 
 import msgspec
 
-from bumpless.app.act import memory
-from bumpless.app.act.inputs import to_inputs
 from bumpless.app.act.question import Question
+from bumpless.app.decisions import memory
+from bumpless.app.decisions.inputs import to_inputs
 from bumpless.app.decisions.record import CHECKPOINT_EVERY, UNLOGGED, UNSHARED, Record
 from bumpless.app.plants.catalog import ServedPlant
 from bumpless.app.plants.modes import AUTO, FALLBACK, Setting

@@ -9,8 +9,8 @@ from starlette.types import Receive, Scope, Send
 
 from bumpless.app.access.keys import Key
 from bumpless.app.act.question import to_question
-from bumpless.app.act.request import MAX_BYTES
 from bumpless.app.act.round import Answer
+from bumpless.app.decisions.request import MAX_BYTES
 from bumpless.app.http import json_response, read_body
 from bumpless.app.plants.catalog import ServedPlant
 from bumpless.app.service import Service

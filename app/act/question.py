@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 import msgspec
 
 from bumpless.app.act.devices import DeviceKey
-from bumpless.app.act.inputs import check_length
-from bumpless.app.act.request import MAX_BYTES, ActRequest, Fields, parse_request
+from bumpless.app.decisions.inputs import check_length
 from bumpless.app.decisions.record import retry_key_of
+from bumpless.app.decisions.request import MAX_BYTES, ActRequest, Fields, parse_request
 from bumpless.app.plants.catalog import ServedPlant
 from bumpless.app.times import parse_time
 from bumpless.errors import BumplessError, TooLargeError

@@ -8,10 +8,10 @@ from typing import Any
 
 import msgspec
 
-from bumpless.app.act import memory
 from bumpless.app.act.cases import Case, decide_cases
 from bumpless.app.act.devices import DeviceKey
 from bumpless.app.act.question import Question
+from bumpless.app.decisions import memory
 from bumpless.app.decisions.ids import id_prefix
 from bumpless.app.decisions.record import Outcome, Record
 from bumpless.app.plants.catalog import ServedPlant

@@ -13,9 +13,9 @@ from bumpless.app.act import batch
 from bumpless.app.act.admission import MAX_BATCH
 from bumpless.app.act.endpoint import plant_for, to_json
 from bumpless.app.act.question import Question, to_questions
-from bumpless.app.act.request import ActAnswer, ActRequest
 from bumpless.app.decisions.filters import DecisionId
 from bumpless.app.decisions.record import Outcome
+from bumpless.app.decisions.request import ActAnswer, ActRequest
 from bumpless.app.http import Problem, json_body, json_response, problem_document
 from bumpless.errors import UnavailableError
 

@@ -7,8 +7,8 @@ import msgspec
 from pydantic_core import to_json
 
 from bumpless.app.act.question import to_questions
-from bumpless.app.act.request import Fields
 from bumpless.app.act.round import Answer
+from bumpless.app.decisions.request import Fields
 from bumpless.app.service import Service
 from bumpless.errors import BumplessError
 

@@ -10,8 +10,8 @@ from typing import Any
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from bumpless.app.act.endpoint import ActEndpoint, to_json
-from bumpless.app.act.request import MAX_BYTES
 from bumpless.app.act.round import Answer
+from bumpless.app.decisions.request import MAX_BYTES
 from bumpless.errors import BumplessError
 
 RESPONSE = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n%b\r\n%b"

@@ -9,7 +9,7 @@ from bumpless.app.audit.ranges import shown_state, signal_range
 from bumpless.arrays import Floats
 from bumpless.bundle import Bundle
 from bumpless.control.learned import Learned
-from bumpless.control.reasons import Reasons
+from bumpless.control.types import Reasons
 from bumpless.plant import Plant
 from bumpless.plant.limits import When
 
@@ -74,4 +74,4 @@ class Region:
         imputed = np.zeros(state.shape, bool)
         imputed[:, [signals.index(name) for name in self.flagged]] = flags
         memory = np.zeros((count, self._policy.memory_size), np.float32)
-        return self._policy.consult(state, imputed, np.ones(count, bool), previous, memory, Reasons(count)).proposed
+        return self._policy.run(state, imputed, np.ones(count, bool), previous, memory, Reasons(count)).proposed

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints
 
-from bumpless.app.act.request import Label, SourceName
+from bumpless.app.decisions.request import Label, SourceName
 from bumpless.app.times import Seconds
 
 MAX_PAGE = 10_000

@@ -5,8 +5,8 @@ from typing import Any
 
 from sqlalchemy import Row
 
-from bumpless.app.act.inputs import to_inputs
-from bumpless.app.act.request import parse_request
+from bumpless.app.decisions.inputs import to_inputs
+from bumpless.app.decisions.request import parse_request
 from bumpless.control.types import Inputs
 from bumpless.plant import Plant
 

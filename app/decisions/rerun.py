@@ -5,9 +5,9 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from bumpless.app.act import memory
-from bumpless.app.act.inputs import to_inputs
-from bumpless.app.act.request import parse_request
+from bumpless.app.decisions import memory
+from bumpless.app.decisions.inputs import to_inputs
+from bumpless.app.decisions.request import parse_request
 from bumpless.app.decisions.stored import Stored
 from bumpless.app.store import Store
 from bumpless.arrays import Floats

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from bumpless.app.act.admission import MAX_BATCH_BYTES, check_count
 from bumpless.app.act.batch import MAX_VALUES
-from bumpless.app.act.request import describe
+from bumpless.app.decisions.request import describe
 from bumpless.app.inference.messages import InferRequest, Tensor
 from bumpless.app.inference.tensors import read_tensor
 from bumpless.errors import BumplessError, TooLargeError, listed

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Body, Query
 from pydantic import BaseModel
 
 from bumpless.app.access.guard import ACT, VIEW, Admin, ScopedViewer, TheService
-from bumpless.app.act.request import Label
+from bumpless.app.decisions.request import Label
 from bumpless.app.journal.views import Reason, Saved
 from bumpless.app.plants.modes import ModeName, Setting
 from bumpless.app.plants.status import PlantStatus, PlantSummary, status, summarize_all

@@ -5,11 +5,11 @@ from typing import Any
 
 from sqlalchemy import Row, func, select, text
 
-from bumpless.app.act.request import parse_request
 from bumpless.app.database import schema
 from bumpless.app.database.connection import transaction
 from bumpless.app.decisions.ids import first_id_at, ms_of
 from bumpless.app.decisions.record import Record, retry_key_of
+from bumpless.app.decisions.request import parse_request
 
 # The index is on (device, kind, id), so each kind of decision that the plant has had since is tried.
 NEWER = text("""

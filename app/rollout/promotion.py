@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from bumpless.app.act.request import Label
+from bumpless.app.decisions.request import Label
 from bumpless.app.journal.views import Reason
 from bumpless.app.rollout.gates import pass_gates
 from bumpless.app.rollout.rollout import Rollout

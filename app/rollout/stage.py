@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from bumpless.app.rollout.rollout import STAGES, Rollout
-from bumpless.plant.rollout import RolloutRules
+from bumpless.plant.schema import RolloutRules
 
 MIN_UNITS = 5  # in each arm, by device
 BY_TIME = "declare `rollout: {by: time}` in the plant file"

@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 
 from bumpless.control.batch_envelope import BatchEnvelope
-from bumpless.control.elementwise import FLOATS
-from bumpless.control.envelope import allowed_window, confine
-from bumpless.control.reasons import Reasons
+from bumpless.control.envelope import FLOATS, allowed_range, confine
+from bumpless.control.types import Reasons
 from bumpless.plant import Limits
 
 HOT, COLD, DRY = {"heat": {"above": 75}}, {"heat": {"below": 5}}, {"flow": {"below": 1}}
@@ -124,7 +123,7 @@ def test_a_condition_is_strict_on_both_sides(heat):
 
 
 def test_with_no_interlock_the_window_is_the_bounds():
-    assert allowed_window(FLOATS, limits(), "u", {}) == (-10, 100, False, {})
+    assert allowed_range(FLOATS, limits(), "u", {}) == (-10, 100, False, {})
 
 
 def test_every_entry_of_a_condition_must_hold():

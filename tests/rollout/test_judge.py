@@ -15,7 +15,7 @@ from bumpless.app.rollout.rollout import Rollout
 from bumpless.app.rollout.stage import Stage
 from bumpless.errors import BumplessError
 from bumpless.plant import parse_plant
-from bumpless.plant.rollout import RolloutRules
+from bumpless.plant.schema import RolloutRules
 from tests.support.plants import OVEN
 
 ON_CANDIDATE = 20  # the first of the devices

@@ -1,7 +1,7 @@
 """The defaults of a run that has only logs to learn from."""
 
 from bumpless.plant import Plant
-from bumpless.plant.fallbacks import Pid
+from bumpless.plant.schema import Pid
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.offline.study import task_of
 from bumpless.trainer.tracking import can_track

@@ -8,8 +8,8 @@ import numpy as np
 from bumpless.arrays import Flags, Floats
 from bumpless.control.batch_envelope import BatchEnvelope
 from bumpless.control.reading import is_good
-from bumpless.control.reasons import Reasons
 from bumpless.control.screen import Columns
+from bumpless.control.types import Reasons
 from bumpless.errors import BumplessError, listed
 from bumpless.plant import Plant
 from bumpless.trainer.closed_loop import Trace, simulate

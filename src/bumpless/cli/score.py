@@ -71,7 +71,7 @@ def _facing_one_way(tables: list["Table"]) -> list["Table"]:
 
 
 def _choose_signals(normal: "Table", chosen: Sequence[str], ignored: Sequence[str]) -> list[str]:
-    from bumpless.control.monitor.fitting.record import FEWEST_ROWS
+    from bumpless.control.monitor.fitting import FEWEST_ROWS
     from bumpless.tables.roles import why_not_a_signal
 
     columns = [normal.column(name) for name in chosen] or normal.columns

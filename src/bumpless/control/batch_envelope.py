@@ -7,8 +7,8 @@ import numpy as np
 
 from bumpless.arrays import Flags, Floats
 from bumpless.control import envelope
-from bumpless.control.elementwise import clip
-from bumpless.control.reasons import Reasons
+from bumpless.control.envelope import clip
+from bumpless.control.types import Reasons
 from bumpless.plant import Limits
 
 # Of the range. A saturated tanh lands this far past a bound: it is clipped, but that is no intervention to report.
@@ -45,7 +45,7 @@ class BatchEnvelope:
         windows = {
             column: window
             for column, name in self._interlocked.items()
-            if (window := envelope.allowed_window(np, self.limits, name, readings)).imposed
+            if (window := envelope.allowed_range(np, self.limits, name, readings)).imposed
         }
         low, high, doubt = self._low, self._high, np.zeros(wanted.shape, bool)
         if windows:
@@ -67,7 +67,7 @@ class BatchEnvelope:
             action[:, column] = envelope.rounded(np, action[:, column], *limits, resolution)
         return Confined(action, excess, doubt)
 
-    def _name_interlocks(self, windows: dict[int, envelope.Window], action: Floats, reasons: Reasons) -> None:
+    def _name_interlocks(self, windows: dict[int, envelope.AllowedRange], action: Floats, reasons: Reasons) -> None:
         """An interlock is named where the action stands at its limit, or it had a part in forcing `safe`."""
         binding: dict[str, Flags] = {}
         for column, window in windows.items():

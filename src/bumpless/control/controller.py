@@ -7,10 +7,9 @@ import numpy as np
 from bumpless.arrays import Codes, Flags, Floats, Floats32
 from bumpless.control.batch_envelope import BatchEnvelope
 from bumpless.control.fallback import Fallbacks
-from bumpless.control.learned import Learned, Opinion, Version
-from bumpless.control.reasons import Reasons
+from bumpless.control.learned import Learned, PolicyOutput, Version
 from bumpless.control.screen import Screen, Screened
-from bumpless.control.types import Decisions, Inputs, Memory, Mode, Source
+from bumpless.control.types import Decisions, Inputs, Memory, Mode, Reasons, Source
 from bumpless.plant import Plant
 
 
@@ -58,7 +57,7 @@ class Controller:
         if any_new := np.count_nonzero(no_history):
             held = np.where(no_history, self._envelope.safe, start)
 
-        opinion, sound = self._consult(screened, held, memory.learned, reasons)
+        output, sound = self._run(screened, held, memory.learned, reasons)
         recovering = memory.recovering[:, 0]
         if np.count_nonzero(recovering) or np.count_nonzero(sound) < count:
             recovering = np.where(sound, np.maximum(recovering - 1, 0), plant.recover_after)
@@ -66,7 +65,7 @@ class Controller:
 
         pids, falling_back = self._fallbacks.pids, source == Source.FALLBACK
         terms = pids.terms(screened.usable.table, start, memory, elapsed_s) if pids.columns.size else None
-        wanted = opinion.proposed
+        wanted = output.proposed
         if np.count_nonzero(falling_back):
             proposal = self._fallbacks.propose(screened.usable, held, inputs.baseline, terms, falling_back, reasons)
             wanted = np.where(falling_back[:, None], proposal, wanted)
@@ -87,22 +86,22 @@ class Controller:
         if terms is not None:
             integral, measured = pids.next_integral(terms, falling_back, action, excess), terms.measured
         return (
-            Decisions(action, opinion.proposed, wanted, source, opinion.anomaly, screened.usable.table, start, reasons),
-            Memory(recovering[:, None], action, integral, measured, screened.last_good, screened.gap_s, opinion.memory),
+            Decisions(action, output.proposed, wanted, source, output.anomaly, screened.usable.table, start, reasons),
+            Memory(recovering[:, None], action, integral, measured, screened.last_good, screened.gap_s, output.memory),
         )
 
     def _predict(self, state: Floats, learned: Floats32) -> Floats:
         return self._learned.predict(state, learned) if self._learned else state
 
-    def _consult(self, screened: Screened, held: Floats, learned: Floats32, reasons: Reasons) -> tuple[Opinion, Flags]:
+    def _run(self, screened: Screened, held: Floats, learned: Floats32, reasons: Reasons) -> tuple[PolicyOutput, Flags]:
         """What the version makes of each state, and the devices with nothing wrong."""
         clean = screened.clean
         if self._learned is None:
-            return Opinion(np.full_like(held, np.nan), np.full(len(held), np.nan), learned), clean
-        opinion = self._learned.consult(screened.usable.table, screened.imputed, clean, held, learned, reasons)
-        answered = np.logical_and.reduce(np.isfinite(opinion.proposed), axis=1)
+            return PolicyOutput(np.full_like(held, np.nan), np.full(len(held), np.nan), learned), clean
+        output = self._learned.run(screened.usable.table, screened.imputed, clean, held, learned, reasons)
+        answered = np.logical_and.reduce(np.isfinite(output.proposed), axis=1)
         reasons.add("policy_error", clean & ~answered)
-        return opinion, answered & ~(opinion.anomaly > 1)
+        return output, answered & ~(output.anomaly > 1)
 
     def _choose(self, sound: Flags, recovering: Flags, mode: Codes | None, reasons: Reasons) -> Codes:
         if self._learned is None:

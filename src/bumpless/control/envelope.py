@@ -1,22 +1,45 @@
 """The last step of every decision. It knows the limits and nothing about who is asking.
 
 From weakest to strongest: the rate limit, the interlocks (the earlier one wins), the bounds.
-Every function works on floats and on arrays alike. A bad reading is NaN.
+Every function works on floats and on arrays alike: the service passes `numpy` itself as the `Ops`, and the client,
+which must stay light, passes `FLOATS`. A bad reading is NaN.
 """
 
 import math
 from collections.abc import Mapping
 from fractions import Fraction
-from typing import NamedTuple
+from types import ModuleType, SimpleNamespace
+from typing import Any, NamedTuple
 
-from bumpless.control.elementwise import FLOATS, Ops, Value, clip
 from bumpless.plant.limits import Action, FromSignal, Limit, Limits, Span, When
+
+# A float or a bool for one device, or an array of them for many.
+Value = Any
+Ops = ModuleType | SimpleNamespace
+
+FLOATS = SimpleNamespace(
+    where=lambda condition, yes, no: yes if condition else no,
+    minimum=min,
+    maximum=max,
+    fmin=lambda value, limit: value if value < limit else limit,  # a NaN value gives the limit
+    fmax=lambda value, limit: value if value > limit else limit,
+    count_nonzero=int,
+    floor=math.floor,
+    isnan=math.isnan,
+    isfinite=math.isfinite,
+    nextafter=math.nextafter,
+)
+
+
+def clip(ops: Ops, value: Value, low: Value, high: Value) -> Value:
+    return ops.minimum(ops.maximum(value, low), high)
+
 
 # How far, in steps, a limit may miss a multiple of the resolution through rounding and still count as on it.
 ROUNDING = 1e-6
 
 
-class Window(NamedTuple):
+class AllowedRange(NamedTuple):
     """What the bounds and interlocks leave of one action."""
 
     low: Value
@@ -45,7 +68,7 @@ def limit_value(limit: Limit | None, readings: Mapping[str, Value], default: flo
     return default if limit is None else limit
 
 
-def allowed_window(ops: Ops, limits: Limits, name: str, readings: Mapping[str, Value]) -> Window:
+def allowed_range(ops: Ops, limits: Limits, name: str, readings: Mapping[str, Value]) -> AllowedRange:
     action = limits.action[name]
     low, high, doubt, imposed = action.min, action.max, False, {}
     # The tightest limits of all the interlocks that apply, and of those that apply only for want of a reading.
@@ -65,10 +88,10 @@ def allowed_window(ops: Ops, limits: Limits, name: str, readings: Mapping[str, V
         high = ops.where(unseen, high, clip(ops, ceiling, low, high))
         low = ops.where(unseen, low, clip(ops, floor, low, high))
     if not imposed:
-        return Window(low, high, doubt, imposed)
+        return AllowedRange(low, high, doubt, imposed)
     doubt = doubt | (presumed[0] > tightest[1]) | (presumed[1] < tightest[0])
     low, high = (clip(ops, ops.where(doubt, action.safe, end), low, high) for end in presumed)
-    return Window(low, high, doubt, imposed)
+    return AllowedRange(low, high, doubt, imposed)
 
 
 def _imposed(ops: Ops, span: Span, applies: Value, readings: Mapping[str, Value]) -> tuple[Value, Value, Value]:
@@ -118,7 +141,7 @@ def confine(
 ) -> float:
     """The whole envelope for one action of one device. `start` is NaN where no rate limit applies."""
     action = limits.action[name]
-    window = allowed_window(FLOATS, limits, name, readings)
+    window = allowed_range(FLOATS, limits, name, readings)
     move = allowed_move(FLOATS, max_step(action), elapsed_s, limits.period_s)
     low, high = within_reach(FLOATS, window.low, window.high, start, move)
     value = clip(FLOATS, finite_or_safe(FLOATS, wanted, action.safe), low, high)

@@ -1,14 +1,78 @@
 """The controllers that act when the policy may not."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from bumpless.arrays import Flags, Floats
 from bumpless.control.envelope import may_hold
-from bumpless.control.pid import Pids, Terms
-from bumpless.control.reasons import Reasons
 from bumpless.control.screen import Columns
+from bumpless.control.types import Memory, Reasons
 from bumpless.plant import Plant
-from bumpless.plant.fallbacks import Constant, Rule, Rules
+from bumpless.plant.schema import Constant, Pid, Rule, Rules
+
+# With no integral term nothing would ever remove the offset left by a takeover, so it fades over this many periods.
+FADE_PERIODS = 10
+
+
+class Terms(NamedTuple):
+    measured: Floats
+    direct: Floats  # proportional and derivative
+    integral: Floats  # before this step
+    increment: Floats
+
+    @property
+    def output(self) -> Floats:
+        return self.direct + self.integral + self.increment
+
+
+class Pids:
+    def __init__(self, plant: Plant) -> None:
+        specs = {name: spec.pid for name in plant.actions if isinstance(spec := plant.fallback[name], Pid)}
+        gains = specs.values()
+        self._plant = plant
+        self.columns = np.array([plant.actions.index(name) for name in specs], int)
+        self._measure = np.array([plant.signals.index(each.measure) for each in gains], int)
+        self._follows_signal = np.array([isinstance(each.target, str) for each in gains], bool)
+        self._target = np.array([plant.signals.index(e.target) if isinstance(e.target, str) else 0 for e in gains], int)
+        self._fixed_target = np.array([0.0 if isinstance(each.target, str) else each.target for each in gains])
+        self._kp, self._ki, self._kd = np.array([(e.kp, e.ki, e.kd) for e in gains]).reshape(-1, 3).T.copy()
+        self._bias = np.array([plant.action[name].safe if e.bias is None else e.bias for name, e in specs.items()])
+        self._fade = (self._ki == 0) / (FADE_PERIODS * plant.period_s)
+        self._has_derivative, self._fades = bool(self._kd.any()), bool(self._fade.any())
+
+    def terms(self, state: Floats, start: Floats, memory: Memory, elapsed_s: Floats) -> Terms:
+        """NaN where a reading that the loop needs is bad."""
+        measured = state.take(self._measure, axis=1)
+        error = np.where(self._follows_signal, state.take(self._target, axis=1), self._fixed_target) - measured
+        direct = self._kp * error
+        if self._has_derivative:
+            # Taken on the measurement, so that a new target gives no kick.
+            slope = (measured - memory.measured) / np.maximum(elapsed_s, self._plant.period_s)[:, None]
+            direct -= self._kd * np.where(np.isnan(slope), 0.0, slope)
+
+        integral = memory.integral
+        unknown = np.isnan(integral)
+        if np.count_nonzero(unknown):
+            # A loop that lost track picks up at the present output. A new device has no output to keep to.
+            position = start[:, self.columns]
+            first = np.where(np.isnan(position), self._bias, position)
+            is_new = np.isnan(memory.action[:, self.columns])
+            integral = np.where(unknown, np.where(is_new, first, position - direct), integral)
+
+        step_s = np.minimum(elapsed_s, self._plant.validity_s)[:, None]
+        increment = self._ki * error * step_s
+        if self._fades:
+            increment += np.minimum(self._fade * step_s, 1.0) * (self._bias - integral)
+        return Terms(measured, direct, integral, increment)
+
+    def next_integral(self, terms: Terms, acting: Flags, sent: Floats, excess: Floats) -> Floats:
+        tracking: Floats = sent.take(self.columns, axis=1) - terms.direct
+        if not np.count_nonzero(acting):
+            return tracking
+        winding_up = excess[:, self.columns] * terms.increment > 0
+        own = terms.integral + np.where(winding_up, 0.0, terms.increment)
+        return np.where(acting[:, None], own, tracking)
 
 
 class Fallbacks:

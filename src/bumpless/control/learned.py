@@ -7,7 +7,7 @@ import numpy as np
 
 from bumpless.arrays import Flags, Floats, Floats32
 from bumpless.control.monitor import Monitor
-from bumpless.control.reasons import Reasons
+from bumpless.control.types import Reasons
 from bumpless.errors import BumplessError, listed
 from bumpless.plant import Limits
 
@@ -39,7 +39,7 @@ class Version(Protocol):
     def monitor(self) -> Monitor | None: ...
 
 
-class Opinion(NamedTuple):
+class PolicyOutput(NamedTuple):
     """NaN for a device with a bad reading."""
 
     proposed: Floats
@@ -84,28 +84,28 @@ class Learned:
         )
         return filled
 
-    def consult(
+    def run(
         self, state: Floats, imputed: Flags | None, clean: Flags, previous: Floats, memory: Floats32, reasons: Reasons
-    ) -> Opinion:
+    ) -> PolicyOutput:
         """Scores and proposes for the clean devices. The memory of the others stands still."""
         count = np.count_nonzero(clean)
         if count == len(clean):
-            opinion, suspects = self._consult(state, imputed, previous, memory)
+            output, suspects = self._run(state, imputed, previous, memory)
         else:
-            opinion = Opinion(np.full_like(previous, np.nan), np.full(len(clean), np.nan), memory.copy())
+            output = PolicyOutput(np.full_like(previous, np.nan), np.full(len(clean), np.nan), memory.copy())
             suspects = np.zeros((len(clean), len(self._signals)), bool)
             if count:
                 flags = None if imputed is None else imputed[clean]
-                part, suspects[clean] = self._consult(state[clean], flags, previous[clean], memory[clean])
-                opinion.proposed[clean], opinion.anomaly[clean], opinion.memory[clean] = part
-        if np.count_nonzero(anomalous := opinion.anomaly > 1):
+                part, suspects[clean] = self._run(state[clean], flags, previous[clean], memory[clean])
+                output.proposed[clean], output.anomaly[clean], output.memory[clean] = part
+        if np.count_nonzero(anomalous := output.anomaly > 1):
             reasons.add("anomaly", suspects, self._signals)
             reasons.add("anomaly", anomalous & ~suspects.any(axis=1))
-        return opinion
+        return output
 
-    def _consult(
+    def _run(
         self, state: Floats, imputed: Flags | None, previous: Floats, memory: Floats32
-    ) -> tuple[Opinion, Flags]:
+    ) -> tuple[PolicyOutput, Flags]:
         state = state[:, self._signal_columns]
         imputed = None if imputed is None else imputed[:, self._signal_columns]
         watched, remembered = memory[:, : self._monitor_size], memory[:, self._monitor_size :]
@@ -116,7 +116,7 @@ class Learned:
             anomaly, suspects, watched = verdict.score, verdict.suspects, verdict.memory
         proposed, remembered = self._actor.act(state, previous[:, self._action_columns], imputed, remembered)
         memory = np.concatenate([watched, remembered], axis=1) if remembered.size else watched
-        return Opinion(proposed[:, self._plant_order], anomaly, memory), suspects
+        return PolicyOutput(proposed[:, self._plant_order], anomaly, memory), suspects
 
 
 def _positions(names: Sequence[str], among: Sequence[str]) -> slice | list[int]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from bumpless.control.elementwise import Value
+from bumpless.control.envelope import Value
 from bumpless.plant import Signal
 
 # Epoch times above this are milliseconds: as seconds they would be past the year 5000.

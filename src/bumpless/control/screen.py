@@ -7,8 +7,7 @@ import numpy as np
 
 from bumpless.arrays import Flags, Floats
 from bumpless.control import reading
-from bumpless.control.reasons import Reasons
-from bumpless.control.types import Inputs, Memory
+from bumpless.control.types import Inputs, Memory, Reasons
 from bumpless.plant import Limits
 
 DEFAULT_IMPUTE_PERIODS = 10

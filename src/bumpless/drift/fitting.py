@@ -9,8 +9,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from bumpless.arrays import Floats
-from bumpless.drift.operation import Operation
-from bumpless.drift.reference import BENDS, SMALLEST_SCALE, STRETCH, Earnings, Reference, Response, basis
+from bumpless.drift.reference import BENDS, SMALLEST_SCALE, STRETCH, Earnings, Operation, Reference, Response, basis
 
 LARGEST_READING = 1e38
 TAIL = 0.0005  # of the readings at either end, which may be glitches

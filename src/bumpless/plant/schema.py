@@ -1,14 +1,122 @@
-"""A whole plant file."""
+"""A whole plant file: the limits, and its fallbacks, expectations and rules for rollouts."""
 
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import Field, model_validator
+from pydantic import Discriminator, Field, Tag, model_validator
 
-from bumpless.plant.fallbacks import Constant, FallbackSpec, Pid, Rules
 from bumpless.plant.limits import Limits, Name, Number, Span, When, check_distinct, check_known
-from bumpless.plant.rollout import RolloutRules
 from bumpless.yamlfile import ContradictionError, Section, load_yaml, parse_yaml, validate
+
+
+class Gains(Section):
+    """`ki` is per second and `kd` in seconds, both in action units for one unit of error."""
+
+    measure: str
+    target: Number | str
+    kp: Number = 0
+    ki: Number = 0
+    kd: Number = 0
+    bias: Number | None = None
+
+    @model_validator(mode="after")
+    def _pull_one_way(self) -> Self:
+        gains = self.kp, self.ki, self.kd
+        if not (self.kp or self.ki):
+            raise ValueError("needs `kp`, `ki` or both")
+        if min(gains) < 0 < max(gains):
+            raise ValueError("the gains differ in sign; for a reverse-acting loop make them all negative")
+        return self
+
+
+class Pid(Section):
+    pid: Gains
+
+
+class Constant(Section):
+    constant: Number
+
+
+class Rule(Section):
+    when: When = Field(default_factory=dict)
+    set: Number
+
+
+class Rules(Section):
+    rules: list[Rule] = Field(min_length=1, max_length=1000)
+
+    @model_validator(mode="after")
+    def _one_always_holds(self) -> Self:
+        *earlier, last = self.rules
+        if last.when:
+            raise ContradictionError("the last rule must have no `when`, so that one always holds", "rules")
+        for index, rule in enumerate(earlier):
+            if not rule.when:
+                raise ContradictionError("has no `when`, so the rules after it are never reached", "rules", index)
+        return self
+
+
+def _kind(value: Any) -> str:
+    if isinstance(value, Section):
+        value = dict(value)
+    kind = next(iter(value), None) if isinstance(value, dict) else value
+    is_bare_word = kind in ("hold", "external")
+    return f"[{kind}]" if is_bare_word != isinstance(value, dict) else ""
+
+
+FallbackSpec = Annotated[
+    Annotated[Pid, Tag("[pid]")]
+    | Annotated[Constant, Tag("[constant]")]
+    | Annotated[Rules, Tag("[rules]")]
+    | Annotated[Literal["hold"], Tag("[hold]")]
+    | Annotated[Literal["external"], Tag("[external]")],
+    Discriminator(
+        _kind,
+        custom_error_type="fallback",
+        custom_error_message="expected {pid: ...}, {constant: ...}, {rules: [...]}, hold or external",
+    ),
+]
+
+
+BLOCK_PERIODS = 24
+WASHOUT_SHARE = 0.25
+
+Share = Annotated[Number, Field(gt=0, le=1)]
+
+
+class Margins(Section):
+    """How much worse than today's controller a candidate may be, and still advance."""
+
+    reward: Annotated[Number, Field(gt=0)] | None = None  # for each decision; by default it is found from the rewards
+    fallback_rate: Share = 0.05
+    intervention_rate: Share = 0.10
+
+
+class Blocks(NamedTuple):
+    length_s: float
+    washout_s: float  # at the start of each block by time, and of each stage by device
+
+
+class RolloutRules(Section):
+    by: Literal["device", "time"] = "device"
+    block_s: Annotated[Number, Field(ge=0.001)] | None = None
+    washout_s: Annotated[Number, Field(ge=0)] | None = None
+    margin: Margins = Field(default_factory=Margins)
+    require_sign_off: bool = False
+
+    @model_validator(mode="after")
+    def _washout_fits(self) -> Self:
+        if self.washout_s and self.block_s and self.washout_s >= self.block_s:
+            raise ContradictionError("must be shorter than `block_s`", "washout_s")
+        return self
+
+    def block_length_s(self, period_s: float) -> float:
+        return self.block_s or max(BLOCK_PERIODS * period_s, (self.washout_s or 0) / WASHOUT_SHARE)
+
+    def blocks(self, period_s: float) -> Blocks:
+        length_s = self.block_length_s(period_s)
+        return Blocks(length_s, length_s * WASHOUT_SHARE if self.washout_s is None else self.washout_s)
+
 
 PLANT_FILE = "plant.yaml"
 

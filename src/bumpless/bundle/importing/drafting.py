@@ -7,8 +7,8 @@ import numpy as np
 from bumpless.arrays import Floats
 from bumpless.bundle.importing.original import Original
 from bumpless.plant import Signal
+from bumpless.plant.draft import Range, outline_plant, plant_name
 from bumpless.plant.limits import LARGEST
-from bumpless.plant.outline import Range, outline_plant, plant_name
 
 OTHER_UNITS = "The bundle keeps its units. For others, edit the bounds, then import again with --action-range."
 

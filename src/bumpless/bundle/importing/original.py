@@ -15,7 +15,7 @@ from bumpless.bundle.actor import open_session, time_limit
 from bumpless.bundle.flow import fed_inputs
 from bumpless.bundle.graph import MAX_BYTES, decode_graph
 from bumpless.errors import BumplessError, TooLargeError
-from bumpless.plant.outline import Range
+from bumpless.plant.draft import Range
 
 RUN_LIMIT_S = 5.0
 MOST_NUMBERS = 1 << 20  # in one input

@@ -14,7 +14,7 @@ from bumpless.bundle.importing.statistics import Statistics
 from bumpless.control.reading import to_number
 from bumpless.errors import BumplessError
 from bumpless.plant import Limits
-from bumpless.plant.outline import Range
+from bumpless.plant.draft import Range
 
 RANGE_OPTION, STATISTICS_OPTION = "--action-range=", "--statistics="
 NORMALIZED_REACH = 10  # a normalized state, or an action meant for -1..1, seldom lies farther from zero

@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bumpless.arrays import Flags, Floats, Floats32
-from bumpless.control.monitor.indicators import Indicators
-from bumpless.control.monitor.parts import SMOOTHING, TREND_KEPT, Parts, decode, encode
+from bumpless.control.monitor.parts import SMOOTHING, TREND_KEPT, Indicators, Parts, decode, encode
 
 FARTHEST = 1e6  # standard units; a reading beyond this counts as this, so scores and memory stay finite
 MOST_DRIFT = 2.0  # the average is held this near, so that the alarm ends within 9 rows of the fault

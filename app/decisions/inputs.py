@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bumpless.app.act.request import ActRequest
+from bumpless.app.decisions.request import ActRequest
 from bumpless.arrays import Floats
 from bumpless.control.reading import read, to_number
 from bumpless.control.types import MODES, Inputs
