@@ -1,7 +1,6 @@
 """Loading a bundle, which checks it, and writing one."""
 
 import re
-import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ from bumpless.bundle.manifest import FORMAT, Example, Manifest
 from bumpless.control.monitor import Monitor
 from bumpless.drift import Reference
 from bumpless.errors import BumplessError, ConflictError
+from bumpless.files import write_folder
 from bumpless.plant import Limits
 from bumpless.plant.limits import SLUG
 
@@ -146,13 +146,7 @@ def write_bundle(
     )
     files[MANIFEST] = manifest.model_dump_json(indent=1).encode() + b"\n"
     bundle = open_bundle(files)
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
-        draft = Path(scratch, folder.name)
-        draft.mkdir()
-        for name, content in files.items():
-            (draft / name).write_bytes(content)
-        draft.rename(folder)
+    write_folder(folder, files)
     return bundle
 
 

@@ -1,12 +1,14 @@
 """Puts a model between a bundle's `state`, `previous` and `memory` and its `action`, in the plant's units."""
 
+from itertools import accumulate, pairwise
+
 import numpy as np
 import onnx
 from onnx import compose, helper, inliner, shape_inference, version_converter
 
+from bumpless.bundle.builder import Graph
 from bumpless.bundle.flow import Flow, all_graphs
 from bumpless.bundle.importing.batching import INNER, Batching
-from bumpless.bundle.importing.nodes import Nodes, table
 from bumpless.bundle.importing.units import Units
 from bumpless.bundle.importing.wiring import Wiring
 
@@ -42,51 +44,45 @@ def essentials(original: onnx.ModelProto, wiring: Wiring) -> onnx.ModelProto:
 
 
 def wrap(inner: onnx.ModelProto, wiring: Wiring, units: Units, batching: Batching) -> bytes:
-    nodes = Nodes("import/")
-    action, *memory = batching.connect(nodes, inner.graph, wiring, _input_tables(nodes, wiring, units))
+    graph = Graph("import/")
+    graph.constants += inner.graph.initializer
+    action, *memory = batching.connect(graph, inner.graph, wiring, _input_tables(graph, wiring, units))
     if stretch := units.stretch:
-        action = nodes.scaled(nodes.clipped(action, stretch.low, stretch.high), stretch.gain, stretch.offset)
-    nodes.add("Identity", action, to_name="action")
+        action = graph.scaled(graph.clipped(action, stretch.low, stretch.high), stretch.gain, stretch.offset)
+    graph.add("action", "Identity", action)
 
-    inputs, outputs = [table("state", wiring.signals)], [table("action", wiring.actions)]
+    inputs, outputs = {"state": wiring.signals}, {"action": wiring.actions}
     if wiring.previous:
-        inputs.append(table("previous", wiring.actions))
+        inputs["previous"] = wiring.actions
     if memory:
-        width = sum(wiring.inputs[name].size for name in wiring.memory)
-        inputs.append(table("memory", width))
-        outputs.append(table(nodes.add("Concat", *memory, axis=1, to_name="next_memory"), width))
-    graph = helper.make_graph(nodes.nodes, "actor", inputs, outputs, [*inner.graph.initializer, *nodes.constants])
+        graph.add("next_memory", "Concat", *memory, axis=1)
+        inputs["memory"] = outputs["next_memory"] = sum(wiring.inputs[name].size for name in wiring.memory)
     opsets = {"": OLDEST_OPSET}  # a model may consist of `ai.onnx.ml` operators alone
     opsets |= {"" if each.domain == "ai.onnx" else each.domain: each.version for each in inner.opset_import}
-    model = helper.make_model(
-        graph,
-        producer_name="bumpless",
-        opset_imports=[helper.make_opsetid(*each) for each in opsets.items()],
-        ir_version=inner.ir_version,
-    )
-    return bytes(model.SerializeToString())
+    return graph.model(inputs, outputs, opsets, inner.ir_version)
 
 
-def _input_tables(nodes: Nodes, wiring: Wiring, units: Units) -> dict[str, str]:
+def _input_tables(graph: Graph, wiring: Wiring, units: Units) -> dict[str, str]:
     """For each of the model's inputs, in its units, with a row for each device."""
     state, previous = "state", "previous"
     if statistics := units.statistics:
-        state = nodes.add("Sub", state, nodes.constant(statistics.mean))
-        state = nodes.add("Mul", state, nodes.constant(1 / statistics.deviation))
+        state = graph.apply("Mul", graph.apply("Sub", state, statistics.mean), 1 / statistics.deviation)
         if np.isfinite(statistics.clip).any():
             reach = statistics.clip.clip(max=np.finfo(np.float32).max)
-            state = nodes.clipped(state, -reach, reach)
+            state = graph.clipped(state, -reach, reach)
     if wiring.previous and (stretch := units.stretch):
-        previous = nodes.scaled(previous, 1 / stretch.gain, -stretch.offset / stretch.gain)
-    tables = _shared_out(nodes, state, wiring.state, wiring) | _shared_out(nodes, "memory", list(wiring.memory), wiring)
+        previous = graph.scaled(previous, 1 / stretch.gain, -stretch.offset / stretch.gain)
+    tables = _shared_out(graph, state, wiring.state, wiring) | _shared_out(graph, "memory", list(wiring.memory), wiring)
     for name, value in wiring.constants.items():
-        row = nodes.constant(np.full((1, wiring.inputs[name].size), value))
-        tables[name] = nodes.add("Expand", row, nodes.add("Shape", nodes.columns("state", 0, 1)))
+        row = np.full((1, wiring.inputs[name].size), value)
+        tables[name] = graph.apply("Expand", row, graph.apply("Shape", graph.apply("Gather", "state", [0], axis=1)))
     return tables | dict.fromkeys(wiring.previous, previous)
 
 
-def _shared_out(nodes: Nodes, whole: str, names: list[str], wiring: Wiring) -> dict[str, str]:
+def _shared_out(graph: Graph, whole: str, names: list[str], wiring: Wiring) -> dict[str, str]:
     if len(names) == 1:
         return {names[0]: whole}
-    sizes = [wiring.inputs[name].size for name in names]
-    return {name: nodes.columns(whole, sum(sizes[:index]), sizes[index]) for index, name in enumerate(names)}
+    ends = pairwise(accumulate((wiring.inputs[name].size for name in names), initial=0))
+    return {
+        name: graph.columns(f"import/in/{name}", whole, range(*end)) for name, end in zip(names, ends, strict=False)
+    }

@@ -1,0 +1,58 @@
+"""Atomic writes: after a crash or a power cut a file is either as it was, or whole."""
+
+import os
+import secrets
+import shutil
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+
+@contextmanager
+def atomic_writer(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` if the block ends well. Only its owner may read a `private` one."""
+    draft = _draft_beside(path)
+    try:
+        with open(draft, "xb", opener=partial(os.open, mode=0o600 if private else 0o666)) as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    sync_folder(path.parent)
+
+
+def write_atomically(path: Path, content: bytes, *, private: bool = False) -> None:
+    with atomic_writer(path, private=private) as file:
+        file.write(content)
+
+
+def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
+    """A new folder, which appears with all of its files or not at all."""
+    draft = _draft_beside(folder)
+    draft.mkdir(parents=True)
+    try:
+        for name, content in files.items():
+            write_atomically(draft / name, content)
+        draft.rename(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    sync_folder(folder.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    """Makes the names in it last. Windows cannot open a folder to do so."""
+    if sys.platform != "win32":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _draft_beside(path: Path) -> Path:
+    return path.with_name(f".{secrets.token_hex(8)}.partial")
