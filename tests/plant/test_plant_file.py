@@ -56,6 +56,21 @@ def test_the_order_of_the_file_is_the_order_of_the_state():
         ("    then: {power: {max: 5}}\n", "", "needs exactly one of `then`, `falls` and `rises`"),
         ("then: {power: {max: 5}}", "falls: {action: power, with: heat}", "there is no signal `heat`"),
         ("expect:", "expect:\n  - {name: off-when-hot, then: {power: {max: 9}}}", "is used twice"),
+        ("max: 70", "max: 70, role: setpoint", "state.target.role: Input should be 'measurement', 'target' or"),
+        ("safe: 0", "safe: 0, idle: 0", "line 7: action.power.idle: needs `active_when`"),
+        ("safe: 0", "safe: 0, idle: 101", "action.power.idle: 101 is outside the bounds"),
+        ("safe: 0", "safe: 0, idle: 1, resolution: 2", "action.power.idle: 1 is not a multiple"),
+        ("safe: 0", "safe: 0, deadband: 100", "deadband 100 is not below the whole range"),
+        ("safe: 0", "safe: 0, max_correction: 0", "max_correction: Input should be greater than 0"),
+        ("safe: 0", "safe: 0, max_correction: 1, resolution: 5", "must be at least half of resolution 5"),
+        ("expect:", "active_when: {fan: {is: on}}\nexpect:", "line 14: active_when: there is no signal `fan`"),
+        ("max_age_s: 30", "frozen: {action: fan, moved: 5, for_s: 60}", "frozen.action: there is no action `fan`"),
+        ("max_age_s: 30", "frozen: {action: power, moved: 101, for_s: 60}", "can never move by more than 100"),
+        ("max: 70", "max: 70, role: target, frozen: {action: power, moved: 5, for_s: 60}", "no action moves a target"),
+        ("expect:", "reward: {}\nexpect:", "reward: needs some of `tracking`"),
+        ("expect:", "reward: {moves: {fan: 1}}\nexpect:", "reward.moves: there is no action `fan`"),
+        ("expect:", "reward: {tracking: {temperature: {target: aim}}}\nexpect:", "there is no signal `aim`"),
+        (PID, "{external: {track: true}}", "line 13: fallback.power.external.track: unknown key"),
         ("state:\n", "state:\n\t", "line 4"),
         ("plant: oven", "plant: 2024-13-45", "a value cannot be read"),
         ("plant: oven", "plant: !!python/object/apply:os.getcwd []", "line 1: plant"),
@@ -83,6 +98,32 @@ def test_a_mistake_is_refused_with_its_place_and_cause(old, new, message):
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, saved):
     (tmp_path / "plant.yaml").write_bytes(saved)
     assert load_plant(tmp_path / "plant.yaml").model_dump() == parse_plant(TEXT).model_dump()
+
+
+def test_a_correction_on_top_of_hold_is_refused():
+    with pytest.raises(BumplessError, match=r"line 7: action\.power\.max_correction: a `hold` fallback"):
+        parse_plant(TEXT.replace(PID, "hold").replace("safe: 0", "safe: 0, max_correction: 5"))
+
+
+@pytest.mark.parametrize(
+    ("written", "external"),
+    [(PID, {}), ("external", {"power": False}), ("{external: {tracks: true}}", {"power": True})],
+)
+def test_an_external_fallback_may_track_the_actuator(written, external):
+    plant = parse_plant(TEXT.replace(PID, written))
+    assert plant.external == parse_plant(plant.model_dump_json(by_alias=True)).external == external
+
+
+def test_the_reward_is_minus_the_sum_of_its_costs():
+    terms = """reward:
+      tracking: {temperature: {target: target, weight: 2, squared: true}}
+      effort: {power: 0.1}
+      moves: {power: 0.5}
+      limits: {temperature: {above: 52, below: 10, weight: 7}}
+    """
+    reward = parse_plant(TEXT + terms).reward
+    earned = reward({"target": 50}, {"power": 30}, {"power": 40}, {"temperature": 53, "target": 20})
+    assert earned == -(2 * 3**2 + 0.1 * 30 + 0.5 * 10 + 7 * 1)
 
 
 def test_anchors_and_merges_can_share_a_range():

@@ -80,8 +80,8 @@ class Loop:
     def _fetch_limits(self, deadline: float) -> Steps[None]:
         sent = yield from _persist(Call("GET", f"/plants/{segment(self._identity['plant'])}/limits"), deadline)
         try:
-            self._limits = Limits.model_validate({name: sent[name] for name in Limits.model_fields})
-        except (KeyError, TypeError, ValueError) as error:
+            self._limits = Limits.model_validate({name: sent[name] for name in Limits.model_fields if name in sent})
+        except (TypeError, ValueError) as error:
             raise ServiceError(f"the plant's limits cannot be read: {error}") from None
         self._limits_due = time.monotonic() + LIMITS_MAX_AGE_S
 

@@ -95,7 +95,7 @@ class Fallbacks:
                     proposal[:, column] = _first_that_holds(rules, state)
                 case "hold":
                     proposal[:, column] = held[:, column]
-                case "external":
+                case _ if name in self._plant.external:
                     value_sent = proposal[:, column] if baseline is None else baseline[:, column]
                     reasons.add("missing", acting & np.isnan(value_sent), [f"baseline.{name}"])
                     reasons.add("invalid", acting & np.isinf(value_sent), [f"baseline.{name}"])

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from functools import cached_property
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -45,6 +45,14 @@ Number = Annotated[float, BeforeValidator(_not_a_switch), Field(ge=-LARGEST, le=
 Positive = Annotated[Number, Field(gt=0)]
 
 
+def optional(default: Any = None) -> Any:
+    """A key that is left out of dumps while unused, so that a plant file without it dumps as it always did.
+
+    Runs are resumed by comparing dumps, and callers refuse limits with keys that they do not know.
+    """
+    return Field(default=default, exclude_if=lambda value: value == default)
+
+
 def _check_order(low: float | None, high: float | None, message: str, *, may_equal: bool = False) -> None:
     if low is not None and high is not None and (low > high or (low == high and not may_equal)):
         raise ValueError(message.format(f"{low:g}", f"{high:g}"))
@@ -56,6 +64,14 @@ def check_known(names: Iterable[str], known: Mapping[str, object], kind: str, *p
             raise ContradictionError(f"there is no {kind} `{name}`; there are: {listed(known)}", *place)
 
 
+class Frozen(Section):
+    """A reading is bad once it has not changed for `for_s`, while `action` moved by `moved`."""
+
+    action: str
+    moved: Positive
+    for_s: Positive
+
+
 class Signal(Section):
     unit: str = ""
     min: Number | None = None
@@ -64,12 +80,16 @@ class Signal(Section):
     max_age_s: Positive | None = None
     impute: bool = False
     impute_for_s: Positive | None = None
+    role: Literal["measurement", "target", "disturbance"] = optional("measurement")
+    frozen: Frozen | None = optional()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         _check_order(self.min, self.max, "min {} is above max {}", may_equal=True)
         if self.impute_for_s is not None and not self.impute:
             raise ValueError("`impute_for_s` needs `impute: true`")
+        if self.frozen and self.role != "measurement":
+            raise ContradictionError(f"no action moves a {self.role}, so it may well stand still", "frozen")
         if self.values and (self.min, self.max) != (None, None):
             raise ContradictionError("a signal with `values` has no `min` or `max`", "values")
         if self.values and len(self.position) < len(self.values):
@@ -102,15 +122,26 @@ class Action(Section):
     max_step: Positive | None = None
     resolution: Annotated[Number, Field(ge=1e-12)] | None = None
     tolerance: Annotated[Number, Field(ge=0)] | None = None
+    idle: Number | None = optional()
+    max_correction: Positive | None = optional()
+    deadband: Annotated[Number, Field(ge=0)] | None = optional()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         _check_order(self.min, self.max, "min {} is not below max {}")
-        self.check_inside(self.safe, "safe")
         _check_order(self.resolution, self.max_step, "resolution {} is above max_step {}", may_equal=True)
-        if self.resolution and Fraction(str(self.safe)) % Fraction(str(self.resolution)):
-            raise ContradictionError(f"{self.safe:g} is not a multiple of resolution {self.resolution:g}", "safe")
+        _check_order(self.deadband, self.max - self.min, "deadband {} is not below the whole range, {}")
+        if self.resolution and self.max_correction and 2 * self.max_correction < self.resolution:
+            raise ContradictionError(f"must be at least half of resolution {self.resolution:g}", "max_correction")
+        self._check_reachable(self.safe, "safe")
+        if self.idle is not None:
+            self._check_reachable(self.idle, "idle")
         return self
+
+    def _check_reachable(self, value: float, key: str) -> None:
+        self.check_inside(value, key)
+        if self.resolution and Fraction(str(value)) % Fraction(str(self.resolution)):
+            raise ContradictionError(f"{value:g} is not a multiple of resolution {self.resolution:g}", key)
 
     def check_inside(self, value: float, *place: str | int) -> None:
         if not self.min <= value <= self.max:
@@ -215,6 +246,7 @@ class Limits(Section):
     state: dict[Name, Signal] = Field(min_length=1, max_length=MAX_SIGNALS)
     action: dict[Name, Action] = Field(min_length=1, max_length=MAX_ACTIONS)
     interlocks: list[Interlock] = Field(default_factory=list, max_length=1000)
+    active_when: When = optional({})
 
     @cached_property
     def signals(self) -> tuple[str, ...]:
@@ -229,6 +261,9 @@ class Limits(Section):
         """The values of each categorical signal."""
         return {name: signal.values for name, signal in self.state.items() if signal.values}
 
+    def with_role(self, role: str) -> tuple[str, ...]:
+        return tuple(name for name, signal in self.state.items() if signal.role == role)
+
     @cached_property
     def validity_s(self) -> float:
         """How long an answer may be acted on."""
@@ -241,6 +276,17 @@ class Limits(Section):
         for index, interlock in enumerate(self.interlocks):
             self.check_when(interlock.when, "interlocks", index, "when")
             self.check_then(interlock.then, "interlocks", index, "then")
+        self.check_when(self.active_when, "active_when")
+        for name, action in self.action.items():
+            if action.idle is not None and not self.active_when:
+                raise ContradictionError("needs `active_when`, to say when the unit is idle", "action", name, "idle")
+        for name, signal in self.state.items():
+            if frozen := signal.frozen:
+                check_known([frozen.action], self.action, "action", "state", name, "frozen", "action")
+                span = self.action[frozen.action].max - self.action[frozen.action].min
+                if frozen.moved > span:
+                    message = f"`{frozen.action}` can never move by more than {span:g}"
+                    raise ContradictionError(message, "state", name, "frozen", "moved")
         return self
 
     def check_when(self, when: When, *place: str | int) -> None:

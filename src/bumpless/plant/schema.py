@@ -1,11 +1,13 @@
 """A whole plant file: the limits, and its fallbacks, expectations and rules for rollouts."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Discriminator, Field, Tag, model_validator
 
-from bumpless.plant.limits import Limits, Name, Number, Span, When, check_distinct, check_known
+from bumpless.plant.limits import Limits, Name, Number, Span, When, check_distinct, check_known, optional
+from bumpless.plant.reward import Reward
 from bumpless.yamlfile import ContradictionError, Section, load_yaml, parse_yaml, validate
 
 
@@ -56,10 +58,20 @@ class Rules(Section):
         return self
 
 
+class CallersController(Section):
+    tracks: bool = False  # it follows the actuator, so its output contains the last correction
+
+
+class External(Section):
+    external: CallersController
+
+
 def _kind(value: Any) -> str:
     if isinstance(value, Section):
         value = dict(value)
     kind = next(iter(value), None) if isinstance(value, dict) else value
+    if kind == "external" and isinstance(value, dict):
+        return "[external options]"
     is_bare_word = kind in ("hold", "external")
     return f"[{kind}]" if is_bare_word != isinstance(value, dict) else ""
 
@@ -69,11 +81,13 @@ FallbackSpec = Annotated[
     | Annotated[Constant, Tag("[constant]")]
     | Annotated[Rules, Tag("[rules]")]
     | Annotated[Literal["hold"], Tag("[hold]")]
-    | Annotated[Literal["external"], Tag("[external]")],
+    | Annotated[Literal["external"], Tag("[external]")]
+    | Annotated[External, Tag("[external options]")],
     Discriminator(
         _kind,
         custom_error_type="fallback",
-        custom_error_message="expected {pid: ...}, {constant: ...}, {rules: [...]}, hold or external",
+        custom_error_message="expected {pid: ...}, {constant: ...}, {rules: [...]}, hold, external "
+        "or {external: {tracks: true}}",
     ),
 ]
 
@@ -150,6 +164,23 @@ class Plant(Limits):
     recover_after: int = Field(default=3, ge=1, le=1_000_000)
     expect: list[Expectation] = Field(default_factory=list, max_length=1000)
     rollout: RolloutRules = Field(default_factory=RolloutRules)
+    reward: Reward | None = optional()
+
+    @cached_property
+    def external(self) -> dict[str, bool]:
+        """The actions that fall back on the request's `baseline`, each with whether that tracks the actuator."""
+        specs = {name: self.fallback[name] for name in self.actions}
+        return {
+            name: isinstance(spec, External) and spec.external.tracks
+            for name, spec in specs.items()
+            if spec == "external" or isinstance(spec, External)
+        }
+
+    @model_validator(mode="after")
+    def _reward_agrees(self) -> Self:
+        if self.reward:
+            self.reward.check_names(self, "reward")
+        return self
 
     @model_validator(mode="after")
     def _fallbacks_agree(self) -> Self:
@@ -158,6 +189,9 @@ class Plant(Limits):
             match self.fallback.get(name):
                 case None:
                     raise ContradictionError(f"the action `{name}` has none", "fallback")
+                case "hold" if action.max_correction:
+                    message = "a `hold` fallback follows the policy, so it would bound nothing"
+                    raise ContradictionError(message, "action", name, "max_correction")
                 case Constant(constant=value):
                     action.check_inside(value, "fallback", name, "constant")
                 case Pid(pid=gains):
