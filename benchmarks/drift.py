@@ -13,10 +13,9 @@ from bumpless.app.drift.summary import summarize
 from bumpless.cli.simulate import FRESH_SEED
 from bumpless.drift import Operation, Reference
 from bumpless.drift.reference import STRETCH
-from bumpless.trainer.closed_loop import simulate
-from bumpless.trainer.drivers import Guarded, Operated
-from bumpless.trainer.reference import operations_in
-from bumpless.trainer.subject import load_subject
+from bumpless.trainer.evaluation.scores import load_subject
+from bumpless.trainer.evaluation.simulate import Guarded, Operated, simulate
+from bumpless.trainer.evaluation.survey import operations_in
 
 HEALTHY_STEPS, EVERY = 2_000, 16
 HEALTHY = [

@@ -12,9 +12,8 @@ from importlib.resources import files
 from scipy.optimize import differential_evolution
 
 from bumpless.plant import Plant, load_plant
-from bumpless.trainer.closed_loop import simulate
 from bumpless.trainer.config import load_config
-from bumpless.trainer.drivers import Guarded
+from bumpless.trainer.evaluation.simulate import Guarded, simulate
 
 SEEDS = range(5_000_000, 5_000_016)
 

@@ -15,11 +15,9 @@ import numpy as np
 from benchmarks.monitor_data import print_table
 from bumpless.cli.simulate import FRESH_SEED
 from bumpless.plant import load_plant
-from bumpless.trainer.closed_loop import simulate
 from bumpless.trainer.config import load_config
-from bumpless.trainer.drivers import Guarded
-from bumpless.trainer.evaluation import compare
-from bumpless.trainer.subject import load_subject
+from bumpless.trainer.evaluation.scores import compare, load_subject
+from bumpless.trainer.evaluation.simulate import Guarded, simulate
 from bumpless.trainer.train import train
 
 FOLDER = files("bumpless.policies") / "setpoint"

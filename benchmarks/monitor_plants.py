@@ -9,9 +9,8 @@ from benchmarks.monitor_data import print_table
 from bumpless.bundle import load_bundle
 from bumpless.cli.simulate import FRESH_SEED
 from bumpless.plant import load_plant
-from bumpless.trainer.closed_loop import simulate
 from bumpless.trainer.config import load_config
-from bumpless.trainer.drivers import Guarded
+from bumpless.trainer.evaluation.simulate import Guarded, simulate
 
 LONG_RUN = {"episode_steps": 5_000}
 CASES = [

@@ -20,9 +20,8 @@ import torch
 from benchmarks.environments import peer_environment
 from benchmarks.operated_logs import TASKS, operate, write_logs
 from bumpless.bundle import load_bundle
-from bumpless.trainer.closed_loop import simulate
 from bumpless.trainer.config import Simulator
-from bumpless.trainer.drivers import Candidate, Guarded
+from bumpless.trainer.evaluation.simulate import Candidate, Guarded, simulate
 
 EPISODES = range(4_000_000, 4_000_020)
 ONE_THREAD = {**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}

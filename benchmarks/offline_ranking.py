@@ -9,12 +9,10 @@ import numpy as np
 from scipy.stats import spearmanr
 
 from benchmarks.operated_logs import TASKS, logged_steps
-from bumpless.trainer.closed_loop import simulate
 from bumpless.trainer.config import Simulator
-from bumpless.trainer.drivers import Candidate, Guarded
+from bumpless.trainer.evaluation.simulate import Candidate, Guarded, simulate
 from bumpless.trainer.offline.experience import Experience
-from bumpless.trainer.offline.fqe import FittedQ
-from bumpless.trainer.offline.shadowing import Shadow
+from bumpless.trainer.offline.ope import FittedQ, Shadow
 
 GAMMA, SEEDS = 0.95, range(3)
 

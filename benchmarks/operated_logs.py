@@ -9,9 +9,8 @@ import numpy as np
 from bumpless.control.controller import Controller
 from bumpless.control.types import Inputs, Mode
 from bumpless.plant import parse_plant
-from bumpless.trainer.closed_loop import simulate, steps_of
 from bumpless.trainer.config import Simulator
-from bumpless.trainer.drivers import Answer
+from bumpless.trainer.evaluation.simulate import Answer, simulate, steps_of
 
 PENDULUM = """
 plant: pendulum

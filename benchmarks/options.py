@@ -9,13 +9,12 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
-from bumpless.trainer.closed_loop import MANIFEST_SEED, simulate
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.destination import plant_for
-from bumpless.trainer.drivers import Candidate, Guarded
-from bumpless.trainer.environments import Environment
-from bumpless.trainer.history import column
-from bumpless.trainer.learning import Learner
+from bumpless.trainer.envs.factory import Environment
+from bumpless.trainer.evaluation.simulate import MANIFEST_SEED, Candidate, Guarded, simulate
+from bumpless.trainer.td3.loop import Learner
+from bumpless.trainer.td3.metrics import column
 
 SEEDS, EPISODES = 3, 20
 MORE_SEEDS = {"priority": 12, "luck": 12}  # a run of these either gets it or does not

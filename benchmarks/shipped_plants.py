@@ -9,11 +9,9 @@ import numpy as np
 
 from bumpless.cli.simulate import FRESH_SEED
 from bumpless.control.types import Mode, Source
-from bumpless.trainer.closed_loop import simulate
-from bumpless.trainer.drivers import Operated
-from bumpless.trainer.environments import Environment
-from bumpless.trainer.evaluation import compare
-from bumpless.trainer.subject import load_subject
+from bumpless.trainer.envs.factory import Environment
+from bumpless.trainer.evaluation.scores import compare, load_subject
+from bumpless.trainer.evaluation.simulate import Operated, simulate
 
 DEVICES = 200
 

@@ -18,10 +18,9 @@ from statistics import geometric_mean, median
 from benchmarks.environments import peer_environment
 from benchmarks.peers.trainee import REFEREE_SEED
 from bumpless.plant import load_plant
-from bumpless.trainer.closed_loop import simulate
 from bumpless.trainer.config import TrainConfig
-from bumpless.trainer.drivers import Guarded
-from bumpless.trainer.environments import Environment
+from bumpless.trainer.envs.factory import Environment
+from bumpless.trainer.evaluation.simulate import Guarded, simulate
 
 HERE = Path(__file__).parent
 PEERS = {"stable_baselines3": ("sb3", "stable-baselines3"), "sbx": ("sbx", "sbx-rl")}

@@ -15,9 +15,9 @@ import psutil
 
 from bumpless.trainer import train as training
 from bumpless.trainer.config import TrainConfig
-from bumpless.trainer.learning import Learner
-from bumpless.trainer.replay import Replay
-from bumpless.trainer.rig import Outcome
+from bumpless.trainer.envs.training import Outcome
+from bumpless.trainer.td3.loop import Learner
+from bumpless.trainer.td3.replay import Replay
 
 
 def buffer_mb(signals=17, actions=6, steps=1_000_000):

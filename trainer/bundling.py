@@ -9,20 +9,19 @@ import numpy as np
 from bumpless.bundle import Actor, write_bundle
 from bumpless.drift import Reference
 from bumpless.plant import Plant
-from bumpless.trainer.closed_loop import MANIFEST_SEED, steps_of
 from bumpless.trainer.config import TrainConfig, episodes_in
 from bumpless.trainer.destination import Destination
-from bumpless.trainer.drivers import Candidate
-from bumpless.trainer.earlier_run import save_for_later
-from bumpless.trainer.evaluation import Comparison, compare
-from bumpless.trainer.export import check_parity, describe_scaling, to_onnx
-from bumpless.trainer.learning import Learner
-from bumpless.trainer.offline.estimate import Estimate, estimate
-from bumpless.trainer.offline.study import Study
-from bumpless.trainer.reference import fit_reference
-from bumpless.trainer.survey import fit_monitor, survey
-from bumpless.trainer.tracking import Tracking
-from bumpless.trainer.trim import best_trimmed
+from bumpless.trainer.encoding import Tracking
+from bumpless.trainer.evaluation.integrator import best_trimmed
+from bumpless.trainer.evaluation.scores import Comparison, compare
+from bumpless.trainer.evaluation.simulate import MANIFEST_SEED, Candidate, steps_of
+from bumpless.trainer.evaluation.survey import fit_reference, survey
+from bumpless.trainer.offline.dataset import Study
+from bumpless.trainer.offline.ope import Estimate, estimate
+from bumpless.trainer.policy.export import check_parity, describe_scaling, to_onnx
+from bumpless.trainer.policy.features import fit_monitor
+from bumpless.trainer.resolve import save_for_later
+from bumpless.trainer.td3.loop import Learner
 
 MANIFEST_EPISODES, MANIFEST_STEPS = 20, 10_000  # at most
 

@@ -1,5 +1,6 @@
 """Where a training run's bundle goes, and under which plant. All of it is settled before the first step."""
 
+import math
 import re
 import tempfile
 from contextlib import closing
@@ -12,11 +13,10 @@ from bumpless.bundle.bundle import check_destination, read_manifest
 from bumpless.control.monitor.fitting import MOST_SIGNALS
 from bumpless.errors import BumplessError, ConflictError, TooLargeError
 from bumpless.plant import PLANT_FILE, Plant, load_plant, parse_plant
-from bumpless.plant.draft import plant_name
-from bumpless.plant.limits import SLUG
+from bumpless.plant.draft import outline_plant, plant_name
+from bumpless.plant.limits import LARGEST, SLUG
 from bumpless.trainer.config import TrainConfig
-from bumpless.trainer.draft import draft_plant
-from bumpless.trainer.environments import Environment
+from bumpless.trainer.envs.factory import Environment
 
 LOGS = "logs"
 
@@ -113,3 +113,13 @@ def _usual_folder(config: TrainConfig) -> Path:
     if config.plant.name == PLANT_FILE:
         return config.plant.parent
     return config.log_dir / _load(config.plant).plant
+
+
+def draft_plant(env: Environment) -> str:
+    actions = list(zip(env.action_low.tolist(), env.action_high.tolist(), strict=True))
+    if not all(-LARGEST <= low < high <= LARGEST for low, high in actions):
+        raise BumplessError(f"`{env.name}` leaves an action unbounded or fixed; name a `plant` that gives the bounds")
+    signals = list(zip(env.state_low.tolist(), env.state_high.tolist(), strict=True))
+    step_s = getattr(env.model, "dt", None)
+    period_s = float(step_s) if isinstance(step_s, int | float) and 0 < step_s < math.inf else 1.0
+    return outline_plant(plant_name(env.name), "the environment's spaces", signals, actions, env.signal_names, period_s)

@@ -9,11 +9,11 @@ import plotly.graph_objects as go
 from bumpless.plant import Plant
 from bumpless.report import LEGEND, new_figure, render
 from bumpless.trainer.config import TrainConfig
-from bumpless.trainer.diagnosis import Finding
-from bumpless.trainer.history import Row, column, loss_names
-from bumpless.trainer.offline.estimate import Estimate
-from bumpless.trainer.offline.study import Study
-from bumpless.trainer.surrogate.check import Check
+from bumpless.trainer.offline.dataset import Study
+from bumpless.trainer.offline.ope import Estimate
+from bumpless.trainer.offline.validation import Check
+from bumpless.trainer.td3.diagnostics import Finding
+from bumpless.trainer.td3.metrics import Row, column, loss_names
 
 REPORT = "report.html"
 MOST_MARKERS = 40

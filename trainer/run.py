@@ -1,6 +1,9 @@
 """A run's own folder, and how the run is kept there so that it can be stopped and resumed."""
 
+import csv
 import shutil
+import signal
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -8,17 +11,71 @@ from itertools import count
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+from torch.utils.tensorboard import SummaryWriter
 
-from bumpless.errors import ConflictError, NotFoundError, listed
+from bumpless.errors import BumplessError, ConflictError, NotFoundError, listed
 from bumpless.plant import Plant
 from bumpless.trainer.checkpoint import State, read_about, read_state, write_checkpoint
 from bumpless.trainer.config import TrainConfig
-from bumpless.trainer.learning import Learner
-from bumpless.trainer.logbook import Logbook
-from bumpless.trainer.stopping import StoppedError, deferred_signals
+from bumpless.trainer.td3.loop import Learner
+from bumpless.trainer.td3.metrics import Appraisal, Row, loss_names
+
+LOG = "log.csv"
 
 CHECKPOINT = "checkpoint.npz"
 SAVE_EVERY_S = 300
+
+
+class StoppedError(BumplessError):
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.exit_code = 128 + signal_number
+
+
+@contextmanager
+def deferred_signals() -> Iterator[list[int]]:
+    """Yields the signals received so far. A second Ctrl-C does not wait, since the environment may be hung."""
+    received: list[int] = []
+
+    def note(number: int, _frame: object) -> None:
+        if number == signal.SIGINT and number in received:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    heard = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, note) for number in heard}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+class Logbook:
+    """Starts afresh even for a resumed run, so that steps which a crash undid are not logged twice."""
+
+    def __init__(self, folder: Path, critics: int) -> None:
+        for events in folder.glob("events.out.tfevents.*"):
+            events.unlink()
+        self._board = SummaryWriter(str(folder), flush_secs=10, purge_step=0)
+        self._file = (folder / LOG).open("w", newline="", buffering=1)
+        exploring = ["explore_return", "explore_length", "expl_noise"]
+        self._table = csv.DictWriter(
+            self._file, ["step", *exploring, *loss_names(critics), "critic_gap", *Appraisal._fields]
+        )
+        self._table.writeheader()
+        self._written = 0
+
+    def catch_up(self, rows: list[Row]) -> None:
+        for row in rows[self._written :]:
+            self._table.writerow(row)
+            for name in row.keys() - {"step"}:
+                self._board.add_scalar(name, row[name], row["step"])
+        self._written = len(rows)
+
+    def close(self) -> None:
+        self._board.close()
+        self._file.close()
 
 
 class Run:

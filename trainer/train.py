@@ -13,22 +13,20 @@ from bumpless.plant import Plant
 from bumpless.trainer.bundling import Bundled, make_bundle
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.destination import prepare
-from bumpless.trainer.diagnosis import Finding, diagnose
-from bumpless.trainer.earlier_run import EarlierRun
-from bumpless.trainer.environments import Environment
-from bumpless.trainer.evaluation import Comparison
-from bumpless.trainer.features.fitting import fit_features
-from bumpless.trainer.history import Row
-from bumpless.trainer.judges import on_held_out_logs
-from bumpless.trainer.learning import Evaluation, Learner
-from bumpless.trainer.offline.estimate import Estimate
-from bumpless.trainer.offline.study import STUDY, Study
+from bumpless.trainer.envs.factory import Environment
+from bumpless.trainer.evaluation.scores import Comparison
+from bumpless.trainer.evaluation.survey import states_without_policy
+from bumpless.trainer.offline.dataset import STUDY, Study
+from bumpless.trainer.offline.dynamics import SIMULATOR_FILE
+from bumpless.trainer.offline.ope import Estimate
+from bumpless.trainer.policy.features import fit_monitor
+from bumpless.trainer.policy.forecasts import fit_features
 from bumpless.trainer.report import Page
-from bumpless.trainer.run import Run, identity, open_run
-from bumpless.trainer.settling import episode_steps_of, scaled_to, settled
-from bumpless.trainer.stopping import StoppedError
-from bumpless.trainer.surrogate.stored import SIMULATOR_FILE
-from bumpless.trainer.survey import fit_monitor, states_without_policy
+from bumpless.trainer.resolve import EarlierRun, episode_steps_of, scaled_to, settled
+from bumpless.trainer.run import Run, StoppedError, identity, open_run
+from bumpless.trainer.td3.diagnostics import Finding, diagnose
+from bumpless.trainer.td3.loop import Evaluation, Learner, on_held_out_logs
+from bumpless.trainer.td3.metrics import Row
 
 
 @dataclass(frozen=True)

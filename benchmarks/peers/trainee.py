@@ -58,9 +58,9 @@ def train_bumpless(env, seed, settings, referee):
     """As `bumpless train` learns, with its envelope, log and evaluations, all on the clock."""
     from bumpless.trainer.config import TrainConfig
     from bumpless.trainer.destination import plant_for
-    from bumpless.trainer.environments import Environment
-    from bumpless.trainer.learning import Learner
-    from bumpless.trainer.logbook import Logbook
+    from bumpless.trainer.envs.factory import Environment
+    from bumpless.trainer.run import Logbook
+    from bumpless.trainer.td3.loop import Learner
 
     config = TrainConfig(env=env, seed=seed, **settings)
     simulator = Environment(config)

@@ -8,10 +8,9 @@ import pytest
 from bumpless.app.drift.summary import summarize
 from bumpless.drift import Operation, Reference
 from bumpless.errors import BumplessError
-from bumpless.trainer.closed_loop import simulate
-from bumpless.trainer.drivers import Guarded
-from bumpless.trainer.reference import operations_in
-from bumpless.trainer.subject import load_subject
+from bumpless.trainer.evaluation.scores import load_subject
+from bumpless.trainer.evaluation.simulate import Guarded, simulate
+from bumpless.trainer.evaluation.survey import operations_in
 
 SIGNALS, ACTIONS = ("level", "weather"), ("valve",)
 

@@ -8,8 +8,8 @@ from unittest.mock import patch
 from bumpless.bundle import load_bundle
 from bumpless.plant import load_plant
 from bumpless.trainer.config import load_config
-from bumpless.trainer.environments import Environment
-from bumpless.trainer.evaluation import compare
+from bumpless.trainer.envs.factory import Environment
+from bumpless.trainer.evaluation.scores import compare
 from bumpless.trainer.train import train
 from tests.support.plants import zipped
 from tests.support.waiting import eventually

@@ -5,14 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from bumpless.trainer.closed_loop import simulate
 from bumpless.trainer.config import Simulator, TrainConfig
-from bumpless.trainer.drivers import Candidate, Guarded
+from bumpless.trainer.evaluation.simulate import Candidate, Guarded, simulate
 from bumpless.trainer.logs import Episode, Transitions
-from bumpless.trainer.offline.estimate import estimate
-from bumpless.trainer.offline.fqe import FittedQ
-from bumpless.trainer.offline.shadowing import Choices, Shadow
-from bumpless.trainer.offline.study import read_experience
+from bumpless.trainer.offline.dataset import read_experience
+from bumpless.trainer.offline.ope import Choices, FittedQ, Shadow, estimate
 from tests.offline.tank import PLANT, write_log
 
 

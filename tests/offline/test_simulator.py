@@ -8,12 +8,12 @@ import pytest
 from bumpless.errors import BumplessError
 from bumpless.plant import parse_plant
 from bumpless.trainer.config import Simulator, TrainConfig
-from bumpless.trainer.environments import Environment
+from bumpless.trainer.envs.factory import Environment
 from bumpless.trainer.logs import Episode, Transitions
+from bumpless.trainer.offline.dataset import read_experience, task_of
+from bumpless.trainer.offline.dynamics import Task
 from bumpless.trainer.offline.experience import HELD_OUT, Experience, kept, thinned
-from bumpless.trainer.offline.study import read_experience, task_of
-from bumpless.trainer.surrogate.building import build
-from bumpless.trainer.surrogate.stored import Task
+from bumpless.trainer.offline.fitting import build
 from tests.offline.tank import PLANT, TRACKING, write_log
 
 

@@ -9,10 +9,9 @@ import numpy as np
 import pytest
 
 from bumpless.bundle import load_bundle
-from bumpless.trainer.closed_loop import simulate
 from bumpless.trainer.config import Simulator
-from bumpless.trainer.drivers import Candidate, Guarded
-from bumpless.trainer.learning import Learner
+from bumpless.trainer.evaluation.simulate import Candidate, Guarded, simulate
+from bumpless.trainer.td3.loop import Learner
 from tests.offline.tank import PLANT, TRACKING, run, train, write_log
 
 TRACKED = {"files": "log.csv", "reward": TRACKING}

@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 
 from bumpless.bundle import Actor
-from bumpless.trainer.closed_loop import simulate
 from bumpless.trainer.config import Simulator
-from bumpless.trainer.drivers import Candidate, Guarded
+from bumpless.trainer.encoding import Tracking
+from bumpless.trainer.evaluation.integrator import best_trimmed, trimmed
+from bumpless.trainer.evaluation.simulate import Candidate, Guarded, simulate
 from bumpless.trainer.graph import Graph
-from bumpless.trainer.tracking import Tracking
-from bumpless.trainer.trim import best_trimmed, trimmed
 from tests.offline.tank import PLANT
 
 TRACKING = Tracking.of(PLANT, {"level": "target"})

@@ -8,10 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from bumpless.plant import Plant
-from bumpless.trainer.closed_loop import simulate
 from bumpless.trainer.config import Simulator
-from bumpless.trainer.drivers import Guarded
-from bumpless.trainer.subject import load_with_plant
+from bumpless.trainer.evaluation.scores import load_with_plant
+from bumpless.trainer.evaluation.simulate import Guarded, simulate
 
 ROOT = Path(__file__).parents[2]
 LOGS = ROOT.parent / "shared" / "data" / "tclab"

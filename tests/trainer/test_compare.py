@@ -6,10 +6,10 @@ import pytest
 from click.testing import CliRunner
 
 from bumpless.cli import main
-from bumpless.trainer.experiment.plan import variants
-from bumpless.trainer.experiment.running import Result
-from bumpless.trainer.experiment.summary import Summary
-from bumpless.trainer.learning import Learner
+from bumpless.trainer.compare.plan import variants
+from bumpless.trainer.compare.running import Result
+from bumpless.trainer.compare.summary import Summary
+from bumpless.trainer.td3.loop import Learner
 from tests.trainer.toys import QUICK, train
 
 ENV = "tests.trainer.toys:make_counter"

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from bumpless.trainer.appraisal import realized_returns
-from bumpless.trainer.diagnosis import diagnose
+from bumpless.trainer.td3.diagnostics import diagnose
+from bumpless.trainer.td3.metrics import realized_returns
 from tests.trainer.toys import COPYCAT_PLANT, learner_for, train
 
 HEALTHY = {"steps": 600, "start_steps": 100, "eval_every": 100, "log_every": 20, "gamma": 0.5, "lr": 0.01, "tau": 0.2}

@@ -14,12 +14,11 @@ from bumpless.bundle import Actor, load_bundle
 from bumpless.cli import main
 from bumpless.errors import BumplessError
 from bumpless.plant import parse_plant
-from bumpless.trainer.config import TrainConfig
-from bumpless.trainer.environments import Environment
-from bumpless.trainer.export import to_onnx
-from bumpless.trainer.features.fitting import fit_features
-from bumpless.trainer.features.section import FeaturesSection
-from bumpless.trainer.learning import Learner
+from bumpless.trainer.config import FeaturesSection, TrainConfig
+from bumpless.trainer.envs.factory import Environment
+from bumpless.trainer.policy.export import to_onnx
+from bumpless.trainer.policy.forecasts import fit_features
+from bumpless.trainer.td3.loop import Learner
 from tests.trainer.toys import QUICK, train
 
 TIDE = """

@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from bumpless.trainer.backend import to_host
 from bumpless.trainer.config import TrainConfig
-from bumpless.trainer.recurrence import GAP_GAIN, Window
-from bumpless.trainer.replay import Batch
-from bumpless.trainer.td3 import TD3
+from bumpless.trainer.policy.networks import GAP_GAIN, Window, to_host
+from bumpless.trainer.td3.agent import TD3
+from bumpless.trainer.td3.replay import Batch
 
 ROWS, INPUTS, ACTIONS = 16, 3, 2
 OPTIONS = [

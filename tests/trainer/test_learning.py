@@ -6,11 +6,11 @@ from bumpless.control.controller import Controller
 from bumpless.control.monitor import Monitor
 from bumpless.control.types import Inputs
 from bumpless.errors import BumplessError
-from bumpless.trainer.drivers import Candidate
-from bumpless.trainer.environments import Environment
-from bumpless.trainer.export import check_parity, to_onnx
-from bumpless.trainer.learning import Learner
-from bumpless.trainer.scaling import Normalization
+from bumpless.trainer.encoding import Normalization
+from bumpless.trainer.envs.factory import Environment
+from bumpless.trainer.evaluation.simulate import Candidate
+from bumpless.trainer.policy.export import check_parity, to_onnx
+from bumpless.trainer.td3.loop import Learner
 from tests.trainer.toys import COPYCAT_PLANT, COUNTER_PLANT, EVERY_OPTION, learner_for
 
 BRIEF = {"steps": 400, "start_steps": 100, "lr": 0.01, "gamma": 0.0}

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from bumpless.trainer.config import TrainConfig
-from bumpless.trainer.making import make
+from bumpless.trainer.envs.factory import make
 from bumpless.trainer.train import train
 
 BLIND = {"env": "benchmarks.tasks:blind_pendulum", "recurrent": True, "hidden_sizes": [64, 64], "steps": 8_000}

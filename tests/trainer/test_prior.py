@@ -5,7 +5,7 @@ import pytest
 
 from bumpless.errors import BumplessError
 from bumpless.trainer.config import Simulator
-from bumpless.trainer.environments import Environment
+from bumpless.trainer.envs.factory import Environment
 from tests.trainer.toys import learner_for
 
 

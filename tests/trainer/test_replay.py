@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 
 from bumpless.trainer.config import TrainConfig
-from bumpless.trainer.priorities import LEAST_ERROR, Priorities
-from bumpless.trainer.replay import Replay
-from bumpless.trainer.rig import Outcome
-from bumpless.trainer.scaling import Normalization
+from bumpless.trainer.encoding import Normalization
+from bumpless.trainer.envs.training import Outcome
+from bumpless.trainer.td3.replay import LEAST_ERROR, Priorities, Replay
 
 
 def filled(count, ends=(), time_limits=(), **settings):

@@ -7,9 +7,9 @@ from filelock import FileLock
 
 from bumpless.errors import BumplessError
 from bumpless.trainer import checkpoint, run
-from bumpless.trainer.export import to_onnx
-from bumpless.trainer.learning import Learner
-from bumpless.trainer.stopping import deferred_signals
+from bumpless.trainer.policy.export import to_onnx
+from bumpless.trainer.run import deferred_signals
+from bumpless.trainer.td3.loop import Learner
 from tests.trainer.toys import COPYCAT_PLANT, EVERY_OPTION, learner_for, train
 
 SAVED = Path("runs/counter/logs/run-1/checkpoint.npz")

@@ -5,7 +5,7 @@ import pytest
 
 from bumpless.plant import parse_plant
 from bumpless.trainer.config import TrainConfig
-from bumpless.trainer.settling import scaled_to, settled
+from bumpless.trainer.resolve import scaled_to, settled
 from tests.trainer.toys import COUNTER_PLANT
 
 

@@ -8,10 +8,9 @@ from bumpless.app.audit.expectations import judge_expectations
 from bumpless.cli import main
 from bumpless.control.controller import Controller
 from bumpless.control.types import Inputs, Mode, Source
-from bumpless.trainer.closed_loop import simulate
 from bumpless.trainer.config import load_config
-from bumpless.trainer.drivers import Guarded, Operated
-from bumpless.trainer.subject import load_subject
+from bumpless.trainer.evaluation.scores import load_subject
+from bumpless.trainer.evaluation.simulate import Guarded, Operated, simulate
 
 SEEDS = range(70, 90)
 

@@ -9,11 +9,10 @@ from click.testing import CliRunner
 
 from bumpless.cli import main
 from bumpless.plant import load_plant
-from bumpless.trainer import faults
-from bumpless.trainer.closed_loop import Trace, simulate
 from bumpless.trainer.config import Simulator
-from bumpless.trainer.drivers import Answer
-from bumpless.trainer.stress.trial import outside_envelope
+from bumpless.trainer.envs import faults
+from bumpless.trainer.evaluation.simulate import Answer, Trace, simulate
+from bumpless.trainer.evaluation.stress import outside_envelope
 from tests.trainer import toys  # noqa: F401 (registers Counter-v0)
 
 SHORT = ["--episodes", "4", "--env-arg", "max_episode_steps=40"]

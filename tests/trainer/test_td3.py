@@ -3,10 +3,10 @@ import pytest
 
 from bumpless.errors import BumplessError
 from bumpless.trainer.config import TrainConfig
-from bumpless.trainer.networks import Perceptrons
-from bumpless.trainer.replay import Batch
-from bumpless.trainer.scaling import RunningMoments
-from bumpless.trainer.td3 import TD3, critic_losses, pooled, smoothed, td_target
+from bumpless.trainer.encoding import RunningMoments
+from bumpless.trainer.policy.networks import Perceptrons
+from bumpless.trainer.td3.agent import TD3, critic_losses, pooled, smoothed, td_target
+from bumpless.trainer.td3.replay import Batch
 from tests.trainer.toys import PLAIN
 
 

@@ -10,9 +10,9 @@ from bumpless.bundle import load_bundle
 from bumpless.cli import main
 from bumpless.plant import load_plant
 from bumpless.trainer.config import Simulator
-from bumpless.trainer.draft import draft_plant
-from bumpless.trainer.environments import Environment
-from bumpless.trainer.learning import Learner
+from bumpless.trainer.destination import draft_plant
+from bumpless.trainer.envs.factory import Environment
+from bumpless.trainer.td3.loop import Learner
 from tests.trainer.toys import COUNTER_PLANT, HIGH, LOW, QUICK, train
 
 REFERENCE = Path(__file__).parents[3] / "shared/examples/reference-td3.yaml"

@@ -11,8 +11,8 @@ from gymnasium import spaces
 from bumpless.cli import main
 from bumpless.plant import parse_plant
 from bumpless.trainer.config import TrainConfig
-from bumpless.trainer.environments import Environment
-from bumpless.trainer.learning import Learner
+from bumpless.trainer.envs.factory import Environment
+from bumpless.trainer.td3.loop import Learner
 
 LOW, HIGH = np.array([10.0, -0.004]), np.array([50.0, 0.001])
 

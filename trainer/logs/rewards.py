@@ -9,7 +9,7 @@ from bumpless.arrays import Floats
 from bumpless.errors import BumplessError
 from bumpless.plant import Limits
 from bumpless.trainer.logs.section import Reward, check_among
-from bumpless.trainer.named import import_named
+from bumpless.trainer.plugins import import_named
 
 # (state, action, previous action, next state), each with a row a step, to one reward a step.
 RewardFunction = Callable[[Floats, Floats, Floats, Floats], Floats]

@@ -1,1 +1,1 @@
-"""Learning from logs: which steps are used, and what they can say of a policy that never ran."""
+"""Learning from logs: the steps that are used, the simulator fitted to them, and off-policy evaluation."""

@@ -45,14 +45,14 @@ def compare(
         raise click.UsageError("--jobs is for this machine: a Ray cluster does one run on each of its processors")
     if cluster and not find_spec("ray"):
         raise BumplessError("--ray needs the `ray` extra: install it, as in `pip install '.[train,ray]'`")
-    from bumpless.trainer.experiment.plan import lay_out, variants
-    from bumpless.trainer.experiment.running import run_all, run_here
-    from bumpless.trainer.experiment.summary import Summary
+    from bumpless.trainer.compare.plan import lay_out, variants
+    from bumpless.trainer.compare.running import run_all, run_here
+    from bumpless.trainer.compare.summary import Summary
 
     arms = variants(configs, overrides, varied, seeds)
     folder, runs = lay_out(arms, seeds, out, resume=resume)
     if cluster:
-        from bumpless.trainer.experiment.cluster import run_on_cluster
+        from bumpless.trainer.compare.cluster import run_on_cluster
 
         runner, where = partial(run_on_cluster, address=cluster), f"on {cluster}"
     else:

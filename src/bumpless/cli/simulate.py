@@ -51,8 +51,7 @@ def evaluate(
             raise click.UsageError("--logs uses no simulator, so it takes no --env or --env-arg")
         _evaluate_on_logs(bundle, plant, logs, as_json)
         return
-    from bumpless.trainer.evaluation import compare
-    from bumpless.trainer.subject import load_subject
+    from bumpless.trainer.evaluation.scores import compare, load_subject
 
     subject = load_subject(bundle, plant, env, env_args)
     scores = compare(subject.simulator, subject.plant, subject.bundle, range(seed, seed + episodes))
@@ -64,7 +63,7 @@ def evaluate(
 
 def _evaluate_on_logs(path: Path, plant_file: Path | None, config: Path, as_json: bool) -> None:
     from bumpless.trainer.config import load_config
-    from bumpless.trainer.subject import estimate_from_logs, load_with_plant
+    from bumpless.trainer.evaluation.scores import estimate_from_logs, load_with_plant
 
     bundle, plant = load_with_plant(path, plant_file)
     estimate = estimate_from_logs(bundle, plant, load_config(config))
@@ -104,10 +103,9 @@ def stress(
     threshold in any scenario.
     """
     from bumpless.trainer.config import assignment
-    from bumpless.trainer.stress.gate import Thresholds
-    from bumpless.trainer.stress.report import Report
-    from bumpless.trainer.stress.trial import run_trials
-    from bumpless.trainer.subject import load_subject
+    from bumpless.trainer.evaluation.scores import load_subject
+    from bumpless.trainer.evaluation.stress import Thresholds, run_trials
+    from bumpless.trainer.evaluation.stress_report import Report
 
     thresholds = Thresholds(**limits)
     subject = load_subject(bundle, plant, env, env_args)

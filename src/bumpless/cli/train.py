@@ -37,7 +37,7 @@ def train(
 
     settings = load_config(config, overrides)
     check_train_extra()
-    from bumpless.trainer.stopping import StoppedError
+    from bumpless.trainer.run import StoppedError
     from bumpless.trainer.train import train as run_training
 
     try:

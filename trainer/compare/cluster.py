@@ -1,0 +1,76 @@
+"""Does an experiment's runs on a Ray cluster. Its machines need share no disk: files travel with each run."""
+
+import io
+import logging
+import shutil
+import sys
+import tempfile
+import zipfile
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import ray
+from ray.exceptions import RayError
+
+from bumpless.errors import BumplessError
+from bumpless.plant import PLANT_FILE
+from bumpless.trainer.compare.plan import Job
+from bumpless.trainer.compare.running import Result, attempt
+
+
+def run_on_cluster(jobs: Sequence[Job], address: str) -> Iterator[tuple[Job, Result]]:
+    """As they finish, each with its folder brought home."""
+    for job in jobs:
+        if job.config.logs or job.config.start_from or (job.config.features and job.config.features.logs):
+            raise BumplessError(f"`{job.label}` reads logs or an earlier run, which stay here: leave out --ray")
+    try:
+        ray.init(
+            address, runtime_env={"py_modules": _own_modules(jobs)}, log_to_driver=False, logging_level=logging.ERROR
+        )
+    except (ConnectionError, RayError, ValueError) as error:
+        raise BumplessError(f"cannot reach a Ray cluster at `{address}`: {error}") from None
+    try:
+        if any(map(_gpus, jobs)) and not ray.cluster_resources().get("GPU"):
+            raise BumplessError(f"`device: cuda` was asked for, but the cluster at `{address}` has no GPU")
+        pending = {
+            ray.remote(_run_away).options(num_gpus=_gpus(job)).remote(job, _plant_file(job)): job for job in jobs
+        }
+        while pending:
+            [done], _ = ray.wait(list(pending))
+            job = pending.pop(done)
+            try:
+                result, archive = ray.get(done)
+            except RayError as error:
+                yield job, Result(label=job.label, seed=job.config.seed, error=f"on the cluster: {error}")
+            else:
+                zipfile.ZipFile(io.BytesIO(archive)).extractall(job.folder)
+                yield job, result
+    finally:
+        ray.shutdown()  # which ends the runs still going
+
+
+def _run_away(job: Job, plant: bytes | None) -> tuple[Result, bytes]:
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        if plant is not None:
+            (scratch / PLANT_FILE).write_bytes(plant)
+        config = job.config.model_copy(update={"plant": plant and scratch / PLANT_FILE})
+        result = attempt(replace(job, config=config, folder=scratch / "run"))
+        (scratch / "run").mkdir(exist_ok=True)
+        return result, Path(shutil.make_archive(str(scratch / "run"), "zip", scratch / "run")).read_bytes()
+
+
+def _plant_file(job: Job) -> bytes | None:
+    return job.config.plant.read_bytes() if job.config.plant else None
+
+
+def _gpus(job: Job) -> int:
+    return int(job.config.device != "cpu")
+
+
+def _own_modules(jobs: Sequence[Job]) -> list[str]:
+    """The file or package of each `module:callable` that lies in the working folder."""
+    names = {job.config.env.partition(":")[0].partition(".")[0] for job in jobs if ":" in job.config.env}
+    paths = [Path.cwd() / f"{name}{ending}" for name in names & sys.modules.keys() for ending in ("", ".py")]
+    return [str(path) for path in paths if path.exists()]

@@ -1,0 +1,172 @@
+"""Runs simulated devices side by side, one episode each, under a driver that sets their actions."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, fields, replace
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from bumpless.arrays import Codes, Flags, Floats
+from bumpless.control.batch_envelope import BatchEnvelope
+from bumpless.control.controller import Controller
+from bumpless.control.learned import Learned, Policy, Version
+from bumpless.control.monitor import Monitor
+from bumpless.control.types import Inputs, Mode, Reasons, Source
+from bumpless.plant import Plant
+from bumpless.trainer.config import Simulator
+from bumpless.trainer.envs.factory import Environment
+from bumpless.trainer.envs.faults import Fault
+from bumpless.trainer.logs import Episode, Transitions
+
+# Each use has seeds of its own, so that nothing is judged on episodes that it was chosen or fitted on.
+SELECTION_SEED, MONITOR_SEED, MANIFEST_SEED = 1_000_000, 2_000_000, 3_000_000
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A version that is not a bundle yet."""
+
+    plant: str
+    signals: Sequence[str]
+    actions: Sequence[str]
+    actor: Policy
+    monitor: Monitor | None = None
+    version: str = "candidate"
+    categories: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, plant: Plant, actor: Policy, monitor: Monitor | None = None) -> "Candidate":
+        return cls(plant.plant, plant.signals, plant.actions, actor, monitor, categories=plant.categories)
+
+
+class Answer(NamedTuple):
+    action: Floats
+    source: Codes
+
+
+class Driver(Protocol):
+    def __call__(self, readings: Floats) -> Answer: ...
+
+
+class Guarded:
+    """The service's own decision. With no version, the fallback acts alone."""
+
+    def __init__(self, plant: Plant, version: Version | None, devices: int) -> None:
+        self._controller = Controller(plant, version)
+        self._memory = self._controller.fresh_memory(devices)
+
+    def __call__(self, readings: Floats) -> Answer:
+        decisions, self._memory = self._controller.decide(self._inputs(readings), self._memory)
+        return Answer(decisions.action, decisions.source)
+
+    def _inputs(self, readings: Floats) -> Inputs:
+        return Inputs(readings)
+
+
+class Operated(Guarded):
+    """As a real plant is run: now the policy, now the fallback, now an operator who holds some value for a while."""
+
+    def __init__(self, plant: Plant, version: Version | None, devices: int, steps: int, seed: int) -> None:
+        super().__init__(plant, version, devices)
+        self._rng = np.random.default_rng(seed)
+        self._bounds = BatchEnvelope(plant)
+        self._change_rate = np.geomspace(1, 20, devices) / steps  # some keep at it all episode, some are restless
+        self.mode, self._manual = self._draw()
+
+    def _draw(self) -> tuple[Codes, Floats]:
+        devices, low, high = len(self._change_rate), self._bounds.low, self._bounds.high
+        mode = self._rng.choice([Mode.AUTO, Mode.FALLBACK, Mode.MANUAL, Mode.STOP], devices, p=[0.3, 0.15, 0.5, 0.05])
+        share = self._rng.uniform(-0.2, 1.2, (devices, len(low))).clip(0, 1)  # operators like the ends
+        return mode.astype(np.int8), low + share * (high - low)
+
+    def _inputs(self, readings: Floats) -> Inputs:
+        changing = self._rng.random(len(readings)) < self._change_rate
+        if changing.any():
+            mode, manual = self._draw()
+            self.mode[changing], self._manual[changing] = mode[changing], manual[changing]
+        return Inputs(readings, mode=self.mode, manual=self._manual)
+
+
+class Bare:
+    """The policy wired straight to the actuators, which stay where they are when it gives no number."""
+
+    def __init__(self, plant: Plant, version: Version, devices: int) -> None:
+        self._policy = Learned(
+            replace(Candidate.of(plant, version.actor), signals=version.signals, actions=version.actions), plant
+        )
+        self._memory = np.zeros((devices, self._policy.memory_size), np.float32)
+        self._action = np.tile(BatchEnvelope(plant).safe, (devices, 1))
+
+    def __call__(self, readings: Floats) -> Answer:
+        everyone = np.ones(len(readings), bool)
+        proposed, _, self._memory = self._policy.run(
+            readings, None, everyone, self._action, self._memory, Reasons(len(readings))
+        )
+        self._action = np.where(np.isfinite(proposed), proposed, self._action)
+        return Answer(self._action, np.full(len(readings), Source.POLICY, np.int8))
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Indexed by step, then device. Where `running` is false the episode is over, and the rest means nothing."""
+
+    running: Flags
+    state: Floats
+    readings: Floats
+    action: Floats
+    source: Codes
+    reward: Floats
+    limit_broken: Flags
+    terminated: Flags  # a true ending, as against a time limit
+
+    @property
+    def returns(self) -> Floats:
+        return np.asarray(self.reward.sum(axis=0))
+
+    @property
+    def fallback_share(self) -> float:
+        """The share of decisions that were not the policy's."""
+        return self.share(self.source != Source.POLICY)
+
+    def share(self, flags: Flags) -> float:
+        return float(flags[self.running].mean())
+
+    def of_device(self, device: int) -> "Trace":
+        steps = self.running[:, device]
+        return Trace(*(getattr(self, field.name)[steps, device : device + 1] for field in fields(self)))
+
+    def episodes(self) -> list[Floats]:
+        return [self.state[running, device] for device, running in enumerate(self.running.T)]
+
+
+def simulate(simulator: Simulator, seeds: Sequence[int], driver: Driver, fault: Fault | None = None) -> Trace:
+    with ExitStack() as stack:
+        envs = [stack.enter_context(closing(Environment(simulator))) for _ in seeds]
+        state = np.array([env.reset(seed) for env, seed in zip(envs, seeds, strict=True)])
+        running = np.ones(len(envs), bool)
+        steps = []
+        while running.any():
+            readings = fault(state) if fault else state
+            action, source = driver(readings)
+            reward, (limit_broken, terminated) = np.zeros(len(envs)), np.zeros((2, len(envs)), bool)
+            steps.append((running, state, readings, action, source, reward, limit_broken, terminated))
+            running, state = running.copy(), state.copy()
+            for device in np.flatnonzero(running).tolist():
+                outcome = envs[device].step(action[device])
+                state[device], reward[device], terminated[device], truncated, limit_broken[device] = outcome
+                running[device] = not (terminated[device] or truncated)
+    return Trace(*map(np.array, zip(*steps, strict=True)))
+
+
+def steps_of(traces: Sequence[Trace]) -> Transitions:
+    """Simulated episodes as a log would hold them. Their last steps lack a next state, so only true endings stay."""
+    episodes = []
+    for trace in traces:
+        for device, running in enumerate(trace.running.T):
+            states, actions, rewards = (each[running, device] for each in (trace.state, trace.action, trace.reward))
+            if trace.terminated[:, device].any() or len(states) == 1:
+                episodes.append(Episode(np.concatenate([states, states[-1:]]), actions, rewards, True, "", "", 0))
+            else:
+                episodes.append(Episode(states, actions[:-1], rewards[:-1], False, "", "", 0))
+    return Transitions.of(episodes)

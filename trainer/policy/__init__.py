@@ -1,0 +1,1 @@
+"""What a policy is: its observations, its networks, and the ONNX graph that it is exported as."""

@@ -1,0 +1,145 @@
+"""Reads a run's history for the known ways in which TD3 goes wrong, and names the knob to turn for each."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bumpless.arrays import Floats
+from bumpless.trainer.config import TrainConfig
+from bumpless.trainer.td3.metrics import Appraisal, History, column, loss_names
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    evidence: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.evidence} {self.remedy}"
+
+
+class Chart:
+    """What the checks share. They judge the end of the run, since early stumbles are usual."""
+
+    def __init__(self, history: History, config: TrainConfig, episode_steps: int) -> None:
+        self.config, self.rows, self.highest_reward = config, history.rows, history.highest_reward
+        self.last = Appraisal(*(self.all(name)[-1] for name in Appraisal._fields))
+        self.horizon = 1 / (1 - config.gamma) if config.gamma < 1 else episode_steps
+        self.late_from = config.steps - (config.steps - config.warm_up) / 3
+        # Yardsticks that hold wherever the rewards have their zero: how far learning has moved each kind of return.
+        self.return_range = max(np.ptp(self.all("eval_return")), 0.1 * abs(self.last.eval_return))
+        self.value_range = max(np.ptp(self.all("realized_return")), 0.1 * abs(self.last.realized_return))
+
+    def all(self, name: str) -> Floats:
+        return column(self.rows, name)[1]
+
+    def late(self, name: str) -> Floats:
+        steps, values = column(self.rows, name)
+        return values[steps > self.late_from]
+
+    @property
+    def late_returns(self) -> Floats:
+        """From the evaluation before the last third, so that they span it."""
+        return self.all("eval_return")[-len(self.late("eval_return")) - 1 :]
+
+
+def uneven_critics(chart: Chart) -> Finding | None:
+    losses = [np.median(chart.late(name)) for name in loss_names(chart.config.critic_count)]
+    if max(losses) <= 5 * min(losses):
+        return None
+    return Finding(
+        "uneven_critics",
+        f"Critic {np.argmax(losses) + 1} is far worse than critic {np.argmin(losses) + 1}: "
+        f"its loss is {max(losses):.3g} against {min(losses):.3g}.",
+        "Its units may have died: lower `critic_lr`, widen `hidden_sizes`, and use `layer_norm: true`.",
+    )
+
+
+def overestimation(chart: Chart) -> Finding | None:
+    ceiling = max(chart.highest_reward, chart.highest_reward * chart.horizon)  # an episode may end after one step
+    if chart.last.mean_q <= ceiling + 0.5 * max(abs(ceiling), chart.value_range):
+        return None
+    fixes = "" if chart.config.uses("twin_critics") else "use `algo: td3` with `twin_critics`, "
+    return Finding(
+        "overestimation",
+        f"Mean Q is {chart.last.mean_q:.4g}, but the highest reward seen could add up to {ceiling:.4g} at most.",
+        f"The critics feed on their own errors: {fixes}lower `tau` or `gamma`, and use `layer_norm: true`. "
+        "If rewards are tiny, leave out `reward_scale`.",
+    )
+
+
+def collapse(chart: Chart) -> Finding | None:
+    steps, returns = column(chart.rows, "eval_return")
+    peak = returns.argmax()
+    progress, fall = returns[peak] - returns[: peak + 1].min(), returns[peak] - returns[-1]
+    if progress <= chart.all("eval_spread")[peak] or fall <= progress / 2:
+        return None
+    return Finding(
+        "collapse",
+        f"The return rose to {returns[peak]:.4g} by step {steps[peak]:,.0f}, and fell to {returns[-1]:.4g}.",
+        "Lower `lr`, set `final_lr: 0`, or raise `buffer_size` if it is less than `steps`.",
+    )
+
+
+def stuck_actions(chart: Chart) -> Finding | None:
+    """One bound only: going from end to end is often the best control."""
+    if chart.last.stuck_share < 0.95:
+        return None
+    return Finding(
+        "stuck_actions",
+        f"An action sits at one of its bounds in {chart.last.stuck_share:.0%} of the decisions.",
+        "Unless that is truly best, lower `actor_lr`, raise `start_steps`, and keep `normalize_obs: true`.",
+    )
+
+
+def timidity(chart: Chart) -> Finding | None:
+    last = chart.last
+    improving = last.eval_return - chart.late_returns[0] > 0.1 * chart.return_range
+    if improving or last.realized_return - last.mean_q <= max(0.5 * abs(last.realized_return), chart.value_range):
+        return None
+    wary = chart.config.uses("twin_critics") or chart.config.target_noise
+    knobs = "lower `policy_noise` or `critic_subset`, or set `critic_target: mean`" if wary else "lower `lr` or `gamma`"
+    return Finding(
+        "timidity",
+        f"The policy has stopped improving, and its critics expect {last.mean_q:.4g} where it earns "
+        f"{last.realized_return:.4g}.",
+        f"They expect too little: {knobs}. If Q is still rising, raise `tau` or `steps`.",
+    )
+
+
+def blurred_actions(chart: Chart) -> Finding | None:
+    last, noise = chart.last, min(chart.config.target_noise, chart.config.noise_clip)
+    cost = last.smoothing_cost * (chart.horizon - 1)  # the target pays it on every step but the first
+    if noise <= last.action_spread or cost <= 0.5 * chart.value_range:
+        return None
+    return Finding(
+        "blurred_actions",
+        f"Target smoothing ({noise:.2g}) is wider than the policy's actions vary ({last.action_spread:.2g}), "
+        f"and takes {cost:.3g} off the value of a state.",
+        "Lower `policy_noise` and `noise_clip`.",
+    )
+
+
+def late_noise(chart: Chart) -> Finding | None:
+    config, exploring = chart.config, chart.late("explore_return")
+    if config.practice_args or config.drop_rate or config.max_delay or len(exploring) < 3:
+        return None  # exploration's returns then say nothing of its noise
+    loss = chart.late_returns.min() - exploring.mean()
+    if loss <= max(chart.return_range / 3, chart.last.eval_spread, exploring.std()):
+        return None
+    return Finding(
+        "late_noise",
+        f"Late in the run, episodes with exploration noise earn {exploring.mean():.4g}, "
+        f"and those without {chart.late_returns.mean():.4g}.",
+        "Lower `expl_noise`, or let it fall with `final_expl_noise`.",
+    )
+
+
+CHECKS = uneven_critics, overestimation, collapse, stuck_actions, timidity, blurred_actions, late_noise
+
+
+def diagnose(history: History, config: TrainConfig, episode_steps: int) -> list[Finding]:
+    """For a run that has finished."""
+    chart = Chart(history, config, episode_steps)
+    return [finding for check in CHECKS if (finding := check(chart))]

@@ -1,0 +1,255 @@
+"""The training loop: act, remember, update, and now and then evaluate."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+
+import numpy as np
+from tqdm import tqdm
+
+from bumpless.arrays import Floats, Floats32
+from bumpless.control.batch_envelope import BatchEnvelope
+from bumpless.control.monitor import Monitor
+from bumpless.plant import Plant
+from bumpless.trainer.checkpoint import State
+from bumpless.trainer.config import TrainConfig
+from bumpless.trainer.encoding import ActionScale, Normalization, RunningMoments
+from bumpless.trainer.envs.factory import Environment
+from bumpless.trainer.envs.training import Rig, Sensors
+from bumpless.trainer.evaluation.simulate import SELECTION_SEED, Candidate, Guarded, simulate
+from bumpless.trainer.logs import Transitions
+from bumpless.trainer.offline.experience import Experience
+from bumpless.trainer.offline.ope import FittedQ, Shadow
+from bumpless.trainer.policy.features import Features
+from bumpless.trainer.policy.networks import Array, Policy, fast_arithmetic, to_host
+from bumpless.trainer.policy.observations import Layout
+from bumpless.trainer.td3.agent import TD3, DivergedError
+from bumpless.trainer.td3.constraints import Lesson
+from bumpless.trainer.td3.metrics import History, Row, appraise
+from bumpless.trainer.td3.replay import Replay
+
+Judge = Callable[[Policy, TD3], Row]  # the row has at least `eval_return`
+
+RENORMALIZE_EVERY = 20  # steps
+# Critics start near 0 and move by about `lr` a weight, so values in the hundreds take them most of a run to reach.
+REWARD_SIZE = 0.5  # the root mean square that rewards are scaled to, unless `reward_scale` is set
+SCALING_STEPS = 1_000  # the scale is fixed after so many, or after the warm-up if that is longer
+LARGEST_REWARD = 20.0  # once scaled. A larger one, such as a prize that the warm-up never won, lowers the scale
+MOMENT_ROWS = 2_000  # of the logs
+
+
+def on_simulator(plant: Plant) -> Judge:
+    return partial(_simulated, plant)
+
+
+def on_held_out_logs(plant: Plant, experience: Experience, gamma: float) -> Judge:
+    """With no episodes to add up, the return is a reward a step."""
+    shadow = Shadow(experience, plant)
+    fitted = FittedQ(shadow.steps, gamma)
+    return lambda policy, _: {"eval_return": fitted.value(shadow.of(Candidate.of(plant, policy)))}
+
+
+def _simulated(plant: Plant, policy: Policy, td3: TD3) -> Row:
+    seeds = range(SELECTION_SEED, SELECTION_SEED + td3.config.eval_episodes)
+    trace = simulate(td3.config, seeds, Guarded(plant, Candidate.of(plant, policy), len(seeds)))
+    return appraise(trace, policy, td3, BatchEnvelope(plant).safe)._asdict()
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    step: int
+    mean_return: float
+    broken: list[str]  # `expect` rules
+
+    @property
+    def rank(self) -> tuple[bool, float]:
+        """A policy that can be promoted beats any that cannot."""
+        return not self.broken, self.mean_return
+
+
+class Learner:
+    """Learns from practice on `env`, from `logged` steps, or from both. `imputer` fills in what `drop_rate` loses."""
+
+    def __init__(
+        self,
+        env: Environment | None,
+        plant: Plant,
+        config: TrainConfig,
+        imputer: Monitor | None = None,
+        *,
+        features: Features | None = None,
+        logged: Transitions | None = None,
+        judge: Judge | None = None,
+    ) -> None:
+        self.plant, self.config, self._judge = plant, config, judge or on_simulator(plant)
+        self.episode_steps = env.episode_steps if env else None
+        self.rng, sampling, sensing, probing = np.random.default_rng(config.seed).spawn(4)
+        self._generators = self.rng, sampling, probing  # the rig keeps track of its own
+        self.layout = Layout.of(plant, config, features)
+        bounds = BatchEnvelope(plant)
+        self.scale = ActionScale(bounds.low, bounds.high)
+        sensors = partial(Sensors, plant, config, imputer)
+        self.rig = Rig(env, plant, self.layout, sensors, sensing, config.seed) if env else None
+        capacity = (min(config.buffer_size, config.steps) if env else 0) + (len(logged.last) if logged else 0)
+        self.replay = Replay(self.layout.width, len(plant.actions), config, sampling, capacity)
+        self.moments = RunningMoments(self.layout.width)
+        self.normalize = Normalization.none(self.layout.width)
+        self._normalizing = config.normalize_obs
+        self.lessons = [Lesson(rule, plant, self.moments, probing) for rule in plant.expect]
+        taught = plant.expect and config.expect_weight
+        self.td3 = TD3(self.layout.width, len(plant.actions), config, self._expectation_penalty if taught else None)
+        self.evaluations: list[Evaluation] = []
+        self.best_policy = self.policy.copy()
+        self.memory = np.zeros(config.memory_cells, np.float32)
+        self.history = History()
+        self.steps_done = 0
+        self.unbroken = True  # false once a resumed run has had to drop an episode
+        if logged:
+            self._take_in(logged)
+
+    @property
+    def best(self) -> Evaluation:
+        return max(self.evaluations, key=lambda evaluation: evaluation.rank)
+
+    @property
+    def exploration_noise(self) -> float:
+        return self.config.annealed(self.config.expl_noise, self.config.final_expl_noise, self.td3.updates)
+
+    @property
+    def policy(self) -> Policy:
+        return Policy(self.layout, self.normalize, self.td3.actor, self.scale, self.td3.recurrence)
+
+    def fix_normalization(self, normalize: Normalization) -> None:
+        """For networks that have learnt under it already."""
+        self.normalize, self._normalizing = normalize, False
+
+    def learn(
+        self, *, progress: bool = False, after_step: Callable[[], None] = lambda: None
+    ) -> tuple[Policy, Evaluation]:
+        """The best policy of the run, with the statistics of its moment."""
+        config = self.config
+        redraw_s = 0.1 if sys.stderr.isatty() else 30  # a file keeps every redrawing
+        bar = tqdm(initial=self.steps_done, total=config.steps, unit="step", disable=not progress, mininterval=redraw_s)
+        with fast_arithmetic(), bar:
+            for step in range(self.steps_done + 1, config.steps + 1):
+                self.step(warming_up=step <= config.warm_up)
+                if step == config.steps or (step > config.warm_up and step % config.eval_every == 0):
+                    evaluation = self.evaluate(step)
+                    if evaluation is self.best:
+                        self.best_policy = self.policy.copy()
+                    bar.set_postfix_str(f"return {evaluation.mean_return:.5g}, best {self.best.mean_return:.5g}")
+                elif step == max(config.warm_up, 1):
+                    self._try_out(step)  # the untrained policy is no candidate, but progress is measured from it
+                elif step % config.log_every == 0:
+                    self._log(step)
+                bar.update()
+                after_step()
+        return self.best_policy, self.best
+
+    def step(self, *, warming_up: bool) -> None:
+        reward = self._practise(self.rig, warming_up) if self.rig else 0.0
+        if self.config.reward_scale is None and not warming_up:
+            self.td3.reward_scale = self._reward_scale_after(reward)
+        for _ in range(0 if warming_up else self.config.updates_per_step):
+            rows, batch = self.replay.sample(self.config.batch_size, self.normalize, self.td3.updates)
+            update = self.td3.update(batch)
+            self.replay.learnt(rows, update.errors)
+            self.history.note_update(update, self.td3.reward_scale)
+        self.steps_done += 1
+
+    def evaluate(self, step: int) -> Evaluation:
+        mean_return = self._try_out(step)
+        broken = [lesson.name for lesson in self.lessons if not lesson.holds(self.policy)]
+        self.evaluations.append(Evaluation(step, mean_return, broken))
+        return self.evaluations[-1]
+
+    def state(self) -> State:
+        return {
+            "steps_done": self.steps_done,
+            "unbroken": self.unbroken,
+            "generators": [generator.bit_generator.state for generator in self._generators],
+            "rig": self.rig and self.rig.state(),
+            "memory": self.memory,
+            "replay": self.replay.state(),
+            "history": self.history.state(),
+            "moments": self.moments.state(),
+            "normalize": asdict(self.normalize),
+            "suspects": [lesson.suspects for lesson in self.lessons],
+            "td3": self.td3.state(),
+            "evaluations": [asdict(evaluation) for evaluation in self.evaluations],
+            "best_networks": [network.parameters for network in self.best_policy.networks],
+            "best_normalize": asdict(self.best_policy.normalize),
+        }
+
+    def restore(self, state: State) -> None:
+        self.steps_done = state["steps_done"]
+        for generator, saved in zip(self._generators, state["generators"], strict=True):
+            generator.bit_generator.state = saved
+        self.replay.restore(state["replay"])
+        self.history.restore(state["history"])
+        self.unbroken, self.memory = state["unbroken"], state["memory"]
+        if self.rig and not self.rig.restore(state["rig"]):
+            self.unbroken, self.memory = False, np.zeros_like(self.memory)
+            self.replay.cut_episode()
+            self.history.cut_episode()
+        self.moments.restore(state["moments"])
+        self.normalize = Normalization(**state["normalize"])
+        for lesson, suspects in zip(self.lessons, state["suspects"], strict=True):
+            lesson.suspects = suspects
+        self.td3.restore(state["td3"])
+        self.evaluations = [Evaluation(**evaluation) for evaluation in state["evaluations"]]
+        for network, parameters in zip(self.best_policy.networks, state["best_networks"], strict=True):
+            network.load(parameters)
+        self.best_policy = replace(self.best_policy, normalize=Normalization(**state["best_normalize"]))
+
+    def _practise(self, rig: Rig, warming_up: bool) -> float:
+        """One step, and its reward."""
+        inputs = rig.inputs
+        self.moments.add(inputs)
+        if self._normalizing and (warming_up or self.steps_done % RENORMALIZE_EVERY == 0):
+            self.normalize = self.moments.normalization()
+        seen, next_memory = self.policy.perceive(inputs, self.memory)
+        action = self._random_action() if warming_up else self._noisy_action(seen)
+        # The critics learn what comes of asking for an action, so the envelope is part of the world they model.
+        outcome = rig.step(self.scale.to_plant(action))
+        self.replay.add(inputs, action, outcome, self.memory)
+        self.memory = np.zeros_like(next_memory) if outcome.over else next_memory
+        self.history.note_step(outcome)
+        return outcome.reward
+
+    def _reward_scale_after(self, reward: float) -> float:
+        if self.steps_done < SCALING_STEPS or not self.td3.updates:
+            return REWARD_SIZE / (self.replay.reward_size() or REWARD_SIZE)
+        return min(self.td3.reward_scale, LARGEST_REWARD / abs(reward)) if reward else self.td3.reward_scale
+
+    def _take_in(self, logged: Transitions) -> None:
+        inputs, next_inputs = self.layout.around(logged)
+        action = self.scale.to_unit(logged.action).clip(-1, 1)
+        reward = logged.reward - self.layout.penalty(logged.next_state)
+        self.replay.add_many(inputs, action, reward, next_inputs, logged.terminal, logged.last)
+        self.history.highest_reward = float(reward.max())
+        for row in self.rng.permutation(len(inputs))[:MOMENT_ROWS]:
+            self.moments.add(inputs[row])
+        if self._normalizing:
+            self.normalize = self.moments.normalization()
+
+    def _try_out(self, step: int) -> float:
+        if not all(np.isfinite(to_host(network.parameters)).all() for network in self.policy.networks):
+            raise DivergedError(f"the actor of step {step:,}")
+        measures = self._judge(self.policy, self.td3)
+        self._log(step, **measures)
+        return measures["eval_return"]
+
+    def _log(self, step: int, **measures: float) -> None:
+        self.history.close_row(step, {"expl_noise": self.exploration_noise, **measures})
+
+    def _random_action(self) -> Floats:
+        return self.rng.uniform(-1, 1, len(self.plant.actions))
+
+    def _noisy_action(self, seen: Floats32) -> Floats:
+        noise = self.rng.normal(0, self.exploration_noise, len(self.plant.actions))
+        return (self.td3.actor.act(seen) + noise).clip(-1, 1)
+
+    def _expectation_penalty(self) -> Array:
+        return self.config.expect_weight * sum(lesson.gradient(self.policy) for lesson in self.lessons)
