@@ -13,7 +13,7 @@ from bumpless.app.drift.summary import summarize
 from bumpless.cli.simulate import FRESH_SEED
 from bumpless.drift import Operation, Reference
 from bumpless.drift.reference import STRETCH
-from bumpless.trainer.evaluation.scores import load_subject
+from bumpless.trainer.evaluation.scores import load_target
 from bumpless.trainer.evaluation.simulate import Guarded, Operated, simulate
 from bumpless.trainer.evaluation.survey import operations_in
 
@@ -84,7 +84,7 @@ def tennessee_rows():
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1]) if sys.argv[1:] else files("bumpless.policies")
-    subjects = {name: load_subject(folder / name / f"{name}-v1", None, None) for name in ("heater", "setpoint")}
+    subjects = {name: load_target(folder / name / f"{name}-v1", None, None) for name in ("heater", "setpoint")}
     print_table(
         ["Plant", "Healthy operation", "Fleet flagged", "Lone device flagged", "Highest score"],
         [healthy_row(subjects[name], *case) for name, *case in HEALTHY],

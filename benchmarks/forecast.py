@@ -16,7 +16,7 @@ from benchmarks.monitor_data import print_table
 from bumpless.cli.simulate import FRESH_SEED
 from bumpless.plant import load_plant
 from bumpless.trainer.config import load_config
-from bumpless.trainer.evaluation.scores import compare, load_subject
+from bumpless.trainer.evaluation.scores import compare, load_target
 from bumpless.trainer.evaluation.simulate import Guarded, simulate
 from bumpless.trainer.train import train
 
@@ -38,7 +38,7 @@ def write_log(path, config, mains):
 
 def score(scratch, settings):
     trained = train(load_config(FOLDER / "train.yaml", settings), Path(tempfile.mkdtemp(dir=scratch)))
-    subject = load_subject(trained.bundle, None, None)
+    subject = load_target(trained.bundle, None, None)
     scores = compare(subject.simulator, subject.plant, subject.bundle, range(FRESH_SEED, FRESH_SEED + EPISODES))
     print(scores.policy.mean_return, subject.bundle.manifest.training.get("features", ""), file=sys.stderr)
     return scores.policy

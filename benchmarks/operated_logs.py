@@ -10,7 +10,7 @@ from bumpless.control.controller import Controller
 from bumpless.control.types import Inputs, Mode
 from bumpless.plant import parse_plant
 from bumpless.trainer.config import Simulator
-from bumpless.trainer.evaluation.simulate import Answer, simulate, steps_of
+from bumpless.trainer.evaluation.simulate import Command, simulate, steps_of
 
 PENDULUM = """
 plant: pendulum
@@ -76,7 +76,7 @@ class Ruled:
         wanted = self.rng.normal(np.reshape(self.rule(readings), (-1, 1)), self.noise)
         inputs = Inputs(readings, mode=np.full(len(readings), Mode.MANUAL, np.int8), manual=wanted)
         decisions, self.memory = self.controller.decide(inputs, self.memory)
-        return Answer(decisions.action, decisions.source)
+        return Command(decisions.action, decisions.source)
 
 
 def operate(task, seeds, rule=None, noise=NOISE):

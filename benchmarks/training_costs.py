@@ -15,17 +15,17 @@ import psutil
 
 from bumpless.trainer import train as training
 from bumpless.trainer.config import TrainConfig
-from bumpless.trainer.envs.training import Outcome
+from bumpless.trainer.envs.training import EnvStep
 from bumpless.trainer.td3.loop import Learner
-from bumpless.trainer.td3.replay import Replay
+from bumpless.trainer.td3.replay import ReplayBuffer
 
 
 def buffer_mb(signals=17, actions=6, steps=1_000_000):
     """HalfCheetah's sizes."""
     before, state, action = psutil.Process().memory_info().rss, np.ones(signals), np.ones(actions)
-    replay = Replay(signals, actions, TrainConfig(env="unused", steps=steps), np.random.default_rng(0), steps)
+    replay = ReplayBuffer(signals, actions, TrainConfig(env="unused", steps=steps), np.random.default_rng(0), steps)
     for _ in range(steps):
-        replay.add(state, action, Outcome(1, state, False, False))
+        replay.add(state, action, EnvStep(1, state, False, False))
     return (psutil.Process().memory_info().rss - before) / 1e6
 
 

@@ -12,11 +12,11 @@ from bumpless.plant import Plant
 from bumpless.trainer.config import TrainConfig, episodes_in
 from bumpless.trainer.destination import Destination
 from bumpless.trainer.encoding import Tracking
-from bumpless.trainer.evaluation.integrator import best_trimmed
+from bumpless.trainer.evaluation.integrator import with_best_integrator
 from bumpless.trainer.evaluation.scores import Comparison, compare
 from bumpless.trainer.evaluation.simulate import MANIFEST_SEED, Candidate, steps_of
 from bumpless.trainer.evaluation.survey import fit_reference, survey
-from bumpless.trainer.offline.dataset import Study
+from bumpless.trainer.offline.dataset import OfflineDataset
 from bumpless.trainer.offline.ope import Estimate, estimate
 from bumpless.trainer.policy.export import check_parity, describe_scaling, to_onnx
 from bumpless.trainer.policy.features import fit_monitor
@@ -34,17 +34,22 @@ class Bundled:
 
 
 def make_bundle(
-    learner: Learner, asked: TrainConfig, study: Study | None, episode_steps: int, destination: Destination, run: Path
+    learner: Learner,
+    asked: TrainConfig,
+    dataset: OfflineDataset | None,
+    episode_steps: int,
+    destination: Destination,
+    run: Path,
 ) -> Bundled:
     """`episode_steps` is 0 with no simulator. The learner's config names a learnt one by its file; `asked` does not."""
     config, plant, policy = learner.config, learner.plant, learner.best_policy
     features = policy.layout.features
-    seen = [*(learner.rig.episodes() if learner.rig else []), *(study.normal_states() if study else [])]
+    seen = [*(learner.train_env.episodes() if learner.train_env else []), *(dataset.normal_states() if dataset else [])]
 
     actor, trim_rate = Actor(to_onnx(policy), len(plant.actions)), 0.0
     parity = check_parity(policy, actor, np.concatenate(seen))
     if config.track and episode_steps:
-        actor, trim_rate = best_trimmed(actor, plant, Tracking.of(plant, config.track), config)
+        actor, trim_rate = with_best_integrator(actor, plant, Tracking.of(plant, config.track), config)
     traces = survey(config, plant, Candidate.of(plant, actor), episode_steps) if episode_steps else []
     operated = [episode for trace in traces for episode in trace.episodes()]
     served = Candidate.of(plant, actor, (features and features.monitor) or fit_monitor(plant, seen + operated))
@@ -53,7 +58,7 @@ def make_bundle(
     if episode_steps:
         episodes = episodes_in(MANIFEST_STEPS, episode_steps, MANIFEST_EPISODES)
         scores = compare(config, plant, served, range(MANIFEST_SEED, MANIFEST_SEED + episodes))
-    held_out = estimate(study.experience, plant, served, config.gamma, study.drawn) if study else None
+    held_out = estimate(dataset.experience, plant, served, config.gamma, dataset.drawn) if dataset else None
 
     training = {
         "config": asked.portable(),
@@ -64,19 +69,19 @@ def make_bundle(
         "packages": {name: installed(name) for name in ("bumpless", "torch", "gymnasium")},
         **({"trim_rate": trim_rate} if config.track else {}),
         **({"features": features.describe()} if features else {}),
-        **({"simulator": asdict(study.check.long)} if study and study.check else {}),
+        **({"simulator": asdict(dataset.check.long)} if dataset and dataset.check else {}),
     }
     scored = {**(asdict(scores) if scores else {}), **({"held_out": asdict(held_out)} if held_out else {})}
     about = {"scaling": describe_scaling(policy), "training": training, "scores": scored}
-    reference = _reference_of(study, plant) if study else fit_reference(plant, traces)
+    reference = _reference_of(dataset, plant) if dataset else fit_reference(plant, traces)
 
-    save_for_later(run, learner, study.experience.steps if study else steps_of(traces))
+    save_for_later(run, learner, dataset.experience.steps if dataset else steps_of(traces))
     folder = destination.bundle_folder()
     write_bundle(folder, plant, actor.model, served.monitor, np.concatenate(operated or seen), about, reference)
     return Bundled(folder, scores, held_out)
 
 
-def _reference_of(study: Study, plant: Plant) -> Reference:
+def _reference_of(dataset: OfflineDataset, plant: Plant) -> Reference:
     """Rewards for drawn targets are none that the plant ever earned."""
-    earned = not study.drawn and study.experience.steps.reward.any()
-    return fit_reference(plant, logged=[each if earned else replace(each, rewards=None) for each in study.episodes()])
+    earned = not dataset.drawn and dataset.experience.steps.reward.any()
+    return fit_reference(plant, logged=[each if earned else replace(each, rewards=None) for each in dataset.episodes()])

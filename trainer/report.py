@@ -9,9 +9,9 @@ import plotly.graph_objects as go
 from bumpless.plant import Plant
 from bumpless.report import LEGEND, new_figure, render
 from bumpless.trainer.config import TrainConfig
-from bumpless.trainer.offline.dataset import Study
+from bumpless.trainer.offline.dataset import OfflineDataset
 from bumpless.trainer.offline.ope import Estimate
-from bumpless.trainer.offline.validation import Check
+from bumpless.trainer.offline.validation import Validation
 from bumpless.trainer.td3.diagnostics import Finding
 from bumpless.trainer.td3.metrics import Row, column, loss_names
 
@@ -20,11 +20,11 @@ MOST_MARKERS = 40
 
 
 @dataclass(frozen=True)
-class Page:
+class TrainingReport:
     folder: Path
     plant: Plant
     config: TrainConfig
-    study: Study | None
+    dataset: OfflineDataset | None
 
     def finished(
         self, outcome: str, rows: list[Row], findings: list[Finding] | None, estimate: Estimate | None
@@ -36,7 +36,7 @@ class Page:
         return self._write(rows, outcome=cause, failed=True, findings=None, estimate=None)
 
     def _write(self, rows: list[Row], **values: Any) -> Path:
-        config, check = self.config, self.study and self.study.check
+        config, check = self.config, self.dataset and self.dataset.check
         page = render(
             "bumpless.trainer",
             "training.html",
@@ -45,7 +45,7 @@ class Page:
             steps=int(rows[-1]["step"]) if rows else 0,
             changed={key: value for key, value in config.portable(changes_only=True).items() if key != "env"},
             plots=[plot for plot in _plots(config, rows) if plot.data],
-            study=self.study,
+            dataset=self.dataset,
             errors_plot=check and _errors_plot(check),
             **values,
         )
@@ -53,7 +53,7 @@ class Page:
         return self.folder / REPORT
 
 
-def _errors_plot(check: Check) -> go.Figure:
+def _errors_plot(check: Validation) -> go.Figure:
     title, axes = "Error of the simulator's rollouts", ("steps ahead", "standard deviations")
     figure = new_figure(title, *axes, legend=LEGEND, height=340, yaxis_rangemode="tozero")
     for model, errors in check.by_step.items():

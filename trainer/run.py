@@ -18,7 +18,7 @@ from bumpless.plant import Plant
 from bumpless.trainer.checkpoint import State, read_about, read_state, write_checkpoint
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.td3.loop import Learner
-from bumpless.trainer.td3.metrics import Appraisal, Row, loss_names
+from bumpless.trainer.td3.metrics import EvalMetrics, Row, loss_names
 
 LOG = "log.csv"
 
@@ -61,7 +61,7 @@ class Logbook:
         self._file = (folder / LOG).open("w", newline="", buffering=1)
         exploring = ["explore_return", "explore_length", "expl_noise"]
         self._table = csv.DictWriter(
-            self._file, ["step", *exploring, *loss_names(critics), "critic_gap", *Appraisal._fields]
+            self._file, ["step", *exploring, *loss_names(critics), "critic_gap", *EvalMetrics._fields]
         )
         self._table.writeheader()
         self._written = 0

@@ -16,12 +16,12 @@ from bumpless.trainer.destination import prepare
 from bumpless.trainer.envs.factory import Environment
 from bumpless.trainer.evaluation.scores import Comparison
 from bumpless.trainer.evaluation.survey import states_without_policy
-from bumpless.trainer.offline.dataset import STUDY, Study
+from bumpless.trainer.offline.dataset import DATASET_FILE, OfflineDataset
 from bumpless.trainer.offline.dynamics import SIMULATOR_FILE
 from bumpless.trainer.offline.ope import Estimate
 from bumpless.trainer.policy.features import fit_monitor
 from bumpless.trainer.policy.forecasts import fit_features
-from bumpless.trainer.report import Page
+from bumpless.trainer.report import TrainingReport
 from bumpless.trainer.resolve import EarlierRun, episode_steps_of, scaled_to, settled
 from bumpless.trainer.run import Run, StoppedError, identity, open_run
 from bumpless.trainer.td3.diagnostics import Finding, diagnose
@@ -36,7 +36,7 @@ class Trained:
     best: Evaluation
     scores: Comparison | None  # on the simulator, if there is one
     estimate: Estimate | None  # from the logs, likewise
-    study: Study | None
+    dataset: OfflineDataset | None
     report: Path
     findings: list[Finding]
     history: list[Row]
@@ -62,27 +62,27 @@ def train(
     config = settled(config, plant, earlier)
 
     with open_run(destination.logs, identity(config, plant), resume=resume) as run:
-        study = _study(run, config, plant, earlier, progress) if config.logs else None
-        if study:
-            config = scaled_to(config, study.experience.steps.reward)
-        page = Page(run.folder, plant, config, study)
+        dataset = _dataset(run, config, plant, earlier, progress) if config.logs else None
+        if dataset:
+            config = scaled_to(config, dataset.experience.steps.reward)
+        page = TrainingReport(run.folder, plant, config, dataset)
         working = _with_learnt_simulator(config, run.folder)
         episode_steps = episode_steps_of(working)
-        with _learner(working, plant, study, episode_steps) as learner:
+        with _learner(working, plant, dataset, episode_steps) as learner:
             if earlier:
                 earlier.hand_to(learner)
             if progress and learner.layout.features:
                 click.echo("\n".join(learner.layout.features.lines()), err=True)
             try:
                 run.learn(learner, progress=progress)
-                bundled = make_bundle(learner, config, study, episode_steps, destination, run.folder)
+                bundled = make_bundle(learner, config, dataset, episode_steps, destination, run.folder)
             except StoppedError:
                 raise
             except BumplessError as error:
                 report = page.failed(str(error), learner.history.rows)
                 raise BumplessError(f"{error}\nThe curves so far are in {report}") from error
         run.checkpoint.unlink()
-        (run.folder / STUDY).unlink(missing_ok=True)
+        (run.folder / DATASET_FILE).unlink(missing_ok=True)
 
     rows, practice_steps = learner.history.rows, learner.episode_steps or episode_steps
     findings = diagnose(learner.history, working, practice_steps) if episode_steps else None
@@ -93,7 +93,7 @@ def train(
         learner.best,
         bundled.scores,
         bundled.estimate,
-        study,
+        dataset,
         report,
         findings or [],
         rows,
@@ -101,21 +101,21 @@ def train(
     )
 
 
-def _study(run: Run, config: TrainConfig, plant: Plant, earlier: EarlierRun | None, progress: bool) -> Study:
+def _dataset(run: Run, config: TrainConfig, plant: Plant, earlier: EarlierRun | None, progress: bool) -> OfflineDataset:
     if run.resumed:
-        return Study.load(run.folder)
-    study = Study.of(config, plant, earlier.steps if earlier else None, run.folder)
+        return OfflineDataset.load(run.folder)
+    dataset = OfflineDataset.of(config, plant, earlier.steps if earlier else None, run.folder)
     if progress:
-        click.echo("\n".join([*study.lines(), ""]), err=True)
-    if study.check and study.check.objection:
-        refusal = f"the simulator learnt from these logs is not fit to train on: {study.check.objection}."
-        report = Page(run.folder, plant, config, study).failed(refusal, [])
+        click.echo("\n".join([*dataset.lines(), ""]), err=True)
+    if dataset.check and dataset.check.objection:
+        refusal = f"the simulator learnt from these logs is not fit to train on: {dataset.check.objection}."
+        report = TrainingReport(run.folder, plant, config, dataset).failed(refusal, [])
         raise BumplessError(
             f"{refusal}\nAdd logs in which the action is moved freely, or keep near the logged actions with "
             f"`algo: td3+bc`. The check is in {report}"
         )
-    study.save(run.folder)
-    return study
+    dataset.save(run.folder)
+    return dataset
 
 
 def _with_learnt_simulator(config: TrainConfig, folder: Path) -> TrainConfig:
@@ -127,14 +127,16 @@ def _with_learnt_simulator(config: TrainConfig, folder: Path) -> TrainConfig:
 
 
 @contextmanager
-def _learner(config: TrainConfig, plant: Plant, study: Study | None, episode_steps: int) -> Iterator[Learner]:
+def _learner(
+    config: TrainConfig, plant: Plant, dataset: OfflineDataset | None, episode_steps: int
+) -> Iterator[Learner]:
     simulated = cache(partial(states_without_policy, config, plant, episode_steps))
     imputer = fit_monitor(plant, simulated()) if config.drop_rate else None
-    features = fit_features(config.features, plant, config.seed, study.normal_states if study else simulated)
-    judge = on_held_out_logs(plant, study.experience, config.gamma) if study and not episode_steps else None
+    features = fit_features(config.features, plant, config.seed, dataset.normal_states if dataset else simulated)
+    judge = on_held_out_logs(plant, dataset.experience, config.gamma) if dataset and not episode_steps else None
     with nullcontext() if config.clones else closing(Environment(config.practice)) as practice:
-        logged = study.for_buffer(config) if study else None
-        yield Learner(practice, plant, config, imputer, features=features, logged=logged, judge=judge)
+        logged = dataset.for_buffer(config) if dataset else None
+        yield Learner(practice, plant, config, imputer, features=features, logged=logged, evaluator=judge)
 
 
 def _outcome(bundled: Bundled, best: Evaluation, config: TrainConfig) -> str:

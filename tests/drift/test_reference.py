@@ -8,7 +8,7 @@ import pytest
 from bumpless.app.drift.summary import summarize
 from bumpless.drift import Operation, Reference
 from bumpless.errors import BumplessError
-from bumpless.trainer.evaluation.scores import load_subject
+from bumpless.trainer.evaluation.scores import load_target
 from bumpless.trainer.evaluation.simulate import Guarded, simulate
 from bumpless.trainer.evaluation.survey import operations_in
 
@@ -124,7 +124,7 @@ def test_a_damaged_file_is_refused(reference, damage, cause):
     ],
 )
 def test_the_shipped_plants_are_flagged_once_changed(shipped_policies, plant, change, drifted):
-    subject = load_subject(shipped_policies / plant / f"{plant}-v1", None, None, [change])
+    subject = load_target(shipped_policies / plant / f"{plant}-v1", None, None, [change])
     simulator = subject.simulator.model_copy(update={"episode_steps": 200})
     trace = simulate(simulator, range(4), Guarded(subject.plant, subject.bundle, 4))
     drift = drift_of(subject.bundle.reference, *operations_in(trace))

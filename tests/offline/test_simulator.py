@@ -10,8 +10,8 @@ from bumpless.plant import parse_plant
 from bumpless.trainer.config import Simulator, TrainConfig
 from bumpless.trainer.envs.factory import Environment
 from bumpless.trainer.logs import Episode, Transitions
-from bumpless.trainer.offline.dataset import read_experience, task_of
-from bumpless.trainer.offline.dynamics import Task
+from bumpless.trainer.offline.dataset import model_spec, read_experience
+from bumpless.trainer.offline.dynamics import ModelSpec
 from bumpless.trainer.offline.experience import HELD_OUT, Experience, kept, thinned
 from bumpless.trainer.offline.fitting import build
 from tests.offline.tank import PLANT, TRACKING, write_log
@@ -23,7 +23,7 @@ def config_of(**simulator):
 
 def fitted(old=None, **simulator):
     config = config_of(**simulator)
-    surrogate, check = build(task_of(config, PLANT), read_experience(config, PLANT, old)[0], config.simulator, 0)
+    surrogate, check = build(model_spec(config, PLANT), read_experience(config, PLANT, old)[0], config.simulator, 0)
     surrogate.save(Path("simulator.npz"))
     return check
 
@@ -99,7 +99,7 @@ def test_it_predicts_rewards_and_endings_and_keeps_counts_and_categories_whole()
         states, push = np.column_stack([np.arange(6.0), np.full(6, number % 2)]), rng.random((5, 1))
         episodes.append(Episode(states, push, push[:, 0] * (1 + number % 2), True, "", "", 0))
     experience = Experience.of(Transitions.of(episodes), None, 0, rng)
-    surrogate, check = build(Task(plant=plant, reward=None, targets={}), experience, config_of().simulator, 0)
+    surrogate, check = build(ModelSpec(plant=plant, reward=None, targets={}), experience, config_of().simulator, 0)
     assert check.objection is None
     assert {each.output: each.sign for each in check.effects} == {"count": "none", "reward": "raises"}
 
@@ -114,7 +114,7 @@ def test_it_predicts_rewards_and_endings_and_keeps_counts_and_categories_whole()
 
 def test_the_memory_of_a_log_is_that_of_stepping_through_it():
     write_log(steps=100)
-    steps, view = read_experience(config_of(), PLANT)[0].steps, task_of(config_of(), PLANT).view
+    steps, view = read_experience(config_of(), PLANT)[0].steps, model_spec(config_of(), PLANT).view
     memories = view.memories(steps)
     assert view.remember(steps.state, steps.action, memories)[:-1] == pytest.approx(memories[1:])
 

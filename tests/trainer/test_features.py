@@ -109,7 +109,7 @@ def test_the_score_is_the_monitors_and_costs_only_where_it_is_high(features):
 def test_the_penalty_comes_off_the_reward_that_is_learnt_from():
     calm = [np.column_stack([100 + (each[:, 0] - 100) / 10, each[:, 1]]) for each in map(episode, range(9))]
     features = fit_features(FeaturesSection(anomaly_penalty=2), parse_plant(TIDE), 0, lambda: calm)
-    plain, wary = (learner_with(each).rig for each in (None, features))
+    plain, wary = (learner_with(each).train_env for each in (None, features))
     taken = [plain.step(np.array([100.0])).reward - wary.step(np.array([100.0])).reward for _ in range(12)]
     assert taken == pytest.approx(features.penalty(wary.episodes()[0][1:]))
     assert max(taken) > 1
@@ -120,7 +120,7 @@ def test_the_penalty_comes_off_the_reward_that_is_learnt_from():
 def test_practice_logs_and_the_bundle_all_see_the_same(features, recurrent):
     learner = learner_with(features, recurrent=recurrent)
     policy, _ = learner.learn()
-    rig, actor = learner_with(features, recurrent=recurrent).rig, Actor(to_onnx(policy), 1)
+    rig, actor = learner_with(features, recurrent=recurrent).train_env, Actor(to_onnx(policy), 1)
     inputs, previous, memory, cells = [], [[100.0]], None, None
     for _ in range(10):
         inputs.append(rig.inputs)

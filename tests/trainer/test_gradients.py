@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from bumpless.trainer.config import TrainConfig
-from bumpless.trainer.policy.networks import GAP_GAIN, Window, to_host
+from bumpless.trainer.policy.networks import GAP_GAIN, SequenceBatch, to_host
 from bumpless.trainer.td3.agent import TD3
-from bumpless.trainer.td3.replay import Batch
+from bumpless.trainer.td3.replay import Minibatch
 
 ROWS, INPUTS, ACTIONS = 16, 3, 2
 OPTIONS = [
@@ -27,10 +27,10 @@ def random_batch(config, rng):
 
     steps = config.memory_window + config.n_step + 1
     real = (rng.random((steps, ROWS, 1)) < 0.8).astype(np.float32)
-    window = Window(np.tanh(draw(ROWS, config.memory_cells)), draw(steps, ROWS, INPUTS), real)
+    window = SequenceBatch(np.tanh(draw(ROWS, config.memory_cells)), draw(steps, ROWS, INPUTS), real)
     inputs, next_inputs, following = draw(3, ROWS, INPUTS)
     reward, discount, weight = np.abs(draw(3, ROWS, 1))
-    return Batch(inputs, np.tanh(draw(ROWS, ACTIONS)), reward, next_inputs, discount, following, weight, window)
+    return Minibatch(inputs, np.tanh(draw(ROWS, ACTIONS)), reward, next_inputs, discount, following, weight, window)
 
 
 class Reference:

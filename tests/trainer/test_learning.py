@@ -83,10 +83,10 @@ def test_practice_arguments_change_exploration_and_not_evaluation():
 def test_evaluation_has_no_noise_and_moves_nothing():
     learner = learner_for()
     explored(learner, steps=7)
-    mean, inputs = learner.moments.mean.copy(), learner.rig.inputs.copy()
+    mean, inputs = learner.moments.mean.copy(), learner.train_env.inputs.copy()
     assert learner.evaluate(1).mean_return == learner.evaluate(2).mean_return
     np.testing.assert_array_equal(learner.moments.mean, mean)
-    np.testing.assert_array_equal(learner.rig.inputs, inputs)
+    np.testing.assert_array_equal(learner.train_env.inputs, inputs)
 
 
 def test_a_seed_decides_the_run():
@@ -133,7 +133,7 @@ def test_delayed_readings_are_late_by_up_to_the_stated_periods():
     lateness = set()
     for step in range(1, 200):
         learner.step(warming_up=True)
-        lateness.add(step % 5 - learner.rig.inputs[0])
+        lateness.add(step % 5 - learner.train_env.inputs[0])
     assert lateness == {0, 1, 2}
 
 
@@ -143,7 +143,7 @@ def test_dropped_readings_are_flagged_and_filled_in_as_the_service_does():
     controller = Controller(learner.plant, Candidate.of(learner.plant, learner.policy, monitor))
     memory, flags = controller.fresh_memory(), []
     for _ in range(90):
-        state, missing = np.split(learner.rig.inputs, 2)
+        state, missing = np.split(learner.train_env.inputs, 2)
         decisions, memory = controller.decide(Inputs(np.where(missing, np.nan, state)[None]), memory)
         np.testing.assert_array_equal(decisions.state[0], state)
         flags.append(missing)
@@ -184,7 +184,7 @@ def test_a_reward_far_larger_than_any_in_the_warm_up_lowers_the_scale():
     learner = learner_for(reward_scale=None, env_args={"pay": 1e-6})
     explored(learner, steps=1_000)
     learner.step(warming_up=False)
-    learner.rig._env.model.pay = 1.0
+    learner.train_env._env.model.pay = 1.0
     for _ in range(50):
         learner.step(warming_up=False)
     assert explored(learner, steps=0).reward.max() * learner.td3.reward_scale == pytest.approx(20)

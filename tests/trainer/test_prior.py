@@ -51,9 +51,9 @@ def test_an_environment_that_knows_nothing_of_priors_takes_one():
 def test_practice_draws_while_evaluation_does_not_and_a_resumed_episode_has_the_same_plant():
     learners = [learner_for(practice_args={"pay": {"uniform": [-3, -2]}}) for _ in range(2)]
     for _ in range(12):
-        learners[0].rig.step(np.ones(1))
-    assert learners[1].rig.restore(learners[0].rig.state())
-    ours, theirs = ([learner.rig.step(np.ones(1)).reward for _ in range(9)] for learner in learners)
+        learners[0].train_env.step(np.ones(1))
+    assert learners[1].train_env.restore(learners[0].train_env.state())
+    ours, theirs = ([learner.train_env.step(np.ones(1)).reward for _ in range(9)] for learner in learners)
     assert ours == theirs
     assert len(set(ours)) == 3
     assert max(ours) < -2 < 0 < learners[0].evaluate(1).mean_return

@@ -3,16 +3,16 @@ import pytest
 
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.encoding import Normalization
-from bumpless.trainer.envs.training import Outcome
-from bumpless.trainer.td3.replay import LEAST_ERROR, Priorities, Replay
+from bumpless.trainer.envs.training import EnvStep
+from bumpless.trainer.td3.replay import LEAST_ERROR, Priorities, ReplayBuffer
 
 
 def filled(count, ends=(), time_limits=(), **settings):
     """Step n goes from input n to input n + 1, and pays 8."""
     config = TrainConfig(env="unused", **{"gamma": 0.5, "n_step": 1, "smoothness": 1, "buffer_size": 1000, **settings})
-    replay = Replay(1, 1, config, np.random.default_rng(0), config.buffer_size)
+    replay = ReplayBuffer(1, 1, config, np.random.default_rng(0), config.buffer_size)
     for n in range(count):
-        replay.add(np.array([n]), np.array([0.5]), Outcome(8, np.array([n + 1]), n in ends, n in (*ends, *time_limits)))
+        replay.add(np.array([n]), np.array([0.5]), EnvStep(8, np.array([n + 1]), n in ends, n in (*ends, *time_limits)))
     return replay
 
 
@@ -48,7 +48,7 @@ def test_n_steps_cross_the_tables_end_but_never_into_older_rows():
 def test_n_steps_stop_where_an_episode_was_dropped():
     replay = filled(1, n_step=2)
     replay.cut_episode()
-    replay.add(np.array([7]), np.array([0.5]), Outcome(8, np.array([8]), False, False))
+    replay.add(np.array([7]), np.array([0.5]), EnvStep(8, np.array([8]), False, False))
     assert stretches(replay) == {0: (8, 1, 0.5), 7: (8, 8, 0.5)}
 
 
@@ -78,9 +78,9 @@ def test_episodes_added_at_once_give_the_same_stretches():
 
 def test_a_window_keeps_to_its_episode_and_starts_from_the_memory_of_the_time():
     config = TrainConfig(env="unused", recurrent=True, memory_size=1, memory_window=2, n_step=2, buffer_size=6)
-    replay = Replay(1, 1, config, np.random.default_rng(0), config.buffer_size)
+    replay = ReplayBuffer(1, 1, config, np.random.default_rng(0), config.buffer_size)
     for n in range(8):  # steps 0 and 1 are overwritten, and an episode ends with step 5
-        replay.add(np.array([n]), np.array([0.5]), Outcome(8, np.array([n + 1]), False, n == 5), np.array([10 * n]))
+        replay.add(np.array([n]), np.array([0.5]), EnvStep(8, np.array([n + 1]), False, n == 5), np.array([10 * n]))
     _, batch = replay.sample(200, Normalization.none(1))
     steps = np.where(batch.window.real, batch.window.inputs, -1)[:-1, :, 0].T.tolist()
     assert np.array_equal(batch.window.inputs[-1], batch.next_inputs)

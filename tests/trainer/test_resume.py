@@ -140,6 +140,6 @@ def test_numbers_that_are_not_finite_stop_the_run_and_reach_no_bundle(settings, 
 @pytest.mark.parametrize("reading", [np.nan, -np.inf, 1e39])
 def test_an_observation_that_is_not_finite_is_named(reading):
     learner = learner_for()
-    learner.rig._env.model.state[0] = reading
+    learner.train_env._env.model.state[0] = reading
     with pytest.raises(BumplessError, match="gave an observation that is not finite"):
         learner.step(warming_up=True)

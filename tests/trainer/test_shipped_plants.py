@@ -9,7 +9,7 @@ from bumpless.cli import main
 from bumpless.control.controller import Controller
 from bumpless.control.types import Inputs, Mode, Source
 from bumpless.trainer.config import load_config
-from bumpless.trainer.evaluation.scores import load_subject
+from bumpless.trainer.evaluation.scores import load_target
 from bumpless.trainer.evaluation.simulate import Guarded, Operated, simulate
 
 SEEDS = range(70, 90)
@@ -21,7 +21,7 @@ def folder(request, shipped_policies):
 
 
 def subject_in(folder, *env_args):
-    return load_subject(folder / f"{folder.name}-v1", None, None, env_args)
+    return load_target(folder / f"{folder.name}-v1", None, None, env_args)
 
 
 def test_the_bundle_beats_its_fallback_on_fifty_fresh_seeds(folder):
@@ -39,27 +39,27 @@ def test_the_bundle_came_from_the_config_beside_it(folder):
 
 
 def test_the_bundle_meets_its_expectations(folder):
-    subject = subject_in(folder)
-    assert [finding.verdict for finding in judge_expectations(subject.plant, subject.bundle)] == ["proved", "sampled"]
+    target = subject_in(folder)
+    assert [finding.verdict for finding in judge_expectations(target.plant, target.bundle)] == ["proved", "sampled"]
 
 
 def test_the_policy_takes_over_wherever_an_operator_or_the_fallback_left_off(folder):
-    subject = subject_in(folder)
-    driver, handed_over = Operated(subject.plant, subject.bundle, len(SEEDS), 200, seed=1), []
+    target = subject_in(folder)
+    driver, handed_over = Operated(target.plant, target.bundle, len(SEEDS), 200, seed=1), []
 
     def watched(readings):
         answer = driver(readings)
         handed_over.extend(answer.source[driver.mode == Mode.AUTO])
         return answer
 
-    assert Source.MANUAL in simulate(subject.simulator, SEEDS, watched).source
+    assert Source.MANUAL in simulate(target.simulator, SEEDS, watched).source
     assert np.mean(np.equal(handed_over, Source.POLICY)) > 0.99
 
 
 def test_a_heater_may_sit_at_one_target_for_six_hours(shipped_policies):
-    subject = subject_in(shipped_policies / "heater", "hold_s=1000000000")
-    simulator = subject.simulator.model_copy(update={"episode_steps": 2160})
-    trace = simulate(simulator, SEEDS, Guarded(subject.plant, subject.bundle, len(SEEDS)))
+    target = subject_in(shipped_policies / "heater", "hold_s=1000000000")
+    simulator = target.simulator.model_copy(update={"episode_steps": 2160})
+    trace = simulate(simulator, SEEDS, Guarded(target.plant, target.bundle, len(SEEDS)))
     assert len(trace.source) == 2160
     assert trace.fallback_share < 0.001
 
@@ -74,8 +74,8 @@ def test_a_heater_may_sit_at_one_target_for_six_hours(shipped_policies):
     ],
 )
 def test_a_state_unlike_any_in_training_falls_back_with_every_reading_in_range(name, state, shipped_policies):
-    subject = subject_in(shipped_policies / name)
-    controller = Controller(subject.plant, subject.bundle)
+    target = subject_in(shipped_policies / name)
+    controller = Controller(target.plant, target.bundle)
     decisions, _ = controller.decide(Inputs(np.array([state], float)), controller.fresh_memory())
     assert decisions.source == [Source.FALLBACK]
     assert decisions.reasons.any_of("anomaly").all()

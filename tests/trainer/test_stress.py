@@ -11,7 +11,7 @@ from bumpless.cli import main
 from bumpless.plant import load_plant
 from bumpless.trainer.config import Simulator
 from bumpless.trainer.envs import faults
-from bumpless.trainer.evaluation.simulate import Answer, Trace, simulate
+from bumpless.trainer.evaluation.simulate import Command, Trace, simulate
 from bumpless.trainer.evaluation.stress import outside_envelope
 from tests.trainer import toys  # noqa: F401 (registers Counter-v0)
 
@@ -60,7 +60,7 @@ def test_random_faults_have_their_stated_size():
 
 def test_an_episode_that_ends_early_earns_no_more():
     def steady(readings):
-        return Answer(np.full((len(readings), 1), 2.0), np.zeros(len(readings), np.int8))
+        return Command(np.full((len(readings), 1), 2.0), np.zeros(len(readings), np.int8))
 
     assert simulate(Simulator(env="Counter-v0", env_args={"ends_at": 3}), [0, 1], steady).returns.tolist() == [6, 6]
 

@@ -4,9 +4,9 @@ import pytest
 from bumpless.errors import BumplessError
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.encoding import RunningMoments
-from bumpless.trainer.policy.networks import Perceptrons
+from bumpless.trainer.policy.networks import EnsembleMLP
 from bumpless.trainer.td3.agent import TD3, critic_losses, pooled, smoothed, td_target
-from bumpless.trainer.td3.replay import Batch
+from bumpless.trainer.td3.replay import Minibatch
 from tests.trainer.toys import PLAIN
 
 
@@ -21,7 +21,7 @@ def agent(**settings):
 def batch():
     rng = np.random.default_rng(1)
     inputs, action, reward, following = (rng.standard_normal((16, width), np.float32) for width in (3, 2, 1, 3))
-    return Batch(inputs, np.tanh(action), reward, following, np.full((16, 1), 0.99, np.float32), following)
+    return Minibatch(inputs, np.tanh(action), reward, following, np.full((16, 1), 0.99, np.float32), following)
 
 
 def weights(network):
@@ -56,7 +56,7 @@ def test_an_outlier_pulls_no_harder_than_three_mean_errors_but_is_reported_whole
 def test_a_rare_cost_counts_in_full_by_the_end_of_a_run():
     td3 = agent(robust_updates=None, steps=600, start_steps=0, lr=0.02)
     nothing = np.zeros((32, 3), np.float32)
-    trips = Batch(nothing, nothing[:, :2], column(-32, *[0] * 31), nothing, nothing[:, :1])  # -1 on average
+    trips = Minibatch(nothing, nothing[:, :2], column(-32, *[0] * 31), nothing, nothing[:, :1])  # -1 on average
     values = []
     for _ in ("first half", "second half"):
         for _ in range(300):
@@ -185,7 +185,7 @@ def test_actor_and_critics_each_step_at_their_own_rate():
 
 def test_layer_norm_centres_and_scales_a_layer_before_its_relu():
     first_layer, last_layer = [1, 2, 3, 0, 0, 0], [1, 1, 1, 0]  # weights, then biases
-    network = Perceptrons(np.array([first_layer + last_layer], np.float32), [1, 3, 1], layer_norm=True)
+    network = EnsembleMLP(np.array([first_layer + last_layer], np.float32), [1, 3, 1], layer_norm=True)
     for each in (network, network.copy(), network.first()):  # 1, 2, 3 become -1.22, 0, 1.22 at any scale
         assert each(column(1.0, 1000.0)).flatten().tolist() == pytest.approx([1.5**0.5] * 2, rel=1e-4)
     td3 = agent(layer_norm=True)

@@ -16,10 +16,10 @@ from ray.exceptions import RayError
 from bumpless.errors import BumplessError
 from bumpless.plant import PLANT_FILE
 from bumpless.trainer.compare.plan import Job
-from bumpless.trainer.compare.running import Result, attempt
+from bumpless.trainer.compare.running import RunResult, attempt
 
 
-def run_on_cluster(jobs: Sequence[Job], address: str) -> Iterator[tuple[Job, Result]]:
+def run_on_cluster(jobs: Sequence[Job], address: str) -> Iterator[tuple[Job, RunResult]]:
     """As they finish, each with its folder brought home."""
     for job in jobs:
         if job.config.logs or job.config.start_from or (job.config.features and job.config.features.logs):
@@ -42,7 +42,7 @@ def run_on_cluster(jobs: Sequence[Job], address: str) -> Iterator[tuple[Job, Res
             try:
                 result, archive = ray.get(done)
             except RayError as error:
-                yield job, Result(label=job.label, seed=job.config.seed, error=f"on the cluster: {error}")
+                yield job, RunResult(label=job.label, seed=job.config.seed, error=f"on the cluster: {error}")
             else:
                 zipfile.ZipFile(io.BytesIO(archive)).extractall(job.folder)
                 yield job, result
@@ -50,7 +50,7 @@ def run_on_cluster(jobs: Sequence[Job], address: str) -> Iterator[tuple[Job, Res
         ray.shutdown()  # which ends the runs still going
 
 
-def _run_away(job: Job, plant: bytes | None) -> tuple[Result, bytes]:
+def _run_away(job: Job, plant: bytes | None) -> tuple[RunResult, bytes]:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         if plant is not None:

@@ -22,7 +22,7 @@ from bumpless.trainer.train import train
 RESULT = "result.json"
 
 
-class Result(BaseModel):
+class RunResult(BaseModel):
     """Of one run. It has a `score` or an `error`."""
 
     model_config = ConfigDict(ser_json_inf_nan="constants")
@@ -36,19 +36,19 @@ class Result(BaseModel):
     diagnosis: list[str] = []
     evaluations: list[Row] = []
 
-    def within(self, folder: Path) -> "Result":
+    def within(self, folder: Path) -> "RunResult":
         paths = {"bundle": self.bundle, "report": self.report}
         return self.model_copy(update={name: str(folder / path) for name, path in paths.items() if path})
 
 
-Runner = Callable[[Sequence[Job]], Iterator[tuple[Job, Result]]]
+Runner = Callable[[Sequence[Job]], Iterator[tuple[Job, RunResult]]]
 
 
-def run_all(jobs: Sequence[Job], runner: Runner) -> Iterator[Result]:
+def run_all(jobs: Sequence[Job], runner: Runner) -> Iterator[RunResult]:
     """As they finish. On Ctrl-C or SIGTERM, local runs under way save before this raises `KeyboardInterrupt`."""
     finished = [job for job in jobs if (job.folder / RESULT).exists()]
     for job in finished:
-        yield Result.model_validate_json((job.folder / RESULT).read_bytes()).within(job.folder)
+        yield RunResult.model_validate_json((job.folder / RESULT).read_bytes()).within(job.folder)
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         for job, result in runner([job for job in jobs if job not in finished]):
@@ -65,7 +65,7 @@ def run_all(jobs: Sequence[Job], runner: Runner) -> Iterator[Result]:
         signal.signal(signal.SIGTERM, before)
 
 
-def run_here(jobs: Sequence[Job], workers: int) -> Iterator[tuple[Job, Result]]:
+def run_here(jobs: Sequence[Job], workers: int) -> Iterator[tuple[Job, RunResult]]:
     if workers == 1:
         yield from zip(jobs, map(attempt, jobs), strict=True)
         return
@@ -82,7 +82,7 @@ def run_here(jobs: Sequence[Job], workers: int) -> Iterator[tuple[Job, Result]]:
             raise
 
 
-def _run_in_worker(job: Job) -> Result:
+def _run_in_worker(job: Job) -> RunResult:
     tqdm.set_lock(threading.RLock())  # its own lock is a semaphore, which a stopped process would leak
     try:
         return attempt(job)
@@ -90,14 +90,14 @@ def _run_in_worker(job: Job) -> Result:
         os._exit(stop.exit_code)  # the pool would catch any exception, and hand this process its next run
 
 
-def attempt(job: Job) -> Result:
+def attempt(job: Job) -> RunResult:
     try:
         trained = train(job.config, job.folder, resume=any((job.folder / LOGS).glob(f"*/{CHECKPOINT}")))
     except StoppedError:
         raise
     except BumplessError as error:  # a config that diverges is a finding, and must not cost the other runs
-        return Result(label=job.label, seed=job.config.seed, error=str(error))
-    return Result(
+        return RunResult(label=job.label, seed=job.config.seed, error=str(error))
+    return RunResult(
         label=job.label,
         seed=job.config.seed,
         score=trained.score,

@@ -9,7 +9,7 @@ import plotly.graph_objects as go
 
 from bumpless.arrays import Floats
 from bumpless.report import COLOURS, LEGEND, new_figure, plain, render
-from bumpless.trainer.compare.running import Result
+from bumpless.trainer.compare.running import RunResult
 from bumpless.trainer.evaluation.scores import interval
 from bumpless.trainer.td3.metrics import column
 
@@ -19,10 +19,10 @@ class Arm:
     """One config's runs. Its figures are over those that finished."""
 
     label: str
-    runs: list[Result]
+    runs: list[RunResult]
 
     @property
-    def finished(self) -> list[Result]:
+    def finished(self) -> list[RunResult]:
         return [run for run in self.runs if run.error is None]
 
     @property
@@ -53,7 +53,7 @@ class Arm:
 
 
 class Summary:
-    def __init__(self, labels: list[str], results: list[Result]) -> None:
+    def __init__(self, labels: list[str], results: list[RunResult]) -> None:
         results = sorted(results, key=lambda result: result.seed)
         self.arms = [Arm(label, [result for result in results if result.label == label]) for label in labels]
         self.failures = [result for result in results if result.error]

@@ -14,7 +14,7 @@ from gymnasium.wrappers import TimeLimit
 
 from bumpless.arrays import Floats, Floats32
 from bumpless.trainer.config import SimulatorSection
-from bumpless.trainer.offline.dynamics import ENDING, REWARD, Surrogate, load_surrogate
+from bumpless.trainer.offline.dynamics import ENDING, REWARD, LearntModel, load_model
 
 TARGETS_AN_EPISODE = 3
 NEAR_SHARE, NEAR = 0.5, 0.05  # of rollouts, whose target is within about this share of its range from the reading
@@ -23,7 +23,7 @@ NEAR_SHARE, NEAR = 0.5, 0.05  # of rollouts, whose target is within about this s
 class LearntPlant(gymnasium.Env[Floats, Floats]):
     """For judging a policy. `action_gain` multiplies each action's distance from its safe value."""
 
-    def __init__(self, model: Surrogate, action_gain: float, episode_steps: int) -> None:
+    def __init__(self, model: LearntModel, action_gain: float, episode_steps: int) -> None:
         self._model, self._dynamics, self._task, self._gain = model, model.dynamics, model.task, action_gain
         signals, actions = self._task.plant.state.values(), self._task.plant.action.values()
         self.observation_space = Box(*np.array([signal.range for signal in signals]).T, dtype=np.float64)
@@ -71,10 +71,10 @@ class LearntPlant(gymnasium.Env[Floats, Floats]):
         return 0.0
 
 
-class Rollouts(LearntPlant):
+class LearntRollouts(LearntPlant):
     """For learning: short episodes from any logged state, with less reward where the ensemble's members disagree."""
 
-    def __init__(self, model: Surrogate, action_gain: float, section: SimulatorSection) -> None:
+    def __init__(self, model: LearntModel, action_gain: float, section: SimulatorSection) -> None:
         super().__init__(model, action_gain, section.rollout_steps)
         self._chances = np.cumsum(model.weight)
         spread = self._task.view.outputs(model.steps).std(axis=0)
@@ -103,9 +103,9 @@ def open_simulator(
     file: str, episode_steps: int | None, /, action_gain: float = 1.0, rollouts: dict[str, Any] | None = None
 ) -> gymnasium.Env[Floats, Floats]:
     """`rollouts` is a config's `simulator`."""
-    model = load_surrogate(Path(file))
+    model = load_model(Path(file))
     if rollouts is None:
         plant = LearntPlant(model, action_gain, episode_steps or model.episode_steps)
     else:
-        plant = Rollouts(model, action_gain, SimulatorSection(**rollouts))
+        plant = LearntRollouts(model, action_gain, SimulatorSection(**rollouts))
     return TimeLimit(plant, plant.episode_steps)

@@ -19,7 +19,7 @@ from bumpless.trainer.checkpoint import State
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.envs.factory import Environment
 from bumpless.trainer.envs.faults import Delayed, Dropped
-from bumpless.trainer.policy.observations import Layout
+from bumpless.trainer.policy.observations import ObservationLayout
 
 KEPT_READINGS = 1_000_000  # of the latest episodes, for the monitor
 
@@ -59,21 +59,21 @@ class Gaps:
         return usable[0], np.zeros(len(state), bool) if screened.imputed is None else screened.imputed[0]
 
 
-class Outcome(NamedTuple):
+class EnvStep(NamedTuple):
     reward: float
     next_inputs: Floats  # of the same episode, even when that is over
     terminated: bool
     over: bool  # by a true ending or a time limit
 
 
-class Rig:
+class TrainingEnv:
     """`inputs` is what the policy sees now. When an episode is over, the next one begins."""
 
     def __init__(
         self,
         env: Environment,
         plant: Plant,
-        layout: Layout,
+        layout: ObservationLayout,
         new_sensors: Callable[[np.random.Generator], Sensors],
         rng: np.random.Generator,
         seed: int,
@@ -87,7 +87,7 @@ class Rig:
         self._start: list[float]
         self._begin(seed)
 
-    def step(self, wanted: Floats) -> Outcome:
+    def step(self, wanted: Floats) -> EnvStep:
         plant = self._plant
         self._wanted.append(wanted)
         sent = [
@@ -100,7 +100,7 @@ class Rig:
         self._observe(state, action)
         if self._layout.features:
             reward -= self._layout.penalty(state[None]).item()
-        outcome = Outcome(reward, self.inputs, terminated, terminated or truncated)
+        outcome = EnvStep(reward, self.inputs, terminated, terminated or truncated)
         if outcome.over:
             self._keep(np.array(self._states))
             self._begin(None)

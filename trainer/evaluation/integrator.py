@@ -14,7 +14,7 @@ from bumpless.control.batch_envelope import BatchEnvelope
 from bumpless.plant import Plant
 from bumpless.trainer.config import Simulator
 from bumpless.trainer.encoding import Tracking
-from bumpless.trainer.evaluation.simulate import SELECTION_SEED, Answer, Candidate, Guarded, simulate
+from bumpless.trainer.evaluation.simulate import SELECTION_SEED, Candidate, Command, Guarded, simulate
 from bumpless.trainer.graph import Graph
 
 RATES = 0.0, 0.01, 0.03, 0.1  # the share of the error that joins the trim on each step
@@ -23,10 +23,11 @@ BAND = 2  # times `Tracking.close`: the largest trim, and the largest error that
 SATURATED = 0.95  # on the -1..1 scale
 
 
-def best_trimmed(actor: Actor, plant: Plant, tracking: Tracking, simulator: Simulator) -> tuple[Actor, float]:
+def with_best_integrator(actor: Actor, plant: Plant, tracking: Tracking, simulator: Simulator) -> tuple[Actor, float]:
     """The actor with the rate that earns most on plants whose actuators are too weak or too strong, and that rate."""
     actors = {
-        rate: Actor(trimmed(actor, plant, tracking, rate), len(plant.actions)) if rate else actor for rate in RATES
+        rate: Actor(with_integrator(actor, plant, tracking, rate), len(plant.actions)) if rate else actor
+        for rate in RATES
     }
     seeds = range(SELECTION_SEED, SELECTION_SEED + len(GAINS))
 
@@ -43,13 +44,13 @@ class Miscalibrated:
     driver: Guarded
     bounds: BatchEnvelope
 
-    def __call__(self, readings: Floats) -> Answer:
+    def __call__(self, readings: Floats) -> Command:
         action, source = self.driver(readings)
         felt = self.bounds.safe + np.array(GAINS)[:, None] * (action - self.bounds.safe)
-        return Answer(felt.clip(self.bounds.low, self.bounds.high), source)
+        return Command(felt.clip(self.bounds.low, self.bounds.high), source)
 
 
-def trimmed(actor: Actor, plant: Plant, tracking: Tracking, rate: float) -> bytes:
+def with_integrator(actor: Actor, plant: Plant, tracking: Tracking, rate: float) -> bytes:
     """The trimmed target stays inside its range, so the policy sees no state that an audit leaves out."""
     graph, own, band = Graph(), actor.memory_size, BAND * tracking.close
     taken = onnx.ModelProto.FromString(actor.model).graph.input

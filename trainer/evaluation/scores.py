@@ -16,10 +16,9 @@ from bumpless.trainer.config import FROM_LOGS, Simulator, TrainConfig, assignmen
 from bumpless.trainer.destination import run_folder
 from bumpless.trainer.envs.factory import Environment
 from bumpless.trainer.evaluation.simulate import Guarded, Trace, simulate
-from bumpless.trainer.offline.dataset import read_experience, task_of
-from bumpless.trainer.offline.dynamics import SIMULATOR_FILE, read_task
+from bumpless.trainer.offline.dataset import model_spec, read_experience, with_log_defaults
+from bumpless.trainer.offline.dynamics import SIMULATOR_FILE, read_spec
 from bumpless.trainer.offline.ope import Estimate, estimate
-from bumpless.trainer.resolve import with_log_defaults
 from bumpless.yamlfile import validate
 
 
@@ -76,7 +75,7 @@ def interval(values: Floats) -> tuple[float, float]:
 
 
 @dataclass(frozen=True)
-class Subject:
+class EvalTarget:
     bundle: Bundle
     plant: Plant
     simulator: Simulator
@@ -101,13 +100,13 @@ def load_with_plant(path: Path, plant_file: Path | None) -> tuple[Bundle, Plant]
     return bundle, plant
 
 
-def load_subject(path: Path, plant_file: Path | None, env: str | None, env_args: Sequence[str] = ()) -> Subject:
+def load_target(path: Path, plant_file: Path | None, env: str | None, env_args: Sequence[str] = ()) -> EvalTarget:
     """By default, the plant file beside the bundle and the environment that it was trained on."""
     bundle, plant = load_with_plant(path, plant_file)
     simulator = _simulator(path, bundle, env).with_arguments(dict(map(assignment, env_args)))
     with closing(Environment(simulator)) as trial:
         trial.check_fits(plant)
-    return Subject(bundle, plant, simulator)
+    return EvalTarget(bundle, plant, simulator)
 
 
 def estimate_from_logs(bundle: Bundle, plant: Plant, config: TrainConfig) -> Estimate:
@@ -116,7 +115,7 @@ def estimate_from_logs(bundle: Bundle, plant: Plant, config: TrainConfig) -> Est
         raise BumplessError("--logs takes a training config that has `logs`")
     config = with_log_defaults(config, plant)
     experience, _ = read_experience(config, plant)
-    return estimate(experience, plant, bundle, config.gamma, task_of(config, plant).drawn.columns)
+    return estimate(experience, plant, bundle, config.gamma, model_spec(config, plant).drawn.columns)
 
 
 def _simulator(path: Path, bundle: Bundle, env: str | None) -> Simulator:
@@ -141,6 +140,6 @@ def _learnt_simulator(path: Path, bundle: Bundle) -> Path:
             f"`{bundle.version}` was learnt from logs, and there is no simulator at {file}: "
             "name one with --env, or use `bumpless evaluate --logs CONFIG`"
         )
-    if (reward := read_task(file).reward) and reward.function:
+    if (reward := read_spec(file).reward) and reward.function:
         raise BumplessError(f"the simulator's reward is `{reward.function}`; to allow importing it, pass --env {file}")
     return file

@@ -40,13 +40,13 @@ class Candidate:
         return cls(plant.plant, plant.signals, plant.actions, actor, monitor, categories=plant.categories)
 
 
-class Answer(NamedTuple):
+class Command(NamedTuple):
     action: Floats
     source: Codes
 
 
 class Driver(Protocol):
-    def __call__(self, readings: Floats) -> Answer: ...
+    def __call__(self, readings: Floats) -> Command: ...
 
 
 class Guarded:
@@ -56,9 +56,9 @@ class Guarded:
         self._controller = Controller(plant, version)
         self._memory = self._controller.fresh_memory(devices)
 
-    def __call__(self, readings: Floats) -> Answer:
+    def __call__(self, readings: Floats) -> Command:
         decisions, self._memory = self._controller.decide(self._inputs(readings), self._memory)
-        return Answer(decisions.action, decisions.source)
+        return Command(decisions.action, decisions.source)
 
     def _inputs(self, readings: Floats) -> Inputs:
         return Inputs(readings)
@@ -98,13 +98,13 @@ class Bare:
         self._memory = np.zeros((devices, self._policy.memory_size), np.float32)
         self._action = np.tile(BatchEnvelope(plant).safe, (devices, 1))
 
-    def __call__(self, readings: Floats) -> Answer:
+    def __call__(self, readings: Floats) -> Command:
         everyone = np.ones(len(readings), bool)
         proposed, _, self._memory = self._policy.run(
             readings, None, everyone, self._action, self._memory, Reasons(len(readings))
         )
         self._action = np.where(np.isfinite(proposed), proposed, self._action)
-        return Answer(self._action, np.full(len(readings), Source.POLICY, np.int8))
+        return Command(self._action, np.full(len(readings), Source.POLICY, np.int8))
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from bumpless.plant import Plant
 from bumpless.trainer.config import Simulator
 from bumpless.trainer.envs import faults
 from bumpless.trainer.envs.factory import Environment
-from bumpless.trainer.evaluation.scores import Subject
+from bumpless.trainer.evaluation.scores import EvalTarget
 from bumpless.trainer.evaluation.simulate import Bare, Driver, Guarded, Trace, simulate
 
 LOST_SHARE = 0.2
@@ -107,10 +107,10 @@ class Trial:
 
 
 def run_trials(
-    subject: Subject, seeds: range, signals: Sequence[str], shifts: Sequence[tuple[str, object]]
+    target: EvalTarget, seeds: range, signals: Sequence[str], shifts: Sequence[tuple[str, object]]
 ) -> Iterator[Trial]:
     """`signals` are those that may go wrong; all, if none is named."""
-    plant, simulator = subject.plant, subject.simulator
+    plant, simulator = target.plant, target.simulator
     if unknown := [name for name in signals if name not in plant.state]:
         raise BumplessError(f"there is no signal {listed(unknown)}; there are: {listed(plant.signals)}")
     columns = [plant.signals.index(name) for name in dict.fromkeys(signals or plant.signals)]
@@ -119,16 +119,16 @@ def run_trials(
         raise BumplessError(f"each episode tries one of {len(columns)} signals: raise --episodes, or use --signal")
 
     healthy = Scenario("healthy", "nothing is wrong", simulator)
-    traces = _run(subject, healthy, seeds)
+    traces = _run(target, healthy, seeds)
     usual = traces["guarded"]
     yield _trial(plant, healthy, traces, int((traces["fallback"].returns - usual.returns).argmax()))
     for scenario in (*sensor_scenarios(simulator, usual, columns, numbers), *shift_scenarios(simulator, shifts)):
-        traces = _run(subject, scenario, seeds)
+        traces = _run(target, scenario, seeds)
         yield _trial(plant, scenario, traces, int((usual.returns - traces["guarded"].returns).argmax()))
 
 
-def _run(subject: Subject, scenario: Scenario, seeds: range) -> dict[str, Trace]:
-    plant, bundle, devices = subject.plant, subject.bundle, len(seeds)
+def _run(target: EvalTarget, scenario: Scenario, seeds: range) -> dict[str, Trace]:
+    plant, bundle, devices = target.plant, target.bundle, len(seeds)
     drivers: dict[str, Driver] = {
         "bare": Bare(plant, bundle, devices),
         "guarded": Guarded(plant, bundle, devices),

@@ -11,15 +11,15 @@ import plotly.graph_objects as go
 from bumpless.control.types import Source
 from bumpless.plant import Plant
 from bumpless.report import COLOURS, LEGEND, new_figure, plain, render
-from bumpless.trainer.evaluation.scores import Subject
+from bumpless.trainer.evaluation.scores import EvalTarget
 from bumpless.trainer.evaluation.stress import Thresholds, Trial
 
 DRIVER_COLOURS = {"bare": COLOURS[1], "guarded": COLOURS[0], "fallback": COLOURS[2]}
 
 
 @dataclass(frozen=True)
-class Report:
-    subject: Subject
+class StressReport:
+    target: EvalTarget
     seeds: range
     thresholds: Thresholds
     trials: list[Trial]
@@ -38,13 +38,13 @@ class Report:
             for trial in self.trials
         ]
         return {
-            "version": self.subject.bundle.version,
+            "version": self.target.bundle.version,
             "passed": not self.failures,
             "failures": self.failures,
             "thresholds": asdict(self.thresholds),
             "seeds": list(self.seeds),
             "scenarios": scenarios,
-            "caveats": self.subject.caveats,
+            "caveats": self.target.caveats,
         }
 
     def as_text(self) -> str:
@@ -61,17 +61,17 @@ class Report:
             lines.append(f"{trial.scenario.name:{width}}{returns}{violations}{fell_back:>11.2%}")
         verdict = [f"Failed: {failure}" for failure in self.failures]
         passed = f"Passed: in every scenario, {'; '.join(self.thresholds.in_words())}."
-        return "\n".join([*lines, "", *self.subject.caveats, *(verdict or [passed])])
+        return "\n".join([*lines, "", *self.target.caveats, *(verdict or [passed])])
 
     def as_html(self) -> str:
         return render(
             "bumpless.trainer",
             "stress.html",
-            title=f"Stress test of {self.subject.bundle.version}",
+            title=f"Stress test of {self.target.bundle.version}",
             report=self,
             returns=summary_plot(self.trials, "mean_return", "Mean return"),
             violations=summary_plot(self.trials, "violations", "Steps with a violation", ".0%"),
-            episodes=[episode_plot(self.subject.plant, trial, self.seeds) for trial in self.trials],
+            episodes=[episode_plot(self.target.plant, trial, self.seeds) for trial in self.trials],
         )
 
 

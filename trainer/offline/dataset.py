@@ -11,16 +11,17 @@ from pydantic import TypeAdapter
 from bumpless.arrays import Floats
 from bumpless.errors import BumplessError
 from bumpless.plant import Limits, Plant
+from bumpless.plant.schema import Pid
 from bumpless.trainer.checkpoint import read_about, read_state, write_checkpoint
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.encoding import can_track
 from bumpless.trainer.logs import Episode, Logs, Transitions, load_logs
 from bumpless.trainer.logs.section import Target
-from bumpless.trainer.offline.dynamics import SIMULATOR_FILE, Task
+from bumpless.trainer.offline.dynamics import SIMULATOR_FILE, ModelSpec
 from bumpless.trainer.offline.experience import HELD_OUT, Experience, episodes_of, kept, thinned
-from bumpless.trainer.offline.validation import Check
+from bumpless.trainer.offline.validation import Validation
 
-STUDY = "study.npz"
+DATASET_FILE = "study.npz"
 MOST_CELLS = 20_000_000  # steps times signals and actions
 SIMULATOR_SHARE = 0.2  # of those limits, as the simulator's inputs are five times as wide
 NORMAL_STEPS = 100_000  # for the monitor, the features and the drift reference
@@ -28,17 +29,17 @@ REAL_SHARE = 0.5  # logged steps in the buffer, for each simulated one that the 
 
 
 @dataclass(frozen=True)
-class Study:
+class OfflineDataset:
     experience: Experience
     drawn: list[int]  # the columns of targets
     account: list[str]  # what became of the rows
-    check: Check | None  # of the simulator, if the run needs one
+    check: Validation | None  # of the simulator, if the run needs one
 
     @classmethod
     def of(cls, config: TrainConfig, plant: Plant, old: Transitions | None, folder: Path) -> Self:
         """Leaves the simulator in `folder`, if it passes its check."""
         experience, account = read_experience(config, plant, old)
-        task, check = task_of(config, plant), None
+        task, check = model_spec(config, plant), None
         if config.learns_simulator:
             from bumpless.trainer.offline.fitting import build  # `evaluate` does without scikit-learn
 
@@ -52,15 +53,15 @@ class Study:
         about = {
             "drawn": self.drawn,
             "account": self.account,
-            "check": TypeAdapter(Check | None).dump_python(self.check),
+            "check": TypeAdapter(Validation | None).dump_python(self.check),
         }
-        write_checkpoint(folder / STUDY, about, arrays)
+        write_checkpoint(folder / DATASET_FILE, about, arrays)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        about, arrays = read_about(folder / STUDY), read_state(folder / STUDY)
+        about, arrays = read_about(folder / DATASET_FILE), read_state(folder / DATASET_FILE)
         experience = Experience(Transitions(*arrays.pop("steps")), **arrays)
-        check = TypeAdapter(Check | None).validate_python(about["check"])
+        check = TypeAdapter(Validation | None).validate_python(about["check"])
         return cls(experience, about["drawn"], about["account"], check)
 
     def lines(self) -> list[str]:
@@ -92,7 +93,7 @@ class Study:
         return Transitions(*map(np.concatenate, zip(new, *[thinned(old, wanted // copies)] * copies, strict=True)))
 
 
-def task_of(config: TrainConfig, plant: Plant) -> Task:
+def model_spec(config: TrainConfig, plant: Plant) -> ModelSpec:
     """A signal that a reward's term takes as its target is one, though `targets` may not list it."""
     assert config.logs
     reward, limits = config.logs.reward, Limits(**{key: getattr(plant, key) for key in Limits.model_fields})
@@ -102,7 +103,7 @@ def task_of(config: TrainConfig, plant: Plant) -> Task:
         if isinstance(term.target, str) and can_track(plant, term.target)
     }
     declared = reward if reward and not reward.column else None
-    return Task(plant=limits, reward=declared, targets=targets | config.logs.targets)
+    return ModelSpec(plant=limits, reward=declared, targets=targets | config.logs.targets)
 
 
 def read_experience(config: TrainConfig, plant: Plant, old: Transitions | None = None) -> tuple[Experience, list[str]]:
@@ -129,3 +130,39 @@ def _rewarded(old: Transitions, logs: Logs) -> Transitions | None:
     if logs.reward:
         return old._replace(reward=logs.reward(old.state, old.action, old.previous, old.next_state))
     return old if old.reward.any() or not logs.has_rewards else None
+
+
+FOR_LOGS = {
+    "steps": 10_000,
+    "start_steps": 1_000,
+    "hidden_sizes": [64, 64],
+    "batch_size": 128,
+    "layer_norm": False,
+    "n_step": 1,
+    "robust_updates": 0,
+    "expl_noise": 0.1,
+    "lr": 0.003,
+    "final_lr": 0.0,
+    "tau": 0.02,
+    "policy_noise": 0.05,
+    "eval_every": 5_000,
+}
+
+
+GAMMA, TRACKING_GAMMA = 0.97, 0.9  # a far horizon blurs the last degree of error
+
+
+def with_log_defaults(config: TrainConfig, plant: Plant) -> TrainConfig:
+    config = config.with_defaults({"track": _tracked(config, plant)})
+    if not config.has_env and not config.learns_simulator:
+        # Choosing among policies by an estimate would favour the one that fools it most, so the last one stands.
+        config = config.with_defaults({"eval_every": config.with_defaults(FOR_LOGS).steps})
+    return config.with_defaults({**FOR_LOGS, "gamma": TRACKING_GAMMA if config.track else GAMMA})
+
+
+def _tracked(config: TrainConfig, plant: Plant) -> dict[str, str]:
+    """The targets of the PID fallbacks and of the logs."""
+    loops = [each.pid for each in plant.fallback.values() if isinstance(each, Pid)]
+    pairs = {each.measure: each.target for each in loops if isinstance(each.target, str)}
+    pairs |= {each.measure: name for name, each in model_spec(config, plant).targets.items()}
+    return {name: target for name, target in pairs.items() if name in plant.state and can_track(plant, target)}

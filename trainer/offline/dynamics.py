@@ -30,7 +30,7 @@ SIMULATOR_FILE = "simulator.npz"
 LONGEST_EPISODE = 200
 
 
-class View:
+class ModelInputs:
     """`targets` are columns that say what is wanted, and so move nothing. Categories are read, never predicted.
 
     A memory is [..., rate, column]: the fading averages of the predicted signals, then of the actions.
@@ -111,7 +111,7 @@ def _apply(layer: Layer, values: Floats32) -> Floats32:
     return values @ weight[:, : values.shape[-1]] + bias
 
 
-class Course(NamedTuple):
+class ModelState(NamedTuple):
     """Where simulated devices are."""
 
     state: Floats  # as read
@@ -122,7 +122,7 @@ class Course(NamedTuple):
 @dataclass
 class Dynamics:
     plant: Limits
-    view: View
+    view: ModelInputs
     steps: Transitions
 
     def __post_init__(self) -> None:
@@ -136,15 +136,15 @@ class Dynamics:
         self._whole = (logged == logged.round()).all(axis=0)
         self.memories = self.view.memories(self.steps)
 
-    def start(self, rows: Indices) -> Course:
+    def start(self, rows: Indices) -> ModelState:
         """In logged states, with the history that led to them."""
         state = self.steps.state[rows]
-        return Course(state, state[:, self.view.predicted], self.memories[rows])
+        return ModelState(state, state[:, self.view.predicted], self.memories[rows])
 
-    def predict(self, ensemble: Ensemble, course: Course, action: Floats) -> Floats32:
+    def predict(self, ensemble: Ensemble, course: ModelState, action: Floats) -> Floats32:
         return ensemble.predict(self.view.inputs(course.state, action, course.memory))
 
-    def advance(self, course: Course, action: Floats, outputs: Floats | Floats32, rows: Indices) -> Course:
+    def advance(self, course: ModelState, action: Floats, outputs: Floats | Floats32, rows: Indices) -> ModelState:
         """Targets stay. Categories follow the logs, at `rows`."""
         view = self.view
         level = np.minimum(np.maximum(course.level + outputs[:, :REWARD], self._low), self._high)
@@ -152,10 +152,10 @@ class Dynamics:
         state[:, view.predicted] = np.where(self._whole, level.round(), level)
         if view.categorical:
             state[:, view.categorical] = self.steps.next_state[rows][:, view.categorical]
-        return Course(state, level, view.remember(course.state, action, course.memory))
+        return ModelState(state, level, view.remember(course.state, action, course.memory))
 
 
-class Task(Section):
+class ModelSpec(Section):
     """With no `reward`, the ensemble predicts it, and a target is then a signal like any other."""
 
     plant: Limits
@@ -167,13 +167,13 @@ class Task(Section):
         return Targets(self.targets if self.reward else {}, self.plant)
 
     @cached_property
-    def view(self) -> View:
-        return View(self.plant, self.drawn.columns)
+    def view(self) -> ModelInputs:
+        return ModelInputs(self.plant, self.drawn.columns)
 
 
 @dataclass(frozen=True)
-class Surrogate:
-    task: Task
+class LearntModel:
+    task: ModelSpec
     ensemble: Ensemble
     steps: Transitions
     missed: Floats  # what the ensemble's mean does not explain of each step
@@ -208,21 +208,21 @@ class Surrogate:
         write_checkpoint(path, {"task": self.task.model_dump(mode="json", by_alias=True)}, state)
 
 
-def read_task(path: Path) -> Task:
+def read_spec(path: Path) -> ModelSpec:
     if not path.is_file():
         raise BumplessError(f"the simulator {path} does not exist")
     about = read_about(path)
     if "task" not in about:
         raise BumplessError(f"{path} is no simulator: a run from logs leaves one as {SIMULATOR_FILE} in its folder")
-    return Task.model_validate(about["task"])
+    return ModelSpec.model_validate(about["task"])
 
 
-def load_surrogate(path: Path) -> Surrogate:
+def load_model(path: Path) -> LearntModel:
     """Every simulated device asks for it, so the latest is kept."""
     return _load(path.resolve(), path.stat().st_mtime_ns if path.is_file() else 0)
 
 
 @lru_cache(maxsize=1)
-def _load(path: Path, _modified: int) -> Surrogate:
-    task, state = read_task(path), read_state(path)
-    return Surrogate(task, Ensemble(**state.pop("ensemble")), Transitions(**state.pop("steps")), **state)
+def _load(path: Path, _modified: int) -> LearntModel:
+    task, state = read_spec(path), read_state(path)
+    return LearntModel(task, Ensemble(**state.pop("ensemble")), Transitions(**state.pop("steps")), **state)

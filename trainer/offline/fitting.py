@@ -14,9 +14,9 @@ from threadpoolctl import threadpool_limits
 from bumpless.arrays import Flags, Floats, Floats32, Indices
 from bumpless.errors import BumplessError, listed
 from bumpless.trainer.config import SimulatorSection
-from bumpless.trainer.offline.dynamics import REWARD, Dynamics, Ensemble, Layer, Surrogate, Task
+from bumpless.trainer.offline.dynamics import REWARD, Dynamics, Ensemble, Layer, LearntModel, ModelSpec
 from bumpless.trainer.offline.experience import HELD_OUT, Experience
-from bumpless.trainer.offline.validation import Check, Examiner
+from bumpless.trainer.offline.validation import ModelValidator, Validation
 from bumpless.trainer.plugins import new_estimator
 
 ENOUGH_TO_CHECK = 1_500  # steps
@@ -29,7 +29,9 @@ OLD_DETAIL = 0.3  # below 1, so that what old and new logs have in common is lea
 TEACHER_ROWS = 10_000  # as many as TabPFN is made for
 
 
-def build(task: Task, experience: Experience, section: SimulatorSection, seed: int) -> tuple[Surrogate, Check]:
+def build(
+    task: ModelSpec, experience: Experience, section: SimulatorSection, seed: int
+) -> tuple[LearntModel, Validation]:
     plant, view, steps = task.plant, task.view, experience.steps
     if fixed := [name for name, used in zip(plant.actions, np.ptp(steps.action, axis=0), strict=True) if not used]:
         raise BumplessError(
@@ -47,9 +49,11 @@ def build(task: Task, experience: Experience, section: SimulatorSection, seed: i
         ensemble, missed = fit_ensemble(inputs, outputs, experience, members, section, len(plant.actions), seed)
         inputs[:, : view.action_inputs] = 0
         blind, _ = fit_ensemble(inputs, outputs, experience, checked, section, 0, seed)
-        check = Examiner(dynamics, experience, section.rollout_steps, rewards=not task.reward).check(ensemble, blind)
+        check = ModelValidator(dynamics, experience, section.rollout_steps, rewards=not task.reward).check(
+            ensemble, blind
+        )
     weight = experience.weight * (experience.part != HELD_OUT)
-    return Surrogate(task, ensemble, steps, missed, weight, experience.old), check
+    return LearntModel(task, ensemble, steps, missed, weight, experience.old), check
 
 
 def fit_ensemble(

@@ -56,7 +56,7 @@ class Errors:
 
 
 @dataclass(frozen=True)
-class Check:
+class Validation:
     short: Errors
     long: Errors  # of whole rollouts
     by_step: dict[str, list[float]]  # each model's overall error at each step
@@ -88,7 +88,7 @@ class Check:
         return ["The simulator's error, on logs that it has not seen:", *short, *self.long.lines(), *effects]
 
 
-class Examiner:
+class ModelValidator:
     """Member `n` of an ensemble must be the one that left out part `n`. With `rewards`, those are judged too."""
 
     def __init__(self, dynamics: Dynamics, experience: Experience, horizon: int, *, rewards: bool) -> None:
@@ -104,7 +104,7 @@ class Examiner:
             raise BumplessError("no reading ever changes in the logs, so there is nothing to simulate")
         self._names = [name for name, varies in zip(names, self._varies, strict=True) if varies]
 
-    def check(self, ensemble: Ensemble, blind: Ensemble) -> Check:
+    def check(self, ensemble: Ensemble, blind: Ensemble) -> Validation:
         models = {SIMULATOR: ensemble, LINEAR: ensemble.linear_only(), NO_CHANGE: None, BLIND: blind}
         starts = [self._starts(part) for part in range(len(blind.linear[0]))]
         rows = np.concatenate(starts)
@@ -116,7 +116,7 @@ class Examiner:
             course = np.concatenate(list(self._rollouts(model, starts, len(ahead))), axis=1)
             squares[name] = np.square(course - truth)[..., self._varies].sum(axis=1, where=reached)
         counts = reached.sum(axis=1)
-        return Check(
+        return Validation(
             self._errors(squares, counts[:SHORT_RUN]),
             self._errors(squares, counts),
             {name: self._overall(np.sqrt(each / counts)).tolist() for name, each in squares.items()},

@@ -8,7 +8,7 @@ from bumpless.arrays import Floats, Floats32
 from bumpless.bundle import Actor
 from bumpless.errors import BumplessError
 from bumpless.trainer.graph import Graph
-from bumpless.trainer.policy.networks import GAP_GAIN, Perceptrons, Policy, Recurrence, to_host
+from bumpless.trainer.policy.networks import GAP_GAIN, EnsembleMLP, Policy, Recurrence, to_host
 
 PARITY_ROWS = 2_048
 PARITY_TOLERANCE = 1e-3  # of an action's range
@@ -54,7 +54,7 @@ def _add_recurrence(graph: Graph, recurrence: Recurrence) -> str:
     return graph.add("next_cells", "Add", "cells", "move")
 
 
-def _weights(network: Perceptrons) -> list[tuple[Floats32, Floats32]]:
+def _weights(network: EnsembleMLP) -> list[tuple[Floats32, Floats32]]:
     return [(to_host(weight[0]), to_host(bias[0, 0])) for weight, bias in network.layers]
 
 

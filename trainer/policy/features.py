@@ -75,7 +75,7 @@ class Skill(NamedTuple):
     guess_error: float
 
 
-class Table:
+class FeatureGraph:
     """A graph from `state`, and perhaps `memory`, to some columns."""
 
     def __init__(self, graph: Graph, columns: Sequence[str], width: int, signals: int, memory_size: int = 0) -> None:
@@ -101,11 +101,11 @@ class Features:
     def __init__(
         self,
         names: Sequence[str],
-        table: Table | None,
+        table: FeatureGraph | None,
         window: LagWindow,
         skills: Sequence[Skill],
         monitor: Monitor | None,
-        score: Table | None,
+        score: FeatureGraph | None,
         weight: float,
     ) -> None:
         self.names, self.table, self.skills, self.monitor = names, table, skills, monitor

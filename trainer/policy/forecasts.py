@@ -21,7 +21,7 @@ from bumpless.trainer.encoding import Normalization, OneHot
 from bumpless.trainer.graph import OPSETS, Graph
 from bumpless.trainer.logs import load_logs
 from bumpless.trainer.plugins import new_estimator
-from bumpless.trainer.policy.features import Features, LagWindow, Skill, Table, add_score, fit_monitor
+from bumpless.trainer.policy.features import FeatureGraph, Features, LagWindow, Skill, add_score, fit_monitor
 
 MOST_KEPT = MAX_MEMORY_SIZE // 4  # readings; the rest is left for a recurrent policy
 
@@ -64,11 +64,15 @@ def fit_features(
     monitor = score = None
     if section.anomaly or section.anomaly_penalty:
         monitor, alone = fit_monitor(plant, episodes), Graph()
-        score = Table(alone, [add_score(alone, monitor, plant)], 1, len(plant.signals))
+        score = FeatureGraph(alone, [add_score(alone, monitor, plant)], 1, len(plant.signals))
         if section.anomaly:
             columns["anomaly"] = add_score(graph, monitor, plant)
 
-    table = Table(graph, [*columns.values()], len(columns), len(plant.signals), window.memory_size) if columns else None
+    table = (
+        FeatureGraph(graph, [*columns.values()], len(columns), len(plant.signals), window.memory_size)
+        if columns
+        else None
+    )
     if table:
         try:
             parse_graph(table.model)
@@ -129,7 +133,7 @@ class Predictions:
 
         # The estimators are fitted on rows from the graph itself.
         alone = Graph()
-        raw = Table(alone, [window.add_to(alone)], window.width, self._states.shape[1], window.memory_size)
+        raw = FeatureGraph(alone, [window.add_to(alone)], window.width, self._states.shape[1], window.memory_size)
         memory = window.memory_at(self._states, rows, (ends - lengths)[ends.searchsorted(rows, "right")])
         table, _ = raw(self._states[rows], memory)
         normalize = Normalization.of(table.mean(axis=0, dtype=np.float64), table.std(axis=0, dtype=np.float64))

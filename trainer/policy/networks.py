@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 from bumpless.arrays import Flags, Floats, Floats32
 from bumpless.errors import BumplessError
 from bumpless.trainer.encoding import ActionScale, Normalization
-from bumpless.trainer.policy.observations import Layout
+from bumpless.trainer.policy.observations import ObservationLayout
 
 Array = Any  # float32, of either library
 
@@ -80,7 +80,7 @@ NORM_EPSILON = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
-class Perceptrons:
+class EnsembleMLP:
     """Independent ReLU networks of one shape, stacked so that one product a layer serves them all."""
 
     parameters: Array  # [member, weight]: one block, so that a step of Adam or of a target is one call
@@ -91,7 +91,7 @@ class Perceptrons:
     @classmethod
     def random(
         cls, members: int, sizes: Sequence[int], rng: np.random.Generator, layer_norm: bool = False, device: str = "cpu"
-    ) -> "Perceptrons":
+    ) -> "EnsembleMLP":
         # As torch.nn.Linear draws them.
         drawn = [rng.uniform(-1, 1, (members, (ins + 1) * outs)) / ins**0.5 for ins, outs in pairwise(sizes)]
         return cls(to_device(np.concatenate(drawn, axis=1, dtype=np.float32), device), sizes, layer_norm, device)
@@ -127,10 +127,10 @@ class Perceptrons:
             layers.append((layer[:, :ins], layer[:, ins:]))
         return layers
 
-    def copy(self) -> "Perceptrons":
+    def copy(self) -> "EnsembleMLP":
         return replace(self, parameters=self.parameters * 1)
 
-    def first(self) -> "Perceptrons":
+    def first(self) -> "EnsembleMLP":
         """A live view of the first member."""
         return replace(self, parameters=self.parameters[:1])
 
@@ -142,7 +142,7 @@ class Perceptrons:
 class Forward(NamedTuple):
     """One pass through a network, with what it takes to go back."""
 
-    network: Perceptrons
+    network: EnsembleMLP
     entering: list[Array]  # each layer's input
     norms: list[tuple[object, ...]]  # each LayerNorm's input, shape, mean and inverse spread
     outputs: Array
@@ -182,7 +182,7 @@ class Backward(NamedTuple):
 
 @dataclass(frozen=True)
 class Actor:
-    network: Perceptrons
+    network: EnsembleMLP
 
     def __call__(self, inputs: Array) -> Array:
         return squashed(self.network(inputs))
@@ -206,7 +206,7 @@ def actor_gradient(proposal: Forward, slope: Array) -> Array:
     return proposal.back((slope * (1 - squashed(proposal.outputs) ** 2))[None]).of_parameters()
 
 
-def follow(target: Perceptrons, live: Perceptrons, tau: float) -> None:
+def soft_update(target: EnsembleMLP, live: EnsembleMLP, tau: float) -> None:
     """Polyak averaging."""
     as_tensor(target.parameters).lerp_(as_tensor(live.parameters), tau)
 
@@ -215,7 +215,7 @@ _layer_norm_back = torch.ops.aten.native_layer_norm_backward.default
 _NO_GAIN = None, None, (True, False, False)
 
 
-class Window(NamedTuple):
+class SequenceBatch(NamedTuple):
     """The steps around a sampled one: `memory_window` before it, then those of its stretch, then the state reached."""
 
     memory: Array  # [row, cell], as it was when the first real step was played
@@ -225,7 +225,7 @@ class Window(NamedTuple):
 
 @dataclass(frozen=True)
 class Recurrence:
-    network: Perceptrons  # from the inputs to each cell's gate, then to each cell's value
+    network: EnsembleMLP  # from the inputs to each cell's gate, then to each cell's value
 
     @classmethod
     def fresh(cls, inputs: int, cells: int, device: str) -> "Recurrence":
@@ -234,7 +234,7 @@ class Recurrence:
         layer = np.zeros((inputs + 1, 2 * cells), np.float32)
         layer[watched, cells + np.arange(cells)] = 0.5
         layer[inputs, :cells] = np.linspace(1, -1, rounds[-1] + 1)[rounds]
-        return cls(Perceptrons(to_device(layer.reshape(1, -1), device), (inputs, 2 * cells), device=device))
+        return cls(EnsembleMLP(to_device(layer.reshape(1, -1), device), (inputs, 2 * cells), device=device))
 
     @property
     def size(self) -> int:
@@ -246,7 +246,7 @@ class Recurrence:
         gate, value = (to_host(each).reshape(memory.shape) for each in self._read(self.network(rows)[0]))
         return joined(memory, GAP_GAIN * (value - memory)), memory + gate * (value - memory)
 
-    def recall(self, window: Window) -> "Recall":
+    def recall(self, window: SequenceBatch) -> "Recall":
         steps, rows, width = window.inputs.shape
         reading = self.network.forward(window.inputs.reshape(-1, width))
         gates, values = self._read(reading.outputs.reshape(steps, rows, -1))
@@ -293,7 +293,7 @@ class Recall(NamedTuple):
 
 @dataclass(frozen=True)
 class Policy:
-    layout: Layout
+    layout: ObservationLayout
     normalize: Normalization
     actor: Actor
     scale: ActionScale
@@ -330,7 +330,7 @@ class Policy:
         return np.concatenate([seen, recollection], axis=-1), memory
 
     @property
-    def networks(self) -> list[Perceptrons]:
+    def networks(self) -> list[EnsembleMLP]:
         return [part.network for part in (self.actor, self.recurrence) if part]
 
     def copy(self) -> "Policy":

@@ -10,17 +10,17 @@ from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.encoding import OneHot, Tracking
 from bumpless.trainer.logs import Transitions
 from bumpless.trainer.offline.experience import spans
-from bumpless.trainer.policy.features import Features, Table
+from bumpless.trainer.policy.features import FeatureGraph, Features
 
 
 @dataclass(frozen=True)
-class Layout:
+class ObservationLayout:
     widths: dict[str, int]  # of the bundle's inputs that the policy takes
     derived: dict[str, OneHot | Tracking]  # from the present state alone
     features: Features | None = None
 
     @classmethod
-    def of(cls, plant: Plant, config: TrainConfig, features: Features | None = None) -> "Layout":
+    def of(cls, plant: Plant, config: TrainConfig, features: Features | None = None) -> "ObservationLayout":
         widths = {"state": len(plant.signals)}
         # Under a rate limit, what an action does depends on the last one. A memory needs it to explain what it saw.
         needed = config.recurrent or any(action.max_step for action in plant.action.values())
@@ -35,7 +35,7 @@ class Layout:
         return cls(widths, {name: part for name, part in derived.items() if part}, features)
 
     @property
-    def table(self) -> Table | None:
+    def table(self) -> FeatureGraph | None:
         return self.features.table if self.features else None
 
     @property

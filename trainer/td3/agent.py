@@ -14,19 +14,19 @@ from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.policy.networks import (
     Actor,
     Array,
-    Perceptrons,
+    EnsembleMLP,
     Recurrence,
     actor_gradient,
     as_tensor,
     check_available,
-    follow,
     joined,
     library,
+    soft_update,
     squashed,
     to_device,
     to_host,
 )
-from bumpless.trainer.td3.replay import Batch
+from bumpless.trainer.td3.replay import Minibatch
 
 ADAM_SETTINGS: dict[str, Any] = {
     "beta1": 0.9,
@@ -41,7 +41,7 @@ USUAL_ERRORS = 3  # an error is an outlier past so many times the batch's mean
 
 
 class Adam:
-    def __init__(self, network: Perceptrons) -> None:
+    def __init__(self, network: EnsembleMLP) -> None:
         self._parameters = as_tensor(network.parameters)
         self._mean, self._square = torch.zeros_like(self._parameters), torch.zeros_like(self._parameters)
         self._count = to_device(np.zeros((), np.float32), network.device)  # NumPy adds 1 twenty times quicker
@@ -118,8 +118,8 @@ class TD3:
         self.actor_penalty = actor_penalty
         self.rng = np.random.default_rng(config.seed)
 
-        def network(members: int, *sizes: int, layer_norm: bool = False) -> Perceptrons:
-            return Perceptrons.random(members, sizes, self.rng, layer_norm, config.device)
+        def network(members: int, *sizes: int, layer_norm: bool = False) -> EnsembleMLP:
+            return EnsembleMLP.random(members, sizes, self.rng, layer_norm, config.device)
 
         seen, hidden = inputs + 2 * config.memory_cells, config.hidden_sizes
         self._memory, self._action = slice(inputs, seen), slice(seen, None)  # among the critics' inputs
@@ -133,7 +133,7 @@ class TD3:
         self.reward_scale = config.reward_scale or 1.0
         self.updates = 0
 
-    def update(self, batch: Batch) -> Update:
+    def update(self, batch: Minibatch) -> Update:
         config = self.config
         critic_lr = config.annealed(config.critic_lr or config.lr, config.final_lr, self.updates)
         actor_lr = config.annealed(config.actor_lr or config.lr, config.final_lr, self.updates)
@@ -163,11 +163,11 @@ class TD3:
         # The actor and the targets wait for the critics to settle (the third).
         if self.updates % config.actor_delay == 0:
             self._optimizers[self.actor.network].step(self._actor_gradient(batch), actor_lr)
-            follow(self.target_actor.network, self.actor.network, config.tau)
-            follow(self.target_critics, self.critics, config.tau)
+            soft_update(self.target_actor.network, self.actor.network, config.tau)
+            soft_update(self.target_critics, self.critics, config.tau)
         return Update(to_host(errors), to_host(losses))
 
-    def _actor_gradient(self, batch: Batch) -> Array:
+    def _actor_gradient(self, batch: Minibatch) -> Array:
         """The actor climbs the first critic's mean value."""
         config = self.config
         proposal = self.actor.network.forward(batch.inputs)
@@ -202,5 +202,5 @@ class TD3:
         self.rng.bit_generator.state = state["generator"]
         self.reward_scale, self.updates = state["reward_scale"], state["updates"]
 
-    def _networks(self) -> list[Perceptrons]:
+    def _networks(self) -> list[EnsembleMLP]:
         return [*self._optimizers, self.target_actor.network, self.target_critics]

@@ -20,7 +20,7 @@ OPEN_RANGE = 5.0  # how far a signal with no declared end is followed, in standa
 NEARLY_ONE = 0.999  # tanh never reaches a bound
 
 
-class Lesson:
+class ConstraintPenalty:
     """One rule. A point in its region is a row of shares in 0..1: state, missing flags, previous action, and a gap."""
 
     def __init__(self, rule: Expectation, plant: Plant, moments: RunningMoments, rng: np.random.Generator) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from bumpless.arrays import Floats
 from bumpless.trainer.config import TrainConfig
-from bumpless.trainer.td3.metrics import Appraisal, History, column, loss_names
+from bumpless.trainer.td3.metrics import EvalMetrics, History, column, loss_names
 
 
 @dataclass(frozen=True)
@@ -19,12 +19,12 @@ class Finding:
         return f"{self.evidence} {self.remedy}"
 
 
-class Chart:
+class LearningCurves:
     """What the checks share. They judge the end of the run, since early stumbles are usual."""
 
     def __init__(self, history: History, config: TrainConfig, episode_steps: int) -> None:
         self.config, self.rows, self.highest_reward = config, history.rows, history.highest_reward
-        self.last = Appraisal(*(self.all(name)[-1] for name in Appraisal._fields))
+        self.last = EvalMetrics(*(self.all(name)[-1] for name in EvalMetrics._fields))
         self.horizon = 1 / (1 - config.gamma) if config.gamma < 1 else episode_steps
         self.late_from = config.steps - (config.steps - config.warm_up) / 3
         # Yardsticks that hold wherever the rewards have their zero: how far learning has moved each kind of return.
@@ -44,8 +44,8 @@ class Chart:
         return self.all("eval_return")[-len(self.late("eval_return")) - 1 :]
 
 
-def uneven_critics(chart: Chart) -> Finding | None:
-    losses = [np.median(chart.late(name)) for name in loss_names(chart.config.critic_count)]
+def uneven_critics(curves: LearningCurves) -> Finding | None:
+    losses = [np.median(curves.late(name)) for name in loss_names(curves.config.critic_count)]
     if max(losses) <= 5 * min(losses):
         return None
     return Finding(
@@ -56,24 +56,24 @@ def uneven_critics(chart: Chart) -> Finding | None:
     )
 
 
-def overestimation(chart: Chart) -> Finding | None:
-    ceiling = max(chart.highest_reward, chart.highest_reward * chart.horizon)  # an episode may end after one step
-    if chart.last.mean_q <= ceiling + 0.5 * max(abs(ceiling), chart.value_range):
+def overestimation(curves: LearningCurves) -> Finding | None:
+    ceiling = max(curves.highest_reward, curves.highest_reward * curves.horizon)  # an episode may end after one step
+    if curves.last.mean_q <= ceiling + 0.5 * max(abs(ceiling), curves.value_range):
         return None
-    fixes = "" if chart.config.uses("twin_critics") else "use `algo: td3` with `twin_critics`, "
+    fixes = "" if curves.config.uses("twin_critics") else "use `algo: td3` with `twin_critics`, "
     return Finding(
         "overestimation",
-        f"Mean Q is {chart.last.mean_q:.4g}, but the highest reward seen could add up to {ceiling:.4g} at most.",
+        f"Mean Q is {curves.last.mean_q:.4g}, but the highest reward seen could add up to {ceiling:.4g} at most.",
         f"The critics feed on their own errors: {fixes}lower `tau` or `gamma`, and use `layer_norm: true`. "
         "If rewards are tiny, leave out `reward_scale`.",
     )
 
 
-def collapse(chart: Chart) -> Finding | None:
-    steps, returns = column(chart.rows, "eval_return")
+def collapse(curves: LearningCurves) -> Finding | None:
+    steps, returns = column(curves.rows, "eval_return")
     peak = returns.argmax()
     progress, fall = returns[peak] - returns[: peak + 1].min(), returns[peak] - returns[-1]
-    if progress <= chart.all("eval_spread")[peak] or fall <= progress / 2:
+    if progress <= curves.all("eval_spread")[peak] or fall <= progress / 2:
         return None
     return Finding(
         "collapse",
@@ -82,23 +82,23 @@ def collapse(chart: Chart) -> Finding | None:
     )
 
 
-def stuck_actions(chart: Chart) -> Finding | None:
+def stuck_actions(curves: LearningCurves) -> Finding | None:
     """One bound only: going from end to end is often the best control."""
-    if chart.last.stuck_share < 0.95:
+    if curves.last.stuck_share < 0.95:
         return None
     return Finding(
         "stuck_actions",
-        f"An action sits at one of its bounds in {chart.last.stuck_share:.0%} of the decisions.",
+        f"An action sits at one of its bounds in {curves.last.stuck_share:.0%} of the decisions.",
         "Unless that is truly best, lower `actor_lr`, raise `start_steps`, and keep `normalize_obs: true`.",
     )
 
 
-def timidity(chart: Chart) -> Finding | None:
-    last = chart.last
-    improving = last.eval_return - chart.late_returns[0] > 0.1 * chart.return_range
-    if improving or last.realized_return - last.mean_q <= max(0.5 * abs(last.realized_return), chart.value_range):
+def timidity(curves: LearningCurves) -> Finding | None:
+    last = curves.last
+    improving = last.eval_return - curves.late_returns[0] > 0.1 * curves.return_range
+    if improving or last.realized_return - last.mean_q <= max(0.5 * abs(last.realized_return), curves.value_range):
         return None
-    wary = chart.config.uses("twin_critics") or chart.config.target_noise
+    wary = curves.config.uses("twin_critics") or curves.config.target_noise
     knobs = "lower `policy_noise` or `critic_subset`, or set `critic_target: mean`" if wary else "lower `lr` or `gamma`"
     return Finding(
         "timidity",
@@ -108,10 +108,10 @@ def timidity(chart: Chart) -> Finding | None:
     )
 
 
-def blurred_actions(chart: Chart) -> Finding | None:
-    last, noise = chart.last, min(chart.config.target_noise, chart.config.noise_clip)
-    cost = last.smoothing_cost * (chart.horizon - 1)  # the target pays it on every step but the first
-    if noise <= last.action_spread or cost <= 0.5 * chart.value_range:
+def blurred_actions(curves: LearningCurves) -> Finding | None:
+    last, noise = curves.last, min(curves.config.target_noise, curves.config.noise_clip)
+    cost = last.smoothing_cost * (curves.horizon - 1)  # the target pays it on every step but the first
+    if noise <= last.action_spread or cost <= 0.5 * curves.value_range:
         return None
     return Finding(
         "blurred_actions",
@@ -121,17 +121,17 @@ def blurred_actions(chart: Chart) -> Finding | None:
     )
 
 
-def late_noise(chart: Chart) -> Finding | None:
-    config, exploring = chart.config, chart.late("explore_return")
+def late_noise(curves: LearningCurves) -> Finding | None:
+    config, exploring = curves.config, curves.late("explore_return")
     if config.practice_args or config.drop_rate or config.max_delay or len(exploring) < 3:
         return None  # exploration's returns then say nothing of its noise
-    loss = chart.late_returns.min() - exploring.mean()
-    if loss <= max(chart.return_range / 3, chart.last.eval_spread, exploring.std()):
+    loss = curves.late_returns.min() - exploring.mean()
+    if loss <= max(curves.return_range / 3, curves.last.eval_spread, exploring.std()):
         return None
     return Finding(
         "late_noise",
         f"Late in the run, episodes with exploration noise earn {exploring.mean():.4g}, "
-        f"and those without {chart.late_returns.mean():.4g}.",
+        f"and those without {curves.late_returns.mean():.4g}.",
         "Lower `expl_noise`, or let it fall with `final_expl_noise`.",
     )
 
@@ -141,5 +141,5 @@ CHECKS = uneven_critics, overestimation, collapse, stuck_actions, timidity, blur
 
 def diagnose(history: History, config: TrainConfig, episode_steps: int) -> list[Finding]:
     """For a run that has finished."""
-    chart = Chart(history, config, episode_steps)
-    return [finding for check in CHECKS if (finding := check(chart))]
+    curves = LearningCurves(history, config, episode_steps)
+    return [finding for check in CHECKS if (finding := check(curves))]

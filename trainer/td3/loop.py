@@ -16,20 +16,20 @@ from bumpless.trainer.checkpoint import State
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.encoding import ActionScale, Normalization, RunningMoments
 from bumpless.trainer.envs.factory import Environment
-from bumpless.trainer.envs.training import Rig, Sensors
+from bumpless.trainer.envs.training import Sensors, TrainingEnv
 from bumpless.trainer.evaluation.simulate import SELECTION_SEED, Candidate, Guarded, simulate
 from bumpless.trainer.logs import Transitions
 from bumpless.trainer.offline.experience import Experience
 from bumpless.trainer.offline.ope import FittedQ, Shadow
 from bumpless.trainer.policy.features import Features
 from bumpless.trainer.policy.networks import Array, Policy, fast_arithmetic, to_host
-from bumpless.trainer.policy.observations import Layout
+from bumpless.trainer.policy.observations import ObservationLayout
 from bumpless.trainer.td3.agent import TD3, DivergedError
-from bumpless.trainer.td3.constraints import Lesson
-from bumpless.trainer.td3.metrics import History, Row, appraise
-from bumpless.trainer.td3.replay import Replay
+from bumpless.trainer.td3.constraints import ConstraintPenalty
+from bumpless.trainer.td3.metrics import History, Row, eval_metrics
+from bumpless.trainer.td3.replay import ReplayBuffer
 
-Judge = Callable[[Policy, TD3], Row]  # the row has at least `eval_return`
+Evaluator = Callable[[Policy, TD3], Row]  # the row has at least `eval_return`
 
 RENORMALIZE_EVERY = 20  # steps
 # Critics start near 0 and move by about `lr` a weight, so values in the hundreds take them most of a run to reach.
@@ -39,11 +39,11 @@ LARGEST_REWARD = 20.0  # once scaled. A larger one, such as a prize that the war
 MOMENT_ROWS = 2_000  # of the logs
 
 
-def on_simulator(plant: Plant) -> Judge:
+def on_simulator(plant: Plant) -> Evaluator:
     return partial(_simulated, plant)
 
 
-def on_held_out_logs(plant: Plant, experience: Experience, gamma: float) -> Judge:
+def on_held_out_logs(plant: Plant, experience: Experience, gamma: float) -> Evaluator:
     """With no episodes to add up, the return is a reward a step."""
     shadow = Shadow(experience, plant)
     fitted = FittedQ(shadow.steps, gamma)
@@ -53,7 +53,7 @@ def on_held_out_logs(plant: Plant, experience: Experience, gamma: float) -> Judg
 def _simulated(plant: Plant, policy: Policy, td3: TD3) -> Row:
     seeds = range(SELECTION_SEED, SELECTION_SEED + td3.config.eval_episodes)
     trace = simulate(td3.config, seeds, Guarded(plant, Candidate.of(plant, policy), len(seeds)))
-    return appraise(trace, policy, td3, BatchEnvelope(plant).safe)._asdict()
+    return eval_metrics(trace, policy, td3, BatchEnvelope(plant).safe)._asdict()
 
 
 @dataclass(frozen=True)
@@ -80,23 +80,23 @@ class Learner:
         *,
         features: Features | None = None,
         logged: Transitions | None = None,
-        judge: Judge | None = None,
+        evaluator: Evaluator | None = None,
     ) -> None:
-        self.plant, self.config, self._judge = plant, config, judge or on_simulator(plant)
+        self.plant, self.config, self._evaluator = plant, config, evaluator or on_simulator(plant)
         self.episode_steps = env.episode_steps if env else None
         self.rng, sampling, sensing, probing = np.random.default_rng(config.seed).spawn(4)
-        self._generators = self.rng, sampling, probing  # the rig keeps track of its own
-        self.layout = Layout.of(plant, config, features)
+        self._generators = self.rng, sampling, probing  # the env keeps track of its own
+        self.layout = ObservationLayout.of(plant, config, features)
         bounds = BatchEnvelope(plant)
         self.scale = ActionScale(bounds.low, bounds.high)
         sensors = partial(Sensors, plant, config, imputer)
-        self.rig = Rig(env, plant, self.layout, sensors, sensing, config.seed) if env else None
+        self.train_env = TrainingEnv(env, plant, self.layout, sensors, sensing, config.seed) if env else None
         capacity = (min(config.buffer_size, config.steps) if env else 0) + (len(logged.last) if logged else 0)
-        self.replay = Replay(self.layout.width, len(plant.actions), config, sampling, capacity)
+        self.replay = ReplayBuffer(self.layout.width, len(plant.actions), config, sampling, capacity)
         self.moments = RunningMoments(self.layout.width)
         self.normalize = Normalization.none(self.layout.width)
         self._normalizing = config.normalize_obs
-        self.lessons = [Lesson(rule, plant, self.moments, probing) for rule in plant.expect]
+        self.constraints = [ConstraintPenalty(rule, plant, self.moments, probing) for rule in plant.expect]
         taught = plant.expect and config.expect_weight
         self.td3 = TD3(self.layout.width, len(plant.actions), config, self._expectation_penalty if taught else None)
         self.evaluations: list[Evaluation] = []
@@ -148,7 +148,7 @@ class Learner:
         return self.best_policy, self.best
 
     def step(self, *, warming_up: bool) -> None:
-        reward = self._practise(self.rig, warming_up) if self.rig else 0.0
+        reward = self._practise(self.train_env, warming_up) if self.train_env else 0.0
         if self.config.reward_scale is None and not warming_up:
             self.td3.reward_scale = self._reward_scale_after(reward)
         for _ in range(0 if warming_up else self.config.updates_per_step):
@@ -160,7 +160,7 @@ class Learner:
 
     def evaluate(self, step: int) -> Evaluation:
         mean_return = self._try_out(step)
-        broken = [lesson.name for lesson in self.lessons if not lesson.holds(self.policy)]
+        broken = [constraint.name for constraint in self.constraints if not constraint.holds(self.policy)]
         self.evaluations.append(Evaluation(step, mean_return, broken))
         return self.evaluations[-1]
 
@@ -169,13 +169,13 @@ class Learner:
             "steps_done": self.steps_done,
             "unbroken": self.unbroken,
             "generators": [generator.bit_generator.state for generator in self._generators],
-            "rig": self.rig and self.rig.state(),
+            "rig": self.train_env and self.train_env.state(),
             "memory": self.memory,
             "replay": self.replay.state(),
             "history": self.history.state(),
             "moments": self.moments.state(),
             "normalize": asdict(self.normalize),
-            "suspects": [lesson.suspects for lesson in self.lessons],
+            "suspects": [constraint.suspects for constraint in self.constraints],
             "td3": self.td3.state(),
             "evaluations": [asdict(evaluation) for evaluation in self.evaluations],
             "best_networks": [network.parameters for network in self.best_policy.networks],
@@ -189,30 +189,30 @@ class Learner:
         self.replay.restore(state["replay"])
         self.history.restore(state["history"])
         self.unbroken, self.memory = state["unbroken"], state["memory"]
-        if self.rig and not self.rig.restore(state["rig"]):
+        if self.train_env and not self.train_env.restore(state["rig"]):
             self.unbroken, self.memory = False, np.zeros_like(self.memory)
             self.replay.cut_episode()
             self.history.cut_episode()
         self.moments.restore(state["moments"])
         self.normalize = Normalization(**state["normalize"])
-        for lesson, suspects in zip(self.lessons, state["suspects"], strict=True):
-            lesson.suspects = suspects
+        for constraint, suspects in zip(self.constraints, state["suspects"], strict=True):
+            constraint.suspects = suspects
         self.td3.restore(state["td3"])
         self.evaluations = [Evaluation(**evaluation) for evaluation in state["evaluations"]]
         for network, parameters in zip(self.best_policy.networks, state["best_networks"], strict=True):
             network.load(parameters)
         self.best_policy = replace(self.best_policy, normalize=Normalization(**state["best_normalize"]))
 
-    def _practise(self, rig: Rig, warming_up: bool) -> float:
+    def _practise(self, train_env: TrainingEnv, warming_up: bool) -> float:
         """One step, and its reward."""
-        inputs = rig.inputs
+        inputs = train_env.inputs
         self.moments.add(inputs)
         if self._normalizing and (warming_up or self.steps_done % RENORMALIZE_EVERY == 0):
             self.normalize = self.moments.normalization()
         seen, next_memory = self.policy.perceive(inputs, self.memory)
         action = self._random_action() if warming_up else self._noisy_action(seen)
         # The critics learn what comes of asking for an action, so the envelope is part of the world they model.
-        outcome = rig.step(self.scale.to_plant(action))
+        outcome = train_env.step(self.scale.to_plant(action))
         self.replay.add(inputs, action, outcome, self.memory)
         self.memory = np.zeros_like(next_memory) if outcome.over else next_memory
         self.history.note_step(outcome)
@@ -237,7 +237,7 @@ class Learner:
     def _try_out(self, step: int) -> float:
         if not all(np.isfinite(to_host(network.parameters)).all() for network in self.policy.networks):
             raise DivergedError(f"the actor of step {step:,}")
-        measures = self._judge(self.policy, self.td3)
+        measures = self._evaluator(self.policy, self.td3)
         self._log(step, **measures)
         return measures["eval_return"]
 
@@ -252,4 +252,4 @@ class Learner:
         return (self.td3.actor.act(seen) + noise).clip(-1, 1)
 
     def _expectation_penalty(self) -> Array:
-        return self.config.expect_weight * sum(lesson.gradient(self.policy) for lesson in self.lessons)
+        return self.config.expect_weight * sum(constraint.gradient(self.policy) for constraint in self.constraints)

@@ -8,7 +8,7 @@ import numpy as np
 
 from bumpless.arrays import Floats, Floats32
 from bumpless.trainer.checkpoint import State
-from bumpless.trainer.envs.training import Outcome
+from bumpless.trainer.envs.training import EnvStep
 from bumpless.trainer.evaluation.simulate import Trace
 from bumpless.trainer.policy.networks import Policy, joined, to_device, to_host
 from bumpless.trainer.td3.agent import TD3, Update, smoothed
@@ -36,7 +36,7 @@ class History:
         self._pending: defaultdict[str, list[float]] = defaultdict(list)
         self._return, self._length = 0.0, 0
 
-    def note_step(self, outcome: Outcome) -> None:
+    def note_step(self, outcome: EnvStep) -> None:
         self.highest_reward = max(self.highest_reward, outcome.reward)
         self._return += outcome.reward
         self._length += 1
@@ -71,7 +71,7 @@ class History:
         self._return, self._length = state["episode"]
 
 
-class Appraisal(NamedTuple):
+class EvalMetrics(NamedTuple):
     """Values are in the environment's own units, whatever `reward_scale` is."""
 
     eval_return: float
@@ -96,7 +96,7 @@ def realized_returns(rewards: Floats, terminated: bool, gamma: float) -> Floats:
     return np.array(list(backwards))[:0:-1]
 
 
-def appraise(trace: Trace, policy: Policy, td3: TD3, safe: Floats) -> Appraisal:
+def eval_metrics(trace: Trace, policy: Policy, td3: TD3, safe: Floats) -> EvalMetrics:
     config, rng = td3.config, np.random.default_rng(0)
     realized, early = np.zeros_like(trace.reward), np.zeros_like(trace.running)
     lengths = trace.running.sum(axis=0)
@@ -115,7 +115,7 @@ def appraise(trace: Trace, policy: Policy, td3: TD3, safe: Floats) -> Appraisal:
     )
     judged = early[steps, devices]
     at_bounds = np.mean([action < -AT_BOUND, action > AT_BOUND], axis=1)  # [end, action]
-    return Appraisal(
+    return EvalMetrics(
         eval_return=float(trace.returns.mean()),
         eval_spread=float(trace.returns.std()),
         eval_length=float(lengths.mean()),

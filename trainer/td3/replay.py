@@ -9,8 +9,8 @@ from bumpless.arrays import Flags, Floats, Floats32, Indices
 from bumpless.trainer.checkpoint import State
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.encoding import Normalization
-from bumpless.trainer.envs.training import Outcome
-from bumpless.trainer.policy.networks import Array, Recall, Window, joined, to_device
+from bumpless.trainer.envs.training import EnvStep
+from bumpless.trainer.policy.networks import Array, Recall, SequenceBatch, joined, to_device
 
 BLOCK = 128
 LEAST_ERROR = 1e-6  # so that no row is shut out for good
@@ -60,7 +60,7 @@ class Priorities:
         self._blocks, self._sums, self._highest = state["blocks"], state["sums"], state["highest"]
 
 
-class Batch(NamedTuple):
+class Minibatch(NamedTuple):
     """A row for each stretch of up to `n_step` steps. Inputs are normalized; actions are scaled to -1..1."""
 
     inputs: Array
@@ -70,16 +70,16 @@ class Batch(NamedTuple):
     discount: Array  # of what comes after it. 0 after a true ending alone: a time limit still has a future
     following: Array | None = None  # the inputs after its first step, for the smoothness penalty
     weight: Array | None = None  # makes up for uneven sampling
-    window: Window | None = None  # for a recurrent policy
+    window: SequenceBatch | None = None  # for a recurrent policy
 
-    def to(self, device: str) -> "Batch":
+    def to(self, device: str) -> "Minibatch":
         if device == "cpu":
             return self
-        window = self.window and Window(*(to_device(part, device) for part in self.window))
+        window = self.window and SequenceBatch(*(to_device(part, device) for part in self.window))
         moved = {name: to_device(part, device) for name, part in self._asdict().items() if isinstance(part, np.ndarray)}
         return self._replace(**moved, window=window)
 
-    def remembering(self, recall: Recall, step: int) -> "Batch":
+    def remembering(self, recall: Recall, step: int) -> "Minibatch":
         """With the recollections beside the inputs. The stretch begins at `step` of the window."""
         return self._replace(
             inputs=joined(self.inputs, recall.at(step)),
@@ -88,7 +88,7 @@ class Batch(NamedTuple):
         )
 
 
-class Replay:
+class ReplayBuffer:
     """The latest transitions, side by side in one table so that a sample is one gather.
 
     Inputs are kept in engineering units and normalized when sampled, so old rows follow the newest statistics.
@@ -111,7 +111,7 @@ class Replay:
     def __len__(self) -> int:
         return min(self._added, len(self._table))
 
-    def add(self, inputs: Floats, action: Floats, outcome: Outcome, memory: Floats32 = NO_MEMORY) -> None:
+    def add(self, inputs: Floats, action: Floats, outcome: EnvStep, memory: Floats32 = NO_MEMORY) -> None:
         row = self._added % len(self._table)
         parts = inputs, action, [outcome.reward], outcome.next_inputs, [outcome.terminated], memory
         np.concatenate(parts, out=self._table[row])
@@ -142,7 +142,7 @@ class Replay:
     def cut_episode(self) -> None:
         self._in_episode = False
 
-    def sample(self, size: int, normalize: Normalization, updates: int = 0) -> tuple[Indices, Batch]:
+    def sample(self, size: int, normalize: Normalization, updates: int = 0) -> tuple[Indices, Minibatch]:
         """`updates` says how far the run has come, since the weights make up for more and more."""
         config, capacity = self._config, len(self._table)
         if self._priorities:
@@ -158,7 +158,7 @@ class Replay:
         length = real.sum(axis=0)
         steps = self._table.take(stretch, axis=0)
         first, last = steps[0], steps[length - 1, np.arange(size)]
-        return rows, Batch(
+        return rows, Minibatch(
             inputs=normalize(first[:, self._inputs]),
             action=first[:, self._action],
             reward=(self._discounts[:-1] @ (steps[..., self._reward.start] * real))[:, None],
@@ -189,7 +189,7 @@ class Replay:
         if self._priorities:
             self._priorities.restore(state["priorities"])
 
-    def _window(self, stretch: Indices, real: Flags, last: Floats32, normalize: Normalization) -> Window:
+    def _window(self, stretch: Indices, real: Flags, last: Floats32, normalize: Normalization) -> SequenceBatch:
         """It starts from the memory of the time, so what lies further back is not lost, only not learnt from."""
         lead = (stretch[0] + self._behind) % len(self._table)
         real_lead = np.logical_and.accumulate(self._continued[lead][::-1])[::-1]
@@ -197,4 +197,4 @@ class Replay:
         is_real = np.concatenate([real_lead, real, never])[..., None]
         inputs = np.where(is_real, self._table[rows, self._inputs], last[:, self._next])
         memory = self._table[stretch[0] - real_lead.sum(axis=0), self._memory]
-        return Window(memory, normalize(inputs), is_real.astype(np.float32))
+        return SequenceBatch(memory, normalize(inputs), is_real.astype(np.float32))

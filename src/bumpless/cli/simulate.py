@@ -14,7 +14,7 @@ FRESH_SEED = 4_000_000  # past the seeds that training uses
 THRESHOLD_BROKEN = 3  # 1 and 2 mean that the test did not run
 
 
-def subject_options(command: Callable[..., None]) -> Callable[..., None]:
+def target_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
         click.option("--seed", type=click.IntRange(0), default=FRESH_SEED, help="The first episode's seed."),
         click.option(
@@ -31,7 +31,7 @@ def subject_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @main.command()
-@subject_options
+@target_options
 @click.option("--episodes", type=EPISODES, default=50)
 @click.option("--logs", type=FILE, metavar="CONFIG", help="Judge it on this training config's held-out logs instead.")
 @json_option
@@ -51,14 +51,14 @@ def evaluate(
             raise click.UsageError("--logs uses no simulator, so it takes no --env or --env-arg")
         _evaluate_on_logs(bundle, plant, logs, as_json)
         return
-    from bumpless.trainer.evaluation.scores import compare, load_subject
+    from bumpless.trainer.evaluation.scores import compare, load_target
 
-    subject = load_subject(bundle, plant, env, env_args)
-    scores = compare(subject.simulator, subject.plant, subject.bundle, range(seed, seed + episodes))
+    target = load_target(bundle, plant, env, env_args)
+    scores = compare(target.simulator, target.plant, target.bundle, range(seed, seed + episodes))
     if as_json:
-        print_json({"version": subject.bundle.version, **asdict(scores), "caveats": subject.caveats})
+        print_json({"version": target.bundle.version, **asdict(scores), "caveats": target.caveats})
     else:
-        click.echo("\n".join([scores.as_text(), *subject.caveats]))
+        click.echo("\n".join([scores.as_text(), *target.caveats]))
 
 
 def _evaluate_on_logs(path: Path, plant_file: Path | None, config: Path, as_json: bool) -> None:
@@ -74,7 +74,7 @@ def _evaluate_on_logs(path: Path, plant_file: Path | None, config: Path, as_json
 
 
 @main.command()
-@subject_options
+@target_options
 @click.option("--episodes", type=EPISODES, help="For each scenario.  [default: 24, or one for each signal]")
 @click.option("--signal", "signals", multiple=True, help="A signal whose readings go wrong.  [default: all]")
 @click.option("--shift", "shifts", multiple=True, metavar="NAME=VALUE", help="A shifted plant.  [default: each by 20%]")
@@ -103,17 +103,17 @@ def stress(
     threshold in any scenario.
     """
     from bumpless.trainer.config import assignment
-    from bumpless.trainer.evaluation.scores import load_subject
+    from bumpless.trainer.evaluation.scores import load_target
     from bumpless.trainer.evaluation.stress import Thresholds, run_trials
-    from bumpless.trainer.evaluation.stress_report import Report
+    from bumpless.trainer.evaluation.stress_report import StressReport
 
     thresholds = Thresholds(**limits)
-    subject = load_subject(bundle, plant, env, env_args)
-    out = out or Path(f"{subject.bundle.version}-stress.html")
+    target = load_target(bundle, plant, env, env_args)
+    out = out or Path(f"{target.bundle.version}-stress.html")
     out.parent.mkdir(parents=True, exist_ok=True)
-    seeds = range(seed, seed + (episodes or max(24, len(signals or subject.plant.signals))))
-    trials = run_trials(subject, seeds, signals, [assignment(shift) for shift in shifts])
-    report = Report(subject, seeds, thresholds, list(trials))
+    seeds = range(seed, seed + (episodes or max(24, len(signals or target.plant.signals))))
+    trials = run_trials(target, seeds, signals, [assignment(shift) for shift in shifts])
+    report = StressReport(target, seeds, thresholds, list(trials))
     out.write_text(report.as_html(), encoding="utf-8")
     if as_json:
         print_json({**report.as_data(), "report": str(out)})

@@ -52,7 +52,7 @@ def train(
     bundle, best = trained.bundle, trained.best
     if as_json:
         paths = {"bundle": str(bundle), "plant_file": str(trained.plant_file), "report": str(trained.report)}
-        check = trained.study.check if trained.study else None
+        check = trained.dataset.check if trained.dataset else None
         parts = {"best": best, "scores": trained.scores, "held_out": trained.estimate, "simulator": check}
         results = {name: part and asdict(part) for name, part in parts.items()}
         print_json({"version": bundle.name, **paths, **results, "diagnosis": list(map(asdict, trained.findings))})

@@ -6,7 +6,7 @@ import pytest
 from bumpless.bundle import Actor
 from bumpless.trainer.config import Simulator
 from bumpless.trainer.encoding import Tracking
-from bumpless.trainer.evaluation.integrator import best_trimmed, trimmed
+from bumpless.trainer.evaluation.integrator import with_best_integrator, with_integrator
 from bumpless.trainer.evaluation.simulate import Candidate, Guarded, simulate
 from bumpless.trainer.graph import Graph
 from tests.offline.tank import PLANT
@@ -25,7 +25,7 @@ def proportional(*, counting=False):
 
 
 def test_it_removes_the_offset_on_a_plant_unlike_the_simulator():
-    actor, rate = best_trimmed(proportional(), PLANT, TRACKING, Simulator(env="Tank-v0", episode_steps=60))
+    actor, rate = with_best_integrator(proportional(), PLANT, TRACKING, Simulator(env="Tank-v0", episode_steps=60))
     weak = Simulator(env="Tank-v0", env_args={"strength": 0.85}, episode_steps=100)
     before, after = (
         np.median(-simulate(weak, range(3), Guarded(PLANT, Candidate.of(PLANT, each), 3)).reward)
@@ -48,12 +48,12 @@ def test_it_removes_the_offset_on_a_plant_unlike_the_simulator():
     ],
 )
 def test_each_step_by_hand(level, target, trim, action, next_trim):
-    actor = Actor(trimmed(proportional(counting=True), PLANT, TRACKING, 0.1), 1)
+    actor = Actor(with_integrator(proportional(counting=True), PLANT, TRACKING, 0.1), 1)
     sent, memory = actor.run(np.array([[level, target]]), np.zeros((1, 1)), None, np.array([[7, trim]], np.float32))
     assert [*sent[0], *memory[0]] == pytest.approx([action, 8, next_trim], abs=1e-4)
 
 
 def test_it_does_not_wind_up_while_the_action_is_at_a_bound():
-    actor = Actor(trimmed(proportional(), PLANT, TRACKING, 0.1), 1)
+    actor = Actor(with_integrator(proportional(), PLANT, TRACKING, 0.1), 1)
     sent, memory = actor.run(np.array([[27.5, 24.0]]), np.zeros((1, 1)), None, np.array([[-2]], np.float32))
     assert (sent.item(), memory.item()) == (0, -2)
