@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import rig
-from bumpless.app.audit.expectations import judge_expectations
+from bumpless.audit.expectations import judge_expectations
 from bumpless.bundle import load_bundle
 from bumpless.plant import load_plant
 from tests.support.waiting import repeating

@@ -6,8 +6,8 @@ from collections.abc import Collection
 from fastapi import Request
 
 from bumpless.app.access.keys import Key
-from bumpless.app.audit.subject import FALLBACK
 from bumpless.app.service import Service
+from bumpless.audit.target import FALLBACK
 from bumpless.errors import NotFoundError, listed
 
 VERSION_PARAMETERS = ("version", "with_version", "against")

@@ -1,4 +1,1 @@
-"""What a version would do, before it is trusted to do it.
-
-Nothing is imported here: the deciding process loads `routes` and `findings`, and must stay light.
-"""
+"""`GET /audit`. The engine is `bumpless.audit`."""

@@ -2,14 +2,13 @@
 
 from typing import NamedTuple
 
-from bumpless.app.audit.findings import Finding
-from bumpless.app.audit.listing import as_csv
-from bumpless.app.audit.plan import Plan, plan_visited
 from bumpless.app.audit.query import AuditQuery
-from bumpless.app.audit.subject import FALLBACK, Against, Subject
-from bumpless.app.audit.survey import list_decisions, survey
 from bumpless.app.store import Store
 from bumpless.app.workers.priority import use_spare_time_only
+from bumpless.audit.result import Finding
+from bumpless.audit.states import Plan, plan_visited
+from bumpless.audit.survey import list_decisions, survey
+from bumpless.audit.target import FALLBACK, Against, AuditTarget, as_csv
 from bumpless.plant import Plant
 
 
@@ -25,15 +24,15 @@ class Order(NamedTuple):
 def run(order: Order, store: Store, database_url: str) -> bytes:
     use_spare_time_only()
     bundle = store.bundle(order.bundle_hash) if order.bundle_hash else None
-    subject = Subject(order.plant, bundle, _against(order.against, store))
+    target = AuditTarget(order.plant, bundle, _against(order.against, store))
     plan = order.plan
     if plan is None:
         from bumpless.app.audit.visited import visited_states  # keeps SQLAlchemy out of the deciding process
 
         plan = plan_visited(order.plant, visited_states(database_url, store, order.plant, order.query))
     if order.query.format == "csv":
-        return as_csv(list_decisions(subject, plan)).encode()
-    return survey(subject, plan, order.findings, rows=order.query.rows).model_dump_json().encode()
+        return as_csv(list_decisions(target, plan)).encode()
+    return survey(target, plan, order.findings, rows=order.query.rows).model_dump_json().encode()
 
 
 def _against(name: str | None, store: Store) -> Against:

@@ -4,9 +4,9 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from bumpless.app.audit.plan import Others
 from bumpless.app.decisions.request import Label
 from bumpless.app.times import Seconds
+from bumpless.audit.states import Others
 from bumpless.plant.limits import MAX_SIGNALS
 
 

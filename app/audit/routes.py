@@ -10,13 +10,13 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 
 from bumpless.app.access.guard import ScopedViewer, TheService
 from bumpless.app.audit import job
-from bumpless.app.audit.plan import Plan, check_size, most_listed, plan_sweep
 from bumpless.app.audit.query import AuditQuery
-from bumpless.app.audit.result import Audit
-from bumpless.app.audit.subject import FALLBACK
 from bumpless.app.plants.catalog import ServedPlant
 from bumpless.app.rollout.versions import Version
 from bumpless.app.service import Service
+from bumpless.audit.result import Audit
+from bumpless.audit.states import Plan, check_size, most_listed, plan_sweep
+from bumpless.audit.target import FALLBACK
 from bumpless.errors import BumplessError, TooLargeError, UnavailableError
 
 TIMEOUT_S = 300.0

@@ -4,7 +4,6 @@ import asyncio
 from pathlib import Path
 from typing import NamedTuple
 
-from bumpless.app.audit.findings import Finding
 from bumpless.app.journal.event import Event
 from bumpless.app.journal.journal import Journal
 from bumpless.app.plants.catalog import Catalog, ServedPlant
@@ -12,6 +11,7 @@ from bumpless.app.problems import Problems
 from bumpless.app.rollout import vetting
 from bumpless.app.store import Store
 from bumpless.app.workers.worker import Worker
+from bumpless.audit.result import Finding
 from bumpless.bundle import Manifest, archive
 from bumpless.errors import BumplessError, ConflictError, NotFoundError, UnavailableError, listed
 

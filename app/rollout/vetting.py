@@ -3,8 +3,8 @@
 import importlib
 from pathlib import Path
 
-from bumpless.app.audit.findings import Finding
 from bumpless.app.store import Store
+from bumpless.audit.result import Finding
 from bumpless.bundle import Manifest, archive, open_bundle
 from bumpless.control.learned import check_fits
 from bumpless.errors import BumplessError, listed
@@ -29,6 +29,6 @@ def vet(source: bytes | Path, version: str | None, plants: dict[str, Plant]) -> 
 
 
 def judge(store: Store, plant: Plant, bundle_hash: str) -> list[Finding]:
-    from bumpless.app.audit.expectations import judge_expectations
+    from bumpless.audit.expectations import judge_expectations
 
     return judge_expectations(plant, store.bundle(bundle_hash))

@@ -5,13 +5,13 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from bumpless.app.audit.findings import Finding
 from bumpless.app.journal.views import Saved
 from bumpless.app.plants.catalog import ServedPlant
 from bumpless.app.rollout.evidence import Evidence
 from bumpless.app.rollout.versions import Version
 from bumpless.app.service import Service
 from bumpless.app.times import moment
+from bumpless.audit.result import Finding
 from bumpless.bundle import Manifest
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from bumpless.app.audit.expectations import judge_expectations
+from bumpless.audit.expectations import judge_expectations
 from bumpless.bundle import load_bundle
 from bumpless.control.controller import Controller
 from bumpless.control.types import Inputs

@@ -5,16 +5,12 @@ import warnings
 import numpy as np
 import pytest
 
-from bumpless.app.audit.claims import LimitClaim
-from bumpless.app.audit.expectations import judge_expectations
-from bumpless.app.audit.proof.activations import TANH_ERROR
-from bumpless.app.audit.proof.backward import ceiling_of
-from bumpless.app.audit.proof.forward import Range, Relaxation
-from bumpless.app.audit.proof.goal import Goal, peeled
-from bumpless.app.audit.proof.linear import Linear, UnprovableError
-from bumpless.app.audit.proof.prover import Budget, Prover
-from bumpless.app.audit.proof.trace import trace
-from bumpless.app.audit.region import Region
+from bumpless.audit.claims import Proposer, claim_of
+from bumpless.audit.expectations import judge_expectations
+from bumpless.audit.proof.bounds import Range, Relaxation, ceiling_of
+from bumpless.audit.proof.network import TANH_ERROR, Linear, UnprovableError
+from bumpless.audit.proof.prover import Budget, Goal, Prover, peeled
+from bumpless.audit.proof.trace import trace
 from bumpless.bundle.actor import open_session
 from tests.audit.policies import Graph, bundle_of, heater
 
@@ -102,7 +98,7 @@ def test_a_limit_just_inside_the_extreme_is_never_proved_and_one_outside_is(tmp_
     # With the real model never asked, only the bounds and the splitting stand between this claim and a proof.
     monkeypatch.setattr(Prover, "_try", lambda *_: None)
     with pytest.raises(UnprovableError):
-        Prover(LimitClaim(Region(broken, bundle, {}), broken.expect[0].then)).counterexample(Budget(6e7))
+        Prover(claim_of(broken.expect[0], broken, Proposer.of(broken, bundle)), bundle).counterexample(Budget(6e7))
 
 
 def test_rounding_that_exact_arithmetic_would_miss_is_allowed_for():

@@ -8,10 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bumpless.app.audit.listing import as_csv
-from bumpless.app.audit.plan import MAX_STATES, most_listed, plan_sweep, plan_visited
-from bumpless.app.audit.subject import Subject
-from bumpless.app.audit.survey import survey
+from bumpless.audit.states import MAX_STATES, most_listed, plan_sweep, plan_visited
+from bumpless.audit.survey import survey
+from bumpless.audit.target import AuditTarget, as_csv
 from bumpless.errors import BumplessError, TooLargeError
 from tests.audit.policies import HEATER, Graph, bundle_of, heater, proportional
 
@@ -24,8 +23,8 @@ def bundle(tmp_path_factory):
 
 
 def audit(bundle, *axis, plant=None, against=None, **asked):
-    subject = Subject(plant or heater(), bundle, against)
-    return survey(subject, plan_sweep(subject.plant, subject.manifest, axis, **asked), [])
+    target = AuditTarget(plant or heater(), bundle, against)
+    return survey(target, plan_sweep(target.plant, bundle and bundle.manifest, axis, **asked), [])
 
 
 def test_a_line_worked_out_by_hand(tmp_path):
@@ -102,7 +101,7 @@ def test_states_outside_the_training_data_are_marked(tmp_path):
     ],
 )
 def test_what_is_left_open_is_chosen(bundle, plant, asked, kind, count, fixed):
-    result = survey(Subject(plant, bundle), plan_sweep(plant, bundle.manifest, **asked), [])
+    result = survey(AuditTarget(plant, bundle), plan_sweep(plant, bundle.manifest, **asked), [])
     assert (result.layout.kind, result.count, result.layout.fixed) == (kind, count, fixed)
     assert len(result.grid.source) == count
 
@@ -123,7 +122,7 @@ def test_too_many_states_to_list_are_still_summarized(bundle):
 
 def test_visited_states_may_have_bad_readings(bundle):
     result = survey(
-        Subject(heater(), bundle), plan_visited(heater(), np.array([[40, 45], [40, np.nan], [40, np.inf]])), []
+        AuditTarget(heater(), bundle), plan_visited(heater(), np.array([[40, 45], [40, np.nan], [40, np.inf]])), []
     )
     assert result.grid.state["target"] == [45, None, None]
     assert result.grid.action == {"power": [50, 30, 30]}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from bumpless.app.audit.expectations import judge_expectations
+from bumpless.audit.expectations import judge_expectations
 from bumpless.bundle import load_bundle
 from bumpless.cli import main
 from bumpless.control.controller import Controller

@@ -45,11 +45,11 @@ def audit(
 
     Exits with status 3 if the bundle violates one of the plant's expectations.
     """
-    from bumpless.app.audit.expectations import judge_expectations
-    from bumpless.app.audit.plan import plan_sweep, plan_visited
-    from bumpless.app.audit.report import write_up
-    from bumpless.app.audit.subject import FALLBACK, Against, Subject
-    from bumpless.app.audit.survey import survey
+    from bumpless.audit.expectations import judge_expectations
+    from bumpless.audit.report import write_up
+    from bumpless.audit.states import plan_sweep, plan_visited
+    from bumpless.audit.survey import survey
+    from bumpless.audit.target import FALLBACK, Against, AuditTarget
     from bumpless.bundle import archive, load_bundle
     from bumpless.plant import load_plant
     from bumpless.tables import read_table
@@ -61,20 +61,20 @@ def audit(
     other: Against = None
     if against:
         other = FALLBACK if against == FALLBACK else load_bundle(Path(against))
-    subject = Subject(plant, bundle, other)
+    target = AuditTarget(plant, bundle, other)
     if states:
         plan = plan_visited(plant, read_table(states).readings(plant.state))
     else:
         plan = plan_sweep(plant, bundle.manifest, axis, fix, others, sample)
 
-    result = survey(subject, plan, judge_expectations(plant, bundle, effort=effort), rows=as_json)
+    result = survey(target, plan, judge_expectations(plant, bundle, effort=effort), rows=as_json)
     hashes = {
         "bundle": archive.sha256(archive.zip_files(archive.read_files(bundle_path))),
         "plant file": archive.sha256(plant_path.read_bytes()),
     }
     out = out or Path(f"{bundle.version}-audit.html")
     out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_text(write_up(subject, result, hashes), encoding="utf-8")
+    out.write_text(write_up(target, result, hashes), encoding="utf-8")
 
     if as_json:
         click.echo(result.model_dump_json())

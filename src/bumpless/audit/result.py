@@ -1,14 +1,39 @@
 """What an audit finds: the JSON of `GET /audit`. A share runs from 0 to 1; a number that is not finite is null."""
 
-from typing import Literal
+from typing import Literal, NotRequired
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
-from bumpless.app.audit.findings import Finding
+Verdict = Literal["violated", "sampled", "proved"]
 
 Values = dict[str, float | None]
 Columns = dict[str, list[float | None]]
 State = dict[str, float | str | None]  # a categorical signal has the name of its value
+
+
+class Proposal(TypedDict):
+    """What the policy proposes in one state; null where that is not finite."""
+
+    state: dict[str, float | str | None]
+    proposed: dict[str, float | None]
+    previous: NotRequired[dict[str, float]]
+    missing: NotRequired[list[str]]
+
+
+class Counterexample(Proposal):
+    """For `falls` and `rises`, `versus` is the same state lower along the signal."""
+
+    versus: NotRequired[Proposal]
+
+
+class Finding(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    verdict: Verdict = Field(description="`sampled` held wherever it was tried; `proved` holds everywhere.")
+    counterexample: Counterexample | None = None
+    detail: str
 
 
 class Axis(BaseModel):

@@ -1,18 +1,17 @@
 """Splits a region until the bounds settle every box, the real model breaks the claim, or the work runs out."""
 
 import time
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from bumpless.app.audit.claims import LimitClaim, Side
-from bumpless.app.audit.proof.backward import Ceiling, ceiling_of
-from bumpless.app.audit.proof.forward import Range, Relaxation
-from bumpless.app.audit.proof.goal import Goal, peeled
-from bumpless.app.audit.proof.linear import HUGE, Linear, UnprovableError
-from bumpless.app.audit.proof.trace import trace
-from bumpless.app.audit.search import confirmed
 from bumpless.arrays import Floats
+from bumpless.audit.claims import LimitClaim, Side, confirmed
+from bumpless.audit.proof.bounds import Ceiling, Range, Relaxation, ceiling_of
+from bumpless.audit.proof.network import HUGE, Layer, Linear, UnprovableError
+from bumpless.audit.proof.trace import trace
+from bumpless.bundle import Bundle
 from bumpless.plant.limits import FromSignal
 
 NUMBERS_AT_ONCE = 60_000  # in one layer's planes; more would leave the processor's cache
@@ -48,11 +47,40 @@ def _rows(table: PerBox, which: Any) -> PerBox:
     return type(table)(*(part[which] for part in table))
 
 
+class Goal(NamedTuple):
+    """That one value is nowhere above `most`."""
+
+    value: Linear
+    most: float
+
+
+def peeled(goal: Goal, layers: Sequence[Layer]) -> Goal:
+    """Moves the goal back through the final tanh or clip and its scaling, which then need no enclosing lines.
+
+    If the new goal holds, so does the old.
+    """
+    value = goal.value
+    reads = [(source, int(column)) for source, sizes in value.sizes.items() for column in np.flatnonzero(sizes)]
+    if len(reads) != 1 or reads[0][0] == 0 or np.isinf(goal.most):
+        return goal
+    [(source, column)] = reads
+    weight, rounding = value.weights[source][column, 0], value.relative_error * value.sizes[source][column, 0]
+    if abs(weight) <= 2 * rounding:
+        return goal
+    room = goal.most - value.bias[0] - value.relative_error * value.bias_size[0]
+    most_given = room / (abs(weight) + np.sign(room) * rounding)
+
+    linear, activation = layers[source - 1]
+    taken = linear.columns([column])
+    most_taken = activation.most_taken(most_given - activation.error, column, mirrored=weight < 0)
+    return peeled(Goal(taken.negated() if weight < 0 else taken, most_taken), layers)
+
+
 class Prover:
     """Raises `UnprovableError` where it can give neither a proof nor a counterexample."""
 
-    def __init__(self, claim: LimitClaim) -> None:
-        self._claim, region, bundle = claim, claim.region, claim.region.bundle
+    def __init__(self, claim: LimitClaim, bundle: Bundle) -> None:
+        self._claim, self._actions, region = claim, bundle.actions, claim.region
         if bundle.actor.memory_size:
             raise UnprovableError("the policy has memory, which was empty in every trial")
         limits = [side.limit.signal for side in claim.sides if isinstance(side.limit, FromSignal)]
@@ -86,7 +114,7 @@ class Prover:
         return Linear.of(0, np.array([[each == (kind, name) for name in names] for each in self._inputs], np.float64))
 
     def _goal(self, side: Side) -> Goal:
-        value, limit = self._network.output.columns([self._claim.region.bundle.actions.index(side.action)]), side.limit
+        value, limit = self._network.output.columns([self._actions.index(side.action)]), side.limit
         if isinstance(limit, FromSignal):
             # The rounding counted for this sum covers the reading's own, from float64 to float32.
             value, limit = value.plus(self._pick("state", limit.signal).scaled(-1)), 0.0

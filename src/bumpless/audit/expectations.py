@@ -1,46 +1,38 @@
 """Judges a plant's `expect` rules on a version's own proposals, before any guard."""
 
-from bumpless.app.audit.claims import Claim, LimitClaim, TrendClaim
-from bumpless.app.audit.findings import Finding
-from bumpless.app.audit.proof.linear import UnprovableError
-from bumpless.app.audit.proof.prover import Budget, Prover
-from bumpless.app.audit.region import Region
-from bumpless.app.audit.search import search
 from bumpless.arrays import Floats
+from bumpless.audit.claims import Claim, Proposer, TrendClaim, claim_of, search
+from bumpless.audit.proof.network import UnprovableError
+from bumpless.audit.proof.prover import Budget, Prover
+from bumpless.audit.result import Finding
 from bumpless.bundle import Bundle
 from bumpless.errors import listed
-from bumpless.plant import Expectation, Plant
+from bumpless.plant import Plant
 
 # In about a nanosecond each, shared equally between a plant's expectations.
 SEARCH_WORK = 1e9
 PROOF_WORK = 3e9
+FEWEST_STATES, MOST_STATES = 2048, 32_768  # in one search
 
 
 def judge_expectations(plant: Plant, bundle: Bundle, *, effort: float = 1) -> list[Finding]:
     """`effort` multiplies the work allowed for proofs."""
     proofs = max(1, sum(bool(expectation.then) for expectation in plant.expect))
-    return [
-        _judge(each.name, _claim(plant, bundle, each), SEARCH_WORK / len(plant.expect), effort * PROOF_WORK / proofs)
-        for each in plant.expect
-    ]
+    policy, work = Proposer.of(plant, bundle), effort * PROOF_WORK / proofs
+    return [_judge(rule.name, claim_of(rule, plant, policy), bundle, work) for rule in plant.expect]
 
 
-def _claim(plant: Plant, bundle: Bundle, expectation: Expectation) -> Claim:
-    region = Region(plant, bundle, expectation.when)
-    if trend := expectation.falls or expectation.rises:
-        return TrendClaim(region, trend, rises=expectation.rises is not None)
-    return LimitClaim(region, expectation.then)
-
-
-def _judge(name: str, claim: Claim, search_work: float, proof_work: float) -> Finding:
-    point, tried = search(claim, search_work)
+def _judge(name: str, claim: Claim, bundle: Bundle, proof_work: float) -> Finding:
+    work_per_state = 50 * len(claim.region.low) + len(bundle.actor.model) / 200
+    states = SEARCH_WORK / len(claim.region.plant.expect) / work_per_state
+    point, tried = search(claim, int(min(max(states, FEWEST_STATES), MOST_STATES)))
     if point is not None:
         return _violated(name, claim, point)
     held = f"held in {tried:,} states"
     if isinstance(claim, TrendClaim):
         return Finding(name=name, verdict="sampled", detail=f"{held}; a trend is only ever sampled")
     try:
-        prover, budget = Prover(claim), Budget(proof_work)
+        prover, budget = Prover(claim, bundle), Budget(proof_work)
         point = prover.counterexample(budget)
     except UnprovableError as cause:
         return Finding(name=name, verdict="sampled", detail=f"{held}; not proved, since {cause}")

@@ -1,17 +1,16 @@
-"""The plots of the offline report. Each is a small audit of its own, through the states that were audited."""
+"""An audit as one HTML file."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import plotly.graph_objects as go
 
-from bumpless.app.audit.plan import Plan
-from bumpless.app.audit.ranges import typical_value, whole_axis
-from bumpless.app.audit.result import Audit, Axis, Grid, Layout
-from bumpless.app.audit.subject import Subject
-from bumpless.app.audit.survey import list_decisions
 from bumpless.arrays import Floats
-from bumpless.report import COLOURS, new_figure, plain
+from bumpless.audit.result import Audit, Axis, Grid, Layout
+from bumpless.audit.states import Plan, typical_value, whole_axis
+from bumpless.audit.survey import list_decisions
+from bumpless.audit.target import AuditTarget
+from bumpless.report import COLOURS, new_figure, plain, render
 
 MOST_ACTIONS, MOST_SIGNALS = 6, 6
 MAP_SIDE, SLICE_POINTS = 81, 201
@@ -20,18 +19,31 @@ PALE_BLUE, PALE_ORANGE = "#cfe5f3", "#f7d794"
 ACTORS = {"policy": PALE_BLUE, "policy, limited": BLUE, "fallback": PALE_ORANGE, "fallback, limited": RED}
 
 
+def write_up(target: AuditTarget, audit: Audit, hashes: Mapping[str, str]) -> str:
+    """`hashes` names the very files that were audited."""
+    return render(
+        "bumpless.audit",
+        "audit.html",
+        title=f"Audit of {audit.version}",
+        audit=audit,
+        plant=target.plant,
+        hashes=hashes,
+        plots=Plots(target, audit),
+    )
+
+
 class Plots:
     """Along the signals and for the actions with the steepest slopes, with every other signal held at `held`."""
 
-    def __init__(self, subject: Subject, audit: Audit) -> None:
-        self._subject, self._plant = subject, subject.plant
-        plant, layout, slopes = subject.plant, audit.layout, audit.summary.slopes
+    def __init__(self, target: AuditTarget, audit: Audit) -> None:
+        self._target, self._plant = target, target.plant
+        plant, layout, slopes = target.plant, audit.layout, audit.summary.slopes
         axes = {axis.signal: axis for axis in layout.axes or self._whole_ranges(layout)}
         steepest = [name for name in _first([each.signal for each in slopes], list(axes)) if name in axes]
         self._axes = [axes[name] for name in steepest[:MOST_SIGNALS]]
         self._map_axes = [axis for name, axis in axes.items() if name in steepest[:2] and not axis.values]
         self.actions = _first([each.action for each in slopes], plant.actions)[:MOST_ACTIONS]
-        self.held = {name: typical_value(plant, subject.manifest, name) for name in plant.signals} | layout.fixed
+        self.held = {name: typical_value(plant, target.examples, name) for name in plant.signals} | layout.fixed
         for name, axis in axes.items():
             if not isinstance(held := self.held[name], str):
                 self.held[name] = min(max(held, axis.low), axis.high)
@@ -48,7 +60,7 @@ class Plots:
             figures.append(self._map(f"Sent {label}", grid, grid.action[name], **bounds))
             if grid.against:
                 difference = _numbers(grid.action[name]) - _numbers(grid.against.action[name])
-                title = f"Sent {name}, less that of {self._subject.against_name}"
+                title = f"Sent {name}, less that of {self._target.against_name}"
                 figures.append(self._map(title, grid, difference, zmid=0, colorscale="RdBu_r"))
         return figures
 
@@ -60,12 +72,12 @@ class Plots:
         return [self._slice(signal, name, grid) for name in self.actions for signal, grid in grids]
 
     def _whole_ranges(self, layout: Layout) -> list[Axis]:
-        axes = [whole_axis(self._plant, self._subject.manifest, name) for name in self._plant.signals]
+        axes = [whole_axis(self._plant, self._target.examples, name) for name in self._plant.signals]
         return [axis for axis in axes if axis.signal not in layout.fixed and axis.low < axis.high]
 
     def _decide(self, axes: list[Axis], count: int) -> Grid:
         layout = Layout(kind="grid", axes=[axis.model_copy(update={"count": count}) for axis in axes], fixed=self.held)
-        return list_decisions(self._subject, Plan(layout, count ** len(axes)))
+        return list_decisions(self._target, Plan(layout, count ** len(axes)))
 
     def _label(self, name: str, *, signal: bool = False) -> str:
         unit = (self._plant.state[name] if signal else self._plant.action[name]).unit
@@ -104,7 +116,7 @@ class Plots:
         figure.add_scatter(x=x, y=grid.action[name], name="sent", line={"color": PALE_ORANGE, "width": 8})
         figure.add_scatter(x=x, y=grid.proposed[name], name="proposed", line={"color": BLUE, "width": 2})
         if grid.against:
-            other = plain(f"sent by {self._subject.against_name}")
+            other = plain(f"sent by {self._target.against_name}")
             figure.add_scatter(x=x, y=grid.against.action[name], name=other, line={"color": GREEN, "dash": "dot"})
         if signal in self._plant.categories:  # nothing lies between two values
             figure.update_traces(mode="markers", fill=None, marker_size=9).update_xaxes(type="category")
