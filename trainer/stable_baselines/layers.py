@@ -4,17 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 import onnx
-from onnx import helper
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 from stable_baselines3.sac.policies import Actor as SacActor
 from stable_baselines3.td3.policies import Actor as Td3Actor
 from torch import nn
 
 from bumpless.arrays import Floats
-from bumpless.bundle.importing.nodes import Nodes, table
+from bumpless.bundle.builder import Graph
 from bumpless.errors import BumplessError
 
-OPSET, IR_VERSION = 20, 9
+OPSETS, IR_VERSION = {"": 20}, 9
 SAME_IN_ONNX = {nn.ReLU: "Relu", nn.Tanh: "Tanh", nn.Sigmoid: "Sigmoid", nn.SELU: "Selu", nn.Mish: "Mish"}
 ADVICE = "export the actor to ONNX with torch, and import that"
 
@@ -26,13 +25,11 @@ def to_onnx(actor: Td3Actor | SacActor, signals: int, low: Floats, high: Floats)
     if unknown := [part for part in parts if type(part) not in (FlattenExtractor, nn.Flatten)]:
         raise BumplessError(f"the checkpoint has the features extractor `{type(unknown[0]).__name__}`; {ADVICE}")
     network = nn.Sequential(actor.latent_pi, actor.mu, nn.Tanh()) if isinstance(actor, SacActor) else actor.mu
-    nodes, value = Nodes("actor/"), "observation"
+    graph, value = Graph("actor/"), "observation"
     for layer in _in_order(network):
-        value = _add(nodes, layer, value)
-    nodes.add("Identity", nodes.scaled(value, (high - low) / 2, (high + low) / 2), to_name="action")
-    ends = [table("observation", signals)], [table("action", len(low))]
-    graph = helper.make_graph(nodes.nodes, "actor", *ends, nodes.constants)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
+        value = _add(graph, layer, value)
+    graph.add("action", "Identity", graph.scaled(value, (high - low) / 2, (high + low) / 2))
+    return onnx.ModelProto.FromString(graph.model({"observation": signals}, {"action": len(low)}, OPSETS, IR_VERSION))
 
 
 def _in_order(module: nn.Module) -> Iterator[nn.Module]:
@@ -43,21 +40,21 @@ def _in_order(module: nn.Module) -> Iterator[nn.Module]:
         yield module
 
 
-def _add(nodes: Nodes, layer: nn.Module, value: str) -> str:
+def _add(graph: Graph, layer: nn.Module, value: str) -> str:
     match layer:
         case nn.Linear():
             weight, bias = (np.asarray(each.detach()) for each in (layer.weight.T, layer.bias))
-            return nodes.add("Gemm", value, nodes.constant(weight), nodes.constant(bias))
+            return graph.apply("Gemm", value, weight, bias)
         case nn.Hardtanh():
-            return nodes.clipped(value, layer.min_val, layer.max_val)
+            return graph.clipped(value, layer.min_val, layer.max_val)
         case nn.LeakyReLU():
-            return nodes.add("LeakyRelu", value, alpha=float(layer.negative_slope))
+            return graph.apply("LeakyRelu", value, alpha=float(layer.negative_slope))
         case nn.ELU():
-            return nodes.add("Elu", value, alpha=float(layer.alpha))
+            return graph.apply("Elu", value, alpha=float(layer.alpha))
         case nn.GELU():
-            return nodes.add("Gelu", value, approximate=layer.approximate)
+            return graph.apply("Gelu", value, approximate=layer.approximate)
         case nn.SiLU():
-            return nodes.add("Mul", value, nodes.add("Sigmoid", value))
+            return graph.apply("Mul", value, graph.apply("Sigmoid", value))
     if type(layer) not in SAME_IN_ONNX:
         raise BumplessError(f"the checkpoint has a layer of the kind `{type(layer).__name__}`; {ADVICE}")
-    return nodes.add(SAME_IN_ONNX[type(layer)], value)
+    return graph.apply(SAME_IN_ONNX[type(layer)], value)
