@@ -90,7 +90,7 @@ def _notes(target: AuditTarget, plan: Plan) -> Iterator[str]:
             yield f"`{each.version}` reads its previous action, which is taken to be `safe`."
     if bundle and (unread := [name for name in plant.signals if name not in bundle.signals]):
         yield f"`{bundle.version}` does not read {listed(unread)}."
-    if external := [name for name in plant.actions if plant.fallback[name] == "external"]:
+    if external := plant.external:
         whose = "The comparison is with" if target.against == FALLBACK else "Where the fallback acts, this shows"
         yield f"The fallback of {listed(external)} is external and has no value here. {whose} `safe`."
     if guessed := [axis.signal for axis in plan.layout.axes if signal_range(plant, {}, axis.signal).guessed]:
