@@ -64,7 +64,7 @@ def play(server, old, usual, changed, settings, *, watched, fleet, percent):
     logs = {"files": f"{server.url}?since={since}", **settings.get("logs", {})}
     config = old.parent / "next.yaml"
     config.write_text(json.dumps({"plant": "plant.yaml", "start_from": old.name, **settings, "logs": logs}))
-    with patch.dict(os.environ, BUMPLESS_KEY=server.key):
+    with patch.dict(os.environ, BUMPLESS_URL=server.url, BUMPLESS_KEY=server.key):
         new = train(load_config(config)).bundle
     returns = [compare(changed, plant, load_bundle(each), range(20)).policy.mean_return for each in (old, new)]
 
