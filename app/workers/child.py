@@ -1,8 +1,8 @@
 """A worker process: runs each call that its parent sends on a thread, and ends when the parent does."""
 
 import gc
-import importlib
 import os
+import pkgutil
 import resource
 import sqlite3
 import sys
@@ -15,6 +15,7 @@ from typing import Any
 from bumpless.errors import BumplessError, TooLargeError, UnavailableError
 
 NICENESS = 5
+_INHERITED_NICENESS = os.nice(0)
 
 
 def serve(parent: Connection) -> None:
@@ -34,10 +35,9 @@ def serve(parent: Connection) -> None:
 
 
 def call(target: str, args: tuple[Any, ...]) -> tuple[Any, Exception | None]:
-    module, _, name = target.partition(":")
     try:
-        function = getattr(importlib.import_module(module), name)
-        os.nice(NICENESS)  # this call's thread, and after the imports, which on a busy machine would hold up a start
+        function = pkgutil.resolve_name(target)
+        _give_way()  # after the imports, which on a busy machine would hold up a start
         return function(*args), None
     except BumplessError as error:
         return None, error
@@ -49,9 +49,16 @@ def call(target: str, args: tuple[Any, ...]) -> tuple[Any, Exception | None]:
         return None, RuntimeError(f"{target} failed:\n{traceback.format_exc()}")
 
 
+def _give_way() -> None:
+    """On Linux this holds for the calling thread, and elsewhere for the process, so it must not add up."""
+    with suppress(PermissionError):  # it was nicer still
+        os.setpriority(os.PRIO_PROCESS, 0, _INHERITED_NICENESS + NICENESS)
+
+
 if __name__ == "__main__":
-    descriptor, memory_limit = map(int, sys.argv[1:])
+    descriptor, memory_limit = map(int, sys.argv[1:3])
     gc.set_threshold(100_000)  # a shipment's many small objects all go when it ends
     if memory_limit and resource.getrlimit(resource.RLIMIT_DATA)[1] == resource.RLIM_INFINITY:
-        resource.setrlimit(resource.RLIMIT_DATA, (memory_limit, memory_limit))
+        with suppress(ValueError, OSError):  # macOS refuses
+            resource.setrlimit(resource.RLIMIT_DATA, (memory_limit, memory_limit))
     serve(Connection(descriptor))

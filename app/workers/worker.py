@@ -1,4 +1,8 @@
-"""The deciding process's handle on a worker process."""
+"""The deciding process's handle on a worker process.
+
+A pool would need a process for each call under way. Here calls share one, a thread each, and so share its imports,
+its connections and what they keep between calls.
+"""
 
 import asyncio
 import itertools
@@ -9,65 +13,93 @@ import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from multiprocessing.connection import Connection
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar, TypeVarTuple
 
 from bumpless.errors import UnavailableError
 
-Arguments = ParamSpec("Arguments")
+Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
 
 
 class WorkerEndedError(UnavailableError):
-    """The process died, or was ended for taking too long."""
+    """The process died, or was given up on for taking too long."""
+
+
+class WorkerModule:
+    """Stands in for a module that only workers import, as any that uses SQLAlchemy. Type checkers see the real one:
+
+    if TYPE_CHECKING:
+        from bumpless.app.decisions import queries
+    else:
+        queries = WorkerModule("bumpless.app.decisions.queries")
+    """
+
+    def __init__(self, name: str) -> None:
+        self.__name__ = name
+
+    def __getattr__(self, function: str) -> "_WorkerFunction":
+        if function.startswith("_"):
+            raise AttributeError(function)
+        return _WorkerFunction(self.__name__, function)
+
+
+class _WorkerFunction:
+    def __init__(self, module: str, name: str) -> None:
+        self.__module__, self.__name__ = module, name
 
 
 class Worker:
-    """Starts its process when there is work. A call that overruns ends the process, which is the one sure way to
-    get free of a hung database or a runaway model; the next call starts another."""
+    """Starts its process when there is work.
+
+    Ending a process is the one sure way to get free of a hung database or a runaway model. So after a call overruns,
+    new calls go to a new process, and the old one ends as soon as its other calls have.
+    """
 
     def __init__(self, name: str, *, idle_s: float | None = None, memory_limit: int = 0) -> None:
         self._name, self._idle_s, self._memory_limit = name, idle_s, memory_limit
-        self._process: _Process | None = None
+        self._processes: list[_Process] = []
         self._idle_timer: asyncio.TimerHandle | None = None
 
     def within(self, timeout_s: float) -> "Calls":
         return Calls(self, timeout_s)
 
     async def call(self, target: str, args: tuple[Any, ...], timeout_s: float) -> Any:
-        if self._process is None or self._process.ended:
-            self._process = _Process(self._name, self._memory_limit)
-        process = self._process
+        process, loop = self._process(), asyncio.get_running_loop()
+        answer = process.submit(target, args)
+        # A timer of its own, so that the limit holds even if the caller stops waiting.
+        deadline = loop.call_later(timeout_s, process.give_up, answer, timeout_s)
         try:
-            return await asyncio.wait_for(asyncio.wrap_future(process.submit(target, args)), timeout_s)
-        except TimeoutError:
-            process.end()
-            raise WorkerEndedError(f"the {self._name} process gave no answer within {timeout_s:g} s") from None
+            return await asyncio.wrap_future(answer)
         finally:
+            if answer.done():
+                deadline.cancel()
             if self._idle_timer:
                 self._idle_timer.cancel()
             if self._idle_s is not None:
-                self._idle_timer = asyncio.get_running_loop().call_later(self._idle_s, process.end_if_idle)
+                self._idle_timer = loop.call_later(self._idle_s, process.end_if_idle)
 
     def close(self) -> None:
-        if self._process:
-            self._process.end()
+        for process in self._processes:
+            process.end()
+
+    def _process(self) -> "_Process":
+        if not self._processes or self._processes[-1].retired:
+            self._processes = [each for each in self._processes if each.alive]
+            self._processes.append(_Process(self._name, self._memory_limit))
+        return self._processes[-1]
 
 
+@dataclass(frozen=True)
 class Calls:
-    def __init__(self, worker: Worker, timeout_s: float) -> None:
-        self._worker, self._timeout_s = worker, timeout_s
+    worker: Worker
+    timeout_s: float
 
-    async def run(
-        self, function: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
-    ) -> Result:
-        """Runs a module-level function in the worker. Arguments go by position."""
-        result: Result = await self.run_named(f"{function.__module__}:{function.__name__}", *args, **kwargs)
+    async def run(self, function: Callable[[*Arguments], Result], *args: *Arguments) -> Result:
+        """Runs a module-level function in the worker."""
+        result: Result = await self.worker.call(f"{function.__module__}:{function.__name__}", args, self.timeout_s)
         return result
-
-    async def run_named(self, target: str, *args: Any) -> Any:
-        """Runs `module:function`, for modules that the deciding process is better off not importing."""
-        return await self._worker.call(target, args, self._timeout_s)
 
 
 class _Process:
@@ -75,13 +107,13 @@ class _Process:
         self._name = name
         self._numbers = itertools.count()
         self._waiting: dict[int, Future[Any]] = {}
-        self._lock = threading.Lock()
-        self.ended = False
+        self._lock = threading.RLock()
+        self.retired = False  # it takes no new calls
         ours, theirs = socket.socketpair()
         with theirs:
             arguments = map(str, (theirs.fileno(), memory_limit))
             self._child = subprocess.Popen(
-                [sys.executable, "-P", "-m", "bumpless.app.workers.child", *arguments],
+                [sys.executable, "-P", "-m", "bumpless.app.workers.child", *arguments, name],  # the name is for `ps`
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 env={**os.environ, "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},
@@ -91,24 +123,44 @@ class _Process:
         self._sender = ThreadPoolExecutor(1)
         threading.Thread(target=self._receive, daemon=True).start()
 
+    @property
+    def alive(self) -> bool:
+        return self._child.returncode is None
+
     def submit(self, target: str, args: tuple[Any, ...]) -> Future[Any]:
-        number, future = next(self._numbers), Future[Any]()
-        future.set_running_or_notify_cancel()
+        number, answer = next(self._numbers), Future[Any]()
+        answer.set_running_or_notify_cancel()
         with self._lock:
-            if self.ended:
+            if self.retired:
                 raise self._ended_error()
-            self._waiting[number] = future
+            self._waiting[number] = answer
             self._sender.submit(self._send, number, target, args)
-        return future
+        return answer
+
+    def give_up(self, answer: Future[Any], after_s: float) -> None:
+        overdue = WorkerEndedError(f"the {self._name} process gave no answer within {after_s:g} s")
+        with self._lock:
+            for number in [number for number, waiting in self._waiting.items() if waiting is answer]:
+                self.retired = True
+                self._settle(number, None, overdue)
+
+    def end_if_idle(self) -> None:
+        with self._lock:
+            if not self._waiting:
+                self.end()
 
     def end(self) -> None:
-        self.ended = True
+        self.retired = True
         self._child.kill()
         self._child.wait()
 
-    def end_if_idle(self) -> None:
-        if not self._waiting:
-            self.end()
+    def _settle(self, number: int, result: Any, error: Exception | None) -> None:
+        with self._lock:
+            answer = self._waiting.pop(number, None)
+            if self.retired and not self._waiting:
+                self.end()
+        if answer:
+            answer.set_exception(error) if error else answer.set_result(result)
 
     def _send(self, number: int, target: str, args: tuple[Any, ...]) -> None:
         try:
@@ -116,14 +168,12 @@ class _Process:
         except OSError:
             pass  # the process has ended, which the receiver reports
         except Exception as error:
-            self._waiting.pop(number).set_exception(error)
+            self._settle(number, None, error)
 
     def _receive(self) -> None:
         try:
             while True:
-                number, result, error = self._connection.recv()
-                future = self._waiting.pop(number)
-                future.set_exception(error) if error else future.set_result(result)
+                self._settle(*self._connection.recv())
         except (EOFError, OSError):
             pass
         finally:
@@ -131,8 +181,8 @@ class _Process:
                 self.end()
             self._sender.shutdown()
             self._connection.close()
-            for future in self._waiting.values():
-                future.set_exception(self._ended_error())
+            for number in list(self._waiting):
+                self._settle(number, None, self._ended_error())
 
     def _ended_error(self) -> WorkerEndedError:
         return WorkerEndedError(f"the {self._name} process ended before it answered; try again")
