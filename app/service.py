@@ -110,7 +110,7 @@ class Service:
                     await self.problems.attempt("spool", self.recorder.mend)
                     await self.problems.attempt("journal", self.journal.save)
                     await self.problems.attempt("database", self.database.ship)
-        self.database.worker.close()
+        self.database.close()
         self.analyst.close()
 
     async def _connect(self) -> None:

@@ -2,13 +2,20 @@
 
 import asyncio
 from collections.abc import Collection
+from typing import TYPE_CHECKING
 
 from fastapi import Request
 
 from bumpless.app.access.keys import Key
 from bumpless.app.service import Service
+from bumpless.app.workers.worker import WorkerModule
 from bumpless.audit.target import FALLBACK
 from bumpless.errors import NotFoundError, listed
+
+if TYPE_CHECKING:
+    from bumpless.app.decisions import queries
+else:
+    queries = WorkerModule("bumpless.app.decisions.queries")
 
 VERSION_PARAMETERS = ("version", "with_version", "against")
 SHIPPING_S = 0.5  # time enough for another replica to ship what it has just answered
@@ -41,7 +48,7 @@ async def check_decisions(service: Service, key: Key, ids: Collection[str]) -> N
     for wait_s in (0, SHIPPING_S):
         await asyncio.sleep(wait_s)
         await service.database.freshen()
-        ids = await service.database.call("access.ownership:not_of_plant", key.plant, ids)
+        ids = await service.database.read(queries.not_of_plant, key.plant, ids)
         if not ids:
             return
     raise NotFoundError(f"the plant `{key.plant}` has no such decision: {listed(ids)}")

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from bumpless.app.decisions import device_file
 from bumpless.app.decisions.recorder import Recorder
@@ -12,13 +12,25 @@ from bumpless.app.journal.journal import Journal
 from bumpless.app.rollout.versions import Versions
 from bumpless.app.settings import Settings
 from bumpless.app.store import Store
-from bumpless.app.workers.worker import Worker, WorkerEndedError
+from bumpless.app.workers.worker import Arguments, Result, Worker, WorkerModule
+from bumpless.errors import BumplessError
 
 if TYPE_CHECKING:
+    from bumpless.app.database import claim, migration
+    from bumpless.app.decisions import retention, shadow, shipper
+    from bumpless.app.journal import mirror
     from bumpless.app.replicas.replica import Replica
+else:
+    claim = WorkerModule("bumpless.app.database.claim")
+    migration = WorkerModule("bumpless.app.database.migration")
+    retention = WorkerModule("bumpless.app.decisions.retention")
+    shadow = WorkerModule("bumpless.app.decisions.shadow")
+    shipper = WorkerModule("bumpless.app.decisions.shipper")
+    mirror = WorkerModule("bumpless.app.journal.mirror")
 
 CALL_TIMEOUT_S = 20.0
 MIGRATION_TIMEOUT_S = 3600.0
+SHADOW_TIMEOUT_S = 10.0
 GLANCE_S, PATIENCE_S = 1.0, 15.0  # how long a reader of the log waits for the latest decisions
 DEVICE_FILE_TIMEOUT_S = 300.0  # each try that is cut short leaves the next one more to do
 LONGEST_REST_S = 15.0
@@ -27,19 +39,21 @@ MOST_LEAD, LONGEST_PACING_S = 50_000, 0.5
 
 
 class DatabaseLink:
-    """Functions are named rather than imported, to keep SQLAlchemy out of the deciding process."""
+    """One process writes and holds the lock. Queries and shadows each have another, so neither can dam the log."""
 
     def __init__(
         self, settings: Settings, recorder: Recorder, journal: Journal, versions: Versions, store: Store
     ) -> None:
         self._settings, self._recorder, self._journal = settings, recorder, journal
         self._versions, self._store = versions, store
-        self.worker = Worker("database")
+        self._shipper, self._reader = Worker("shipping"), Worker("query")
+        self._shadower = Worker("shadow")
         self._connecting, self._shipping = asyncio.Lock(), asyncio.Lock()
         self._mirrored: set[int] | None = None  # None until first contact
         self._shipped = self._remembered = 0  # spool positions
         self._shipped_seq = 0
-        self._with_shadows = True
+        # Up to a position. They are kept until shipped, since working them out again would advance their memory.
+        self._shadows: tuple[int, bytes] | None = None
         self._ceiling = MOST_LEAD
         self._failing = False
         self.shipped_until = 0.0  # all that was answered before this time is in the database
@@ -50,19 +64,23 @@ class DatabaseLink:
         """Decisions of this run that are not in the database yet."""
         return self._recorder.seq - self._shipped_seq
 
-    async def call(self, function: str, *args: Any, timeout_s: float = CALL_TIMEOUT_S) -> Any:
-        """Runs `function(database URL, *args)` in the database process. It is named from `bumpless.app` down."""
-        return await self.worker.within(timeout_s).run_named(f"bumpless.app.{function}", self._settings.database, *args)
+    async def read(self, query: Callable[[str, *Arguments], Result], *args: *Arguments) -> Result:
+        """Runs `query(database URL, *args)` in the process that reads."""
+        return await self._reader.within(CALL_TIMEOUT_S).run(query, self._settings.database, *args)
+
+    def close(self) -> None:
+        for worker in (self._shipper, self._reader, self._shadower):
+            worker.close()
 
     async def claim(self) -> None:
-        await self.call("database.claim:claim", self._settings.is_replica)
+        await self._write(claim.claim, self._settings.is_replica)
 
     async def connect(self) -> None:
         """Claims and migrates the database and takes in its events, unless that has been done."""
         async with self._connecting:
             if self._mirrored is None:
                 await self.claim()
-                await self.call("database.migration:migrate", timeout_s=MIGRATION_TIMEOUT_S)
+                await self._shipper.within(MIGRATION_TIMEOUT_S).run(migration.migrate, self._settings.database)
                 self._mirrored = await self.pull()
 
     async def rest_and_ship(self) -> None:
@@ -89,12 +107,12 @@ class DatabaseLink:
         assert self._mirrored is not None
         if len(self._mirrored) < len(self._journal.events):
             events = [event for event in self._journal.events if event.id not in self._mirrored]
-            await self.call("journal.mirror:push", self._store, events, dict(self._journal.unsaved_files))
+            await self._write(mirror.push, self._store, events, dict(self._journal.unsaved_files))
             self._mirrored.update(event.id for event in events)
 
     async def pull(self) -> set[int]:
         """Takes in the database's events and files, and returns the events' ids."""
-        events = await self.call("journal.mirror:pull", self._store)
+        events = await self._write(mirror.pull, self._store)
         self._journal.merge(events)
         return {event.id for event in events}
 
@@ -126,7 +144,7 @@ class DatabaseLink:
     async def remember_devices(self) -> None:
         settings, upto, started = self._settings, self._recorder.position, time.monotonic()
         if self._remembered < upto:
-            self._remembered = await self.worker.within(DEVICE_FILE_TIMEOUT_S).run(
+            self._remembered = await self._shipper.within(DEVICE_FILE_TIMEOUT_S).run(
                 device_file.catch_up, settings.devices, settings.spool, upto, settings.max_devices
             )
             # The longer the wait, the more of a device's records are superseded and need not be written.
@@ -136,23 +154,31 @@ class DatabaseLink:
         await self._recorder.trim(min(self._shipped, self._remembered))
 
     async def expire(self) -> None:
-        while self._mirrored is not None and await self.call(
-            "decisions.retention:expire", self._settings.retention_days
-        ):
+        days = self._settings.retention_days
+        while days and self._mirrored is not None and await self._write(retention.expire, days):
             pass
 
+    async def _write(self, change: Callable[[str, *Arguments], Result], *args: *Arguments) -> Result:
+        return await self._shipper.within(CALL_TIMEOUT_S).run(change, self._settings.database, *args)
+
     async def _ship_some(self, upto: int) -> None:
-        hashes = self._versions.hashes if self._with_shadows else None
+        spool, after = self._settings.spool, self._shipped
+        upto, shadows = self._shadows or (upto, None)
+        reached, last_seqs = await self._write(shipper.ship, spool, after, upto, shadows)
+        if last_seqs is None:
+            self._shadows = reached, await self._run_shadows(after, reached)
+        else:
+            self._shipped, self._shadows = reached, None
+            self._shipped_seq = last_seqs.get(self._recorder.writer, self._shipped_seq)
+
+    async def _run_shadows(self, after: int, upto: int) -> bytes:
         valkey = self.replica.valkey if self.replica else None
         try:
-            self._shipped, last_seqs = await self.call(
-                "decisions.shipper:ship", self._settings.spool, self._shipped, upto, self._store, hashes, valkey
+            return await self._shadower.within(SHADOW_TIMEOUT_S).run(
+                shadow.shadow_spool, self._settings.spool, after, upto, self._store, self._versions.hashes, valkey
             )
-        except WorkerEndedError:
-            self._with_shadows = False  # a candidate that hangs on some state must not dam the log for good
-            raise
-        self._with_shadows = True
-        self._shipped_seq = last_seqs.get(self._recorder.writer, self._shipped_seq)
+        except (BumplessError, RuntimeError):
+            return b""  # a candidate that hangs or crashes on some state must not dam the log
 
 
 async def _until(done: Callable[[], bool], longest_s: float) -> None:

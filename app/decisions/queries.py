@@ -1,7 +1,7 @@
 """Reading the log. Runs in a worker process."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC
 from operator import attrgetter
 from typing import Any
@@ -70,6 +70,12 @@ def scan(url: str, wanted: Filter, *, newest_first: bool = False, most: int = sy
         yield rows
         most -= len(ids)
         after, before = (after, ids[-1]) if newest_first else (ids[-1], before)
+
+
+def not_of_plant(url: str, plant: str, ids: Collection[str]) -> list[str]:
+    with transaction(url) as connection:
+        own = {plain_id(row) for row in rows_of(connection, sorted(set(ids))) if row.plant == plant}
+    return sorted(set(ids) - own)
 
 
 def with_history(url: str, store: Store, decision_id: str) -> tuple[dict[str, Any], list[Stored]]:

@@ -1,7 +1,7 @@
 """Reading, verifying and replaying the log."""
 
 import asyncio
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from fastapi import APIRouter, Query, Response
 from pydantic import TypeAdapter, ValidationError
@@ -12,8 +12,15 @@ from bumpless.app.decisions.explanation import explain
 from bumpless.app.decisions.filters import DecisionId, Page, ReplayWanted
 from bumpless.app.decisions.views import DecisionPage, Explained, Replay, Verification
 from bumpless.app.http import json_response
-from bumpless.app.service import Service
+from bumpless.app.workers.worker import WorkerModule
 from bumpless.errors import BumplessError, NotFoundError
+
+if TYPE_CHECKING:
+    from bumpless.app.decisions import queries, replay, verify
+else:
+    queries = WorkerModule("bumpless.app.decisions.queries")
+    replay = WorkerModule("bumpless.app.decisions.replay")
+    verify = WorkerModule("bumpless.app.decisions.verify")
 
 EXPLAINING_TIMEOUT_S, WHOLE_LOG_TIMEOUT_S = 30.0, 3600.0
 
@@ -24,7 +31,7 @@ router = APIRouter(tags=["log"])
 async def list_decisions(wanted: Annotated[Page, Query()], service: TheService, key: ScopedViewer) -> Response:
     wanted.plant = key.narrow(wanted.plant)
     await service.database.freshen()
-    return json_response(await service.database.call("decisions.queries:page", service.store, wanted))
+    return json_response(await service.database.read(queries.page, service.store, wanted))
 
 
 @router.get("/decisions/{id}", summary="Explain one decision", response_model=Explained)
@@ -35,7 +42,7 @@ async def show_decision(id: str, service: TheService, key: ScopedViewer) -> Resp
         raise NotFoundError("there is no such decision: an id is 32 hex digits") from None
     await check_decisions(service, key, [decision_id])
     await service.database.freshen()
-    described, history = await service.database.call("decisions.queries:with_history", service.store, decision_id)
+    described, history = await service.database.read(queries.with_history, service.store, decision_id)
     # Loading a version would hold up decisions. One that is loaded is quicker to run here than to start a process for.
     served = service.catalog.served.get(described["plant"])
     is_loaded = served and all(each.version in (None, *served.controllers) for each in history)
@@ -44,13 +51,14 @@ async def show_decision(id: str, service: TheService, key: ScopedViewer) -> Resp
 
 
 @router.get("/log/verify", summary="Check the log for gaps", dependencies=[VIEW])
-async def verify(service: TheService) -> Verification:
-    report = await _analyse(service, "verify:verify")
+async def verify_log(service: TheService) -> Verification:
+    await service.database.freshen()
+    report = await service.analyst.within(WHOLE_LOG_TIMEOUT_S).run(verify.verify, service.settings.database)
     return Verification(**report, backlog=service.database.backlog)
 
 
 @router.get("/log/replay", summary="Recompute stored decisions")
-async def replay(wanted: Annotated[ReplayWanted, Query()], service: TheService, key: ScopedViewer) -> Replay:
+async def replay_log(wanted: Annotated[ReplayWanted, Query()], service: TheService, key: ScopedViewer) -> Replay:
     """With `with_version`, each decision starts from the state and the last action that were really there."""
     wanted.plant = key.narrow(wanted.plant)
     if wanted.with_version:
@@ -58,11 +66,6 @@ async def replay(wanted: Annotated[ReplayWanted, Query()], service: TheService, 
         if wanted.plant not in (None, plant):
             raise BumplessError(f"`{wanted.with_version}` is a version of `{plant}`, not of `{wanted.plant}`")
         wanted.plant = plant
-    arguments = service.store, service.versions.hashes, wanted
-    return Replay(**await _analyse(service, "replay:replay", *arguments))
-
-
-async def _analyse(service: Service, function: str, *args: object) -> Any:
     await service.database.freshen()
-    calls = service.analyst.within(WHOLE_LOG_TIMEOUT_S)
-    return await calls.run_named(f"bumpless.app.decisions.{function}", service.settings.database, *args)
+    arguments = service.settings.database, service.store, service.versions.hashes, wanted
+    return Replay(**await service.analyst.within(WHOLE_LOG_TIMEOUT_S).run(replay.replay, *arguments))

@@ -1,12 +1,15 @@
 """What a candidate in shadow would have sent. It is worked out at shipping, where it cannot affect any answer."""
 
+import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import Any
 
-from bumpless.app.decisions.record import Record
+from bumpless.app.decisions.record import Record, decode_batch, encode
 from bumpless.app.decisions.rerun import Redone, Rerun
+from bumpless.app.decisions.spool import read_batches
 from bumpless.app.decisions.stored import Stored
 from bumpless.app.store import Store
 
@@ -17,20 +20,17 @@ AT_A_TIME = 256
 _rerun = Rerun()
 
 
-def run_shadows(
-    records: list[Record], store: Store, bundle_hashes: Mapping[str, str] | None, valkey: tuple[str, str] | None
-) -> dict[str, dict[str, Any]]:
-    """By decision id. The candidate starts from the action really sent, and keeps its own memory.
+def shadow_spool(
+    spool: Path, after: int, upto: int, store: Store, bundle_hashes: Mapping[str, str], valkey: tuple[str, str] | None
+) -> bytes:
+    """By decision id, packed. The candidate starts from the action really sent, and keeps its own memory.
 
-    With no `bundle_hashes`, all are skipped. `valkey` is the replicas' URL and prefix.
+    `valkey` is the replicas' URL and prefix.
     """
-    skipped = "skipped: the candidate was too slow to keep up"
-    shadows = {record.id: {"version": record.shadow_version, "error": skipped} for record in records}
-    if bundle_hashes is None:
-        return shadows
+    batches = (decode_batch(content) for _, content in read_batches(spool, after, upto, sys.maxsize))
+    records = [record for batch in batches for record in batch.records if record.shadow_version]
     with _shared_memory(valkey, records):
-        shadows.update(_within_budget(records, store, bundle_hashes))
-    return shadows
+        return encode(dict(run_shadows(records, store, bundle_hashes)))
 
 
 def _shared_memory(valkey: tuple[str, str] | None, records: list[Record]) -> AbstractContextManager[None]:
@@ -41,7 +41,7 @@ def _shared_memory(valkey: tuple[str, str] | None, records: list[Record]) -> Abs
     return shared(*valkey, _rerun, records)
 
 
-def _within_budget(
+def run_shadows(
     records: list[Record], store: Store, bundle_hashes: Mapping[str, str]
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     deadline = time.thread_time() + BUDGET_S

@@ -14,7 +14,6 @@ from bumpless.app.database.connection import transaction
 from bumpless.app.decisions.record import UNSHARED, Batch, Outcome, Record, decode_batch
 from bumpless.app.decisions.spool import read_batches
 from bumpless.app.decisions.table import append_decisions
-from bumpless.app.store import Store
 from bumpless.app.times import moment
 
 SHIPMENT_BYTES = 8 << 20
@@ -23,22 +22,16 @@ to_json = msgspec.json.Encoder().encode
 
 
 def ship(
-    url: str,
-    spool: Path,
-    after: int,
-    upto: int,
-    store: Store,
-    bundle_hashes: Mapping[str, str] | None,
-    valkey: tuple[str, str] | None,
-) -> tuple[int, dict[str, int]]:
-    """Ships some of the batches between two positions. Returns the position reached, and each writer's last number."""
-    batches = [(at, decode_batch(content)) for at, content in read_batches(spool, after, upto, SHIPMENT_BYTES)]
-    shadowed = [record for _, batch in batches for record in batch.records if record.shadow_version]
-    shadows: Mapping[str, Any] = {}
-    if shadowed:
-        from bumpless.app.decisions.shadow import run_shadows
+    url: str, spool: Path, after: int, upto: int, packed_shadows: bytes | None
+) -> tuple[int, dict[str, int] | None]:
+    """Ships some of the batches between two positions. Returns the position reached, and each writer's last number.
 
-        shadows = run_shadows(shadowed, store, bundle_hashes, valkey)
+    Or None, having shipped nothing, if the shadows up to that position must be worked out first.
+    """
+    batches = [(at, decode_batch(content)) for at, content in read_batches(spool, after, upto, SHIPMENT_BYTES)]
+    if packed_shadows is None and any(record.shadow_version for _, batch in batches for record in batch.records):
+        return batches[-1][0], None
+    shadows = msgspec.msgpack.decode(packed_shadows) if packed_shadows else {}
     last_seqs = {}
     for writer, own in groupby(batches, key=lambda entry: entry[1].writer):
         with transaction(url) as connection:
@@ -95,7 +88,7 @@ def _rows(
             to_json(dict(zip(record.action, record.proposed, strict=True))).decode() if consulted else None,
             to_json(record.action).decode(),
             record.request.decode(),
-            to_json(shadows[record.id]).decode() if record.shadow_version else None,
+            _shadow(record, shadows) if record.shadow_version else None,
             record.mode,
             to_json(record.manual).decode() if record.manual else None,
             record.clock,
@@ -104,6 +97,11 @@ def _rows(
             record.checkpoint,
             record.memory_after if of_replica else None,
         )
+
+
+def _shadow(record: Record, shadows: Mapping[str, Any]) -> str:
+    skipped = {"version": record.shadow_version, "error": "skipped: the candidate was too slow to keep up"}
+    return to_json(shadows.get(record.id, skipped)).decode()
 
 
 @lru_cache(maxsize=1)

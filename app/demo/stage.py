@@ -8,14 +8,20 @@ import tempfile
 from contextlib import ExitStack, closing
 from importlib.resources import as_file, files
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bumpless.app import server
 from bumpless.app.access.keys import KEYS_FILE
 from bumpless.app.service import Service
 from bumpless.app.settings import Settings
-from bumpless.app.workers.worker import Worker
+from bumpless.app.workers.worker import Worker, WorkerModule
 from bumpless.errors import BumplessError, ConflictError
 from bumpless.plant import PLANT_FILE
+
+if TYPE_CHECKING:
+    from bumpless.app.demo import show
+else:
+    show = WorkerModule("bumpless.app.demo.show")
 
 PLANTS = "demo-plants"
 SHIPPED = {"heater": "heater-v1", "setpoint": "setpoint-v1"}
@@ -38,8 +44,8 @@ def run_demo(host: str, port: int, data: Path | None, own_admin_key: str | None)
             await service.keys.provide_first(own_admin_key, folder)
             keys = json.loads((folder / KEYS_FILE).read_bytes())
             url = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
-            with closing(Worker("demo")) as show:
-                await show.within(math.inf).run_named("bumpless.app.demo.show:run", url, keys, plants, SHIPPED)
+            with closing(Worker("demo")) as worker:
+                await worker.within(math.inf).run(show.run, url, keys, plants, SHIPPED)
 
         try:
             server.serve(Settings(plants, folder, host, port, caller_clock=True, retention_days=KEPT_DAYS), perform)

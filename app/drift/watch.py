@@ -6,10 +6,14 @@ from typing import TYPE_CHECKING
 
 from bumpless.app.drift.views import Drift
 from bumpless.app.plants.catalog import ServedPlant
+from bumpless.app.workers.worker import WorkerModule
 from bumpless.errors import UnavailableError
 
 if TYPE_CHECKING:
+    from bumpless.app.drift import job
     from bumpless.app.service import Service
+else:
+    job = WorkerModule("bumpless.app.drift.job")
 
 PLANT_SHARE, WHOLE_SHARE = 0.01, 0.05  # of a core, at most: for one plant's drift, and for all
 
@@ -37,8 +41,8 @@ class DriftWatch:
     async def _look_at(self, served: ServedPlant, version: str) -> None:
         service = self._service
         await service.database.connect()
-        drift, cost_s = await service.database.call(
-            "drift.job:look", service.store, served.hash, version, service.versions.hashes[version]
+        drift, cost_s = await service.database.read(
+            job.look, service.store, served.hash, version, service.versions.hashes[version]
         )
         share = min(PLANT_SHARE, WHOLE_SHARE / max(len(service.catalog.served), 1))
         self._found[served.name], self._rest_until[served.name] = drift, time.monotonic() + cost_s / share

@@ -2,12 +2,19 @@
 
 import asyncio
 import time
+from typing import TYPE_CHECKING
 
 from bumpless.app.decisions.link import DatabaseLink
 from bumpless.app.decisions.record import Record
 from bumpless.app.replicas.connection import Connection
 from bumpless.app.replicas.patience import patiently
+from bumpless.app.workers.worker import WorkerModule
 from bumpless.errors import BumplessError
+
+if TYPE_CHECKING:
+    from bumpless.app.replicas import recall
+else:
+    recall = WorkerModule("bumpless.app.replicas.recall")
 
 WATCH_S = 0.2
 REMEMBER_S = 7 * 86_400
@@ -24,7 +31,7 @@ class Standby:
         """Trades events with the database, and notices a replica that cannot reach Valkey."""
         try:
             await self._database.mirror()
-            stored, unshared = await self._database.call("replicas.recall:changes")
+            stored, unshared = await self._database.read(recall.changes)
         except BumplessError:
             self.up = False
             raise
@@ -51,7 +58,7 @@ class Standby:
         await asyncio.sleep(self._connection.log_complete_in_s)
         try:
             since = time.time() - REMEMBER_S
-            found: list[Record] = await patiently(self._database.call("replicas.recall:newer_records", known, since))
+            found = await patiently(self._database.read(recall.newer_records, known, since))
         except (BumplessError, TimeoutError):
             self.up = False
             return []

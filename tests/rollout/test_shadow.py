@@ -92,6 +92,6 @@ def test_a_slow_shadow_is_cut_short(tmp_path, monkeypatch):
 
     seconds = iter(np.arange(100) * shadow.BUDGET_S / 2.5)
     monkeypatch.setattr(time, "thread_time", lambda: next(seconds))
-    found = shadow.run_shadows(records, store, {"oven-v2": "bundle"}, None)
+    found = dict(shadow.run_shadows(records, store, {"oven-v2": "bundle"}))
     assert found["0"]["action"] == {"power": pytest.approx(70)}
-    assert "too slow" in found["9"]["error"]
+    assert "9" not in found

@@ -236,18 +236,16 @@ def test_the_deciding_process_loads_nothing_heavy(serve, plant):
     assert not imported & {"torch", "sqlalchemy", "scipy", "plotly", "duckdb", "onnx", "gymnasium"}
 
 
-def test_a_shipment_that_dies_with_shadows_is_sent_again_without_them(serve, plant):
+def test_a_shipment_whose_shadows_die_is_sent_without_them(serve, plant):
     server = serve(plant)
     server.promote("oven-v2", shadow=True)
     server.act("d", STATE)
     server.drain()
-    workers = psutil.Process(server.process.pid).children()
-    for worker in workers:
-        worker.suspend()
+    (worker,) = (each for each in psutil.Process(server.process.pid).children() if each.cmdline()[-1] == "shadow")
+    worker.suspend()
     assert server.act("d", STATE)["source"] == "fallback"
-    time.sleep(0.5)  # for the shipment to be handed over
-    for worker in workers:
-        worker.kill()
+    time.sleep(2)  # for the shipment to be handed over
+    worker.kill()
     server.drain()
     server.act("d", STATE)
     server.drain()
