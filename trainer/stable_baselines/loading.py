@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from bumpless.arrays import Floats
 from bumpless.bundle.importing.original import Checkpoint, Original
-from bumpless.bundle.importing.statistics import Statistics
+from bumpless.bundle.importing.units import Statistics
 from bumpless.errors import BumplessError
 from bumpless.trainer.stable_baselines.layers import ADVICE, to_onnx
 

@@ -8,7 +8,7 @@ import onnx
 from numpy.typing import ArrayLike, DTypeLike
 from onnx import compose, helper, numpy_helper
 
-from bumpless.bundle.flow import all_nodes
+from bumpless.bundle.graph import all_nodes
 
 IR_VERSION = 8
 OPSETS = {"": 17, "ai.onnx.ml": 3}

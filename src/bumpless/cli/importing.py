@@ -12,7 +12,7 @@ from bumpless.errors import BumplessError, ConflictError
 
 if TYPE_CHECKING:
     from bumpless.bundle.importing.interview import Interview
-    from bumpless.bundle.importing.statistics import Statistics
+    from bumpless.bundle.importing.units import Statistics
 
 
 @main.command("import")
@@ -105,7 +105,7 @@ def _interview(inputs: tuple[str, ...], options: dict[str, str | None]) -> "Inte
 
 
 def _read_statistics(path: Path) -> "Statistics":
-    from bumpless.bundle.importing.statistics import read_statistics
+    from bumpless.bundle.importing.units import read_statistics
 
     read = _stable_baselines().load_statistics if path.suffix.lower() == ".pkl" else read_statistics
     return read(path)

@@ -1,5 +1,6 @@
 """One import, from the questions to the bundle."""
 
+import math
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,21 +12,23 @@ from bumpless.bundle.actor import Actor
 from bumpless.bundle.archive import sha256
 from bumpless.bundle.bundle import write_bundle
 from bumpless.bundle.graph import parse_graph
-from bumpless.bundle.importing import drafting, parity, units
-from bumpless.bundle.importing.batching import Batching, OneByOne, batchings
+from bumpless.bundle.importing import parity, units
 from bumpless.bundle.importing.interview import Interview
 from bumpless.bundle.importing.original import Original, Runner
 from bumpless.bundle.importing.parity import Trial
-from bumpless.bundle.importing.statistics import Statistics
-from bumpless.bundle.importing.units import RANGE_OPTION, STATISTICS_OPTION, StatisticsReader, Units
+from bumpless.bundle.importing.units import RANGE_OPTION, STATISTICS_OPTION, Statistics, StatisticsReader, Units
 from bumpless.bundle.importing.wiring import wire
-from bumpless.bundle.importing.wrapping import essentials, wrap
+from bumpless.bundle.importing.wrapping import Batching, OneByOne, batchings, essentials, wrap
 from bumpless.control.monitor import Monitor
 from bumpless.drift import Operation, Reference
 from bumpless.errors import BumplessError
 from bumpless.plant import Plant, Signal
+from bumpless.plant.draft import Range, outline_plant, plant_name
+from bumpless.plant.limits import LARGEST
 from bumpless.tables import Table
 from bumpless.tables.roles import oldest_first
+
+OTHER_UNITS = "The bundle keeps its units. For others, edit the bounds, then import again with --action-range."
 
 
 class Importer:
@@ -46,8 +49,8 @@ class Importer:
         """The text of a plant file. Its bounds are in the model's units, which settles that question."""
         self._interview.answers.setdefault(RANGE_OPTION, "plant")
         count, stated = self._wiring.signals, self._interview.given(RANGE_OPTION, units.read_range)
-        seen = self._own_actions(drafting.as_signals(drafting.signal_ranges(self._original, count)), None)[1]
-        return drafting.draft_plant(self._original, version, count, seen, stated)
+        seen = self._own_actions(_as_signals(_signal_ranges(self._original, count)), None)[1]
+        return _draft_plant(self._original, version, count, seen, stated)
 
     def write(self, folder: Path, plant: Plant, normal: Table | None) -> None:
         """`normal` holds one device's normal operation, for the monitor and for drift."""
@@ -130,3 +133,38 @@ def _operation(normal: Table, plant: Plant) -> Operation:
     if normal.find("reward"):
         operation = operation._replace(rewards=normal.numbers(["reward"])[:, 0])
     return operation.rows(oldest_first(normal))
+
+
+def _signal_ranges(original: Original, count: int) -> list[Range]:
+    return list(original.checkpoint.signals) if original.checkpoint else [(-math.inf, math.inf)] * count
+
+
+def _as_signals(ranges: list[Range]) -> list[Signal]:
+    return [Signal(min=max(low, -LARGEST), max=min(high, LARGEST)) for low, high in ranges]
+
+
+def _draft_plant(original: Original, version: str, signals: int, seen: Floats, stated: Range | None) -> str:
+    """In the model's own units. `seen` holds its actions over many states, and `stated` is the user's range."""
+    checkpoint, notes = original.checkpoint, [OTHER_UNITS]
+    if stated:
+        actions = [stated] * seen.shape[1]
+    elif checkpoint:
+        actions = list(checkpoint.actions)
+    else:
+        actions = [_around(column) for column in seen.T]
+        notes.insert(
+            0, f"GUESS: the bounds. On trial states the actions ran from {seen.min():.3g} to {seen.max():.3g}."
+        )
+    names = checkpoint.signal_names if checkpoint else None
+    return outline_plant(
+        plant_name(version), original.path.name, _signal_ranges(original, signals), actions, names, notes=notes
+    )
+
+
+def _around(actions: Floats) -> Range:
+    """-1..1 where that holds them, else out to the next round number."""
+    reach = float(np.abs(actions).max())
+    if reach <= 1.001:
+        return -1.0, 1.0
+    step = 10.0 ** math.floor(math.log10(reach))
+    return min(math.floor(actions.min() / step), 0) * step, max(math.ceil(actions.max() / step), 0) * step

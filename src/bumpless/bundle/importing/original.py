@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 
 from bumpless.arrays import Floats
 from bumpless.bundle.actor import open_session, time_limit
-from bumpless.bundle.flow import fed_inputs
-from bumpless.bundle.graph import MAX_BYTES, decode_graph
+from bumpless.bundle.graph import MAX_BYTES, decode_graph, fed_inputs
 from bumpless.errors import BumplessError, TooLargeError
 from bumpless.plant.draft import Range
 

@@ -7,8 +7,7 @@ import numpy as np
 from bumpless.arrays import Floats
 from bumpless.bundle.actor import Actor, time_limit
 from bumpless.bundle.importing.original import Original, Runner
-from bumpless.bundle.importing.statistics import Statistics
-from bumpless.bundle.importing.units import Units
+from bumpless.bundle.importing.units import Statistics, Units
 from bumpless.bundle.importing.wiring import Wiring
 from bumpless.errors import BumplessError
 from bumpless.plant import Signal

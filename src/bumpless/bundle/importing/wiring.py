@@ -7,8 +7,7 @@ from functools import partial
 
 import onnx
 
-from bumpless.bundle.flow import Flow, all_nodes
-from bumpless.bundle.graph import RANDOM_OPERATORS
+from bumpless.bundle.graph import RANDOM_OPERATORS, Flow, all_nodes
 from bumpless.bundle.importing.interview import Interview
 from bumpless.bundle.importing.original import End
 from bumpless.control.reading import to_number
