@@ -10,6 +10,7 @@ from starlette.routing import Route
 from bumpless.app import http
 from bumpless.app.access import routes as access
 from bumpless.app.access import signing_in
+from bumpless.app.access.guard import identify
 from bumpless.app.act import routes as act
 from bumpless.app.act.endpoint import ActEndpoint
 from bumpless.app.audit import routes as audit
@@ -28,10 +29,10 @@ DESCRIPTION = "Learned controllers on real setpoints, behind limits they cannot 
 def create_app(service: Service) -> FastAPI:
     app = FastAPIOffline(title="Bumpless", description=DESCRIPTION, version=version("bumpless"), redoc_url=None)
     app.state.service = service
-    app.router.routes[:0] = Route("/act", ActEndpoint(service), methods=["POST"]), inference.DIRECT_INFER
+    app.router.routes.insert(0, Route("/act", ActEndpoint(service), methods=["POST"]))
     for feature in (act, inference, plants, rollout, audit, decisions, access, signing_in, health, console):
         app.include_router(feature.router)
-    app.add_middleware(http.JsonBodies)
+    app.add_middleware(http.JsonBodies, check_key=identify)
     http.answer_errors_as_problems(app)
     _complete_openapi(app)
     return app

@@ -1,6 +1,8 @@
 """What all routes share: errors as problem documents, and bounded bodies."""
 
+import asyncio
 from codecs import BOM_UTF8
+from collections.abc import Callable
 from http import HTTPStatus
 from typing import Any
 
@@ -17,7 +19,13 @@ from bumpless.errors import BumplessError, TooLargeError
 JSON, PROBLEM = "application/json", "application/problem+json"
 INFERENCE = "/v2"
 SMALL_BODY_BYTES = 1 << 20
+ARRIVING_BYTES = 160 << 20  # of all the bodies that are not whole yet
+STALL_S = 30
 ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+
+
+class StalledError(BumplessError):
+    status = 408
 
 
 class Problem(BaseModel):
@@ -87,36 +95,81 @@ async def read_body(receive: Receive, limit: int) -> bytes:
             return b"".join(chunks).removeprefix(BOM_UTF8)
 
 
+class Uploads:
+    """Bodies on their way in. They hold only what has arrived, and when room runs out the stalled ones lose theirs."""
+
+    def __init__(self) -> None:
+        self._sizes: dict[asyncio.Timeout, int] = {}
+
+    async def read(self, receive: Receive, limit: int) -> bytes:
+        deadline, size, now = asyncio.timeout(None), 0, asyncio.get_running_loop().time
+
+        async def counted() -> Message:
+            nonlocal size
+            deadline.reschedule(now() + STALL_S)
+            message = await receive()
+            if message.get("more_body"):
+                self._sizes[deadline] = size = size + len(message["body"])
+                self._make_room(deadline)
+            return message
+
+        try:
+            async with deadline:
+                return await read_body(counted, limit)
+        except TimeoutError:
+            raise StalledError(f"the body stopped arriving after {size:,} bytes; send it again") from None
+        finally:
+            self._sizes.pop(deadline, None)
+
+    def _make_room(self, own: asyncio.Timeout) -> None:
+        while sum(self._sizes.values()) > ARRIVING_BYTES and len(self._sizes) > 1:
+            quietest = min(self._sizes.keys() - {own}, key=lambda each: each.when() or 0)
+            del self._sizes[quietest]
+            if not quietest.expired():
+                quietest.reschedule(0)
+
+
 class JsonBodies:
     """Has FastAPI read each body as JSON, whatever its label, and no more of it than a small body needs.
 
-    Routes that take large bodies read `scope["unbounded_receive"]` with a limit of their own, once the key is checked.
+    FastAPI reads a body before it checks the key, so `check_key` comes first for one that arrives in parts.
+    Routes that take large bodies call `large_body`, once their key is checked.
     """
 
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+    def __init__(self, app: ASGIApp, check_key: Callable[[Request], object]) -> None:
+        self._app, self._check_key, self._uploads = app, check_key, Uploads()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         others = [header for header in scope["headers"] if header[0] != b"content-type"]
         scope["headers"] = [*others, (b"content-type", b"application/json")]
-        scope["unbounded_receive"] = receive
         unread = True
+
+        async def checked() -> Message:
+            message = await receive()
+            if message.get("more_body"):
+                self._check_key(Request(scope))
+            return message
 
         async def bounded() -> Message:
             nonlocal unread
             if not unread:
                 return await receive()
             unread = False
-            return {"type": "http.request", "body": await read_body(receive, SMALL_BODY_BYTES)}
+            return {"type": "http.request", "body": await self._uploads.read(checked, SMALL_BODY_BYTES)}
 
+        async def read_large(limit: int) -> bytes:
+            body = await self._uploads.read(receive, limit)
+            self._check_key(Request(scope))  # it may have been revoked meanwhile
+            return body
+
+        scope["read_large"] = read_large
         return await self._app(scope, bounded, send)
 
 
 async def large_body(request: Request, limit: int) -> bytes:
     if int(request.headers.get("content-length", 0)) > limit:
         raise TooLargeError(f"the body is larger than {limit:,} bytes")
-    body = await read_body(request.scope["unbounded_receive"], limit)
-    request.app.state.service.keys.confirm(request.state.key)  # a caller can take as long as it likes over a body
+    body: bytes = await request.scope["read_large"](limit)
     return body

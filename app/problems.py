@@ -39,6 +39,10 @@ class Problems:
         return False
 
     async def repeat(self, topic: str, work: Callable[[], Awaitable[object]], every_s: float) -> None:
-        while True:
+        """Until it is cancelled, also if the work swallows that."""
+        task = asyncio.current_task()
+        assert task is not None
+        while not task.cancelling():
             succeeded = await self.attempt(topic, work)
-            await asyncio.sleep(every_s if succeeded else min(every_s * 4, 5.0))
+            if not task.cancelling():
+                await asyncio.sleep(every_s if succeeded else min(every_s * 4, 5.0))

@@ -104,9 +104,10 @@ class Service:
         """What cannot be shipped in time stays in the spool for the next start."""
         for chore in self._chores:
             chore.cancel()
-        if self._started:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(LAST_SHIPMENT_S):
+        with suppress(TimeoutError):
+            async with asyncio.timeout(LAST_SHIPMENT_S):
+                await asyncio.gather(*self._chores, return_exceptions=True)
+                if self._started:
                     await self.problems.attempt("spool", self.recorder.mend)
                     await self.problems.attempt("journal", self.journal.save)
                     await self.problems.attempt("database", self.database.ship)
@@ -119,7 +120,8 @@ class Service:
         self._chores.append(connecting)
         connecting.add_done_callback(lambda task: task.cancelled() or task.exception())  # shipping reports it
         with suppress(UnavailableError, TimeoutError):
-            await asyncio.wait_for(asyncio.shield(connecting), FIRST_CONTACT_S)
+            async with asyncio.timeout(FIRST_CONTACT_S):
+                await asyncio.shield(connecting)
 
     async def _follow_plant_files(self) -> None:
         for served in await self.catalog.refresh():

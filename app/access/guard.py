@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import Depends, Request
 from fastapi.security import HTTPBearer
 
-from bumpless.app.access.keys import Key, Role
+from bumpless.app.access.keys import Key, Keys, Role
 from bumpless.app.access.scope import check_request
 from bumpless.app.service import Service
 
@@ -36,14 +36,17 @@ def authorization(request: Request) -> bytes | None:
     return dict(request.scope["headers"]).get(b"authorization")
 
 
-def admit(request: Request, service: Service, role: Role, *, narrows: bool = False) -> Key:
+def identify(request: Request) -> Key:
+    keys: Keys = request.app.state.service.keys
     if token := request.headers.get(SESSION_HEADER):
-        key = service.keys.admit_session(session_cookie(request), token, role)
-    else:
-        key = service.keys.admit(authorization(request), role)
+        return keys.of_session(session_cookie(request), token)
+    return keys.recognize(authorization(request))
+
+
+def admit(request: Request, service: Service, role: Role, *, narrows: bool = False) -> Key:
+    key = identify(request).in_role(role)
     if key.plant is not None:
         check_request(service, key, request, narrows=narrows)
-    request.state.key = key
     return key
 
 

@@ -43,6 +43,11 @@ class Key(msgspec.Struct, frozen=True):
     plant: str | None  # its scope; None for every plant
     created: float
 
+    def in_role(self, role: Role) -> "Key":
+        if self.role not in (role, "admin"):
+            raise ForbiddenError(f"this needs the role `{role}`, and the key `{self.name}` has `{self.role}`")
+        return self
+
     def sees(self, plant: str) -> bool:
         return self.plant in (None, plant)
 
@@ -62,12 +67,6 @@ def _digest(secret: bytes) -> str:
     return hashlib.sha256(secret).hexdigest()
 
 
-def _check_role(key: Key, role: Role) -> Key:
-    if key.role not in (role, "admin"):
-        raise ForbiddenError(f"this needs the role `{role}`, and the key `{key.name}` has `{key.role}`")
-    return key
-
-
 def _secret_in(authorization: bytes | None) -> bytes:
     if authorization is None or authorization[:7].lower() != b"bearer ":
         raise UnknownKeyError("send a key as `Authorization: Bearer KEY`")
@@ -85,17 +84,12 @@ class Keys:
         self._by_digest: dict[str, Key] = {}
         self._by_voucher: dict[str, Key] = {}
         self._ever_issued: set[str] = set()
-        self._recognize = lru_cache(maxsize=1024)(self._look_up)  # spares each request a hash
+        self.recognize = lru_cache(maxsize=1024)(self._look_up)  # spares each request a hash
         self._sign_outs = SignOuts(journal)
         journal.follow("key", self._apply)
 
     def admit(self, authorization: bytes | None, role: Role) -> Key:
-        return _check_role(self._recognize(authorization), role)
-
-    def confirm(self, key: Key) -> None:
-        """For a request that has taken a while since it was admitted."""
-        if key.digest not in self._by_digest:
-            raise UnknownKeyError("the key has been revoked")
+        return self.recognize(authorization).in_role(role)
 
     def sign_in(self, authorization: bytes | None) -> tuple[str, str]:
         """A new session's cookie and token."""
@@ -112,10 +106,10 @@ class Keys:
     def is_signed_in(self, cookie: str) -> bool:
         return self._find_session(cookie, None) is not None
 
-    def admit_session(self, cookie: str, token: str, role: Role) -> Key:
+    def of_session(self, cookie: str, token: str) -> Key:
         if (found := self._find_session(cookie, token)) is None:
             raise UnknownKeyError("the session has ended, or its key has been revoked; sign in again")
-        return _check_role(found[1], role)
+        return found[1]
 
     async def create(self, name: str, role: Role, who: str, plant: str | None = None) -> tuple[str, bool]:
         """The secret, which cannot be shown again, and whether the key is on disk."""
@@ -172,4 +166,4 @@ class Keys:
             self._ever_issued.add(event.state["digest"])
         self._by_digest = {key.digest: key for key in self.by_name.values()}
         self._by_voucher = {key.voucher_digest: key for key in self.by_name.values()}
-        self._recognize.cache_clear()
+        self.recognize.cache_clear()

@@ -1,6 +1,5 @@
 """Sheds batches before they cost anything. They have room of their own, so they cannot crowd out a single request."""
 
-import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
@@ -9,18 +8,12 @@ from fastapi import Request
 from bumpless.app.decisions.link import DatabaseLink
 from bumpless.app.health.tally import Tally
 from bumpless.app.http import large_body
-from bumpless.errors import BumplessError, TooLargeError, UnavailableError
+from bumpless.errors import TooLargeError, UnavailableError
 
 MAX_BATCH = 10_000
 MAX_BATCH_BYTES = 64 << 20
 # In all the batches under way: about half a second of work.
 MOST_DECISIONS, MOST_BYTES = 30_000, 32 << 20
-UNDECLARED_BYTES = 4 << 20
-BODY_TIMEOUT_S = 30
-
-
-class TooSlowError(BumplessError):
-    status = 408
 
 
 def check_count(count: int) -> None:
@@ -35,14 +28,14 @@ class Admission:
 
     @asynccontextmanager
     async def body_of(self, request: Request) -> AsyncIterator[bytes]:
-        """A batch's body, which counts until the block ends."""
-        if self._bytes >= MOST_BYTES or self._decisions >= MOST_DECISIONS:
-            raise self._overloaded()
-        size = int(request.headers.get("content-length", UNDECLARED_BYTES))
+        """A batch's body, which counts from when it is whole until the block ends: one that stalls holds up nobody."""
+        self._check_room()
+        await self._database.keep_pace()
+        size = len(body := await large_body(request, MAX_BATCH_BYTES))
+        self._check_room()
         self._bytes += size
         try:
-            await self._database.keep_pace()
-            yield await _read_in_time(request)
+            yield body
         finally:
             self._bytes -= size
 
@@ -57,16 +50,12 @@ class Admission:
         finally:
             self._decisions -= count
 
+    def _check_room(self) -> None:
+        if self._bytes >= MOST_BYTES or self._decisions >= MOST_DECISIONS:
+            raise self._overloaded()
+
     def _overloaded(self) -> UnavailableError:
         self._tally.shed += 1
         return UnavailableError(
             f"overloaded: batches of {self._decisions:,} decisions and {self._bytes >> 20} MB are already under way"
         )
-
-
-async def _read_in_time(request: Request) -> bytes:
-    try:
-        async with asyncio.timeout(BODY_TIMEOUT_S):  # a caller that stalls must not keep its room
-            return await large_body(request, MAX_BATCH_BYTES)
-    except TimeoutError:
-        raise TooSlowError(f"the body did not arrive within {BODY_TIMEOUT_S} s") from None

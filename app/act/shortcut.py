@@ -2,11 +2,14 @@
 
 ASGI's task, scope and messages cost as much as the decision does. Whatever is out of the ordinary, an error included,
 is handed back to uvicorn and reaches the same endpoint through the application.
+
+It also bounds what a connection can hold, and serves a request that offers an upgrade as plain HTTP/1.1.
 """
 
 import asyncio
 from typing import Any
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from bumpless.app.act.endpoint import ActEndpoint, to_json
@@ -16,6 +19,7 @@ from bumpless.errors import BumplessError
 
 RESPONSE = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n%b\r\n%b"
 MAX_HEAD_BYTES = 128 << 10  # uvicorn would gather headers without end, before any key is checked
+MAX_PARTIAL_BYTES = 16 << 10  # of a body that is still arriving; the application checks the key before it takes more
 
 
 class Exchange:
@@ -33,7 +37,8 @@ class ShortcutProtocol(HttpToolsProtocol):
         self._body: bytearray | None = None  # of a request that uvicorn has not been told about
         self._exchange = Exchange()
         self._head_bytes = 0
-        self._heard = True  # since the last look
+        self._receiving = False
+        self.heard = self.loop.time()
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -44,16 +49,41 @@ class ShortcutProtocol(HttpToolsProtocol):
         super().connection_lost(error)
 
     def data_received(self, data: bytes) -> None:
-        self._heard = True
+        self.heard = self.loop.time()
         self._head_bytes += len(data)
-        super().data_received(data)
+        self._unset_keepalive_if_required()
+        while data:
+            try:
+                self.parser.feed_data(data)
+                break
+            except httptools.HttpParserUpgrade as upgrade:
+                data = self._without_upgrade(data[upgrade.args[0] :])
+            except httptools.HttpParserError:
+                return self.send_400_response("Invalid HTTP request received.")
+        if self._body is not None and len(self._body) > MAX_PARTIAL_BYTES:
+            self._hand_back(self._body)
         if self._head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
             self.send_400_response(f"the request's headers are larger than {MAX_HEAD_BYTES >> 10} KB")
+        return None
+
+    def _without_upgrade(self, rest: bytes) -> bytes:
+        """The request again, for a new parser. Java's client offers `h2c`, and the parser then skips the body."""
+        method, version = self.parser.get_method(), self.parser.get_http_version().encode()
+        if method == b"CONNECT":
+            self.send_400_response("this is not a proxy")
+            return b""
+        self.parser = httptools.HttpRequestParser(self)
+        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # as uvicorn does
+        headers = b"".join(b"%b: %b\r\n" % header for header in self.headers if header[0] != b"upgrade")
+        return b"%b %b HTTP/%b\r\n%b\r\n%b" % (method, self.url, version, headers, rest)
 
     def on_headers_complete(self) -> None:
         parser, self._head_bytes = self.parser, 0
+        if parser.should_upgrade():
+            return
+        self._receiving = True
         is_act = self.url == b"/act" and parser.get_method() == b"POST"
-        is_ordinary = parser.should_keep_alive() and parser.get_http_version() == "1.1" and not parser.should_upgrade()
+        is_ordinary = parser.should_keep_alive() and parser.get_http_version() == "1.1"
         if is_act and is_ordinary and self._has_answered_all and not self.expect_100_continue:
             self._body = bytearray()
         else:
@@ -69,6 +99,9 @@ class ShortcutProtocol(HttpToolsProtocol):
             self._hand_back(self._body)
 
     def on_message_complete(self) -> None:
+        if not self._receiving:
+            return  # it offered an upgrade, and comes again
+        self._receiving = False
         if self._body is not None:
             try:
                 answered = self._endpoint.ask(self.headers, bytes(self._body))
@@ -105,11 +138,15 @@ class ShortcutProtocol(HttpToolsProtocol):
 
     def _close_if_idle(self) -> None:
         """One timer for the connection's life, in place of uvicorn's new one after each answer."""
-        if self._heard or not self._has_answered_all:
-            self._heard = False
+        quiet_s = self.loop.time() - self.heard
+        if quiet_s < self.timeout_keep_alive or self.is_owed_an_answer:
             self._next_look = self.loop.call_later(self.timeout_keep_alive, self._close_if_idle)
         else:
             self.transport.close()
+
+    @property
+    def is_owed_an_answer(self) -> bool:
+        return not (self._receiving or self._has_answered_all)
 
     @property
     def _has_answered_all(self) -> bool:

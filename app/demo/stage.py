@@ -34,8 +34,7 @@ rollout:                            # the demo's own, so that a stage takes seco
 
 
 def run_demo(host: str, port: int, data: Path | None, own_admin_key: str | None) -> None:
-    for number in (signal.SIGTERM, signal.SIGHUP):  # end as on Ctrl-C, leaving nothing behind
-        signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
+    shutdown = server.Shutdown([signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
     with ExitStack() as cleanup:
         folder = data or Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="bumpless-demo-")))
         plants = _copy_plants(folder)
@@ -47,8 +46,9 @@ def run_demo(host: str, port: int, data: Path | None, own_admin_key: str | None)
             with closing(Worker("demo")) as worker:
                 await worker.within(math.inf).run(show.run, url, keys, plants, SHIPPED)
 
+        settings = Settings(plants, folder, host, port, caller_clock=True, retention_days=KEPT_DAYS)
         try:
-            server.serve(Settings(plants, folder, host, port, caller_clock=True, retention_days=KEPT_DAYS), perform)
+            server.serve(settings, shutdown, perform)
         except* BumplessError as failures:
             raise failures.exceptions[0] from None
 

@@ -1,9 +1,8 @@
 """The protocol's routes. A version in the path must exist, and changes nothing: the rollout assigns versions."""
 
 from fastapi import APIRouter, Request, Response
-from starlette.routing import Route
 
-from bumpless.app.access.guard import ACT, ScopedActor, TheService, admit
+from bumpless.app.access.guard import ACT, ScopedActor, TheService
 from bumpless.app.act.rows import decide_rows
 from bumpless.app.health import routes as health
 from bumpless.app.http import INFERENCE, json_body
@@ -80,16 +79,6 @@ async def infer(plant: str, request: Request, service: TheService) -> Response:
         wanted = outputs_wanted(asked)
         answers = await decide_rows(service, plant, to_columns(asked, binary, limits))
     return respond(plant, asked.id, wanted, answers)
-
-
-async def _infer_directly(request: Request) -> Response:
-    service = request.app.state.service
-    admit(request, service, "act")
-    return await infer(request.path_params["plant"], request, service)
-
-
-# It goes ahead of the route above, since FastAPI's injection would cost more than a row's decision does.
-DIRECT_INFER = Route(f"{INFERENCE}{MODEL}/infer", _infer_directly, methods=["POST"])
 
 
 @router.get(VERSION, summary="The same, naming a version", dependencies=[ACT])

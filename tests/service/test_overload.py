@@ -24,18 +24,24 @@ def batch_of(count):
     return json.dumps({"requests": [{"device": f"flood-{number}", "state": STATE} for number in range(count)]})
 
 
-def test_batches_are_shed_unread_while_large_ones_are_under_way(server, device):
-    head = f"POST /act/batch HTTP/1.1\r\nHost: test\r\nAuthorization: Bearer {server.key}\r\nContent-Length: %d\r\n\r\n"
+def start_body(server, path, announced, sent, key=None):
+    caller = socket.create_connection(("127.0.0.1", server.port), 30)
+    head = f"POST {path} HTTP/1.1\r\nAuthorization: Bearer {key or server.key}\r\nContent-Length: {announced}\r\n\r\n"
+    caller.sendall(head.encode() + b" " * sent)
+    return caller
+
+
+def test_stalled_batches_hold_up_nobody_and_the_longest_stalled_gives_up_its_memory(server):
     with ExitStack() as stack:
-        stalled, refused = (stack.enter_context(socket.create_connection(("127.0.0.1", server.port), 30)) for _ in "ab")
-        stalled.sendall((head % 40_000_000).encode())
-        eventually(lambda: server.http.post("/act/batch", content=batch_of(1)).status_code == 503)
-        refused.sendall((head % 1000).encode())
-        answer = refused.recv(1000).lower()
-        assert b" 503 " in answer
-        assert b"retry-after" in answer
-        assert server.act(device, STATE)["source"] == "policy"
-    eventually(lambda: server.http.post("/act/batch", content=batch_of(1)).is_success)
+        stalled = [stack.enter_context(start_body(server, "/act/batch", 60 << 20, 58 << 20)) for _ in range(3)]
+        assert stalled[0].recv(1000).startswith(b"HTTP/1.1 408 ")
+        assert server.http.post("/act/batch", content=batch_of(1)).status_code == 200
+
+
+@pytest.mark.parametrize("path", ["/act", "/outcomes", "/act/batch"])
+def test_a_long_body_with_a_wrong_key_is_refused_before_its_end(server, path):
+    with start_body(server, path, 500_000, 100_000, key="wrong") as caller:
+        assert caller.recv(1000).startswith(b"HTTP/1.1 401 ")
 
 
 def test_a_flood_is_shed_while_stop_and_rollback_get_through(server, device):

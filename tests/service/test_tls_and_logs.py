@@ -6,7 +6,7 @@ import pytest
 import trustme
 from cryptography.hazmat.primitives import serialization
 
-from bumpless.app.tls import server_context
+from bumpless.app.server import server_context
 from bumpless.client import Client, ServiceError
 from bumpless.errors import BumplessError
 from tests.support.plants import oven

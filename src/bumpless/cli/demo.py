@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from bumpless.cli.root import NEW_FOLDER, main
-from bumpless.cli.serve import use_one_thread
+from bumpless.cli.serve import prepare_process
 
 
 @main.command()
@@ -18,7 +18,7 @@ def demo(host: str, port: int, data: Path | None) -> None:
 
     A sensor fails, a bad version is rolled back and a good one is promoted, while you watch on the console.
     """
-    use_one_thread()
+    prepare_process()
     from bumpless.app.demo.stage import run_demo
 
     run_demo(host, port, data, os.getenv("BUMPLESS_ADMIN_KEY"))

@@ -1,19 +1,28 @@
 """`bumpless serve`."""
 
 import os
+import signal
+import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
 from bumpless.cli.root import FILE, FOLDER, NEW_FOLDER, main
+from bumpless.errors import BumplessError
 
 DEFAULT_DATA = Path("bumpless-data")
 
 
-def use_one_thread() -> None:
-    """Before NumPy is imported: its pool of spinning threads would only take the cores from the other processes."""
+def prepare_process() -> None:
+    """Comes before the service's imports, which take a while."""
+    if sys.platform == "win32":
+        raise BumplessError("the service does not run on Windows itself: use Docker or WSL. The other commands do")
+    # NumPy's pool of spinning threads would only take the cores from the other processes.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Nothing needs putting away yet. An import can swallow Ctrl-C, and a container's first process ignores SIGTERM.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: os._exit(0))
 
 
 @main.command()
@@ -52,10 +61,10 @@ def serve(**options: Any) -> None:
     With BUMPLESS_MEMORY_URL, which names a Valkey server, any number of services share that database as replicas.
     The first start takes BUMPLESS_ADMIN_KEY, or makes keys and says where they are.
     """
-    use_one_thread()
+    prepare_process()
     from bumpless.app import server
     from bumpless.app.settings import Settings
 
     for secret in ("database_url", "memory_url", "admin_key"):
         options[secret] = os.getenv(f"BUMPLESS_{secret.upper()}")
-    server.serve(Settings(**options))
+    server.serve(Settings(**options), server.Shutdown())
