@@ -9,7 +9,6 @@ from starlette.routing import Route
 
 from bumpless.app import http
 from bumpless.app.access import routes as access
-from bumpless.app.access import signing_in
 from bumpless.app.access.guard import identify
 from bumpless.app.act import routes as act
 from bumpless.app.act.endpoint import ActEndpoint
@@ -18,7 +17,7 @@ from bumpless.app.console import routes as console
 from bumpless.app.decisions import routes as decisions
 from bumpless.app.health import routes as health
 from bumpless.app.inference import routes as inference
-from bumpless.app.inference.messages import InferenceError
+from bumpless.app.inference.protocol import InferenceError
 from bumpless.app.plants import routes as plants
 from bumpless.app.rollout import routes as rollout
 from bumpless.app.service import Service
@@ -30,7 +29,8 @@ def create_app(service: Service) -> FastAPI:
     app = FastAPIOffline(title="Bumpless", description=DESCRIPTION, version=version("bumpless"), redoc_url=None)
     app.state.service = service
     app.router.routes.insert(0, Route("/act", ActEndpoint(service), methods=["POST"]))
-    for feature in (act, inference, plants, rollout, audit, decisions, access, signing_in, health, console):
+    app.include_router(access.session_router)  # before the console's pages, which take any name
+    for feature in (act, inference, plants, rollout, audit, decisions, access, health, console):
         app.include_router(feature.router)
     app.add_middleware(http.JsonBodies, check_key=identify)
     http.answer_errors_as_problems(app)

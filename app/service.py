@@ -24,8 +24,7 @@ from bumpless.app.plants.modes import Modes
 from bumpless.app.problems import Problems
 from bumpless.app.rollout.autopilot import Autopilot
 from bumpless.app.rollout.rollouts import Rollouts
-from bumpless.app.rollout.sign_offs import SignOffs
-from bumpless.app.rollout.versions import Versions
+from bumpless.app.rollout.versions import SignOffs, Versions
 from bumpless.app.settings import Settings
 from bumpless.app.store import Store
 from bumpless.app.workers.worker import Worker

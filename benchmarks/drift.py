@@ -8,8 +8,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from benchmarks.monitor_data import DATA, TENNESSEE_FAULT_START, print_table, tennessee, tennessee_faults
-from bumpless.app.drift.recent import DEVICES, WINDOW
-from bumpless.app.drift.summary import summarize
+from bumpless.app.drift.measure import DEVICES, WINDOW, summarize
 from bumpless.cli.simulate import FRESH_SEED
 from bumpless.drift import Operation, Reference
 from bumpless.drift.reference import STRETCH

@@ -16,11 +16,10 @@ import numpy as np
 from scipy.signal import lfilter
 from scipy.special import stdtrit
 
-from bumpless.app.rollout import cells as columns
-from bumpless.app.rollout.cells import Cells, means
+from bumpless.app.rollout import metrics as columns
 from bumpless.app.rollout.judge import judge
-from bumpless.app.rollout.rollout import STAGES, Rollout
-from bumpless.app.rollout.stage import Stage
+from bumpless.app.rollout.metrics import Cells, means
+from bumpless.app.rollout.stages import STAGES, Rollout, Stage
 from bumpless.plant.schema import BLOCK_PERIODS, WASHOUT_SHARE, RolloutRules
 
 LOOK_PERIODS = round(BLOCK_PERIODS * WASHOUT_SHARE)  # between two looks, and in a wash-out

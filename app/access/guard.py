@@ -1,15 +1,21 @@
-"""What a route asks for: the service, and a key of some role."""
+"""What a route asks for: the service, and a key of some role and scope.
 
+A key that is for one plant is kept within that plant. A route that has not thought about it refuses such a key.
+"""
+
+import asyncio
 import re
-from collections.abc import Awaitable, Callable
-from typing import Annotated
+from collections.abc import Awaitable, Callable, Collection
+from typing import TYPE_CHECKING, Annotated
 
 from fastapi import Depends, Request
 from fastapi.security import HTTPBearer
 
 from bumpless.app.access.keys import Key, Keys, Role
-from bumpless.app.access.scope import check_request
 from bumpless.app.service import Service
+from bumpless.app.workers.worker import WorkerModule
+from bumpless.audit.target import FALLBACK
+from bumpless.errors import NotFoundError, listed
 
 SESSION_HEADER = "X-Bumpless-Session"
 
@@ -65,3 +71,45 @@ Viewer = Annotated[Key, VIEW]
 # With these, the route itself undertakes to keep within `key.plant`.
 ScopedActor = Annotated[Key, Depends(_needs("act", narrows=True))]
 ScopedViewer = Annotated[Key, Depends(_needs("view", narrows=True))]
+
+
+if TYPE_CHECKING:
+    from bumpless.app.decisions import queries
+else:
+    queries = WorkerModule("bumpless.app.decisions.queries")
+
+VERSION_PARAMETERS = ("version", "with_version", "against")
+SHIPPING_S = 0.5  # time enough for another replica to ship what it has just answered
+
+
+def check_request(service: Service, key: Key, request: Request, *, narrows: bool) -> None:
+    """Each plant and version in the address must be the key's. Unless the route narrows, the path must name one."""
+    if not narrows and not request.path_params.keys() & {"plant", "version"}:
+        raise key.refusal()
+    for parameter, name in (*request.path_params.items(), *request.query_params.multi_items()):
+        if parameter == "plant":
+            key.narrow(name)
+        elif parameter in VERSION_PARAMETERS and (parameter, name) != ("against", FALLBACK):
+            _check_version(service, key, name, may_be_new=request.method == "PUT")
+
+
+def _check_version(service: Service, key: Key, name: str, *, may_be_new: bool) -> None:
+    versions = service.versions.by_name
+    if name in versions:
+        key.narrow(versions[name].plant)
+    elif not may_be_new:
+        own = (version.name for version in versions.values() if key.sees(version.plant))
+        raise NotFoundError(f"there is no version `{name}`; there are: {listed(own)}")
+
+
+async def check_decisions(service: Service, key: Key, ids: Collection[str]) -> None:
+    """An id does not tell its plant, so this asks the database, and fails while that is down."""
+    if key.plant is None or not ids:
+        return
+    for wait_s in (0, SHIPPING_S):
+        await asyncio.sleep(wait_s)
+        await service.database.freshen()
+        ids = await service.database.read(queries.not_of_plant, key.plant, ids)
+        if not ids:
+            return
+    raise NotFoundError(f"the plant `{key.plant}` has no such decision: {listed(ids)}")

@@ -1,12 +1,12 @@
-"""Listing, making and revoking keys."""
+"""Listing, making and revoking keys; signing in to the console, and out."""
 
 from datetime import datetime
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
-from bumpless.app.access.guard import ADMIN, Admin, TheService
-from bumpless.app.access.keys import Role
+from bumpless.app.access.guard import ADMIN, Admin, ScopedViewer, TheService, authorization, cookie_name, session_cookie
+from bumpless.app.access.keys import LIFETIME_S, Role
 from bumpless.app.journal.views import Saved
 from bumpless.app.times import moment
 from bumpless.plant.limits import Slug
@@ -59,3 +59,27 @@ async def create_key(wanted: KeyWanted, service: TheService, admin: Admin) -> Ne
 @router.delete("/{name}", summary="Revoke a key")
 async def revoke_key(name: str, service: TheService, admin: Admin) -> Saved:
     return Saved(saved=await service.keys.revoke(name, admin.name))
+
+
+session_router = APIRouter(prefix="/console/session", include_in_schema=False)
+
+
+@session_router.post("")
+async def sign_in(request: Request, response: Response, service: TheService) -> dict[str, str]:
+    """Takes the key itself, so that a session cannot prolong itself."""
+    cookie, token = service.keys.sign_in(authorization(request))
+    is_secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
+    response.set_cookie(cookie_name(request), cookie, LIFETIME_S, httponly=True, secure=is_secure)
+    return {"token": token}
+
+
+@session_router.get("")
+async def who_is_signed_in(key: ScopedViewer) -> dict[str, str | None]:
+    return {"name": key.name, "role": key.role, "plant": key.plant}
+
+
+@session_router.delete("")
+async def sign_out(request: Request, response: Response, service: TheService, _: ScopedViewer) -> dict[str, str]:
+    await service.keys.sign_out(session_cookie(request))
+    response.delete_cookie(cookie_name(request))
+    return {}

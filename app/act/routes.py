@@ -7,8 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
-from bumpless.app.access.guard import ScopedActor, TheService
-from bumpless.app.access.scope import check_decisions
+from bumpless.app.access.guard import ScopedActor, TheService, check_decisions
 from bumpless.app.act import batch
 from bumpless.app.act.admission import MAX_BATCH
 from bumpless.app.act.endpoint import plant_for, to_json

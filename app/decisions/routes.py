@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from fastapi import APIRouter, Query, Response
 from pydantic import TypeAdapter, ValidationError
 
-from bumpless.app.access.guard import VIEW, ScopedViewer, TheService
-from bumpless.app.access.scope import check_decisions
+from bumpless.app.access.guard import VIEW, ScopedViewer, TheService, check_decisions
 from bumpless.app.decisions.explanation import explain
 from bumpless.app.decisions.filters import DecisionId, Page, ReplayWanted
 from bumpless.app.decisions.views import DecisionPage, Explained, Replay, Verification

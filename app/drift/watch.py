@@ -1,19 +1,60 @@
-"""Keeps each plant's latest drift at hand. All of the work is the database process's."""
+"""Keeps each plant's latest drift at hand. A worker process does the measuring."""
 
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from bumpless.app.drift.views import Drift
+from pydantic import BaseModel, Field
+
 from bumpless.app.plants.catalog import ServedPlant
 from bumpless.app.workers.worker import WorkerModule
 from bumpless.errors import UnavailableError
 
+Score = Annotated[float | None, Field(description="Above 1 is drift. Null while there is too little to judge by.")]
+
+
+class SignalDrift(BaseModel):
+    signal: str = Field(description="A signal's name, or `action.` and an action's.")
+    score: Score
+    cause: Literal["range", "response"] | None = Field(description="The check that gave the score.")
+    devices_drifted: int
+    mean: float | None
+    training_mean: float | None
+    training_range: tuple[float, float] | None = Field(description="Null for a signal with `values`.")
+    outside: float | None = Field(description="The share of readings outside that range, or of a value never seen.")
+    bias: float | None = Field(description="How much more it moves in a step than the training data would have it.")
+
+
+class RewardDrift(BaseModel):
+    score: Score
+    devices_drifted: int
+    mean: float | None
+    training_mean: float
+
+
+class Drift(BaseModel):
+    version: str
+    verdict: Literal["drifted", "steady", "too_little_data", "no_reference"]
+    signals: list[SignalDrift] = Field(default_factory=list)
+    reward: RewardDrift | None = Field(default=None, description="Null if the training data held no rewards.")
+    devices: int = Field(default=0, description="How many were sampled.")
+    decisions: int = 0
+    until: datetime | None = Field(default=None, description="The time of the latest of those decisions.")
+
+    @property
+    def drifted(self) -> list[str]:
+        """What scores above 1, worst first."""
+        scores = [(each.score or 0, each.signal) for each in self.signals]
+        scores += [(self.reward.score or 0, "reward")] if self.reward else []
+        return [name for score, name in sorted(scores, reverse=True) if score > 1]
+
+
 if TYPE_CHECKING:
-    from bumpless.app.drift import job
+    from bumpless.app.drift import measure
     from bumpless.app.service import Service
 else:
-    job = WorkerModule("bumpless.app.drift.job")
+    measure = WorkerModule("bumpless.app.drift.measure")
 
 PLANT_SHARE, WHOLE_SHARE = 0.01, 0.05  # of a core, at most: for one plant's drift, and for all
 
@@ -42,7 +83,7 @@ class DriftWatch:
         service = self._service
         await service.database.connect()
         drift, cost_s = await service.database.read(
-            job.look, service.store, served.hash, version, service.versions.hashes[version]
+            measure.look, service.store, served.hash, version, service.versions.hashes[version]
         )
         share = min(PLANT_SHARE, WHOLE_SHARE / max(len(service.catalog.served), 1))
         self._found[served.name], self._rest_until[served.name] = drift, time.monotonic() + cost_s / share

@@ -6,9 +6,19 @@ from bumpless.app.access.guard import ACT, ScopedActor, TheService
 from bumpless.app.act.rows import decide_rows
 from bumpless.app.health import routes as health
 from bumpless.app.http import INFERENCE, json_body
-from bumpless.app.inference.answering import OUTPUTS, output_shape, outputs_wanted, respond
-from bumpless.app.inference.messages import InferRequest, InferResponse, ModelMetadata, ServerMetadata, TensorMetadata
-from bumpless.app.inference.reading import read_request, to_columns
+from bumpless.app.inference.protocol import (
+    OUTPUTS,
+    InferRequest,
+    InferResponse,
+    ModelMetadata,
+    ServerMetadata,
+    TensorMetadata,
+    output_shape,
+    outputs_wanted,
+    read_request,
+    respond,
+    to_columns,
+)
 from bumpless.app.plants.catalog import ServedPlant
 from bumpless.app.service import Service
 from bumpless.errors import NotFoundError

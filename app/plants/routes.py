@@ -1,19 +1,146 @@
-"""A plant's status, limits and mode."""
+"""A plant's status, limits and mode. Statuses are made on a thread, so that a large fleet holds up nothing."""
 
 import asyncio
+import heapq
+import math
+from collections import Counter
+from datetime import datetime
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Query
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from bumpless.app.access.guard import ACT, VIEW, Admin, ScopedViewer, TheService
+from bumpless.app.decisions.record import Record
 from bumpless.app.decisions.request import Label
-from bumpless.app.journal.views import Reason, Saved
+from bumpless.app.drift.watch import Drift
+from bumpless.app.journal.views import EventView, Reason, Saved
+from bumpless.app.plants.catalog import ServedPlant
 from bumpless.app.plants.modes import ModeName, Setting
-from bumpless.app.plants.status import PlantStatus, PlantSummary, status, summarize_all
+from bumpless.app.rollout.routes import RolloutView, rollout_view
+from bumpless.app.service import Service
+from bumpless.app.times import moment
 from bumpless.errors import BumplessError, listed
 from bumpless.plant import Limits, Plant
 from bumpless.yamlfile import Section
+
+
+class DeviceView(BaseModel):
+    device: str
+    group: str | None
+    last_seen: datetime
+    decision: str
+    action: dict[str, float]
+    source: str
+    version: str | None
+    reasons: list[str]
+    anomaly: float | None
+    mode: ModeName
+    silent: bool = Field(description="Its last answer has expired, and it has not asked again.")
+    not_applied: bool = Field(description="Its actuator was not where the decision before had put it.")
+
+
+class DeviceCounts(BaseModel):
+    known: int
+    silent: int
+    not_applied: int
+    by_source: dict[str, int] = Field(description="Of those that are not silent.")
+
+
+class PlantSummary(BaseModel):
+    plant: str
+    plant_hash: str
+    mode: ModeName
+    manual: dict[str, float] | None
+    rollout: RolloutView
+    device_counts: DeviceCounts
+    problems: list[str]
+    drifted: list[str] = Field(description="The signals that have drifted, and `reward` if it has; worst first.")
+
+
+class PlantStatus(PlantSummary):
+    definition: dict[str, Any] = Field(description="The plant file in force.")
+    drift: Drift | None = Field(description="Against the live version, else the candidate. Null with neither.")
+    device_modes: dict[str, ModeName]
+    devices: list[DeviceView] = Field(description="Those that need attention first, then by name.")
+    history: list[EventView] = Field(description="Newest first.")
+
+
+def silent_before(service: Service, served: ServedPlant) -> float:
+    """A device whose last decision is older than this is silent."""
+    return service.devices.as_of - served.plant.validity_s
+
+
+def is_not_applied(record: Record) -> bool:
+    return bool(record.reasons) and any(reason.startswith("not_applied") for reason in record.reasons)
+
+
+def count_devices(records: list[Record], oldest_heard: float) -> DeviceCounts:
+    heard = [record for record in records if record.time >= oldest_heard]
+    return DeviceCounts(
+        known=len(records),
+        silent=len(records) - len(heard),
+        not_applied=sum(map(is_not_applied, heard)),
+        by_source=Counter(record.source for record in heard),
+    )
+
+
+def summarize_all(service: Service) -> list[PlantSummary]:
+    devices = service.devices.by_plant()
+    return [summarize(service, served, devices[served.name]) for served in list(service.catalog.served.values())]
+
+
+def summarize(service: Service, served: ServedPlant, records: list[Record]) -> PlantSummary:
+    setting = service.modes.of_plant(served.name)
+    drift = service.drift.of(served.name)
+    problems = [service.catalog.problem(served), *service.rollouts.problems(served)]
+    return PlantSummary(
+        plant=served.name,
+        plant_hash=served.hash,
+        mode=setting.mode,
+        manual=setting.action,
+        rollout=rollout_view(service, served),
+        device_counts=count_devices(records, silent_before(service, served)),
+        problems=[problem for problem in problems if problem],
+        drifted=drift.drifted if drift else [],
+    )
+
+
+def status(service: Service, served: ServedPlant, search: str, limit: int) -> PlantStatus:
+    oldest_heard = silent_before(service, served)
+
+    def urgency(record: Record) -> tuple[bool, bool, bool, str]:
+        is_well = record.source == "policy" and not is_not_applied(record)
+        return record.device != search, is_well, record.time < oldest_heard, record.device
+
+    records = service.devices.by_plant()[served.name]
+    shown = heapq.nsmallest(limit, (record for record in records if search in record.device), key=urgency)
+    return PlantStatus(
+        **dict(summarize(service, served, records)),
+        definition=served.plant.model_dump(mode="json", by_alias=True),
+        drift=service.drift.of(served.name),
+        device_modes={device: setting.mode for device, setting in service.modes.overrides(served.name).items()},
+        devices=[_device(service, record, oldest_heard) for record in shown],
+        history=[EventView.of(event) for event in service.journal.history(served.name)],
+    )
+
+
+def _device(service: Service, record: Record, oldest_heard: float) -> DeviceView:
+    return DeviceView(
+        device=record.device,
+        group=record.group,
+        last_seen=moment(record.time),
+        decision=record.id,
+        action=record.action,
+        source=record.source,
+        version=record.version,
+        reasons=record.reasons,
+        anomaly=None if math.isnan(record.anomaly) else record.anomaly,
+        mode=service.modes.of((record.plant, record.device)).mode,
+        silent=record.time < oldest_heard,
+        not_applied=is_not_applied(record),
+    )
+
 
 router = APIRouter(prefix="/plants", tags=["plants"])
 

@@ -18,7 +18,7 @@ from bumpless.app.replicas.heartbeat import BEAT_S, Heartbeat, Status
 from bumpless.app.replicas.patience import patiently
 from bumpless.app.replicas.standby import WATCH_S, Standby
 from bumpless.app.rollout.evidence import Evidence
-from bumpless.app.rollout.stage import Stage
+from bumpless.app.rollout.stages import Stage
 from bumpless.errors import BumplessError, UnavailableError, listed
 
 if TYPE_CHECKING:

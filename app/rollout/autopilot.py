@@ -7,16 +7,16 @@ from msgspec.structs import replace
 
 from bumpless.app.plants.catalog import ServedPlant
 from bumpless.app.rollout.evidence import Evidence
-from bumpless.app.rollout.gates import pass_gates
-from bumpless.app.rollout.stage import Stage
+from bumpless.app.rollout.rollouts import pass_gates
+from bumpless.app.rollout.stages import Stage
 from bumpless.app.workers.worker import WorkerModule
 from bumpless.errors import BumplessError
 
 if TYPE_CHECKING:
-    from bumpless.app.rollout import follower
+    from bumpless.app.rollout import reader
     from bumpless.app.service import Service
 else:
-    follower = WorkerModule("bumpless.app.rollout.follower")
+    reader = WorkerModule("bumpless.app.rollout.reader")
 
 WHO = "auto"
 REST_PER_UNIT_S = 50e-6  # ten times what a unit costs to judge, so that a large fleet leaves time for shipping
@@ -72,7 +72,7 @@ class Autopilot:
             return
         await service.database.ship()  # so that no verdict passes over what has been answered or reported
         plants = {stage: served.plant for stage, served in stages.items()}
-        found = await service.database.read(follower.look, plants, service.settings.data, self._complete_until())
+        found = await service.database.read(reader.look, plants, service.settings.data, self._complete_until())
         self._judged = {stage: evidence for stage, (evidence, _) in found.items()}
         self._read_upto = position if not service.replica and all(whole for _, whole in found.values()) else None
         units = sum(each.candidate.units + each.control.units for each in self._judged.values())

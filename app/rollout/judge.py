@@ -1,16 +1,19 @@
-"""From a stage's sums to its verdict: a pure function, which the service and the benchmark both call."""
+"""From a stage's sums to its verdict: a pure function, which the service and the benchmark both call.
 
+Its two sequential tests may be repeated at every look. Both rest on the random draw that gave each unit its arm, so
+neither needs a model of how readings follow one another.
+"""
+
+import math
 from collections.abc import Iterator
-from typing import get_args
+from typing import NamedTuple, get_args
 
 import numpy as np
 
-from bumpless.app.rollout import statistics
-from bumpless.app.rollout.cells import ACTED, BLOCKS, DECISIONS, NOT_APPLIED, REWARDED, Cells, means
 from bumpless.app.rollout.evidence import Arm, Evidence, Measure, MeasureName
-from bumpless.app.rollout.margin import reward_margin
-from bumpless.app.rollout.stage import BY_TIME, MIN_UNITS, Stage
-from bumpless.arrays import Floats
+from bumpless.app.rollout.metrics import ACTED, BLOCKS, DECISIONS, NOT_APPLIED, REWARDED, Cells, means
+from bumpless.app.rollout.stages import BY_TIME, MIN_UNITS, Stage
+from bumpless.arrays import Flags, Floats
 
 MEASURES: tuple[MeasureName, ...] = get_args(MeasureName)
 MIN_PAIRS = 8
@@ -102,10 +105,10 @@ def _measure(
         return measure
 
     if stage.by_time:
-        found = statistics.compare_pairs(worse * (candidate - control), size)
+        found = compare_pairs(worse * (candidate - control), size)
     else:
-        values = values if before is None else statistics.adjusted(values, before[known])
-        found = statistics.compare_units(worse * values, on_candidate, size)
+        values = values if before is None else adjusted(values, before[known])
+        found = compare_units(worse * values, on_candidate, size)
     measure.difference, measure.harm = float(worse * found.excess) + 0.0, float(found.harm)
     measure.low, measure.high = measure.difference - float(found.radius), measure.difference + float(found.radius)
     # Gross harm need not wait for the margin, which takes whole blocks to find.
@@ -173,3 +176,119 @@ def _listed(measures: list[Measure]) -> str:
         + ("" if each.margin is None else f" (margin {each.margin:.3g})")
         for each in measures
     )
+
+
+SHARE_OF_SPREAD = 0.5
+MIN_MOVES = 4
+
+
+def reward_margin(whole_blocks: Cells, *, across_units: bool) -> float | None:
+    """Half the standard deviation of a unit's mean reward from one block to the next.
+
+    Only the control counts, so a candidate cannot widen its own margin. Nor do lasting differences between units,
+    nor a few wild rewards, nor, `across_units`, whatever moves the whole fleet at once."""
+    rewards = means(whole_blocks.sums)[:, 0]
+    counted = ~whole_blocks.on_candidate & ~np.isnan(rewards)
+    unit, block = whole_blocks.unit[counted], whole_blocks.block[counted]
+    follows = unit[:-1] == unit[1:]
+    moves, block = np.diff(rewards[counted])[follows], block[1:][follows]
+    if len(moves) < MIN_MOVES:
+        return None
+    ordinary = np.quantile(np.abs(moves), 0.9, method="lower")
+    moves, freedom = moves.clip(-ordinary, ordinary), len(moves)
+    if across_units:
+        _, moment, together = np.unique(block, return_inverse=True, return_counts=True)
+        shared = together > 1
+        moves -= np.where(shared, np.bincount(moment, moves) / together, 0.0)[moment]
+        freedom -= int(shared.sum())
+    return SHARE_OF_SPREAD * math.sqrt(moves @ moves / freedom / 2)
+
+
+ADVANCE_RISK = 0.05  # that a candidate just past the margin passes one stage
+ROLLBACK_RISK = 0.05 / 9  # that chance alone looks like harm, for each of three measures at each of three stages
+STAKES = np.geomspace(0.5, 200, 24)  # in standard errors
+
+
+class Comparison(NamedTuple):
+    """Of values where higher is worse."""
+
+    excess: float  # of the candidate over the control
+    radius: float  # of the bounds on it
+    typical_excess: float  # with the few most extreme units pulled in
+    harm: float  # from 1 on, the excess is not chance
+
+
+def boundary(size: float, risk: float) -> float:
+    """The z-score that chance passes at any look, however many, with about this probability.
+
+    It is the one-sided normal-mixture boundary, and is lowest where `size` is near 10."""
+    return math.sqrt(2 * (1 + 1 / size) * math.log1p(math.sqrt(1 + size) / (2 * risk)))
+
+
+def as_t_score(z: float, freedom: float) -> float:
+    """Student's t with the tail probability of `z`, by Wallace's formula, which errs on the wide side."""
+    return math.sqrt(freedom * math.expm1(z * z / (freedom - 0.5)))
+
+
+def surprise(values: Floats, drawn: Flags, chance: float) -> float:
+    """How unlikely a lottery that draws each value with this chance is to draw so high a sum, as a z-score.
+
+    It is Chernoff's bound on the lottery itself, so skew, ties and heavy tails do not mislead it."""
+    total, scale = values[drawn].sum(), math.sqrt(chance * (1 - chance) * (values @ values))
+    if scale == 0 or total <= chance * values.sum():
+        return 0.0
+    stakes = STAKES / scale
+    by_chance = np.logaddexp(math.log1p(-chance), math.log(chance) + np.outer(stakes, values)).sum(axis=1)
+    return math.sqrt(2 * max(0.0, (stakes * total - by_chance).max()))
+
+
+def pulled_in(values: Floats) -> Floats:
+    """One or two wild units can prove no harm, and must not hide the harm to all the others either."""
+    ordered, wild = np.sort(values), max(2, len(values) // 200)
+    return values.clip(ordered[wild], ordered[-1 - wild]) if len(values) > 4 * wild else values
+
+
+def adjusted(values: Floats, before: Floats) -> Floats:
+    """Takes out what the units' values before the rollout predict. NaN is a unit that was not there."""
+    known = ~np.isnan(before)
+    if np.count_nonzero(known) < 3:
+        return values
+    head_start = np.where(known, before - before[known].mean(), 0.0)
+    if np.ptp(before[known]) == 0 or (spread := head_start @ head_start) == 0:
+        return values
+    slope = head_start @ values / spread
+    result: Floats = values - min(max(slope, 0.0), 1.5) * head_start
+    return result
+
+
+def compare_units(values: Floats, on_candidate: Flags, size: float) -> Comparison:
+    """For a value from each unit, with at least two units in each arm."""
+    values = values - np.median(values)  # equal values become exact zeros
+    arms = values[on_candidate], values[~on_candidate]
+    counts = np.array([len(arm) for arm in arms])
+    variances = np.array([arm.var(ddof=1) for arm in arms])
+    z = boundary(size, ADVANCE_RISK)
+
+    # A small arm may have missed the odd units that the large one shows, or may vary more: the wider bound counts.
+    pooled = variances @ (counts - 1) / (len(values) - 2)
+    radius = as_t_score(z, len(values) - 2) * math.sqrt(pooled * (1 / counts).sum())
+    if (separate := (variances / counts).sum()) > 0:
+        freedom = 1 / ((variances / counts / separate) ** 2 / (counts - 1)).sum()
+        radius = max(radius, as_t_score(z, freedom) * math.sqrt(separate))
+
+    tame = pulled_in(values)
+    return Comparison(
+        arms[0].mean() - arms[1].mean(),
+        radius,
+        tame[on_candidate].mean() - tame[~on_candidate].mean(),
+        surprise(tame - tame.mean(), on_candidate, counts[0] / len(values)) / boundary(size, ROLLBACK_RISK),
+    )
+
+
+def compare_pairs(differences: Floats, size: float) -> Comparison:
+    """For at least two pairs of blocks. A fair coin ordered each, so by chance either sign is as likely."""
+    count = len(differences)
+    radius = as_t_score(boundary(size, ADVANCE_RISK), count - 1) * differences.std(ddof=1) / math.sqrt(count)
+    sizes = pulled_in(np.abs(differences))
+    harm = surprise(sizes, differences > 0, 0.5) / boundary(size, ROLLBACK_RISK)
+    return Comparison(differences.mean(), radius, (sizes * np.sign(differences)).mean(), harm)

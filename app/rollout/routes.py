@@ -1,21 +1,182 @@
 """Uploading, listing, promoting and rolling back versions."""
 
 import asyncio
-from typing import Annotated
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Body, Request, Response
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from bumpless.app.access.guard import VIEW, Admin, ScopedViewer, TheService
+from bumpless.app.decisions.record import Record
 from bumpless.app.http import large_body
-from bumpless.app.journal.views import Reason
-from bumpless.app.rollout import promotion
-from bumpless.app.rollout.promotion import Promotion
-from bumpless.app.rollout.steps import Step, promotion_view, rollback_view
-from bumpless.app.rollout.views import Signed, VersionDetail, VersionList, VersionView, version_view
-from bumpless.bundle import archive
+from bumpless.app.journal.views import Reason, Saved
+from bumpless.app.plants.catalog import ServedPlant
+from bumpless.app.rollout import rollouts
+from bumpless.app.rollout.evidence import Evidence
+from bumpless.app.rollout.rollouts import Promotion
+from bumpless.app.rollout.stages import STAGES, Rollout, place, too_few_units
+from bumpless.app.rollout.versions import Version
+from bumpless.app.service import Service
+from bumpless.app.times import moment
+from bumpless.audit.result import Finding
+from bumpless.bundle import Manifest, archive
 from bumpless.errors import ConflictError
 from bumpless.yamlfile import Section
+
+
+class RolloutView(BaseModel):
+    live: str | None
+    previous: str | None = Field(description="What a rollback of the live version returns to; null is the fallback.")
+    candidate: str | None
+    stage: str | None = Field(description="The candidate's.")
+    percent: float
+    devices: list[str]
+    since: datetime | None = Field(description="When the present stage began.")
+    auto: bool = Field(description="The candidate advances, or is rolled back, by its evidence.")
+    by: Literal["device", "time"] = Field(description="Whether `percent` is a share of the devices or of the time.")
+    evidence: Evidence | None = Field(description="Of the present stage; null with no candidate, or before a look.")
+
+
+class SignOffView(BaseModel):
+    time: datetime
+    who: str
+    note: str
+    bundle_hash: str
+    plant_hash: str
+    current: bool = Field(description="False once the plant file has changed.")
+
+
+class VersionView(BaseModel):
+    version: str
+    plant: str
+    stage: str = Field(
+        description="registered, shadow, devices, a percentage such as 25%, live, retired or rolled_back"
+    )
+    hash: str
+    registered: datetime
+    registered_by: str
+    signed_off: bool = Field(description="It has a sign-off under the plant file in force.")
+    sign_offs: list[SignOffView] = Field(description="Newest first.")
+
+
+class Signed(VersionView, Saved):
+    pass
+
+
+class VersionDetail(VersionView):
+    manifest: Manifest
+    expect: list[Finding] | None = Field(description="Null until it has been judged under the present plant file.")
+
+
+class VersionList(BaseModel):
+    policies: list[VersionView]
+
+
+def rollout_view(service: Service, served: ServedPlant) -> RolloutView:
+    rollout = service.rollouts.of(served.name)
+    return RolloutView(
+        live=rollout.live,
+        previous=rollout.earlier[-1] if rollout.earlier else None,
+        candidate=rollout.candidate,
+        stage=rollout.stage(rollout.candidate) if rollout.candidate else None,
+        percent=rollout.percent,
+        devices=sorted(rollout.devices),
+        since=moment(rollout.since) if rollout.since else None,
+        auto=rollout.auto,
+        by=served.plant.rollout.by,
+        evidence=service.autopilot.evidence(served),
+    )
+
+
+def version_view(service: Service, version: Version) -> VersionView:
+    served = service.catalog.served.get(version.plant)
+    sign_offs = [
+        SignOffView(**each._asdict(), current=served is not None and each.covers(served, version))
+        for each in service.sign_offs.of(version)
+    ]
+    return VersionView(
+        version=version.name,
+        plant=version.plant,
+        stage=service.rollouts.of(version.plant).stage(version.name),
+        hash=version.hash,
+        registered=moment(version.registered),
+        registered_by=version.by,
+        signed_off=any(each.current for each in sign_offs),
+        sign_offs=sign_offs,
+    )
+
+
+class Step(Saved):
+    version: str
+    plant: str
+    stage: str
+    devices_reached: int = Field(
+        description="Known devices that get the version now (by time, in their turn); after a rollback, that lost it."
+    )
+    devices_known: int
+    rollout: RolloutView
+    notes: list[str]
+
+
+def rollback_view(service: Service, version: Version, before: Rollout, saved: bool) -> Step:
+    return _step(service, version, before, service.devices.by_plant()[version.plant], saved)
+
+
+def _step(service: Service, version: Version, counted: Rollout, known: list[Record], saved: bool) -> Step:
+    served = service.catalog.get(version.plant)
+    if served.plant.rollout.by == "time" and counted.percent and version.name == counted.candidate:
+        reached = len(known)
+    elif served.plant.rollout.by == "time" and version.name == counted.live:
+        reached = sum(not counted.names(record.device, record.group) for record in known)
+    else:
+        reached = sum(counted.assign(record.device, record.group)[0] == version.name for record in known)
+    return Step(
+        version=version.name,
+        plant=version.plant,
+        stage=service.rollouts.of(version.plant).stage(version.name),
+        devices_reached=reached,
+        devices_known=len(known),
+        rollout=rollout_view(service, served),
+        notes=[],
+        saved=saved,
+    )
+
+
+def promotion_view(service: Service, version: Version, before: Rollout, saved: bool) -> Step:
+    served, after = service.catalog.get(version.plant), service.rollouts.of(version.plant)
+    known = service.devices.by_plant()[version.plant]
+    step = _step(service, version, after, known, saved)
+    if before.candidate not in (None, version.name, after.candidate):
+        step.notes.append(f"`{before.candidate}` is no longer the candidate")
+    if step.devices_known and not step.devices_reached and not after.in_shadow:
+        step.notes.append("this step reaches none of the known devices; name some with `devices`")
+    if after.candidate == version.name:
+        if before.auto and before.candidate == version.name and not after.auto:
+            step.notes.append("the rollout is no longer automatic")
+        if served.plant.rollout.require_sign_off and not service.sign_offs.cover(served, version):
+            step.notes.append("it needs a sign-off to go further")
+        step.notes += _how_it_is_judged(served, version, after, known)
+    return step
+
+
+def _how_it_is_judged(served: ServedPlant, version: Version, rollout: Rollout, known: list[Record]) -> Iterator[str]:
+    rules, period_s = served.plant.rollout, served.plant.period_s
+    if rollout.devices and not rollout.percent:
+        if rollout.auto:
+            yield "named devices are not drawn by lot, so their own peculiarities may pass for the version's doing"
+    elif rules.by == "time":
+        length_s, washout_s = rules.blocks(period_s)
+        if length_s - washout_s < period_s:
+            yield f"a block of {length_s:g} s may hold no decision after its wash-out; raise `rollout: {{block_s}}`"
+        elif rollout.percent:
+            yield f"each device gets it for {rollout.percent:g}% of the time, in blocks of {length_s:g} s"
+    elif known and (rollout.auto or rollout.percent):
+        places = [place(version.name, unit) for unit in {record.group or record.device for record in known}]
+        if reason := too_few_units(places, rollout.percent or STAGES[0]):
+            yield reason
+
 
 router = APIRouter(prefix="/policies", tags=["policies"])
 
@@ -74,7 +235,7 @@ async def promote(
 ) -> Step:
     found = service.versions.get(version)
     before = service.rollouts.of(found.plant)
-    saved = await promotion.promote(service, found, wanted or Promotion.model_validate({}), admin.name)
+    saved = await rollouts.promote(service, found, wanted or Promotion.model_validate({}), admin.name)
     return await asyncio.to_thread(promotion_view, service, found, before, saved)
 
 
@@ -84,7 +245,7 @@ async def rollback(version: str, service: TheService, admin: Admin, wanted: Roll
     found = service.versions.get(version)
     service.catalog.get(found.plant)
     before = service.rollouts.of(found.plant)
-    saved = await promotion.roll_back(service, found, admin.name, wanted.reason if wanted else None)
+    saved = await rollouts.roll_back(service, found, admin.name, wanted.reason if wanted else None)
     return await asyncio.to_thread(rollback_view, service, found, before, saved)
 
 

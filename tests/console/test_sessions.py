@@ -9,9 +9,8 @@ from urllib.parse import parse_qs, urlsplit
 import httpx
 import pytest
 
-from bumpless.app.access import sessions
 from bumpless.app.access.guard import SESSION_HEADER
-from bumpless.app.access.keys import Keys
+from bumpless.app.access.keys import Keys, Session
 from bumpless.app.journal.journal import Journal
 from bumpless.app.problems import Problems
 from bumpless.app.store import Store
@@ -137,19 +136,19 @@ def keys(tmp_path):
 def test_a_session_expires_and_neither_its_holder_nor_a_reader_of_the_database_can_make_another(keys, monkeypatch):
     secret, _ = asyncio.run(keys.create("shift", "view", "test"))
     cookie, _ = keys.sign_in(f"Bearer {secret}".encode())
-    honest, stored = sessions.Session.claimed_by(cookie), keys.by_name["shift"]
+    honest, stored = Session.claimed_by(cookie), keys.by_name["shift"]
     prolonged = cookie.replace(str(honest.expires), str(honest.expires + 1))
     from_stored = [
         honest._replace(voucher=each).cookie(stored.digest) for each in (stored.digest, stored.voucher_digest)
     ]
     assert keys.is_signed_in(cookie)
     assert not any(map(keys.is_signed_in, [prolonged, *from_stored, "", "a.b.c.d", "é.é.1.é"]))
-    monkeypatch.setattr(sessions.time, "time", lambda: honest.expires)
+    monkeypatch.setattr("time.time", lambda: honest.expires)
     assert not keys.is_signed_in(cookie)
 
 
 def test_one_key_cannot_fill_the_journal_with_sign_outs(keys, monkeypatch):
-    monkeypatch.setattr(sessions, "MOST_SIGN_OUTS", 2)
+    monkeypatch.setattr("bumpless.app.access.keys.MOST_SIGN_OUTS", 2)
 
     async def sign_out_too_often():
         busy, other = [f"Bearer {(await keys.create(name, 'view', 'test'))[0]}".encode() for name in ("busy", "other")]

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from bumpless.app.drift.summary import summarize
+from bumpless.app.drift.measure import summarize
 from bumpless.drift import Operation, Reference
 from bumpless.errors import BumplessError
 from bumpless.trainer.evaluation.scores import load_target

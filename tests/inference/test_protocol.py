@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-from bumpless.app.inference import reading
+from bumpless.app.inference import protocol
 from bumpless.errors import BumplessError
 from bumpless.plant import parse_plant
 from tests.support.plants import OVEN, oven, write_plant
@@ -167,7 +167,7 @@ def test_a_malformed_request_is_refused_with_the_cause_and_moves_nothing(server,
 
 
 @pytest.mark.parametrize(
-    "content", [b" " * (reading.MAX_BATCH_BYTES + 1), b"[]," * reading.MAX_VALUES], ids=["bytes", "values"]
+    "content", [b" " * (protocol.MAX_BATCH_BYTES + 1), b"[]," * protocol.MAX_VALUES], ids=["bytes", "values"]
 )
 def test_a_small_body_that_unpacks_large_is_refused(server, content):
     response = server.http.post(INFER, content=gzip.compress(content, 1), headers={"Content-Encoding": "gzip"})
@@ -185,7 +185,7 @@ PLANT = parse_plant(OVEN)
 def test_a_damaged_body_is_refused_or_gives_whole_columns(start, cut, patch, length):
     body = BODY[:start] + patch + BODY[start + cut :]
     try:
-        columns = reading.to_columns(*reading.read_request(body, {reading.JSON_LENGTH: str(length)}), PLANT)
+        columns = protocol.to_columns(*protocol.read_request(body, {protocol.JSON_LENGTH: str(length)}), PLANT)
     except BumplessError:
         return
     assert {len(column) for column in columns.values()} == {2}

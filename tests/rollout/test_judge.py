@@ -7,12 +7,10 @@ import pytest
 from scipy import stats
 
 from benchmarks.rollouts import simulate
-from bumpless.app.rollout import cells as columns
-from bumpless.app.rollout import statistics
-from bumpless.app.rollout.cells import Cells
-from bumpless.app.rollout.judge import judge
-from bumpless.app.rollout.rollout import Rollout
-from bumpless.app.rollout.stage import Stage
+from bumpless.app.rollout import metrics as columns
+from bumpless.app.rollout.judge import as_t_score, boundary, judge, surprise
+from bumpless.app.rollout.metrics import Cells
+from bumpless.app.rollout.stages import Rollout, Stage
 from bumpless.errors import BumplessError
 from bumpless.plant import parse_plant
 from bumpless.plant.schema import RolloutRules
@@ -102,17 +100,17 @@ def test_a_random_walk_seldom_crosses_the_boundary_however_often_it_is_read():
     steps = np.arange(1, 2001)
     scores = np.random.default_rng(0).normal(size=(2000, len(steps))).cumsum(axis=1) / np.sqrt(steps)
     assert (scores > 1.645).any(axis=1).mean() > 0.3
-    assert 0.02 < (scores > [statistics.boundary(step / 2, 0.05) for step in steps]).any(axis=1).mean() < 0.05
+    assert 0.02 < (scores > [boundary(step / 2, 0.05) for step in steps]).any(axis=1).mean() < 0.05
 
 
 @pytest.mark.parametrize("freedom", [2, 4, 9, 30, 1000])
 def test_t_scores_are_close_and_never_too_narrow(freedom):
     exact = stats.t.isf(stats.norm.sf(2.8), freedom)
-    assert exact <= statistics.as_t_score(2.8, freedom) < exact * (1 + 1 / freedom)
+    assert exact <= as_t_score(2.8, freedom) < exact * (1 + 1 / freedom)
 
 
 def test_twelve_heads_in_a_row_are_as_surprising_as_their_odds():
-    score = statistics.surprise(np.ones(12), np.ones(12, bool), 0.5)
+    score = surprise(np.ones(12), np.ones(12, bool), 0.5)
     assert math.exp(-(score**2) / 2) == pytest.approx(0.5**12)
 
 

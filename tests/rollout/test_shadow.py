@@ -10,10 +10,9 @@ from onnx import helper
 
 from bumpless.app.decisions import shadow
 from bumpless.app.decisions.record import Record
-from bumpless.app.rollout.ledger import Ledger
-from bumpless.app.rollout.rollout import Rollout
-from bumpless.app.rollout.shadow import Shadow
-from bumpless.app.rollout.stage import Stage
+from bumpless.app.rollout.metrics import Ledger
+from bumpless.app.rollout.reader import Shadow
+from bumpless.app.rollout.stages import Rollout, Stage
 from bumpless.app.store import Store
 from bumpless.plant import parse_plant
 from tests.rollout.fleet import SHORT_BLOCKS

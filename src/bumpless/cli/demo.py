@@ -19,6 +19,6 @@ def demo(host: str, port: int, data: Path | None) -> None:
     A sensor fails, a bad version is rolled back and a good one is promoted, while you watch on the console.
     """
     prepare_process()
-    from bumpless.app.demo.stage import run_demo
+    from bumpless.app.demo.launch import run_demo
 
     run_demo(host, port, data, os.getenv("BUMPLESS_ADMIN_KEY"))

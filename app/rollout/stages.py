@@ -1,10 +1,13 @@
-"""Which version each device of a plant gets, and the steps that change it."""
+"""Which version each device of a plant gets, the steps that change it, and the stages between them."""
 
 import hashlib
-from typing import Self
+from collections.abc import Collection
+from typing import NamedTuple, Self
 
 import msgspec
 from msgspec.structs import replace
+
+from bumpless.plant.schema import RolloutRules
 
 STAGES = (5.0, 25.0, 50.0, 100.0)  # after shadow
 
@@ -89,3 +92,39 @@ class Rollout(msgspec.Struct, frozen=True):
             live = earlier[-1] if earlier else None
             return replace(self, live=live, earlier=earlier[:-1], since=now, rolled_back=rolled_back)
         return replace(self, earlier=earlier, rolled_back=rolled_back)
+
+
+MIN_UNITS = 5  # in each arm, by device
+BY_TIME = "declare `rollout: {by: time}` in the plant file"
+
+
+class Stage(NamedTuple):
+    """When any of this changes, the evidence starts afresh."""
+
+    plant: str
+    plant_hash: str
+    rollout: Rollout
+    rules: RolloutRules
+    period_s: float
+
+    @property
+    def by_time(self) -> bool:
+        """Named devices never alternate, so a stage that has only those compares devices."""
+        return self.rules.by == "time" and self.rollout.percent > 0
+
+
+def too_few_units(places: Collection[float], percent: float) -> str | None:
+    """Why a stage cannot be judged by device, given each unit's place in the candidate's queue."""
+
+    def smaller_arm(share: float) -> int:
+        reached = sum(place < share for place in places)
+        return min(reached, len(places) - reached)
+
+    if smaller_arm(percent) >= MIN_UNITS:
+        return None
+    wider = next((stage for stage in STAGES[:-1] if stage > percent and smaller_arm(stage) >= MIN_UNITS), None)
+    return (
+        f"{percent:g}% reaches {sum(place < percent for place in places):,} of {len(places):,} devices or groups, "
+        f"and a comparison needs {MIN_UNITS} on each side: {BY_TIME}"
+        + (f", or promote to {wider:g}% with `auto`" if wider else "")
+    )

@@ -19,9 +19,9 @@ from bumpless.errors import BumplessError, ConflictError
 from bumpless.plant import PLANT_FILE
 
 if TYPE_CHECKING:
-    from bumpless.app.demo import show
+    from bumpless.app.demo import story
 else:
-    show = WorkerModule("bumpless.app.demo.show")
+    story = WorkerModule("bumpless.app.demo.story")
 
 PLANTS = "demo-plants"
 SHIPPED = {"heater": "heater-v1", "setpoint": "setpoint-v1"}
@@ -44,7 +44,7 @@ def run_demo(host: str, port: int, data: Path | None, own_admin_key: str | None)
             keys = json.loads((folder / KEYS_FILE).read_bytes())
             url = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
             with closing(Worker("demo")) as worker:
-                await worker.within(math.inf).run(show.run, url, keys, plants, SHIPPED)
+                await worker.within(math.inf).run(story.run, url, keys, plants, SHIPPED)
 
         settings = Settings(plants, folder, host, port, caller_clock=True, retention_days=KEPT_DAYS)
         try:

@@ -1,0 +1,342 @@
+"""Keeps each stage's evidence in step with the log. Runs in a worker process.
+
+A look reads only what is new, a slice at a time. After a restart the stage is read once more, a little at each look.
+"""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from sqlalchemy import ColumnElement, Select, Text, cast, func, select
+
+from bumpless.app.database.connection import transaction
+from bumpless.app.database.schema import decisions, outcomes
+from bumpless.app.decisions.ids import first_id_at
+from bumpless.app.decisions.logged import logged_inputs
+from bumpless.app.rollout.evidence import ActionGap, Disagreement, Evidence, Measure, ShadowEvidence
+from bumpless.app.rollout.judge import MEASURES, NO_DECISIONS, NO_REWARDS, arm, judge, too_brief
+from bumpless.app.rollout.metrics import COLUMNS, REWARDED, Decision, Ledger, Outcome, means, sums_by_unit
+from bumpless.app.rollout.stages import STAGES, Rollout, Stage, place, too_few_units
+from bumpless.app.times import moment
+from bumpless.arrays import Floats
+from bumpless.errors import UnavailableError
+from bumpless.plant import Plant
+
+READING_CPU_S, READING_S = 1.0, 5.0  # for each look, since shipping shares this process
+
+_followers: dict[Stage, "Follower"] = {}
+
+
+def look(
+    url: str, stages: dict[Stage, Plant], scratch: Path, until: float | None
+) -> dict[Stage, tuple[Evidence, bool]]:
+    """Each stage's evidence, and whether it takes in the whole log. Stages that are not named are forgotten.
+
+    What came after `until` is left for a later look.
+    """
+    for stage, plant in stages.items():
+        if stage not in _followers:
+            earlier = next((each for each in _followers.values() if each.stage.plant == stage.plant), None)
+            _followers[stage] = Follower(url, stage, plant, scratch, earlier, until)
+    for stage in _followers.keys() - stages.keys():
+        _followers.pop(stage).close()
+    found = {}
+    for stage in stages:
+        try:
+            found[stage] = _followers[stage].look(1 / len(stages), until)
+        except UnavailableError:
+            raise  # a read failed, and changed nothing
+        except Exception:
+            _followers.pop(stage).close()  # its sums may be half made
+            raise
+    return found
+
+
+class Follower:
+    def __init__(
+        self, url: str, stage: Stage, plant: Plant, scratch: Path, earlier: "Follower | None", until: float | None
+    ) -> None:
+        rollout = stage.rollout
+        self._url, self.stage = url, stage
+        self._arrival = latest_arrival(url, until)  # earlier outcomes are read with their decisions
+        self._cursor = first_id_at(rollout.since + 0.001)  # the stage's first millisecond holds both stages' decisions
+        self._ledger, self._left_out = Ledger(stage, scratch), 0
+        self._shadow = Shadow(stage, plant) if rollout.in_shadow else None
+        self._before = np.zeros((0, len(MEASURES)))
+        self.baseline: Baseline = Baseline(url, stage)
+        if earlier and earlier.baseline.key == self.baseline.key:
+            self.baseline = earlier.baseline
+
+    def look(self, share: float, until: float | None) -> tuple[Evidence, bool]:
+        """`share` is this stage's part of the time that a look may take."""
+        cpu_deadline, deadline = time.thread_time() + share * READING_CPU_S, time.monotonic() + share * READING_S
+        while behind := self.baseline.read_more() or self._read_revisions(until) or self._read_decisions(until):
+            if time.thread_time() > cpu_deadline or time.monotonic() > deadline:
+                break
+        evidence = self._shadow.evidence(self._ledger) if self._shadow else self._judge()
+        evidence.left_out, evidence.looked = self._left_out, moment(time.time())
+        if behind:
+            evidence.verdict, evidence.lacking = "hold", []
+            evidence.hold("the log is still being read")
+        elif self._ledger.full:
+            evidence.hold("this stage has more blocks than can be compared; a fleet this large is judged `by: device`")
+        return evidence, not behind
+
+    def close(self) -> None:
+        self._ledger.close()
+
+    def _judge(self) -> Evidence:
+        new = [name for name, _ in self._ledger.units][len(self._before) :]
+        self._before = np.concatenate([self._before, self.baseline.of(new)])
+        return judge(self.stage, self._ledger.cells(), self._before)
+
+    def _read_revisions(self, until: float | None) -> bool:
+        outcomes, self._arrival, more = revisions(self._url, self._arrival, self._cursor, until)
+        self._ledger.revise(outcomes)
+        return more
+
+    def _read_decisions(self, until: float | None) -> bool:
+        rollout = self.stage.rollout
+        rows, self._cursor, more = after(
+            self._url, self.stage.plant_hash, self._cursor, until, shadow=rollout.in_shadow
+        )
+        counted = [row for row in rows if row.mode == "auto"]
+        if rollout.percent and rollout.devices:  # someone chose these, so they would bias the comparison
+            counted = [row for row in counted if not rollout.names(row.device, row.device_group)]
+        self._left_out += len(rows) - len(counted)
+        self._ledger.add(to_decisions(counted, rollout))
+        if self._shadow:
+            for row in counted:
+                if row.shadow and row.shadow["version"] == rollout.candidate:
+                    self._shadow.add(row)
+        return more
+
+
+BLOCKS = 20  # for the average unit
+MOST_SLICES = 200  # of the log, whichever plants they hold
+MOST_UNITS = 250_000
+
+
+class Baseline:
+    """It tells which devices always do badly, and is no evidence about the candidate: so its stages share one."""
+
+    def __init__(self, url: str, stage: Stage) -> None:
+        self._url, self._stage = url, stage
+        needed = not stage.rollout.in_shadow and not stage.by_time
+        self._cursor = first_id_at(stage.rollout.began) if needed else None
+        self.key = self._cursor, stage.rollout.live
+        self._sums: dict[str, Floats] = {}
+        self._decisions = self._slices = 0
+
+    def read_more(self) -> bool:
+        """Says whether there was more to read."""
+        if self._cursor is None:
+            return False
+        stage = self._stage
+        rows, self._cursor = up_to(self._url, stage.plant, self._cursor)
+        # An earlier trial of the same version fell on the same devices.
+        decisions = [each for each in to_decisions(rows, stage.rollout) if not each.on_candidate]
+        for name, sums in sums_by_unit(decisions).items():
+            self._sums[name] = self._sums.get(name, 0) + sums
+        self._decisions, self._slices = self._decisions + len(decisions), self._slices + 1
+        wanted = BLOCKS * stage.rules.block_length_s(stage.period_s) / stage.period_s * len(self._sums)
+        if self._decisions > wanted or self._slices == MOST_SLICES or len(self._sums) > MOST_UNITS:
+            self._cursor = None
+        return True
+
+    def of(self, names: Sequence[str]) -> Floats:
+        """Their `means`."""
+        absent = np.zeros(COLUMNS)
+        return means(np.array([self._sums.get(name, absent) for name in names]).reshape(-1, COLUMNS))
+
+
+NOTICEABLE = 0.01  # of an action's range
+LARGEST_SHOWN = 10
+
+
+class Shadow:
+    """Shadow shows that a candidate runs on the plant's real states. It cannot show what its actions would earn."""
+
+    def __init__(self, stage: Stage, plant: Plant) -> None:
+        self._stage, self._plant = stage, plant
+        self._ranges = {name: action.max - action.min for name, action in plant.action.items()}
+        self._total, self._most = dict.fromkeys(plant.actions, 0.0), dict.fromkeys(plant.actions, 0.0)
+        self._decisions = self._skipped = self._differing = self._acted = self._faults = self._live_faults = 0
+        self._error: str | None = None
+        self._largest: dict[str, tuple[float, Any]] = {}  # by device: the gap, and its row of the log
+        self._least_shown = NOTICEABLE
+        self._places: list[float] = []
+
+    def add(self, row: Any) -> None:
+        shadow: Mapping[str, Any] = row.shadow
+        if "error" in shadow:
+            self._skipped, self._error = self._skipped + 1, shadow["error"]
+            return
+        self._decisions += 1
+        self._acted += shadow["source"] == "policy"
+        self._faults += any_of(OWN_FAULTS, shadow["reasons"])
+        self._live_faults += read_reasons(row.reasons)[0]
+        widest = 0.0
+        for name, sent in row.action.items():
+            gap = abs(shadow["action"][name] - sent)
+            self._total[name] += gap
+            self._most[name] = max(self._most[name], gap)
+            widest = max(widest, gap / self._ranges[name])
+        self._differing += widest > NOTICEABLE
+        if widest > self._least_shown and widest > self._largest.get(row.device, (0.0,))[0]:
+            self._largest[row.device] = widest, row
+            if len(self._largest) > LARGEST_SHOWN:
+                self._least_shown, _ = self._largest.pop(min(self._largest, key=lambda name: self._largest[name][0]))
+
+    def evidence(self, ledger: Ledger) -> Evidence:
+        rollout, (units, _) = self._stage.rollout, ledger.cells().by_unit()
+        count = max(self._decisions, 1)
+        faults = Measure(name="fallback_rate", margin=self._stage.rules.margin.fallback_rate)
+        if self._decisions:
+            faults.candidate, faults.control = self._faults / count, self._live_faults / count
+            faults.difference = faults.candidate - faults.control
+            faults.verdict = "no_worse" if faults.difference < self._stage.rules.margin.fallback_rate else "open"
+        largest = sorted(self._largest.values(), key=lambda entry: entry[0], reverse=True)
+        evidence = Evidence(
+            verdict="advance",
+            summary=f"it ran on {self._decisions:,} decisions in shadow, and differed on {self._differing / count:.0%}",
+            lacking=[],
+            unit="device",
+            candidate=arm(rollout.candidate, units[:0]),
+            control=arm(rollout.live, units),
+            measures=[faults],
+            shadow=ShadowEvidence(
+                decisions=self._decisions,
+                skipped=self._skipped,
+                error=self._error,
+                differing=self._differing,
+                actions={
+                    name: ActionGap(mean=self._total[name] / count, largest=self._most[name]) for name in self._most
+                },
+                largest=[self._disagreement(row) for _, row in largest],
+            ),
+        )
+        if not len(units):
+            return evidence.hold(NO_DECISIONS)
+        evidence.hold(*too_brief(self._stage, units), *self._doubts(faults), *self._too_few(ledger))
+        return evidence if units[:, REWARDED].any() else evidence.hold(NO_REWARDS)
+
+    def _doubts(self, faults: Measure) -> Iterator[str]:
+        if self._skipped > self._decisions:
+            yield f"the candidate was not run on {self._skipped:,} decisions, which is most of them ({self._error})"
+        elif faults.verdict == "open":
+            yield (
+                f"the candidate would fail, or find the state anomalous, in {faults.candidate:.0%} of decisions, "
+                f"against {faults.control:.0%} now; the margin is {faults.margin:.0%}"
+            )
+        elif self._acted < self._decisions / 2:
+            yield f"the candidate's policy would make only {self._acted / self._decisions:.0%} of the decisions"
+
+    def _too_few(self, ledger: Ledger) -> Iterator[str]:
+        """No device is put on the candidate for a stage that could never roll it back."""
+        if self._stage.rules.by == "device":
+            candidate, new = self._stage.rollout.candidate or "", list(ledger.units)[len(self._places) :]
+            self._places += [place(candidate, name) for name, _ in new]
+            if reason := too_few_units(self._places, STAGES[0]):
+                yield reason
+
+    def _disagreement(self, row: Any) -> Disagreement:
+        readings = zip(self._plant.state.items(), logged_inputs(self._plant, [row]).state[0].tolist(), strict=True)
+        return Disagreement(
+            decision=raw_id(row.id).hex(),
+            device=row.device,
+            state={name: signal.shown(value) for (name, signal), value in readings},
+            sent=row.action,
+            shadow=row.shadow["action"],
+        )
+
+
+SLICE_ROWS = 10_000
+OWN_FAULTS = frozenset({"anomaly", "policy_error"})
+INTERVENTIONS = frozenset({"bound", "rate_limit", "interlock"})
+
+Rows = Sequence[Any]  # each begins with `_COLUMNS`
+
+# As text, since decoding is most of the cost of reading, and the same reasons come again and again.
+_COLUMNS = (
+    cast(decisions.c.id, Text).label("id"),
+    *decisions.c["device", "device_group", "version", "source", "mode", "clock"],
+    cast(decisions.c.reasons, Text).label("reasons"),
+    *outcomes.c["reward", "not_applied"],
+)
+
+
+def raw_id(text: str) -> bytes:
+    return bytes.fromhex(text.replace("-", ""))
+
+
+def any_of(codes: frozenset[str], reasons: list[str]) -> bool:
+    return any(reason.partition(":")[0] in codes for reason in reasons)
+
+
+@lru_cache(maxsize=1024)
+def read_reasons(stored: str) -> tuple[bool, bool]:
+    """Whether the version was at fault, and whether the envelope intervened."""
+    reasons = msgspec.json.decode(stored)
+    return any_of(OWN_FAULTS, reasons), any_of(INTERVENTIONS, reasons)
+
+
+def to_decisions(rows: Rows, rollout: Rollout) -> list[Decision]:
+    found, live, candidate = [], rollout.live, rollout.candidate
+    for key, device, group, version, source, _, clock, reasons, reward, not_applied, *_ in rows:
+        acted, (at_fault, intervened) = source == "policy", read_reasons(reasons)
+        # With no live version the control always falls back. Then only a policy's own faults count, against none.
+        flags = acted, not acted if live else at_fault, intervened
+        found.append(Decision(raw_id(key), reward, not_applied, group or device, version == candidate, clock, *flags))
+    return found
+
+
+def after(url: str, plant_hash: str, cursor: str, until: float | None, *, shadow: bool) -> tuple[Rows, str, bool]:
+    """The rows of one plant file in the next slice of the log, the cursor after them, and whether more follows."""
+    ids = select(decisions.c.id).where(decisions.c.id > cursor)
+    if until is not None:
+        ids = ids.where(decisions.c.id < first_id_at(until))
+    with transaction(url) as connection:
+        full = connection.scalar(ids.order_by(decisions.c.id).offset(SLICE_ROWS).limit(1))
+        end = full or connection.scalar(ids.order_by(decisions.c.id.desc()).limit(1)) or cursor
+        extra = decisions.c["action", "shadow", "request"] if shadow else ()
+        query = _between(cursor, end, *extra).where(decisions.c.plant_hash == plant_hash)
+        return connection.execute(query).all(), end, full is not None
+
+
+def up_to(url: str, plant: str, cursor: str) -> tuple[Rows, str | None]:
+    """A plant's rows in auto mode, going back in time. The cursor is None at the start of the log."""
+    ids = select(decisions.c.id).where(decisions.c.id <= cursor).order_by(decisions.c.id.desc())
+    with transaction(url) as connection:
+        start = connection.scalar(ids.offset(SLICE_ROWS).limit(1))
+        query = _between(start or "0" * 32, cursor).where(decisions.c.plant == plant, decisions.c.mode == "auto")
+        return connection.execute(query).all(), start
+
+
+def latest_arrival(url: str, until: float | None = None) -> int:
+    with transaction(url) as connection:
+        latest: int = connection.scalar(select(func.max(outcomes.c.arrival))) or 0
+    return latest if until is None else min(latest, int(until * 1e9))
+
+
+def revisions(url: str, arrival: int, cursor: str, until: float | None) -> tuple[list[Outcome], int, bool]:
+    """What has become of the decisions up to a cursor since an arrival, where to go on from, and if more follows."""
+    latest = latest_arrival(url, until)
+    query = select(cast(outcomes.c.id, Text), *outcomes.c["reward", "not_applied", "arrival"])
+    query = query.where(outcomes.c.arrival.between(arrival, latest), outcomes.c.id <= cursor)
+    with transaction(url) as connection:
+        rows = connection.execute(query.order_by(outcomes.c.arrival).limit(SLICE_ROWS)).all()
+    found = [Outcome(raw_id(key), reward, not_applied) for key, reward, not_applied, _ in rows]
+    more = len(rows) == SLICE_ROWS
+    return found, rows[-1].arrival if more else latest, more
+
+
+def _between(start: str, end: str, *extra: ColumnElement[Any]) -> Select[Any]:
+    # The outcomes' own range keeps Postgres from reading that whole table for a hash join.
+    joined = (outcomes.c.id == decisions.c.id) & (outcomes.c.id > start) & (outcomes.c.id <= end)
+    query = select(*_COLUMNS, *extra).select_from(decisions.outerjoin(outcomes, joined))
+    return query.where(decisions.c.id > start, decisions.c.id <= end).order_by(decisions.c.id)
