@@ -1,7 +1,6 @@
 """A run's state in one file: JSON, and the arrays that it refers to. Reading one runs no code."""
 
 import json
-import os
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -9,8 +8,9 @@ from zipfile import BadZipFile
 import numpy as np
 
 from bumpless.errors import BumplessError
+from bumpless.files import atomic_writer
 
-FORMAT = 1
+FORMAT = 2  # format 1 differs only in the points kept for `expect` rules, which are searched for again
 State = dict[str, Any]  # JSON values, arrays and tensors, nested freely. Tensors come back as arrays.
 
 
@@ -25,19 +25,15 @@ def write_checkpoint(path: Path, about: State, state: State) -> None:
 
     texts = {"about": json.dumps({"format": FORMAT, **about}), "state": json.dumps(state, default=set_aside)}
     arrays |= {name: np.array(text.encode()) for name, text in texts.items()}
-    partial = path.with_suffix(".partial")
-    with partial.open("wb") as file:
+    with atomic_writer(path) as file:
         np.savez(file, allow_pickle=False, **arrays)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
 
 
 def read_about(path: Path) -> State:
     """What the run is, without loading its arrays."""
     about = _read(path, "about")
-    if about.get("format") != FORMAT:
-        raise BumplessError(f"{path} has format {about.get('format')}, and this release reads format {FORMAT}")
+    if about.get("format") not in range(1, FORMAT + 1):
+        raise BumplessError(f"{path} has format {about.get('format')}, and this release reads up to {FORMAT}")
     return about
 
 

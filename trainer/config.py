@@ -104,6 +104,7 @@ class Keys(Simulator):
     log_dir: Path = Path("runs")
     seed: int = Field(default=0, ge=0, lt=2**32)
     device: str = Field(default="cpu", pattern=r"^(cpu|cuda(:\d{1,2})?)$")
+    compile: bool = False
 
     logs: LogsSection | None = None
     simulator: SimulatorSection = SimulatorSection()

@@ -7,11 +7,17 @@ from typing import Any
 import numpy as np
 
 from bumpless.arrays import Floats, Floats32
+from bumpless.bundle.builder import Graph
 from bumpless.errors import BumplessError, listed
 from bumpless.plant import Limits
-from bumpless.trainer.graph import Graph
 
+FLOAT32_ROUNDING = 1e-7
 CLOSE = 0.05  # of a target's range
+
+
+def inverse_spread(mean: Floats, spread: Floats, rounding: float = 1e-9) -> Floats:
+    """What standardizes each column. One that varies by no more than `rounding` of its size is ignored, with a 0."""
+    return np.divide(1, spread, out=np.zeros_like(spread), where=spread > np.maximum(rounding * np.abs(mean), 1e-30))
 
 
 @dataclass(frozen=True)
@@ -28,10 +34,7 @@ class Normalization:
 
     @classmethod
     def of(cls, mean: Floats, spread: Floats) -> "Normalization":
-        """An input that has never varied is ignored: nothing was learnt about it, and 1 / 0 is no scale."""
-        varied = spread > np.maximum(1e-7 * np.abs(mean), 1e-30)  # by more than float32 can lose
-        scale = np.divide(1, spread, out=np.zeros_like(spread), where=varied)
-        return cls(mean.astype(np.float32), scale.astype(np.float32))
+        return cls(mean.astype(np.float32), inverse_spread(mean, spread, FLOAT32_ROUNDING).astype(np.float32))
 
     def __call__(self, inputs: Floats | Floats32) -> Floats32:
         scaled = np.subtract(inputs, self.mean, dtype=np.float32)

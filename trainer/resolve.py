@@ -16,7 +16,6 @@ from bumpless.trainer.envs.factory import Environment
 from bumpless.trainer.logs import Transitions
 from bumpless.trainer.offline.dataset import with_log_defaults
 from bumpless.trainer.offline.experience import thinned
-from bumpless.trainer.policy.networks import to_device
 from bumpless.trainer.td3.loop import Learner
 from bumpless.yamlfile import validate
 
@@ -70,16 +69,16 @@ class EarlierRun:
 
     def hand_to(self, learner: Learner) -> None:
         """The actor is that of the bundle, and the critics those of the run's end."""
-        ours, theirs = learner.td3.state()["networks"], self.state["networks"]
+        ours, theirs = learner.td3.networks, self.state["networks"]
         if learner.layout.parts != self.state["inputs"]:
             raise BumplessError(
                 f"start_from: {self.source} takes the inputs {self.state['inputs']}, and this run "
                 f"{learner.layout.parts}: give it the same `features` and `drop_rate`"
             )
-        if [each.shape for each in ours] != [each.shape for each in theirs]:
+        if [each.dump().shape for each in ours] != [each.shape for each in theirs]:
             raise BumplessError(f"start_from: {self.source} has another number of critics, which cannot change")
         for live, parameters in zip(ours, theirs, strict=True):
-            live[...] = to_device(parameters, learner.config.device)
+            live.load(parameters)
         for network, parameters in zip(learner.policy.networks, self.state["policy"], strict=True):
             network.load(parameters)
         learner.td3.target_actor.network.load(self.state["policy"][0])
@@ -94,7 +93,7 @@ def save_for_later(folder: Path, learner: Learner, steps: Transitions) -> None:
     state = {
         "inputs": policy.layout.parts,
         "networks": learner.td3.state()["networks"],
-        "policy": [network.parameters for network in policy.networks],
+        "policy": [network.dump() for network in policy.networks],
         "normalize": asdict(policy.normalize),
         "steps": thinned(steps, MOST_STEPS),
     }

@@ -129,6 +129,7 @@ def open_run(logs: Path, wanted: State, *, resume: bool) -> Iterator[Run]:
 def identity(config: TrainConfig, plant: Plant) -> State:
     """What must be the same for a run to be resumed."""
     keys = {**config.portable(), "plant": plant.model_dump(mode="json")}
+    del keys["compile"]
     if config.logs:
         keys["logs"] = config.logs.model_dump(mode="json")
     return {"config": {**keys, "start_from": config.start_from and config.start_from.name}}

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from bumpless.bundle import Actor
+from bumpless.bundle.builder import Graph
 from bumpless.trainer.config import Simulator
 from bumpless.trainer.encoding import Tracking
 from bumpless.trainer.evaluation.integrator import with_best_integrator, with_integrator
 from bumpless.trainer.evaluation.simulate import Candidate, Guarded, simulate
-from bumpless.trainer.graph import Graph
 from tests.offline.tank import PLANT
 
 TRACKING = Tracking.of(PLANT, {"level": "target"})

@@ -53,7 +53,7 @@ def test_a_lone_critic_that_feeds_on_its_own_guesses_is_noticed():
 
 def test_a_critic_whose_units_have_died_is_noticed():
     learner = copycat(gamma=0, steps=400)
-    learner.td3.critics.layers[0][1][1] = -100
+    learner.td3.critics.layers[0][1].data[1] = -100
     assert list(findings(learner)) == ["uneven_critics"]
 
 
@@ -67,8 +67,8 @@ def test_realized_returns_go_on_past_a_time_limit_and_not_past_an_ending():
 def test_an_evaluation_is_logged_in_the_environments_units():
     learner = learner_for(gamma=0.5, reward_scale=4, env_args={"ends_at": 2})
     for network, bias in ((learner.td3.actor.network, 50), (learner.td3.critics, 100)):  # the top action; Q = 100
-        network.layers[-1][0][:] = 0
-        network.layers[-1][1][:] = bias
+        network.layers[-1][0].data[:] = 0
+        network.layers[-1][1].data[:] = bias
     learner.evaluate(1)
     expected = {"eval_return": 20, "eval_length": 2, "mean_q": 25, "realized_return": (15 + 10) / 2, "saturation": 1}
     assert learner.history.rows[-1].items() >= expected.items()

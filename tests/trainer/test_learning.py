@@ -7,10 +7,8 @@ from bumpless.control.monitor import Monitor
 from bumpless.control.types import Inputs
 from bumpless.errors import BumplessError
 from bumpless.trainer.encoding import Normalization
-from bumpless.trainer.envs.factory import Environment
 from bumpless.trainer.evaluation.simulate import Candidate
 from bumpless.trainer.policy.export import check_parity, to_onnx
-from bumpless.trainer.td3.loop import Learner
 from tests.trainer.toys import COPYCAT_PLANT, COUNTER_PLANT, EVERY_OPTION, learner_for
 
 BRIEF = {"steps": 400, "start_steps": 100, "lr": 0.01, "gamma": 0.0}
@@ -45,7 +43,7 @@ def test_the_warm_up_covers_a_lopsided_range():
 
 def test_exploration_goes_both_ways_in_a_lopsided_range_and_differs_by_action():
     learner = learner_for(COPYCAT_PLANT, env="Copycat-v0", steps=300, policy_delay=1000)
-    learner.td3.actor.network.parameters[:] = 0  # it asks for the middle of each range
+    learner.td3.actor.network.load(0 * learner.td3.actor.network.dump())  # it asks for the middle of each range
     for _ in range(300):
         learner.step(warming_up=False)
     noise = learner.replay.sample(2000, learner.normalize)[1].action
@@ -164,15 +162,6 @@ def test_a_graph_that_differs_from_the_policy_is_refused():
 def test_a_run_that_diverges_says_so():
     with pytest.raises(BumplessError, match="diverged"):
         learner_for(lr=1e30).learn()
-
-
-def test_a_run_on_torchs_tensors_as_on_a_gpu_learns_and_exports_the_same_policy():
-    plant = LIMITED + "expect: [{name: rule, when: {step: {above: 50}}, then: {push: {max: 3}}}]"
-    plain = learner_for(plant, **EVERY_OPTION)
-    config = plain.config.model_copy(update={"device": "cpu:0"})
-    on_tensors = Learner(Environment(config), plain.plant, config)
-    policy, other = (learner.learn()[0] for learner in (plain, on_tensors))
-    assert check_parity(policy, Actor(to_onnx(other), 1), np.random.default_rng(0).uniform(0, 10, (50, 2))) < 1e-3
 
 
 def test_by_default_the_unit_of_reward_makes_no_difference():

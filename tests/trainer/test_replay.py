@@ -82,9 +82,10 @@ def test_a_window_keeps_to_its_episode_and_starts_from_the_memory_of_the_time():
     for n in range(8):  # steps 0 and 1 are overwritten, and an episode ends with step 5
         replay.add(np.array([n]), np.array([0.5]), EnvStep(8, np.array([n + 1]), False, n == 5), np.array([10 * n]))
     _, batch = replay.sample(200, Normalization.none(1))
-    steps = np.where(batch.window.real, batch.window.inputs, -1)[:-1, :, 0].T.tolist()
-    assert np.array_equal(batch.window.inputs[-1], batch.next_inputs)
-    assert dict(zip(batch.inputs[:, 0], zip(batch.window.memory[:, 0], steps, strict=True), strict=True)) == {
+    memory, inputs, real = batch.sequence
+    steps = np.where(real, inputs, -1)[:-1, :, 0].T.tolist()
+    assert np.array_equal(inputs[-1], batch.next_inputs)
+    assert dict(zip(batch.inputs[:, 0], zip(memory[:, 0], steps, strict=True), strict=True)) == {
         2: (20, [-1, -1, 2, 3]),
         3: (20, [-1, 2, 3, 4]),
         4: (20, [2, 3, 4, 5]),

@@ -100,8 +100,8 @@ def test_what_cannot_be_resumed_is_refused_with_the_cause(at_step, monkeypatch):
     with FileLock(SAVED.with_name(".lock")):
         assert "still going" in train("--resume").stderr
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoint, "FORMAT", 2)
-        assert "has format 1, and this release reads format 2" in train("--resume").stderr
+        patch.setattr(checkpoint, "FORMAT", 1)
+        assert "has format 2, and this release reads up to 1" in train("--resume").stderr
 
     plant_file = Path("runs/counter/plant.yaml")
     plant_file.write_text(plant_file.read_text().replace("safe: 0", "safe: 1"))

@@ -1,17 +1,18 @@
 import numpy as np
 import pytest
+import torch
 
 from bumpless.errors import BumplessError
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.encoding import RunningMoments
 from bumpless.trainer.policy.networks import EnsembleMLP
-from bumpless.trainer.td3.agent import TD3, critic_losses, pooled, smoothed, td_target
+from bumpless.trainer.td3.agent import TD3, cloning_loss, critic_loss, pooled, smoothed, smoothness_loss, td_target
 from bumpless.trainer.td3.replay import Minibatch
 from tests.trainer.toys import PLAIN
 
 
 def column(*values):
-    return np.array(values, np.float32)[:, None]
+    return torch.tensor(values, dtype=torch.float32)[:, None]
 
 
 def agent(**settings):
@@ -25,11 +26,11 @@ def batch():
 
 
 def weights(network):
-    return network.parameters.copy()
+    return network.dump()
 
 
 def test_the_target_takes_the_lesser_critic_and_stops_at_a_true_ending():
-    critics = np.stack([column(15.0, 13.5, 15.0), column(13.5, 15.0, 13.5)])
+    critics = torch.stack([column(15.0, 13.5, 15.0), column(13.5, 15.0, 13.5)])
     lesser = pooled(critics, TrainConfig(env="unused"), np.random.default_rng(0))
     target = td_target(column(2.0, 2.0, 2.0), column(0.99, 0.99, 0.0), lesser)
     assert target.flatten().tolist() == pytest.approx([15.365, 15.365, 2.0])
@@ -40,23 +41,44 @@ def test_noise_is_clipped_and_then_the_action():
     assert action.flatten().tolist() == pytest.approx([0.5, -0.1, 1.0, -1.0])
 
 
-def test_each_critics_loss_is_its_weighted_mean_squared_error():
-    errors = np.stack([column(1.0, 3.0), column(0.0, -2.0)])
-    assert critic_losses(errors)[0].tolist() == [5, 2]
-    assert critic_losses(errors, column(1.0, 0.5))[0].tolist() == [2.75, 1]
+def test_the_critics_loss_adds_up_their_weighted_mean_squared_errors():
+    values, target = torch.stack([column(2.0, 5.0), column(1.0, 0.0)]), column(1.0, 2.0)
+    assert critic_loss(values, target) == (1 + 9) / 2 + (0 + 4) / 2
+    assert critic_loss(values, target, column(1.0, 0.5)) == (1 + 4.5) / 2 + (0 + 2) / 2
 
 
-def test_an_outlier_pulls_no_harder_than_three_mean_errors_but_is_reported_whole():
-    errors = column(1.0, -1.0, 1.0, -1.0, 1.0, -1.0, 0.0, -34.0)[None]  # the mean size is 5
-    losses, slope = critic_losses(errors, robust=True)
-    assert losses.tolist() == [145.25]
-    assert (4 * slope).flatten().tolist() == [1, -1, 1, -1, 1, -1, 0, -15]
+def test_cloning_weighs_the_value_by_its_own_size():
+    value = column(10.0, -30.0).requires_grad_()  # the mean is -10, and the mean size 20
+    loss = cloning_loss(value, column(0.5, 0.0), column(0.0, 1.0), alpha=2)
+    loss.backward()
+    assert loss.item() == (0.25 + 1) / 2 + 2 * 10 / 20
+    assert value.grad.flatten().tolist() == pytest.approx([-2 / 20 / 2] * 2)
+
+
+def test_smoothness_is_the_mean_squared_move():
+    assert smoothness_loss(column(0.0, 1.0), column(0.5, -1.0)) == (0.25 + 4) / 2
+
+
+def test_an_outlier_pulls_no_harder_than_three_mean_errors():
+    values = column(1.0, -1.0, 1.0, -1.0, 1.0, -1.0, 0.0, -34.0)[None].requires_grad_()  # the mean size is 5
+    loss = critic_loss(values, torch.zeros(8, 1), robust=True)
+    loss.backward()
+    assert loss.item() == (6 + 15 * (2 * 34 - 15)) / 8
+    assert (4 * values.grad).flatten().tolist() == [1, -1, 1, -1, 1, -1, 0, -15]
+
+
+def test_an_outlier_is_reported_whole():
+    robust, plain = (
+        agent(robust_updates=count).update(batch()._replace(reward=np.eye(16, 1, dtype="f") * 99)) for count in (9, 0)
+    )
+    np.testing.assert_array_equal(robust.losses, plain.losses)
+    np.testing.assert_allclose(plain.losses, np.square(plain.errors).mean(axis=(1, 2)), rtol=1e-5)
 
 
 def test_a_rare_cost_counts_in_full_by_the_end_of_a_run():
     td3 = agent(robust_updates=None, steps=600, start_steps=0, lr=0.02)
     nothing = np.zeros((32, 3), np.float32)
-    trips = Minibatch(nothing, nothing[:, :2], column(-32, *[0] * 31), nothing, nothing[:, :1])  # -1 on average
+    trips = Minibatch(nothing, nothing[:, :2], column(-32, *[0] * 31).numpy(), nothing, nothing[:, :1])  # -1 on average
     values = []
     for _ in ("first half", "second half"):
         for _ in range(300):
@@ -102,13 +124,10 @@ def test_the_actors_step_leaves_the_critics_alone():
 
 def target_noise(td3):
     """What one update adds to the target actor's actions."""
-    asked, critics = [], td3.target_critics
-    td3.target_critics = lambda inputs: asked.append(inputs) or critics(inputs)
-    td3.target_critics.parameters = critics.parameters
-    clean = td3.target_actor(batch().next_inputs)
-    td3.update(batch())
-    td3.target_critics = critics
-    return asked[0][:, 3:] - clean
+    asked, clean = [], td3.target_actor.act(batch().next_inputs)
+    with td3.target_critics.register_forward_pre_hook(lambda _, inputs: asked.extend(inputs)):
+        td3.update(batch())
+    return asked[0][:, 3:].numpy() - clean
 
 
 def test_target_noise_is_drawn_for_each_row_and_each_action():
@@ -121,7 +140,7 @@ def test_the_actor_follows_the_first_critic_only():
     def actor_after_negating(member):
         td3 = agent(policy_delay=1)
         if member is not None:
-            td3.critics.layers[-1][0][member] *= -1
+            td3.critics.layers[-1][0].data[member] *= -1
         td3.update(batch())
         return weights(td3.actor.network)
 
@@ -165,7 +184,7 @@ def test_each_fix_can_be_switched_off_alone(settings, critics, noisy, delayed):
     ],
 )
 def test_an_ensemble_pools_a_fresh_subset_of_distinct_critics(settings, possible):
-    values, config = np.array([1.0, 2.0, 6.0]).reshape(3, 1, 1), TrainConfig(env="unused", critics=3, **settings)
+    values, config = torch.tensor([1.0, 2.0, 6.0]).reshape(3, 1, 1), TrainConfig(env="unused", critics=3, **settings)
     generator = np.random.default_rng(0)
     assert {pooled(values, config, generator).item() for _ in range(50)} == possible
 
@@ -184,9 +203,9 @@ def test_actor_and_critics_each_step_at_their_own_rate():
 
 
 def test_layer_norm_centres_and_scales_a_layer_before_its_relu():
-    first_layer, last_layer = [1, 2, 3, 0, 0, 0], [1, 1, 1, 0]  # weights, then biases
-    network = EnsembleMLP(np.array([first_layer + last_layer], np.float32), [1, 3, 1], layer_norm=True)
-    for each in (network, network.copy(), network.first()):  # 1, 2, 3 become -1.22, 0, 1.22 at any scale
+    network = EnsembleMLP.random(1, [1, 3, 1], np.random.default_rng(0), layer_norm=True)
+    network.load(np.array([[1, 2, 3, 0, 0, 0, 1, 1, 1, 0]], np.float32))  # each layer's weights, then its biases
+    for each in (network, network.first()):  # 1, 2, 3 become -1.22, 0, 1.22 at any scale
         assert each(column(1.0, 1000.0)).flatten().tolist() == pytest.approx([1.5**0.5] * 2, rel=1e-4)
     td3 = agent(layer_norm=True)
     assert (td3.critics.layer_norm, td3.actor.network.layer_norm) == (True, False)
@@ -197,7 +216,7 @@ def test_the_smoothness_penalty_shrinks_the_move_between_steps():
         td3, sample = agent(policy_delay=1, lr=0.02, smoothness=weight), batch()
         for _ in range(40):
             td3.update(sample._replace(next_inputs=sample.inputs))  # the move is to the very next step, whatever n is
-        return np.square(td3.actor(sample.inputs) - td3.actor(sample.following)).mean()
+        return np.square(td3.actor.act(sample.inputs) - td3.actor.act(sample.following)).mean()
 
     assert roughness_after_learning(100) < 0.1 * roughness_after_learning(0)
 

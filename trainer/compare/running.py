@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict
 from tqdm import tqdm
 
 from bumpless.errors import BumplessError
+from bumpless.files import write_atomically
 from bumpless.trainer.compare.plan import Job
 from bumpless.trainer.destination import LOGS
 from bumpless.trainer.run import CHECKPOINT, StoppedError
@@ -53,9 +54,7 @@ def run_all(jobs: Sequence[Job], runner: Runner) -> Iterator[RunResult]:
     try:
         for job, result in runner([job for job in jobs if job not in finished]):
             if not result.error:
-                partial = job.folder / f"{RESULT}.partial"
-                partial.write_text(result.model_dump_json(), encoding="utf-8")
-                partial.replace(job.folder / RESULT)
+                write_atomically(job.folder / RESULT, result.model_dump_json().encode())
             yield result.within(job.folder)
     except StoppedError:
         raise KeyboardInterrupt from None

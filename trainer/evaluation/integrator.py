@@ -10,12 +10,12 @@ import onnx
 
 from bumpless.arrays import Floats
 from bumpless.bundle import Actor
+from bumpless.bundle.builder import Graph
 from bumpless.control.batch_envelope import BatchEnvelope
 from bumpless.plant import Plant
 from bumpless.trainer.config import Simulator
 from bumpless.trainer.encoding import Tracking
 from bumpless.trainer.evaluation.simulate import SELECTION_SEED, Candidate, Command, Guarded, simulate
-from bumpless.trainer.graph import Graph
 
 RATES = 0.0, 0.01, 0.03, 0.1  # the share of the error that joins the trim on each step
 GAINS = 0.75, 0.75, 0.75, 1.25, 1.25, 1.25  # of the actuators, one for each episode that a rate is tried on

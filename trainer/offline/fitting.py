@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 from bumpless.arrays import Flags, Floats, Floats32, Indices
 from bumpless.errors import BumplessError, listed
 from bumpless.trainer.config import SimulatorSection
+from bumpless.trainer.encoding import inverse_spread
 from bumpless.trainer.offline.dynamics import REWARD, Dynamics, Ensemble, Layer, LearntModel, ModelSpec
 from bumpless.trainer.offline.experience import HELD_OUT, Experience
 from bumpless.trainer.offline.validation import ModelValidator, Validation
@@ -66,8 +67,8 @@ def fit_ensemble(
     seed: int,
 ) -> tuple[Ensemble, Floats]:
     """A member for each part in `left_out`; and what their mean misses of each step. Actions are the first inputs."""
-    mean, spread = inputs.mean(axis=0), inputs.std(axis=0)
-    scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 1e-9 * np.abs(mean))
+    mean = inputs.mean(axis=0)
+    scale = inverse_spread(mean, inputs.std(axis=0))
     standard = ((inputs - mean) * scale).astype(np.float32)
     logged = _with_era(standard, experience.old, experience)
 

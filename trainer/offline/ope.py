@@ -12,6 +12,7 @@ from bumpless.control.controller import Controller
 from bumpless.control.learned import Version
 from bumpless.control.types import Inputs
 from bumpless.plant import Plant
+from bumpless.trainer.encoding import inverse_spread
 from bumpless.trainer.logs import Transitions
 from bumpless.trainer.offline.experience import HELD_OUT, Experience
 
@@ -111,8 +112,7 @@ class RandomFeatures:
     """Ramps in random directions, each bent at a logged row, and centred on those rows."""
 
     def __init__(self, rows: Floats) -> None:
-        rng, spread = np.random.default_rng(0), rows.std(axis=0)
-        scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 1e-9 * np.abs(rows.mean(axis=0)))
+        rng, scale = np.random.default_rng(0), inverse_spread(rows.mean(axis=0), rows.std(axis=0))
         directions = rng.normal(size=(len(scale), FEATURES)) * (rng.random((len(scale), FEATURES)) < 3 / len(scale))
         self._directions = scale[:, None] * directions
         self._bends = (rng.choice(rows, FEATURES).T * self._directions).sum(axis=0)

@@ -7,6 +7,7 @@ import numpy as np
 
 from bumpless.arrays import Floats, Indices
 from bumpless.errors import BumplessError
+from bumpless.trainer.encoding import inverse_spread
 from bumpless.trainer.offline.dynamics import REWARD, Dynamics, Ensemble
 from bumpless.trainer.offline.experience import Experience, remaining
 
@@ -99,7 +100,7 @@ class ModelValidator:
         self._truth = self._judged(steps.next_state, steps.reward)
         self._spread = self._truth.std(axis=0)
         names = [dynamics.plant.signals[column] for column in predicted] + ["reward"] * rewards
-        self._varies = self._spread > 1e-9 * np.abs(self._truth.mean(axis=0))
+        self._varies = inverse_spread(self._truth.mean(axis=0), self._spread) > 0
         if not self._varies.any():
             raise BumplessError("no reading ever changes in the logs, so there is nothing to simulate")
         self._names = [name for name, varies in zip(names, self._varies, strict=True) if varies]

@@ -6,9 +6,9 @@ import numpy as np
 
 from bumpless.arrays import Floats, Floats32
 from bumpless.bundle import Actor
+from bumpless.bundle.builder import Graph
 from bumpless.errors import BumplessError
-from bumpless.trainer.graph import Graph
-from bumpless.trainer.policy.networks import GAP_GAIN, EnsembleMLP, Policy, Recurrence, to_host
+from bumpless.trainer.policy.networks import GAP_GAIN, EnsembleMLP, Policy, Recurrence
 
 PARITY_ROWS = 2_048
 PARITY_TOLERANCE = 1e-3  # of an action's range
@@ -46,7 +46,7 @@ def _add_recurrence(graph: Graph, recurrence: Recurrence) -> str:
     [(weight, bias)] = _weights(recurrence.network)
     gate, value = slice(recurrence.size), slice(recurrence.size, None)
     graph.add("gate_sum", "Gemm", "normalized", 2 * weight[:, gate], 2 * bias[gate])
-    graph.add("gate", "Sigmoid", "gate_sum")  # of 2x, which is (1 + tanh x) / 2
+    graph.add("gate", "Sigmoid", "gate_sum")
     graph.add("value_sum", "Gemm", "normalized", weight[:, value], bias[value])
     graph.add("value", "Tanh", "value_sum")
     graph.add("gap", "Sub", "value", "cells")
@@ -55,7 +55,7 @@ def _add_recurrence(graph: Graph, recurrence: Recurrence) -> str:
 
 
 def _weights(network: EnsembleMLP) -> list[tuple[Floats32, Floats32]]:
-    return [(to_host(weight[0]), to_host(bias[0, 0])) for weight, bias in network.layers]
+    return [(weight[0].numpy(force=True), bias[0, 0].numpy(force=True)) for weight, bias in network.layers]
 
 
 def describe_scaling(policy: Policy) -> dict[str, Any]:

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from bumpless.arrays import Floats, Floats32
 from bumpless.bundle.actor import open_session
+from bumpless.bundle.builder import Graph
 from bumpless.control.monitor import Monitor
 from bumpless.control.monitor.parts import decode
 from bumpless.plant import Plant
 from bumpless.trainer.encoding import OneHot
-from bumpless.trainer.graph import Graph
 
 Rows = NDArray[np.intp]
 

@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from bumpless.arrays import Flags, Floats, Floats32
 from bumpless.bundle.actor import MAX_MEMORY_SIZE, open_session
+from bumpless.bundle.builder import OPSETS, Graph
 from bumpless.bundle.graph import parse_graph
 from bumpless.control.envelope import may_hold
 from bumpless.control.screen import Columns
@@ -18,7 +19,6 @@ from bumpless.plant import Plant
 from bumpless.plant.limits import When, check_known
 from bumpless.trainer.config import Estimated, FeaturesSection, Risk
 from bumpless.trainer.encoding import Normalization, OneHot
-from bumpless.trainer.graph import OPSETS, Graph
 from bumpless.trainer.logs import load_logs
 from bumpless.trainer.plugins import new_estimator
 from bumpless.trainer.policy.features import FeatureGraph, Features, LagWindow, Skill, add_score, fit_monitor

@@ -1,63 +1,23 @@
-"""TD3 (Fujimoto, van Hoof and Meger, 2018): the whole update, and its arithmetic."""
+"""TD3 (Fujimoto, van Hoof and Meger, 2018): its losses, and the whole update."""
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.optim.adam import adam
 
 from bumpless.arrays import Floats32
 from bumpless.errors import BumplessError
 from bumpless.trainer.checkpoint import State
 from bumpless.trainer.config import TrainConfig
-from bumpless.trainer.policy.networks import (
-    Actor,
-    Array,
-    EnsembleMLP,
-    Recurrence,
-    actor_gradient,
-    as_tensor,
-    check_available,
-    joined,
-    library,
-    soft_update,
-    squashed,
-    to_device,
-    to_host,
-)
+from bumpless.trainer.policy.networks import ActorNetwork, EnsembleMLP, Recurrence, flatten, unflatten
 from bumpless.trainer.td3.replay import Minibatch
 
-ADAM_SETTINGS: dict[str, Any] = {
-    "beta1": 0.9,
-    "beta2": 0.999,
-    "eps": 1e-8,
-    "weight_decay": 0,
-    "amsgrad": False,
-    "maximize": False,
-}
-
 USUAL_ERRORS = 3  # an error is an outlier past so many times the batch's mean
-
-
-class Adam:
-    def __init__(self, network: EnsembleMLP) -> None:
-        self._parameters = as_tensor(network.parameters)
-        self._mean, self._square = torch.zeros_like(self._parameters), torch.zeros_like(self._parameters)
-        self._count = to_device(np.zeros((), np.float32), network.device)  # NumPy adds 1 twenty times quicker
-        self._steps = as_tensor(self._count)
-
-    def step(self, gradient: Array, lr: float) -> None:
-        self._count += 1
-        tensors = [self._parameters], [as_tensor(gradient)], [self._mean], [self._square]
-        torch._fused_adam_(*tensors, [], [self._steps], lr=lr, **ADAM_SETTINGS)
-
-    def state(self) -> State:
-        return {"mean": self._mean, "square": self._square, "steps": self._steps}
-
-    def restore(self, state: State) -> None:
-        for name, tensor in self.state().items():
-            tensor.copy_(torch.from_numpy(state[name]))
 
 
 class DivergedError(BumplessError):
@@ -65,142 +25,214 @@ class DivergedError(BumplessError):
         super().__init__(f"training diverged, as {what} is no longer finite: lower `lr` or `reward_scale`")
 
 
-def smoothed(action: Array, noise: Array, noise_clip: float) -> Array:
+def smoothed(action: Tensor, noise: Tensor, noise_clip: float) -> Tensor:
     """The noise is clipped first, then the action."""
-    return (action + noise.clip(-noise_clip, noise_clip)).clip(-1, 1)
+    return (action + noise.clamp(-noise_clip, noise_clip)).clamp(-1, 1)
 
 
-def pooled(values: Array, config: TrainConfig, rng: np.random.Generator) -> Array:
+def pooled(values: Tensor, config: TrainConfig, rng: np.random.Generator) -> Tensor:
     """One value a row from `values` [critic, row, 1]. By default, that of the least hopeful critic."""
     if config.critic_subset:
         values = values[rng.permutation(len(values))[: config.critic_subset].tolist()]
-    return library(values).amin(values, 0) if config.critic_target == "min" else values.mean(0)
+    return values.amin(0) if config.critic_target == "min" else values.mean(0)
 
 
-def td_target(reward: Array, discount: Array, next_value: Array) -> Array:
+def td_target(reward: Tensor, discount: Tensor, next_value: Tensor) -> Tensor:
     """What the critics should have said."""
     assert reward.shape == discount.shape == next_value.shape
     return reward + discount * next_value
 
 
-def critic_losses(errors: Array, weight: Array | None = None, *, robust: bool = False) -> tuple[Array, Array]:
-    """Each critic's mean squared error, from `errors` [critic, row, 1] and perhaps a weight a row; and its slope."""
-    shares = (1 if weight is None else weight) / errors.shape[1]
-    return (shares * errors * errors).sum((1, 2)), 2 * shares * (without_outliers(errors) if robust else errors)
+def critic_loss(values: Tensor, target: Tensor, weight: Tensor | None = None, *, robust: bool = False) -> Tensor:
+    """The sum of the critics' mean squared errors, from `values` [critic, row, 1] and perhaps a weight a row.
+
+    `robust` makes it Huber's loss. While data are few, a rare jolt such as a new target would drown what actions did.
+    """
+    errors = values - target
+    if robust:
+        limit = USUAL_ERRORS * errors.detach().abs().mean()
+        clipped = errors.detach().clamp(-limit, limit)
+        losses = clipped * (2 * errors - clipped)
+    else:
+        losses = errors * errors
+    return (losses if weight is None else weight * losses).sum() / len(target)
 
 
-def without_outliers(errors: Array) -> Array:
-    """As in Huber's loss. While data are few, a rare jolt such as a new target would drown what the actions did."""
-    limit = USUAL_ERRORS * abs(errors).mean()
-    return errors.clip(-limit, limit)
+def cloning_loss(value: Tensor, action: Tensor, logged: Tensor, alpha: float) -> Tensor:
+    """TD3+BC (Fujimoto and Gu, 2021): climb the value, whatever its unit, and stay near the logged action."""
+    return (action - logged).square().mean() - alpha * value.mean() / (value.detach().abs().mean() + 1e-8)
 
 
-def pull(action: Array, towards: Array) -> Array:
-    """The slope of the mean squared distance between the two."""
-    return 2 * (action - towards) / math.prod(action.shape)
+def smoothness_loss(action: Tensor, next_action: Tensor) -> Tensor:
+    """The mean squared move from one step to the next."""
+    return (next_action - action).square().mean()
+
+
+@torch.no_grad()
+def soft_update(target: EnsembleMLP, live: EnsembleMLP, tau: float) -> None:
+    """Polyak averaging."""
+    for old, new in zip(target.tensors, live.tensors, strict=True):
+        old.lerp_(new, tau)
+
+
+class Adam:
+    """`torch.optim`'s fused Adam in its functional form, since the class imports the compiler, which takes seconds."""
+
+    def __init__(self, network: EnsembleMLP) -> None:
+        self.network = network
+        self._mean, self._square = ([torch.zeros_like(each) for each in network.tensors] for _ in range(2))
+        self._steps = [each.new_zeros(()) for each in network.tensors]
+
+    def step(self, lr: float) -> None:
+        """Uses the gradients up."""
+        tensors = self.network.tensors
+        grads = [each.grad for each in tensors if each.grad is not None]
+        with torch.no_grad():
+            adam(
+                list(tensors), grads, self._mean, self._square, [], self._steps,
+                fused=True, lr=lr, beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0, amsgrad=False, maximize=False,
+            )  # fmt: skip
+        for each in tensors:
+            each.grad = None
+
+    def state(self) -> State:
+        return {"mean": flatten(self._mean), "square": flatten(self._square), "steps": self._steps[0]}
+
+    def restore(self, state: State) -> None:
+        unflatten(state["mean"], self._mean)
+        unflatten(state["square"], self._square)
+        for steps in self._steps:
+            steps.fill_(float(state["steps"]))
 
 
 class Update(NamedTuple):
     """What the critics made of a batch, before they learnt from it."""
 
     errors: Floats32  # [critic, row, 1]
-    losses: Floats32  # [critic]
+    losses: Floats32  # [critic]: mean squared errors, outliers included
 
 
 class TD3:
-    """Learns from batches whose inputs are normalized. `actor_penalty` gives the gradient of a further loss."""
+    """Learns from batches whose inputs are normalized. Each of `actor_penalties` gives a further loss for the actor."""
 
     def __init__(
-        self, inputs: int, actions: int, config: TrainConfig, actor_penalty: Callable[[], Array] | None = None
+        self,
+        inputs: int,
+        actions: int,
+        config: TrainConfig,
+        actor_penalties: Sequence[Callable[[Minibatch[Tensor]], Tensor]] = (),
     ) -> None:
-        check_available(config.device)
-        self.config = config
-        self.actor_penalty = actor_penalty
-        self.rng = np.random.default_rng(config.seed)
-
-        def network(members: int, *sizes: int, layer_norm: bool = False) -> EnsembleMLP:
-            return EnsembleMLP.random(members, sizes, self.rng, layer_norm, config.device)
-
-        seen, hidden = inputs + 2 * config.memory_cells, config.hidden_sizes
-        self._memory, self._action = slice(inputs, seen), slice(seen, None)  # among the critics' inputs
-        self.actor = Actor(network(1, seen, *hidden, actions))
-        self.critics = network(config.critic_count, seen + actions, *hidden, 1, layer_norm=config.layer_norm)
-        self.recurrence = Recurrence.fresh(inputs, config.memory_cells, config.device) if config.recurrent else None
-        self.first_critic = self.critics.first()
-        self.target_actor, self.target_critics = self.actor.copy(), self.critics.copy()
-        learning = [self.actor.network, self.critics, *([self.recurrence.network] if self.recurrence else [])]
-        self._optimizers = {each: Adam(each) for each in learning}
+        _check_available(config.device)
+        self.config, self.actor_penalties = config, actor_penalties
+        self.rng = rng = np.random.default_rng(config.seed)
         self.reward_scale = config.reward_scale or 1.0
         self.updates = 0
 
-    def update(self, batch: Minibatch) -> Update:
+        seen, hidden, device = inputs + 2 * config.memory_cells, config.hidden_sizes, config.device
+        self.actor = ActorNetwork(EnsembleMLP.random(1, [seen, *hidden, actions], rng)).to(device)
+        critic_sizes = [seen + actions, *hidden, 1]
+        self.critics = EnsembleMLP.random(config.critic_count, critic_sizes, rng, config.layer_norm).to(device)
+        self.recurrence = Recurrence(inputs, config.memory_cells).to(device) if config.recurrent else None
+        self.first_critic = self.critics.first()
+        self.target_actor = deepcopy(self.actor).requires_grad_(False)
+        self.target_critics = deepcopy(self.critics).requires_grad_(False)
+
+        self._actor_optimizer = Adam(self.actor.network)
+        # The critics alone shape the memory: the actor would bend it to flatter them.
+        self._critic_optimizers = [Adam(self.critics), *([Adam(self.recurrence.network)] if self.recurrence else [])]
+        if config.compile:
+            for module in (self.critics, self.first_critic, self.target_actor, self.target_critics):
+                module.compile(dynamic=False)
+
+    def update(self, sample: Minibatch[Floats32]) -> Update:
         config = self.config
         critic_lr = config.annealed(config.critic_lr or config.lr, config.final_lr, self.updates)
         actor_lr = config.annealed(config.actor_lr or config.lr, config.final_lr, self.updates)
-        batch = batch.to(config.device)
-        recall = self.recurrence.recall(batch.window) if self.recurrence and batch.window else None
-        if recall:
-            batch = batch.remembering(recall, config.memory_window)
+        batch = self._with_memory(sample.to(config.device))
 
         # The target: a smoothed action (one fix), valued by the least hopeful critic (another).
-        noise = to_device(config.target_noise * self.rng.standard_normal(batch.action.shape, np.float32), config.device)
-        next_action = smoothed(self.target_actor(batch.next_inputs), noise, config.noise_clip)
-        next_value = pooled(self.target_critics(joined(batch.next_inputs, next_action)), config, self.rng)
-        target = td_target(self.reward_scale * batch.reward, batch.discount, next_value)
+        with torch.no_grad():
+            noise = config.target_noise * self.rng.standard_normal(sample.action.shape, np.float32)
+            next_action = smoothed(
+                self.target_actor(batch.next_inputs), self.critics.as_tensor(noise), config.noise_clip
+            )
+            next_values = self.target_critics(torch.cat([batch.next_inputs, next_action], dim=1))
+            target = td_target(self.reward_scale * batch.reward, batch.discount, pooled(next_values, config, self.rng))
 
-        values = self.critics.forward(joined(batch.inputs, batch.action))
-        errors = values.outputs - target
-        losses, slope = critic_losses(errors, batch.weight, robust=self.updates < config.clipped_updates)
-        if not math.isfinite(losses.sum()):
-            raise DivergedError(f"the critics' loss in update {self.updates + 1:,}")
-        blame = values.back(slope)
-        if recall:  # the critics alone shape the memory: the actor would bend it to flatter them
-            gradient = recall.gradient(config.memory_window, blame.of_inputs(self._memory))
-            self._optimizers[recall.reading.network].step(gradient, critic_lr)
-        self._optimizers[self.critics].step(blame.of_parameters(), critic_lr)
+        # The critics move towards it.
+        values = self.critics(torch.cat([batch.inputs, batch.action], dim=1))
+        update = self._measured((values.detach() - target).numpy(force=True), sample.weight)
+        torch.autograd.backward(critic_loss(values, target, batch.weight, robust=self.updates < config.clipped_updates))
+        for optimizer in self._critic_optimizers:
+            optimizer.step(critic_lr)
         self.updates += 1
 
         # The actor and the targets wait for the critics to settle (the third).
         if self.updates % config.actor_delay == 0:
-            self._optimizers[self.actor.network].step(self._actor_gradient(batch), actor_lr)
+            torch.autograd.backward(self._actor_loss(batch))
+            self._actor_optimizer.step(actor_lr)
             soft_update(self.target_actor.network, self.actor.network, config.tau)
             soft_update(self.target_critics, self.critics, config.tau)
-        return Update(to_host(errors), to_host(losses))
+        return update
 
-    def _actor_gradient(self, batch: Minibatch) -> Array:
+    def _actor_loss(self, batch: Minibatch[Tensor]) -> Tensor:
         """The actor climbs the first critic's mean value."""
-        config = self.config
-        proposal = self.actor.network.forward(batch.inputs)
-        action = squashed(proposal.outputs)
-        value = self.first_critic.forward(joined(batch.inputs, action))
-        slope = value.back(library(action).full_like(value.outputs, -1 / len(action))).of_inputs(self._action)
+        config, inputs = self.config, batch.inputs.detach()
+        action = self.actor(inputs)
+        value: Tensor = self.first_critic(torch.cat([inputs, action], dim=1))
+        loss = cloning_loss(value, action, batch.action, config.value_weight) if config.clones else -value.mean()
+        if config.smoothness and batch.following is not None:
+            loss = loss + config.smoothness * smoothness_loss(action, self.actor(batch.following.detach()))
+        return sum((penalty(batch) for penalty in self.actor_penalties), loss)
 
-        if config.clones:  # TD3+BC (Fujimoto and Gu, 2021): stay near the logged action, in any unit of reward
-            slope = config.value_weight * slope / (abs(value.outputs).mean() + 1e-8) + pull(action, batch.action)
-        if config.smoothness:
-            following = self.actor.network.forward(batch.following)
-            drag = config.smoothness * pull(action, squashed(following.outputs))
-            gradient = actor_gradient(proposal, slope + drag) + actor_gradient(following, -drag)
-        else:
-            gradient = actor_gradient(proposal, slope)
-        return gradient + self.actor_penalty() if self.actor_penalty else gradient
+    def _with_memory(self, batch: Minibatch[Tensor]) -> Minibatch[Tensor]:
+        """The steps around each row are played again with today's weights."""
+        if self.recurrence is None or batch.sequence is None:
+            return batch
+        given = self.recurrence(*batch.sequence)[0][self.config.memory_window :]
+        return batch._replace(
+            inputs=torch.cat([batch.inputs, given[0]], dim=1),
+            following=None if batch.following is None else torch.cat([batch.following, given[1]], dim=1),
+            next_inputs=torch.cat([batch.next_inputs, given[-1]], dim=1),
+        )
+
+    def _measured(self, errors: Floats32, weight: Floats32 | None) -> Update:
+        squares = errors * errors if weight is None else weight * errors * errors
+        losses = squares.sum(axis=(1, 2)) / errors.shape[1]
+        if not math.isfinite(losses.sum()):
+            raise DivergedError(f"the critics' loss in update {self.updates + 1:,}")
+        return Update(errors, losses)
+
+    @property
+    def _optimizers(self) -> list[Adam]:
+        return [self._actor_optimizer, *self._critic_optimizers]
+
+    @property
+    def networks(self) -> list[EnsembleMLP]:
+        """In the order in which checkpoints hold them."""
+        return [*(each.network for each in self._optimizers), self.target_actor.network, self.target_critics]
 
     def state(self) -> State:
         return {
-            "networks": [network.parameters for network in self._networks()],
-            "optimizers": [optimizer.state() for optimizer in self._optimizers.values()],
+            "networks": [network.dump() for network in self.networks],
+            "optimizers": [optimizer.state() for optimizer in self._optimizers],
             "generator": self.rng.bit_generator.state,
             "reward_scale": self.reward_scale,
             "updates": self.updates,
         }
 
     def restore(self, state: State) -> None:
-        for network, parameters in zip(self._networks(), state["networks"], strict=True):
+        for network, parameters in zip(self.networks, state["networks"], strict=True):
             network.load(parameters)
-        for optimizer, saved in zip(self._optimizers.values(), state["optimizers"], strict=True):
+        for optimizer, saved in zip(self._optimizers, state["optimizers"], strict=True):
             optimizer.restore(saved)
         self.rng.bit_generator.state = state["generator"]
         self.reward_scale, self.updates = state["reward_scale"], state["updates"]
 
-    def _networks(self) -> list[EnsembleMLP]:
-        return [*self._optimizers, self.target_actor.network, self.target_critics]
+
+def _check_available(device: str) -> None:
+    found = torch.cuda.device_count()
+    if device.startswith("cuda") and (torch.device(device).index or 0) >= found:
+        raise BumplessError(
+            f"`device: {device}` was asked for, but torch {torch.__version__} sees {found} CUDA devices"
+        )

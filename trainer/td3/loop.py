@@ -1,11 +1,15 @@
 """The training loop: act, remember, update, and now and then evaluate."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 
 import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+from torch import Tensor
 from tqdm import tqdm
 
 from bumpless.arrays import Floats, Floats32
@@ -22,12 +26,12 @@ from bumpless.trainer.logs import Transitions
 from bumpless.trainer.offline.experience import Experience
 from bumpless.trainer.offline.ope import FittedQ, Shadow
 from bumpless.trainer.policy.features import Features
-from bumpless.trainer.policy.networks import Array, Policy, fast_arithmetic, to_host
+from bumpless.trainer.policy.networks import Policy
 from bumpless.trainer.policy.observations import ObservationLayout
 from bumpless.trainer.td3.agent import TD3, DivergedError
 from bumpless.trainer.td3.constraints import ConstraintPenalty
 from bumpless.trainer.td3.metrics import History, Row, eval_metrics
-from bumpless.trainer.td3.replay import ReplayBuffer
+from bumpless.trainer.td3.replay import Minibatch, ReplayBuffer
 
 Evaluator = Callable[[Policy, TD3], Row]  # the row has at least `eval_return`
 
@@ -98,7 +102,7 @@ class Learner:
         self._normalizing = config.normalize_obs
         self.constraints = [ConstraintPenalty(rule, plant, self.moments, probing) for rule in plant.expect]
         taught = plant.expect and config.expect_weight
-        self.td3 = TD3(self.layout.width, len(plant.actions), config, self._expectation_penalty if taught else None)
+        self.td3 = TD3(self.layout.width, len(plant.actions), config, [self._constraint_loss] if taught else [])
         self.evaluations: list[Evaluation] = []
         self.best_policy = self.policy.copy()
         self.memory = np.zeros(config.memory_cells, np.float32)
@@ -131,7 +135,7 @@ class Learner:
         config = self.config
         redraw_s = 0.1 if sys.stderr.isatty() else 30  # a file keeps every redrawing
         bar = tqdm(initial=self.steps_done, total=config.steps, unit="step", disable=not progress, mininterval=redraw_s)
-        with fast_arithmetic(), bar:
+        with _fast_arithmetic(), bar:
             for step in range(self.steps_done + 1, config.steps + 1):
                 self.step(warming_up=step <= config.warm_up)
                 if step == config.steps or (step > config.warm_up and step % config.eval_every == 0):
@@ -175,10 +179,10 @@ class Learner:
             "history": self.history.state(),
             "moments": self.moments.state(),
             "normalize": asdict(self.normalize),
-            "suspects": [constraint.suspects for constraint in self.constraints],
+            "constraints": [constraint.points for constraint in self.constraints],
             "td3": self.td3.state(),
             "evaluations": [asdict(evaluation) for evaluation in self.evaluations],
-            "best_networks": [network.parameters for network in self.best_policy.networks],
+            "best_networks": [network.dump() for network in self.best_policy.networks],
             "best_normalize": asdict(self.best_policy.normalize),
         }
 
@@ -195,8 +199,8 @@ class Learner:
             self.history.cut_episode()
         self.moments.restore(state["moments"])
         self.normalize = Normalization(**state["normalize"])
-        for constraint, suspects in zip(self.constraints, state["suspects"], strict=True):
-            constraint.suspects = suspects
+        for constraint, points in zip(self.constraints, state.get("constraints", ()), strict=False):  # not in format 1
+            constraint.points = points
         self.td3.restore(state["td3"])
         self.evaluations = [Evaluation(**evaluation) for evaluation in state["evaluations"]]
         for network, parameters in zip(self.best_policy.networks, state["best_networks"], strict=True):
@@ -235,7 +239,7 @@ class Learner:
             self.normalize = self.moments.normalization()
 
     def _try_out(self, step: int) -> float:
-        if not all(np.isfinite(to_host(network.parameters)).all() for network in self.policy.networks):
+        if not all(np.isfinite(network.dump()).all() for network in self.policy.networks):
             raise DivergedError(f"the actor of step {step:,}")
         measures = self._evaluator(self.policy, self.td3)
         self._log(step, **measures)
@@ -251,5 +255,21 @@ class Learner:
         noise = self.rng.normal(0, self.exploration_noise, len(self.plant.actions))
         return (self.td3.actor.act(seen) + noise).clip(-1, 1)
 
-    def _expectation_penalty(self) -> Array:
-        return self.config.expect_weight * sum(constraint.gradient(self.policy) for constraint in self.constraints)
+    def _constraint_loss(self, _batch: Minibatch[Tensor]) -> Tensor:
+        policy, steps = self.policy, self.td3.updates // self.config.actor_delay
+        return self.config.expect_weight * torch.stack([each.loss(policy, steps) for each in self.constraints]).sum()
+
+
+@contextmanager
+def _fast_arithmetic() -> Iterator[None]:
+    """Threads cost small networks more than they give, and Adam's fading moments turn into slow denormal numbers."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    try:
+        # An overflow ends as a loss that is not finite, which the update reports with its cause.
+        with threadpool_limits(1, "blas"), np.errstate(all="ignore"):
+            yield
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(threads)

@@ -5,12 +5,13 @@ from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from bumpless.arrays import Floats, Floats32
 from bumpless.trainer.checkpoint import State
 from bumpless.trainer.envs.training import EnvStep
 from bumpless.trainer.evaluation.simulate import Trace
-from bumpless.trainer.policy.networks import Policy, joined, to_device, to_host
+from bumpless.trainer.policy.networks import Policy
 from bumpless.trainer.td3.agent import TD3, Update, smoothed
 
 Row = dict[str, float]  # a measure that was not taken is absent
@@ -109,9 +110,11 @@ def eval_metrics(trace: Trace, policy: Policy, td3: TD3, safe: Floats) -> EvalMe
     seen = _perceived(trace, policy, safe)[steps, devices]
     action = policy.actor.act(seen)
     noise = config.target_noise * rng.standard_normal(action.shape, np.float32)
+    inputs, chosen, offsets = map(td3.critics.as_tensor, (seen, action, noise))
     value, smoothed_value = (
-        to_host(td3.first_critic(to_device(joined(seen, each), config.device))).ravel() / np.float64(td3.reward_scale)
-        for each in (action, smoothed(action, noise, config.noise_clip))
+        td3.first_critic.forward(torch.cat([inputs, each], dim=1)).numpy(force=True).ravel()
+        / np.float64(td3.reward_scale)
+        for each in (chosen, smoothed(chosen, offsets, config.noise_clip))
     )
     judged = early[steps, devices]
     at_bounds = np.mean([action < -AT_BOUND, action > AT_BOUND], axis=1)  # [end, action]

@@ -1,16 +1,17 @@
 """The replay buffer: n-step returns, prioritized sampling, and windows for a recurrent policy."""
 
 from itertools import accumulate, pairwise
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from bumpless.arrays import Flags, Floats, Floats32, Indices
 from bumpless.trainer.checkpoint import State
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.encoding import Normalization
 from bumpless.trainer.envs.training import EnvStep
-from bumpless.trainer.policy.networks import Array, Recall, SequenceBatch, joined, to_device
 
 BLOCK = 128
 LEAST_ERROR = 1e-6  # so that no row is shut out for good
@@ -60,7 +61,10 @@ class Priorities:
         self._blocks, self._sums, self._highest = state["blocks"], state["sums"], state["highest"]
 
 
-class Minibatch(NamedTuple):
+Array = TypeVar("Array", Floats32, Tensor)
+
+
+class Minibatch(NamedTuple, Generic[Array]):
     """A row for each stretch of up to `n_step` steps. Inputs are normalized; actions are scaled to -1..1."""
 
     inputs: Array
@@ -70,22 +74,14 @@ class Minibatch(NamedTuple):
     discount: Array  # of what comes after it. 0 after a true ending alone: a time limit still has a future
     following: Array | None = None  # the inputs after its first step, for the smoothness penalty
     weight: Array | None = None  # makes up for uneven sampling
-    window: SequenceBatch | None = None  # for a recurrent policy
+    # For a recurrent policy: the cells at the first real step; the inputs [step, row, input] of `memory_window` steps
+    # before the stretch, of the stretch and of the state reached; and [step, row, 1], whether each step is real.
+    sequence: tuple[Array, ...] | None = None
 
-    def to(self, device: str) -> "Minibatch":
-        if device == "cpu":
-            return self
-        window = self.window and SequenceBatch(*(to_device(part, device) for part in self.window))
-        moved = {name: to_device(part, device) for name, part in self._asdict().items() if isinstance(part, np.ndarray)}
-        return self._replace(**moved, window=window)
-
-    def remembering(self, recall: Recall, step: int) -> "Minibatch":
-        """With the recollections beside the inputs. The stretch begins at `step` of the window."""
-        return self._replace(
-            inputs=joined(self.inputs, recall.at(step)),
-            following=None if self.following is None else joined(self.following, recall.at(step + 1)),
-            next_inputs=joined(self.next_inputs, recall.at(-1)),
-        )
+    def to(self, device: str) -> "Minibatch[Tensor]":
+        tables = (None if part is None else torch.as_tensor(part, device=device) for part in self[:-1])
+        sequence = self.sequence and tuple(torch.as_tensor(part, device=device) for part in self.sequence)
+        return Minibatch._make([*tables, sequence])
 
 
 class ReplayBuffer:
@@ -142,7 +138,7 @@ class ReplayBuffer:
     def cut_episode(self) -> None:
         self._in_episode = False
 
-    def sample(self, size: int, normalize: Normalization, updates: int = 0) -> tuple[Indices, Minibatch]:
+    def sample(self, size: int, normalize: Normalization, updates: int = 0) -> tuple[Indices, Minibatch[Floats32]]:
         """`updates` says how far the run has come, since the weights make up for more and more."""
         config, capacity = self._config, len(self._table)
         if self._priorities:
@@ -166,7 +162,7 @@ class ReplayBuffer:
             discount=self._discounts[length, None] * (1 - last[:, self._terminated]),
             following=normalize(first[:, self._next]) if config.smoothness else None,
             weight=weight,
-            window=self._window(stretch, real, last, normalize) if config.recurrent else None,
+            sequence=self._sequence(stretch, real, last, normalize) if config.recurrent else None,
         )
 
     def learnt(self, rows: Indices, errors: Floats32) -> None:
@@ -189,7 +185,9 @@ class ReplayBuffer:
         if self._priorities:
             self._priorities.restore(state["priorities"])
 
-    def _window(self, stretch: Indices, real: Flags, last: Floats32, normalize: Normalization) -> SequenceBatch:
+    def _sequence(
+        self, stretch: Indices, real: Flags, last: Floats32, normalize: Normalization
+    ) -> tuple[Floats32, ...]:
         """It starts from the memory of the time, so what lies further back is not lost, only not learnt from."""
         lead = (stretch[0] + self._behind) % len(self._table)
         real_lead = np.logical_and.accumulate(self._continued[lead][::-1])[::-1]
@@ -197,4 +195,4 @@ class ReplayBuffer:
         is_real = np.concatenate([real_lead, real, never])[..., None]
         inputs = np.where(is_real, self._table[rows, self._inputs], last[:, self._next])
         memory = self._table[stretch[0] - real_lead.sum(axis=0), self._memory]
-        return SequenceBatch(memory, normalize(inputs), is_real.astype(np.float32))
+        return memory, normalize(inputs), is_real.astype(np.float32)
