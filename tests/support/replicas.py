@@ -50,13 +50,23 @@ class Valkey:
         self.process.wait()
 
 
-class Nginx:
-    """With the shipped configuration, but for the addresses and where it writes."""
+def nginx_resolves():
+    """Whether it knows `resolve`, as the image's does. Debian 12's is too old."""
+    version = subprocess.run([program("nginx"), "-v"], capture_output=True, text=True).stderr
+    return tuple(map(int, re.search(r"/(\d+)\.(\d+)\.(\d+)", version).groups())) >= (1, 27, 3)
 
-    def __init__(self, folder, ports):
+
+class Nginx:
+    """With the shipped configuration, but for the addresses and where it writes. `name_server` is a local port."""
+
+    def __init__(self, folder, ports, name_server=None):
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
-        text = re.sub(r"replica-(\d):8000", lambda at: f"127.0.0.1:{ports[int(at[1]) - 1]}", NGINX_CONFIG.read_text())
+        text = re.sub(r"(replica-(\d)):8000", lambda at: f"{at[1]}:{ports[int(at[2]) - 1]}", NGINX_CONFIG.read_text())
+        if name_server:
+            text = text.replace("127.0.0.11", f"127.0.0.1:{name_server}")
+        else:
+            text = re.sub(r"replica-\d(:\d+) resolve", r"127.0.0.1\1", text)
         paths = " ".join(f"{use}_temp_path {use};" for use in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
         text = text.replace("listen 8000", f"listen 127.0.0.1:{self.port}").replace("http {", f"http {{ {paths}")
         (folder / "nginx.conf").write_text(f"daemon off; master_process off; pid nginx.pid;\n{text}")
