@@ -72,10 +72,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The policy of {{ $labels.plant }} stands aside in {{ $value | humanizePercentage }} of decisions."
-      # A reason's counter appears with its first use, which `increase` would miss.
+      # A reason's counter appears with its first use, which `increase` would miss. A missed scrape is no first use.
       - alert: BumplessPolicyFailing
         expr: |
-          sum by (plant) (bumpless_reasons_total{reason="policy_error"} unless bumpless_reasons_total offset 5m)
+          sum by (plant) (
+            bumpless_reasons_total{reason="policy_error"}
+            unless last_over_time(bumpless_reasons_total{reason="policy_error"}[10m] offset 5m)
+          )
           or sum by (plant) (increase(bumpless_reasons_total{reason="policy_error"}[5m])) > 0
         labels: {severity: warning}
         annotations:

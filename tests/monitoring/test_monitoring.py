@@ -93,6 +93,20 @@ def test_each_fault_raises_its_alert_alone_and_a_healthy_service_none(tmp_path):
     run("promtool", "test", "rules", tmp_path / "tests.yml")
 
 
+def test_one_missed_scrape_raises_no_alert(tmp_path):
+    def missing_minute_10(name, values):
+        start, step = re.match(r"(\d[\d.]*)([+-]\d+)?", values).groups("0")
+        samples = [f"{float(start) + minute * int(step):g}" for minute in range(31)]
+        samples[10] = "0" if name.startswith("up{") else "stale"
+        return " ".join(samples)
+
+    old_failure = {'bumpless_reasons_total{plant="failed-once",reason="policy_error"}': "3x30"}
+    series = {name: missing_minute_10(name, values) for name, values in (HEALTHY | old_failure).items()}
+    test = scenario(series, 'count_over_time(ALERTS{alertstate="firing"}[24m])', None)  # once that failure is old
+    (tmp_path / "tests.yml").write_text(json.dumps({"rule_files": [str(FOLDER / "alerts.yml")], "tests": [test]}))
+    run("promtool", "test", "rules", tmp_path / "tests.yml")
+
+
 def test_promtool_takes_the_configuration_the_rules_and_the_dashboards_queries(tmp_path):
     queries = [target["expr"] for panel in json.loads(DASHBOARD)["panels"] for target in panel["targets"]]
     rules = [{"record": f"q{n}", "expr": each.replace("$__rate_interval", "1m")} for n, each in enumerate(queries)]
