@@ -2,6 +2,7 @@ import json
 import os
 import pty
 import subprocess
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -293,3 +294,48 @@ def test_what_cannot_be_imported_is_refused_and_leaves_nothing_behind(import_mod
     assert result.exit_code == 1
     assert message in result.output
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.onnx", "plant.yaml"]
+
+
+def test_what_torch_exports_by_default(import_model, tmp_path):
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    layers = torch.nn.Linear(2, 64), torch.nn.ReLU(), torch.nn.Linear(64, 64), torch.nn.ReLU(), torch.nn.Linear(64, 1)
+    network = torch.nn.Sequential(*layers).eval()
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(network, (torch.zeros(1, 2),), tmp_path / "actor.onnx")
+
+    result = import_model(tmp_path / "actor.onnx", "--action-range", "plant", "--statistics", "none")
+    assert result.exit_code == 0, result.output
+    (tmp_path / "actor.onnx.data").unlink()
+    assert actions(tmp_path) == pytest.approx(network(torch.tensor(STATES).float()).ravel().tolist(), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("location", "length", "cause"),
+    [
+        ("weights", 8, None),
+        ("./weights", None, None),
+        ("gone", 8, "no such file beside it"),
+        ("../weights", 8, "no such file beside it"),
+        ("{outside}", 8, "no such file beside it"),
+        ("link", 8, "no such file beside it"),
+        ("weights", 12, "shorter than the model says"),
+        ("weights", -1, "does not say where"),
+    ],
+)
+def test_weights_are_read_from_beside_the_model_alone(import_model, tmp_path, location, length, cause):
+    (folder := tmp_path / "export").mkdir()
+    model = onnx.ModelProto.FromString(linear_model([-3, 3], 40))
+    weights = model.graph.initializer[0]
+    for each in (folder, tmp_path):
+        (each / "weights").write_bytes(weights.raw_data)
+    (folder / "link").symlink_to(tmp_path / "weights")
+    onnx.external_data_helper.set_external_data(weights, location.format(outside=tmp_path / "weights"), length=length)
+    weights.ClearField("raw_data")
+    (folder / "model.onnx").write_bytes(model.SerializeToString())
+
+    result = import_model(folder / "model.onnx", "--statistics", "none")
+    if cause:
+        assert (result.exit_code, cause in result.output) == (1, True), result.output
+    else:
+        assert actions(tmp_path) == [70, 40, 4]

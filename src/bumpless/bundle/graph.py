@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -51,8 +52,8 @@ def parse_graph(content: bytes) -> onnx.ModelProto:
     return model
 
 
-def decode_graph(content: bytes) -> onnx.ModelProto:
-    """A model that is whole, and of a size to work with."""
+def decode_graph(content: bytes, folder: Path | None = None) -> onnx.ModelProto:
+    """A model that is whole, and of a size to work with. Weights that it keeps apart are read from `folder`."""
     if len(content) > MAX_BYTES:
         raise TooLargeError(f"the model is larger than {MAX_BYTES >> 20} MB")
     try:
@@ -61,13 +62,38 @@ def decode_graph(content: bytes) -> onnx.ModelProto:
         raise BumplessError("the model is not an ONNX file") from None
     if not model.graph.output:
         raise BumplessError("the model is not an ONNX file: it has no outputs")
-    nodes = 0
+    nodes, room = 0, MAX_BYTES - len(content)
     for part in _parts(model):
         if isinstance(part, onnx.TensorProto) and part.data_location == onnx.TensorProto.EXTERNAL:
-            raise BumplessError("the model keeps weights in another file; export it as one file")
+            if folder is None:
+                raise BumplessError("the model keeps weights in another file; `bumpless import` makes one file of it")
+            room -= _read_weights(part, folder, room)
         if isinstance(part, onnx.NodeProto) and (nodes := nodes + 1) > MAX_NODES:
             raise TooLargeError(f"the model has more than {MAX_NODES:,} nodes")
     return model
+
+
+def _read_weights(tensor: onnx.TensorProto, folder: Path, room: int) -> int:
+    """Puts them into the tensor, and returns their size. A model must not get just any file copied into a bundle."""
+    place = {entry.key: entry.value for entry in tensor.external_data}
+    name, offset, length = place.get("location", ""), place.get("offset", "0"), place.get("length")
+    path = folder / name
+    if Path(name).parent != Path() or not path.is_file() or path.resolve().parent != folder.resolve():
+        raise BumplessError(f"the model keeps weights in `{name}`, and there is no such file beside it")
+    if not (offset + (length or "")).isdecimal() or not offset:
+        raise BumplessError(f"the model does not say where in `{name}` its weights are")
+    rest = path.stat().st_size - int(offset)
+    size = int(length) if length else rest
+    if not 0 <= size <= rest:
+        raise BumplessError(f"`{name}` is shorter than the model says: it is cut off, or from another export")
+    if size > room:
+        raise TooLargeError(f"with its weights, the model is larger than {MAX_BYTES >> 20} MB")
+    with path.open("rb") as file:
+        file.seek(int(offset))
+        tensor.raw_data = file.read(size)
+    tensor.data_location = onnx.TensorProto.DEFAULT
+    del tensor.external_data[:]
+    return size
 
 
 def _check_operator(node: onnx.NodeProto) -> None:

@@ -52,7 +52,7 @@ class End(NamedTuple):
 
 def read_onnx(path: Path) -> Original:
     with path.open("rb") as file:
-        return Original(path, decode_graph(file.read(MAX_BYTES + 1)))
+        return Original(path, decode_graph(file.read(MAX_BYTES + 1), path.parent))
 
 
 class Runner:
