@@ -12,18 +12,25 @@ from typing import BinaryIO
 
 
 @contextmanager
-def atomic_writer(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` if the block ends well. Only its owner may read a `private` one."""
+def atomic_path(path: Path) -> Iterator[Path]:
+    """Where to write a file that takes the place of `path` if the block ends well."""
     draft = _draft_beside(path)
     try:
-        with open(draft, "xb", opener=partial(os.open, mode=0o600 if private else 0o666)) as file:
-            yield file
-            file.flush()
+        yield draft
+        with draft.open("r+b") as file:
             os.fsync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
     sync_folder(path.parent)
+
+
+@contextmanager
+def atomic_writer(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
+    """Only its owner may read a `private` file."""
+    opener = partial(os.open, mode=0o600 if private else 0o666)
+    with atomic_path(path) as draft, open(draft, "xb", opener=opener) as file:
+        yield file
 
 
 def write_atomically(path: Path, content: bytes, *, private: bool = False) -> None:

@@ -1,7 +1,6 @@
 """`bumpless log`."""
 
 import sys
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
@@ -10,6 +9,7 @@ import click
 
 from bumpless.cli.remote import Report, reporting, table, values, with_client
 from bumpless.cli.root import NEW_FILE, main
+from bumpless.files import atomic_path
 
 if TYPE_CHECKING:
     from bumpless.client import Client
@@ -115,12 +115,9 @@ def export(client: "Client", out: Path | None, kind: str | None, **query: Any) -
             raise click.UsageError("Parquet needs --out")
         write_text(sys.stdout)
         return
-    # Moved into place when whole, so that an export that fails does not pass for a short log.
-    with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
-        draft = Path(scratch, "draft")
+    with atomic_path(out) as draft:  # an export that fails must not pass for a short log
         if kind == "parquet":
             export.write_parquet(decisions, columns, draft)
         else:
             with draft.open("w", newline="", encoding="utf-8") as file:
                 write_text(file)
-        draft.replace(out)

@@ -1,6 +1,8 @@
 """The `bumpless` group, and what its commands share."""
 
+import io
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +34,9 @@ class PlainErrors(click.Group):
 @click.version_option(package_name="bumpless")
 def main() -> None:
     """Train control policies and serve them behind limits they cannot change."""
+    # Windows would write to a pipe or a file in its code page, which lacks most letters, and double CSV's CR.
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors, newline="\n")
 
 
 def print_json(report: object) -> None:
