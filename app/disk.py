@@ -1,43 +1,92 @@
-"""Writing to the data folder durably, without ever making the event loop wait for the disk."""
+"""Writing to the data folder durably, without making the event loop wait, and noticing when a file is damaged."""
 
 import asyncio
-import os
+import logging
+import secrets
 import sqlite3
-import tempfile
 import threading
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
+import msgspec
+
 DISK_ERRORS = (OSError, sqlite3.Error)  # a time-out is an OSError too
+SEAL = b"\xc1"  # begins neither MessagePack nor JSON, which version 1 of each file stored with no checksum
+
+log = logging.getLogger("bumpless")
+
+
+class DamagedError(sqlite3.DatabaseError):
+    """SQLite keeps no checksums, so it may read a file that is not as it was written."""
+
+
+DECODING_ERRORS = (DamagedError, msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
+
+def seal(content: bytes) -> bytes:
+    return SEAL + zlib.crc32(content).to_bytes(4) + content
+
+
+def unseal(stored: bytes) -> memoryview:
+    if stored[:1] != SEAL:
+        return memoryview(stored)
+    if zlib.crc32(content := memoryview(stored)[5:]).to_bytes(4) != stored[1:5]:
+        raise DamagedError("a checksum does not match")
+    return content
+
+
+def is_damage(error: Exception) -> bool:
+    """Whether the fault lies in what the file holds. A disk that is full, busy or failing is another matter."""
+    if isinstance(error, sqlite3.OperationalError):  # our statements are right, so its tables must be wrong
+        return getattr(error, "sqlite_errorname", "SQLITE_ERROR") == "SQLITE_ERROR"
+    return isinstance(error, (sqlite3.DatabaseError, *DECODING_ERRORS))
 
 
 def open_synced(path: Path, schema: str, journal_mode: str = "WAL", page_bytes: int = 4096) -> sqlite3.Connection:
-    """A SQLite file where each commit is on disk when it returns."""
+    """A SQLite file where each commit is on disk when it returns. On macOS only `fullfsync` empties the drive's cache.
+
+    Keep to one such connection for each file. Before SQLite 3.51.3, a checkpoint by another can corrupt it.
+    """
     connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-    settings = f"PRAGMA page_size = {page_bytes}; PRAGMA journal_mode = {journal_mode}; PRAGMA synchronous = FULL;"
-    connection.executescript(settings + schema)
+    try:
+        connection.executescript(
+            f"PRAGMA page_size = {page_bytes}; PRAGMA fullfsync = ON; PRAGMA journal_mode = {journal_mode};"
+            f"PRAGMA synchronous = FULL; PRAGMA cell_size_check = ON; {schema}"
+        )
+    except Exception:
+        connection.close()
+        raise
     return connection
 
 
-def write_private(path: Path, content: bytes) -> None:
-    """Whole or not at all, synced, and readable by the owner alone."""
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".")
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        Path(draft).replace(path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+def open_read_only(path: Path) -> sqlite3.Connection:
+    """It never checkpoints, even on closing."""
+    return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, isolation_level=None)
+
+
+def open_for_salvage(path: Path) -> sqlite3.Connection:
+    connection = open_read_only(path)
+    connection.execute("PRAGMA writable_schema = ON")  # or SQLite would read nothing of a file that was cut short
+    return connection
+
+
+def check_whole(file: sqlite3.Connection) -> None:
+    if (verdict := file.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+        raise DamagedError(verdict.splitlines()[-1])
+
+
+def set_aside(path: Path, cause: object) -> Path:
+    """Moves a damaged file out of the way, with SQLite's side files. Nothing is deleted."""
+    aside = path.with_name(f"{path.name}.damaged-{secrets.token_hex(4)}")
+    for suffix in ("-wal", "-shm", "-journal", ""):
+        with suppress(FileNotFoundError):
+            path.with_name(path.name + suffix).rename(aside.with_name(aside.name + suffix))
+    log.warning("%s is damaged (%s), and was set aside as %s", path, cause, aside.name)
+    return aside
 
 
 class DiskThread:

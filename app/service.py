@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import sqlite3
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING
@@ -12,10 +11,10 @@ from filelock import FileLock, Timeout
 from bumpless.app.access.keys import Keys
 from bumpless.app.act.admission import Admission
 from bumpless.app.act.desk import Desk
-from bumpless.app.act.devices import Devices
-from bumpless.app.decisions import device_file
+from bumpless.app.act.devices import Devices, Recovery
 from bumpless.app.decisions.link import DatabaseLink
 from bumpless.app.decisions.recorder import Recorder
+from bumpless.app.disk import DISK_ERRORS
 from bumpless.app.drift.watch import DriftWatch
 from bumpless.app.health.tally import Tally
 from bumpless.app.journal.journal import Journal
@@ -49,9 +48,10 @@ class Service:
         self.versions = Versions(self.journal, self.store, self.catalog, self.analyst, self.problems)
         self.rollouts = Rollouts(self.journal, self.versions, self.store, self.problems)
         self.sign_offs = SignOffs(self.journal)
-        self.recorder = Recorder(settings.spool, self.problems, of_replica=settings.is_replica)
+        self.recorder = Recorder(settings.spool, self.journal.clock, self.problems, of_replica=settings.is_replica)
         self.database = DatabaseLink(settings, self.recorder, self.journal, self.versions, self.store)
         self.devices = Devices(settings.max_devices)
+        self.recovery = Recovery(self.devices, settings, self.recorder, self.database)
         self.replica = _replica(self, settings.memory_url) if settings.memory_url else None
         self.desk = (
             self.replica.desk
@@ -70,10 +70,9 @@ class Service:
 
     async def start(self) -> None:
         settings = self.settings
-        remembered = device_file.remembered(settings.devices, settings.spool, self.recorder.position)
-        await asyncio.gather(
-            self._connect(), self.versions.warm_up(), asyncio.to_thread(self.devices.remember, remembered)
-        )
+        await asyncio.gather(self._connect(), self.versions.warm_up(), self.recovery.load())
+        await self.journal.check_complete()
+        await self.problems.attempt("device recovery", self.recovery.check_log)
         if self.replica:
             await self.replica.join()
         await self.catalog.load()
@@ -90,6 +89,7 @@ class Service:
         self.every(5.0, "database lock", self.database.claim)
         self.every(0.1, "spool", self.recorder.mend)
         self.every(1.0, "device memory", self.database.remember_devices)
+        self.every(0.2, "device recovery", self.recovery.check_log)
         self.every(0.5, "spool space", self.database.trim_spool)
         self.every(0.5, "journal", self.journal.save)
         self.every(0.2, "plant files", self._follow_plant_files)
@@ -109,7 +109,10 @@ class Service:
                 if self._started:
                     await self.problems.attempt("spool", self.recorder.mend)
                     await self.problems.attempt("journal", self.journal.save)
-                    await self.problems.attempt("database", self.database.ship)
+                    await asyncio.gather(
+                        self.problems.attempt("database", self.database.ship),
+                        self.problems.attempt("device memory", self.recovery.close),
+                    )
         self.database.close()
         self.analyst.close()
 
@@ -150,8 +153,9 @@ async def running(settings: Settings) -> AsyncIterator[Service]:
         ballast.unlink(missing_ok=True)
         try:
             service = Service(settings)
-        except sqlite3.Error as error:
-            raise BumplessError(f"the data folder {settings.data} cannot be opened: {error}") from None
+        except DISK_ERRORS as error:
+            remedy = "See that its disk has room, and that this user may write to it"
+            raise BumplessError(f"the data folder {settings.data} cannot be opened: {error}. {remedy}") from None
         try:
             await service.start()
             with suppress(OSError):

@@ -1,12 +1,13 @@
 """Plant files and bundles in the data folder, each under the hash of its content. Any process may read them."""
 
+import hashlib
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bumpless.app.disk import write_private
 from bumpless.errors import NotFoundError
+from bumpless.files import write_atomically
 from bumpless.plant import Plant, parse_plant
 
 if TYPE_CHECKING:
@@ -19,18 +20,25 @@ class Store:
     folder: Path
 
     def has(self, digest: str) -> bool:
-        return (self.folder / digest).is_file()
+        """A damaged file counts as absent, so that the database's copy or a new upload takes its place."""
+        try:
+            status = (path := self.folder / digest).stat()
+            return _hash_of(path, status.st_ctime_ns, status.st_size) == digest
+        except OSError:
+            return False
 
     def read(self, digest: str) -> bytes:
-        try:
-            return (self.folder / digest).read_bytes()
-        except FileNotFoundError:
-            raise NotFoundError(f"the data folder lacks the file {digest}") from None
+        if not self.has(digest):
+            raise NotFoundError(
+                f"the file {self.folder / digest} is missing or damaged: "
+                "restart the service to restore it from the database, or push the same bundle again"
+            )
+        return (self.folder / digest).read_bytes()
 
     def write(self, digest: str, content: bytes) -> None:
         if not self.has(digest):
             self.folder.mkdir(exist_ok=True)
-            write_private(self.folder / digest, content)
+            write_atomically(self.folder / digest, content, private=True)
 
     def plant(self, digest: str) -> Plant:
         return _plant(self, digest)
@@ -40,6 +48,12 @@ class Store:
 
     def controller(self, plant_hash: str, bundle_hash: str | None) -> "Controller":
         return _controller(self, plant_hash, bundle_hash)
+
+
+@lru_cache(maxsize=4096)
+def _hash_of(path: Path, _changed_ns: int, _size: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @lru_cache(maxsize=256)

@@ -13,10 +13,10 @@ from typing import Literal, NamedTuple, Self, get_args
 
 import msgspec
 
-from bumpless.app.disk import write_private
 from bumpless.app.journal.event import Event
 from bumpless.app.journal.journal import Journal
 from bumpless.errors import BumplessError, ConflictError, NotFoundError
+from bumpless.files import write_atomically
 
 LIFETIME_S = 12 * 3600
 MOST_SIGN_OUTS = 200  # for one key within a lifetime, since each is kept
@@ -205,7 +205,7 @@ class Keys:
                 await self._add(ENVIRONMENT_KEY, "admin", admin_key.strip(), "start")
         elif not self._ever_issued:
             made = {role: new_secret() for role in get_args(Role)}
-            write_private(data / KEYS_FILE, json.dumps(made, indent=2).encode() + b"\n")
+            write_atomically(data / KEYS_FILE, json.dumps(made, indent=2).encode() + b"\n", private=True)
             for role, secret in made.items():
                 await self._add(role, role, secret, "start")
             log.info("made an act, a view and an admin key, and saved them in %s", data / KEYS_FILE)

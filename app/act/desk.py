@@ -7,10 +7,10 @@ from collections.abc import Mapping
 
 import msgspec
 
-from bumpless.app.act.devices import DeviceKey, Devices
+from bumpless.app.act.devices import Devices
 from bumpless.app.act.question import Question
 from bumpless.app.act.round import Answer, Round
-from bumpless.app.decisions.record import UNLOGGED, Record
+from bumpless.app.decisions.record import UNLOGGED, DeviceKey, Record
 from bumpless.app.decisions.recorder import Recorder
 from bumpless.app.health.tally import Tally
 from bumpless.app.plants.modes import Modes
@@ -103,13 +103,14 @@ class Desk:
         """No learned action may leave without its record: while the disk fails, the fallback acts."""
         recorder, logged = self._recorder, self._recorder.healthy
         all_faults = faults if logged else (*faults, UNLOGGED)
-        batch = Round(lasts, self._modes, self._rollouts, recorder.writer, recorder.seq, now, all_faults)
+        batch = Round(lasts, self._modes, self._rollouts, recorder, now, all_faults)
         answers = await batch.decide(questions)
         if not batch.records:
             return [], answers
         if not logged and not recorder.healthy:
-            recorder.hold(batch.records, batch.outcomes)
+            await recorder.hold(batch.records, batch.outcomes)
         elif not logged or not await recorder.append(batch.records, batch.outcomes):
+            recorder.clock.move_past(batch.log_time)  # those ids may be on disk, with other actions
             return await self._decide(questions, lasts, now, faults)  # the disk has failed, or mended, meanwhile
         self._tally.count(batch.records)
         for record in batch.records:

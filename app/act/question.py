@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterable
 
 import msgspec
 
-from bumpless.app.act.devices import DeviceKey
 from bumpless.app.decisions.inputs import check_length
-from bumpless.app.decisions.record import retry_key_of
+from bumpless.app.decisions.record import DeviceKey, retry_key_of
 from bumpless.app.decisions.request import MAX_BYTES, ActRequest, Fields, parse_request
 from bumpless.app.plants.catalog import ServedPlant
 from bumpless.app.times import parse_time

@@ -9,11 +9,11 @@ from typing import Any
 import msgspec
 
 from bumpless.app.act.cases import Case, decide_cases
-from bumpless.app.act.devices import DeviceKey
 from bumpless.app.act.question import Question
 from bumpless.app.decisions import memory
 from bumpless.app.decisions.ids import id_prefix
-from bumpless.app.decisions.record import Outcome, Record
+from bumpless.app.decisions.record import DeviceKey, Outcome, Record
+from bumpless.app.decisions.recorder import Recorder
 from bumpless.app.plants.catalog import ServedPlant
 from bumpless.app.plants.modes import Modes
 from bumpless.app.rollout.rollouts import Rollouts
@@ -38,14 +38,14 @@ class Round:
         lasts: Mapping[DeviceKey, Record],
         modes: Modes,
         rollouts: Rollouts,
-        writer: str,
-        seq: int,
+        recorder: Recorder,
         now: float,
         faults: tuple[str, ...],
     ) -> None:
         self._lasts, self._modes, self._rollouts = lasts, modes, rollouts
-        self._seq, self._now, self._faults = seq, now, faults
-        self._id_prefix = id_prefix(now) + writer
+        self._seq, self._now, self._faults = recorder.seq, now, faults
+        self.log_time = recorder.clock.now(now)
+        self._id_prefix = id_prefix(self.log_time) + recorder.writer
         self._newer: dict[DeviceKey, Record] = {}
         self.records: list[Record] = []
         self.outcomes: list[Outcome] = []

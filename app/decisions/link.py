@@ -64,16 +64,25 @@ class DatabaseLink:
         """Decisions of this run that are not in the database yet."""
         return self._recorder.seq - self._shipped_seq
 
+    @property
+    def is_connected(self) -> bool:
+        """Whether there has been contact since the start."""
+        return self._mirrored is not None
+
     async def read(self, query: Callable[[str, *Arguments], Result], *args: *Arguments) -> Result:
         """Runs `query(database URL, *args)` in the process that reads."""
         return await self._reader.within(CALL_TIMEOUT_S).run(query, self._settings.database, *args)
+
+    async def write(self, change: Callable[[str, *Arguments], Result], *args: *Arguments) -> Result:
+        """The same in the process that ships."""
+        return await self._shipper.within(CALL_TIMEOUT_S).run(change, self._settings.database, *args)
 
     def close(self) -> None:
         for worker in (self._shipper, self._reader, self._shadower):
             worker.close()
 
     async def claim(self) -> None:
-        await self._write(claim.claim, self._settings.is_replica)
+        await self.write(claim.claim, self._settings.is_replica)
 
     async def connect(self) -> None:
         """Claims and migrates the database and takes in its events, unless that has been done."""
@@ -107,12 +116,12 @@ class DatabaseLink:
         assert self._mirrored is not None
         if len(self._mirrored) < len(self._journal.events):
             events = [event for event in self._journal.events if event.id not in self._mirrored]
-            await self._write(mirror.push, self._store, events, dict(self._journal.unsaved_files))
+            await self.write(mirror.push, self._store, events, dict(self._journal.unsaved_files))
             self._mirrored.update(event.id for event in events)
 
     async def pull(self) -> set[int]:
         """Takes in the database's events and files, and returns the events' ids."""
-        events = await self._write(mirror.pull, self._store)
+        events = await self.write(mirror.pull, self._store)
         self._journal.merge(events)
         return {event.id for event in events}
 
@@ -126,10 +135,11 @@ class DatabaseLink:
         await _until(lambda: self._shipped >= upto and others() >= asked, GLANCE_S)
         await _until(lambda: self._shipped >= upto or self._failing or self.backlog > MOST_LEAD, PATIENCE_S)
 
-    async def own_shipped(self) -> None:
-        """Gives this process's decisions a moment to arrive."""
+    async def own_shipped(self, longest_s: float = GLANCE_S) -> bool:
+        """Gives this process's decisions a moment to arrive, and says whether they have."""
         upto = self._recorder.position
-        await _until(lambda: self._shipped >= upto, GLANCE_S)
+        await _until(lambda: self._shipped >= upto, longest_s)
+        return self._shipped >= upto
 
     async def keep_pace(self) -> None:
         """Batches can come faster than the database takes them, and would in the end fill the spool.
@@ -155,16 +165,13 @@ class DatabaseLink:
 
     async def expire(self) -> None:
         days = self._settings.retention_days
-        while days and self._mirrored is not None and await self._write(retention.expire, days):
+        while days and self._mirrored is not None and await self.write(retention.expire, days):
             pass
-
-    async def _write(self, change: Callable[[str, *Arguments], Result], *args: *Arguments) -> Result:
-        return await self._shipper.within(CALL_TIMEOUT_S).run(change, self._settings.database, *args)
 
     async def _ship_some(self, upto: int) -> None:
         spool, after = self._settings.spool, self._shipped
         upto, shadows = self._shadows or (upto, None)
-        reached, last_seqs = await self._write(shipper.ship, spool, after, upto, shadows)
+        reached, last_seqs = await self.write(shipper.ship, spool, after, upto, shadows)
         if last_seqs is None:
             self._shadows = reached, await self._run_shadows(after, reached)
         else:

@@ -1,7 +1,6 @@
 """What is written for each decision. The spool holds these as MessagePack arrays: only ever add fields at the end."""
 
 import hashlib
-import time
 from sys import intern
 from typing import Self
 
@@ -12,13 +11,15 @@ CHECKPOINT_EVERY = 32  # decisions of one device
 UNLOGGED, UNSHARED = "unlogged", "unshared"
 _NO_PROPOSAL: list[float] = []
 
+DeviceKey = tuple[str, str]  # plant and device
+
 
 class Record(msgspec.Struct, array_like=True, gc=False):
     """A device's latest record is also its memory."""
 
     id: str
     seq: int
-    time: float
+    time: float  # by the wall clock, which may step back; the id's does not
     plant: str
     plant_hash: str
     device: str
@@ -52,6 +53,7 @@ class Record(msgspec.Struct, array_like=True, gc=False):
         self.plant, self.plant_hash = intern(self.plant), intern(self.plant_hash)
         self.source, self.mode = intern(self.source), intern(self.mode)
         self.version = self.version and intern(self.version)
+        self.since_checkpoint = 0  # so that replay never depends on what another run has yet to ship
         self.trim()
         return self
 
@@ -62,10 +64,10 @@ class Outcome(msgspec.Struct, array_like=True, gc=False):
     id: str
     reward: float | None
     not_applied: bool | None = None
-    arrival: int = msgspec.field(default_factory=time.time_ns)
+    arrival: int = 0  # nanoseconds, by the log's clock; the recorder sets it
 
 
-class Batch(msgspec.Struct, array_like=True):
+class SpoolBatch(msgspec.Struct, array_like=True):
     """What one sync puts on disk."""
 
     writer: str
@@ -73,10 +75,12 @@ class Batch(msgspec.Struct, array_like=True):
     outcomes: list[Outcome] = []
     lost: tuple[int, int] | None = None  # first and last sequence number
     of_replica: bool = False
+    log_time: float = 0.0  # by the log's clock, which the next start sets by it
+    after_loss: bool = False  # answers that were sent before this batch died unlogged with their process
 
 
 encode = msgspec.msgpack.Encoder().encode
-decode_batch = msgspec.msgpack.Decoder(Batch).decode
+decode_batch = msgspec.msgpack.Decoder(SpoolBatch).decode
 decode_record = msgspec.msgpack.Decoder(Record).decode
 
 

@@ -36,6 +36,7 @@ class ActRequest(TypedDict, total=False):
     request_id: Annotated[Label | None, Field(description="A repeat of the latest request gets the same answer.")]
     group: Annotated[Label | None, Field(description="Devices of one group always get the same version.")]
     time: Annotated[Any, Field(description="The time of the decision, under `serve --caller-clock`.")]
+    local: Annotated[bool | None, Field(description="A person at the panel has the actuator: follow `applied`.")]
     dry_run: Annotated[bool | None, Field(description="Preview the decision: nothing is remembered or logged.")]
 
 

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from bumpless.app.decisions.record import Record, decode_batch, encode
+from bumpless.app.decisions.record import Record, encode
 from bumpless.app.decisions.rerun import Redone, Rerun
 from bumpless.app.decisions.spool import read_batches
 from bumpless.app.decisions.stored import Stored
@@ -27,7 +27,7 @@ def shadow_spool(
 
     `valkey` is the replicas' URL and prefix.
     """
-    batches = (decode_batch(content) for _, content in read_batches(spool, after, upto, sys.maxsize))
+    batches = (batch for _, batch in read_batches(spool, after, upto, sys.maxsize) if batch)
     records = [record for batch in batches for record in batch.records if record.shadow_version]
     with _shared_memory(valkey, records):
         return encode(dict(run_shadows(records, store, bundle_hashes)))

@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 
 from bumpless.app.database import bulk, schema
 from bumpless.app.database.connection import transaction
-from bumpless.app.decisions.record import UNSHARED, Batch, Outcome, Record, decode_batch
+from bumpless.app.decisions.record import UNSHARED, Outcome, Record, SpoolBatch
 from bumpless.app.decisions.spool import read_batches
 from bumpless.app.decisions.table import append_decisions
 from bumpless.app.times import moment
@@ -28,19 +28,20 @@ def ship(
 
     Or None, having shipped nothing, if the shadows up to that position must be worked out first.
     """
-    batches = [(at, decode_batch(content)) for at, content in read_batches(spool, after, upto, SHIPMENT_BYTES)]
+    read = read_batches(spool, after, upto, SHIPMENT_BYTES)
+    batches = [(position, batch) for position, batch in read if batch]
     if packed_shadows is None and any(record.shadow_version for _, batch in batches for record in batch.records):
-        return batches[-1][0], None
+        return read[-1][0], None
     shadows = msgspec.msgpack.decode(packed_shadows) if packed_shadows else {}
     last_seqs = {}
     for writer, own in groupby(batches, key=lambda entry: entry[1].writer):
         with transaction(url) as connection:
             last_seqs[writer] = _ship_writer(connection, writer, list(own), shadows)
-    return batches[-1][0] if batches else upto, last_seqs
+    return read[-1][0] if read else upto, last_seqs
 
 
 def _ship_writer(
-    connection: Connection, writer: str, batches: list[tuple[int, Batch]], shadows: Mapping[str, Any]
+    connection: Connection, writer: str, batches: list[tuple[int, SpoolBatch]], shadows: Mapping[str, Any]
 ) -> int:
     """The writer's position moves in the same transaction as its rows, so that a repeat skips them."""
     writers = schema.writers

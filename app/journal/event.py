@@ -8,7 +8,7 @@ import msgspec
 class Event(msgspec.Struct, frozen=True):
     """Carries the whole new state of its subject, so the latest event about a subject is all there is to know."""
 
-    id: int  # nanoseconds since 1970, made to rise
+    id: int  # gives the order: nanoseconds since 1970, made to rise whatever the clock does
     kind: str  # key, plant, version, rollout, mode, ...
     plant: str | None
     subject: str
@@ -16,7 +16,8 @@ class Event(msgspec.Struct, frozen=True):
     who: str
     why: str | None
     state: dict[str, Any]  # its `hash`, if any, names a file in the store
+    time: float = 0.0  # by the wall clock, so it orders nothing
 
-    @property
-    def time(self) -> float:
-        return self.id / 1e9
+    def __post_init__(self) -> None:
+        if not self.time:  # version 1 stored none
+            msgspec.structs.force_setattr(self, "time", self.id / 1e9)

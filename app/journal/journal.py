@@ -1,31 +1,41 @@
 """The events, kept in the data folder so that control goes on without the database."""
 
 import asyncio
+import os
 import secrets
+import sqlite3
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from bumpless.app import service_log
-from bumpless.app.disk import DiskThread, open_synced
+from bumpless.app import disk, service_log
+from bumpless.app.decisions.ids import LATEST_NS, LogClock
 from bumpless.app.journal.event import Event
 from bumpless.app.problems import Problems
 from bumpless.app.store import Store
+from bumpless.errors import BumplessError
 
+SCHEMA = "CREATE TABLE IF NOT EXISTS events (id INTEGER PRIMARY KEY, event BLOB)"
+ALL_EVENTS = "SELECT CAST(event AS BLOB) FROM events"
 SAVE_TIMEOUT_S = 1.0
+ROOM_FOR_A_SAVE = 64 << 10
 
 
 class Journal:
     def __init__(self, path: Path, store: Store, problems: Problems) -> None:
-        self._file = open_synced(path, "CREATE TABLE IF NOT EXISTS events (id INTEGER PRIMARY KEY, event BLOB)")
-        self._disk, self._store, self._problems = DiskThread("journal"), store, problems
-        rows = self._file.execute("SELECT event FROM events ORDER BY id")
-        self.events = [msgspec.json.decode(content, type=Event) for (content,) in rows]
+        self._path, self._store, self._problems = path, store, problems
+        self._disk = disk.DiskThread("journal")
+        self._incomplete = path.with_suffix(".incomplete")  # exists from a repair until the database has filled it in
+        self._has_merged = False
         self._unsaved: list[Event] = []
+        self.events = self._open()
+        self.clock = LogClock()
+        self.clock.move_past(self.events[-1].id / 1e9 if self.events else 0)
         self.unsaved_files: dict[str, bytes] = {}
         self._followers: defaultdict[str, list[Callable[[Event], None]]] = defaultdict(list)
         self.spread: Callable[[Event], Awaitable[bool]] | None = None  # to the other replicas
@@ -48,9 +58,9 @@ class Journal:
         self, kind: str, plant: str | None, subject: str, action: str, who: str, why: str | None, state: Any
     ) -> bool:
         """Takes effect at once, so that a full disk cannot hold up a stop. Says whether it will last."""
-        number = max(time.time_ns(), self.events[-1].id + 1 if self.events else 0)
+        number = max(min(int(self.clock.now() * 1e9), LATEST_NS), self.events[-1].id + 1 if self.events else 0)
         number += secrets.randbelow(1000)  # replicas whose clocks are behind would all take the same one
-        event = Event(number, kind, plant, subject, action, who, why, msgspec.to_builtins(state))
+        event = Event(number, kind, plant, subject, action, who, why, msgspec.to_builtins(state), time.time())
         self.events.append(event)
         self._unsaved.append(event)
         self._announce([event])
@@ -60,11 +70,25 @@ class Journal:
 
     def merge(self, events: list[Event]) -> None:
         """Takes in what the database or another replica knows, and this data folder does not."""
+        self._has_merged = True
         known = {event.id for event in self.events} if events else ()
         if new := {event.id: event for event in events if event.id not in known}:
             self.events, first = sorted([*self.events, *new.values()], key=lambda event: event.id), min(new)
             self._unsaved += new.values()
+            self.clock.move_past(max(new) / 1e9)
             self._announce([event for event in self.events if event.id >= first])
+
+    async def check_complete(self) -> None:
+        """At start, once the database has had its chance. A stop may be among the events that damage took."""
+        if not self._incomplete.exists():
+            return
+        if not self._has_merged:
+            raise BumplessError(
+                f"{self._path} was damaged, and the database that has its copy cannot be reached. Start again when it "
+                f"can. To start without the stops, rollbacks and revocations that were lost, delete {self._incomplete}"
+            )
+        if await self._problems.attempt("journal", self.save):
+            self._incomplete.unlink()
 
     async def save(self) -> None:
         events, files = list(self._unsaved), dict(self.unsaved_files)
@@ -83,10 +107,68 @@ class Journal:
             for apply in self._followers[event.kind]:
                 apply(event)
 
+    def _open(self) -> list[Event]:
+        """A damaged file is set aside, and the events that can be read go into a new one."""
+        try:
+            if self._path.exists() and not self._path.stat().st_size:
+                raise disk.DamagedError("it is empty")
+            self._file = disk.open_synced(self._path, SCHEMA)
+            disk.check_whole(self._file)
+            return sorted(map(_decode, self._file.execute(ALL_EVENTS)), key=lambda event: event.id)
+        except Exception as error:
+            if not disk.is_damage(error):
+                raise
+            self._incomplete.touch()
+            events = _salvage(self._start_afresh(error))
+            self._insert(events)
+            return events
+
+    def _start_afresh(self, cause: Exception) -> Path:
+        if hasattr(self, "_file"):
+            self._file.close()
+        aside = disk.set_aside(self._path, cause)
+        self._file = disk.open_synced(self._path, SCHEMA)
+        return aside
+
     def _write(self, events: list[Event], files: dict[str, bytes]) -> None:
-        for digest, content in files.items():
-            self._store.write(digest, content)
+        """Files come first, since events name them. But one that finds no room must not keep a stop off the disk."""
+        try:
+            for digest, content in files.items():
+                self._store.write(digest, content)
+        finally:
+            self._write_events(events)
+
+    def _write_events(self, events: list[Event]) -> None:
+        try:
+            self._insert(events)
+        except sqlite3.Error as error:
+            if disk.is_damage(error):
+                self._start_afresh(error)
+                events = list(self.events)
+            elif error.sqlite_errorname == "SQLITE_FULL":
+                ballast = self._path.with_name("ballast")
+                with suppress(OSError):
+                    os.truncate(ballast, max(ballast.stat().st_size - ROOM_FOR_A_SAVE, 0))
+            else:
+                raise
+            self._insert(events)
+
+    def _insert(self, events: list[Event]) -> None:
         with self._file:
             self._file.execute("BEGIN")
-            rows = [(event.id, msgspec.json.encode(event)) for event in events]
+            rows = [(event.id, disk.seal(msgspec.json.encode(event))) for event in events]
             self._file.executemany("INSERT OR IGNORE INTO events VALUES (?, ?)", rows)
+
+
+def _decode(row: tuple[bytes | None]) -> Event:
+    return msgspec.json.decode(disk.unseal(row[0] or b""), type=Event)
+
+
+def _salvage(path: Path) -> list[Event]:
+    events = {}
+    with suppress(sqlite3.Error, *disk.DECODING_ERRORS), closing(disk.open_for_salvage(path)) as file:
+        for row in file.execute(ALL_EVENTS):
+            with suppress(*disk.DECODING_ERRORS):
+                event = _decode(row)
+                events[event.id] = event
+    return [events[number] for number in sorted(events)]

@@ -1,5 +1,7 @@
 """The database's copy of the journal and of the files that it names. Runs in the database process."""
 
+from datetime import UTC
+
 import msgspec
 from sqlalchemy import select
 
@@ -18,7 +20,8 @@ def pull(url: str, store: Store) -> list[Event]:
             if not store.has(digest):
                 content = select(schema.files.c.content).where(schema.files.c.hash == digest)
                 store.write(digest, connection.execute(content).scalar_one())
-        return [msgspec.convert(row, Event, from_attributes=True) for row in connection.execute(select(schema.events))]
+        rows = connection.execute(select(schema.events))
+        return [Event(**row._asdict() | {"time": row.time.replace(tzinfo=UTC).timestamp()}) for row in rows]
 
 
 def push(url: str, store: Store, events: list[Event], unsaved_files: dict[str, bytes]) -> None:

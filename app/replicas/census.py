@@ -18,6 +18,6 @@ async def take_census(connection: Connection, devices: Devices) -> None:
     while cursor != 0:
         cursor, keys = await connection.ask(client.scan(cursor or 0, f"{connection.prefix}device:*", AT_A_TIME))
         if keys:
-            devices.overhear(decode_kept(each).record for each in await connection.ask(client.mget(keys)) if each)
+            devices.merge_remote(decode_kept(each).record for each in await connection.ask(client.mget(keys)) if each)
             await asyncio.sleep(len(keys) * REST_PER_DEVICE_S)
     devices.counted = began

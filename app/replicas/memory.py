@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import msgspec
 from msgspec.structs import replace
 
-from bumpless.app.act.devices import DeviceKey, Devices
-from bumpless.app.decisions.record import Record, encode
+from bumpless.app.act.devices import Devices
+from bumpless.app.decisions.record import DeviceKey, Record, encode
 from bumpless.app.replicas.connection import LEASE_MS, Connection
 from bumpless.app.replicas.standby import REMEMBER_S, Standby
 from bumpless.errors import UnavailableError

@@ -4,6 +4,7 @@ import asyncio
 import time
 from typing import TYPE_CHECKING
 
+from bumpless.app.decisions import ids
 from bumpless.app.decisions.link import DatabaseLink
 from bumpless.app.decisions.record import Record
 from bumpless.app.replicas.connection import Connection
@@ -12,8 +13,10 @@ from bumpless.app.workers.worker import WorkerModule
 from bumpless.errors import BumplessError
 
 if TYPE_CHECKING:
+    from bumpless.app.decisions import recall as log
     from bumpless.app.replicas import recall
 else:
+    log = WorkerModule("bumpless.app.decisions.recall")
     recall = WorkerModule("bumpless.app.replicas.recall")
 
 WATCH_S = 0.2
@@ -57,8 +60,8 @@ class Standby:
             return []
         await asyncio.sleep(self._connection.log_complete_in_s)
         try:
-            since = time.time() - REMEMBER_S
-            found = await patiently(self._database.read(recall.newer_records, known, since))
+            wanted = [(a, b, last or ids.first_id_at(time.time() - REMEMBER_S)) for a, b, last in known]
+            found = await patiently(self._database.read(log.latest_records, wanted, ids.horizon()))
         except (BumplessError, TimeoutError):
             self.up = False
             return []

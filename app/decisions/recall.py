@@ -1,0 +1,94 @@
+"""What the log knows of devices that this data folder does not. Runs in a database process."""
+
+import math
+from collections.abc import Mapping
+from datetime import UTC
+from typing import Any
+
+from sqlalchemy import Row, func, select, text
+
+from bumpless.app.database.connection import is_postgres, transaction
+from bumpless.app.database.schema import spans, writers
+from bumpless.app.decisions.filters import Filter
+from bumpless.app.decisions.ids import first_id, ms_of
+from bumpless.app.decisions.queries import plain_id, rows_of
+from bumpless.app.decisions.record import Record, retry_key_of
+from bumpless.app.decisions.request import parse_request
+from bumpless.app.decisions.search import find_ids
+
+# The index is on (device, kind, id), so each kind of decision that the plant has had since is tried.
+NEWER = text("""
+    WITH kinds AS MATERIALIZED (
+        SELECT plant, kind, max(last_ms) AS last_ms FROM spans WHERE last_ms >= :oldest_ms GROUP BY plant, kind
+    )
+    SELECT newest.* FROM unnest(
+        CAST(:plants AS text[]), CAST(:devices AS text[]), CAST(:ids AS uuid[]), CAST(:times_ms AS bigint[])
+    ) AS known (plant, device, id, ms), LATERAL (
+        SELECT of_kind.* FROM kinds, LATERAL (
+            SELECT * FROM decisions WHERE device = known.device AND kind = kinds.kind
+                AND id > known.id AND id < CAST(:before AS uuid)
+            ORDER BY id DESC LIMIT 1
+        ) AS of_kind
+        WHERE kinds.plant = known.plant AND kinds.last_ms >= known.ms
+        ORDER BY id DESC LIMIT 1
+    ) AS newest
+""")
+
+
+def newest_of_others(url: str, own: Mapping[str, int], before: str) -> str:
+    """An id just past the decisions that go beyond these writers' last numbers, or "" if there are none."""
+    with transaction(url) as connection:
+        shipped = connection.execute(select(writers.c.writer, writers.c.last_seq))
+        others = {writer for writer, last_seq in shipped if last_seq > own.get(writer, 0)}
+        latest = select(spans.c.writer, func.max(spans.c.last_ms)).where(spans.c.first_ms < ms_of(before))
+        ends = [ms for writer, ms in connection.execute(latest.group_by(spans.c.writer)) if writer in others]
+    return first_id(max(ends) + 1) if ends else ""
+
+
+def latest_records(url: str, known: list[tuple[str, str, str]], before: str) -> list[Record]:
+    """For each plant, device and id, the device's latest decision between that id and `before`, if it has one."""
+    with transaction(url) as connection:
+        if is_postgres(connection):
+            plants, devices, ids = map(list, zip(*known, strict=True))
+            times_ms = [ms_of(each) for each in ids]
+            values = {"plants": plants, "devices": devices, "ids": ids, "times_ms": times_ms, "before": before}
+            return [_record(row) for row in connection.execute(NEWER, values | {"oldest_ms": min(times_ms)})]
+        ids = []
+        for plant, device, after in known:
+            wanted = Filter(plant=plant, device=device)
+            ids += find_ids(connection, wanted, 1, newest_first=True, after=after, before=before)
+        return [_record(row) for row in rows_of(connection, ids)]
+
+
+def _record(row: Row[Any]) -> Record:
+    """All of the device's memory but the version's own, which starts afresh."""
+    request = row.request.encode()
+    has_id = parse_request(request).get("request_id")
+    return Record(
+        id=plain_id(row),
+        seq=row.seq,
+        time=row.time.replace(tzinfo=UTC).timestamp(),
+        plant=row.plant,
+        # A service without replicas logs no `memory_after`. Then only the action carries over, as to another file.
+        plant_hash=row.plant_hash if row.memory_after else "",
+        device=row.device,
+        group=row.device_group,
+        version=row.version,
+        source=row.source,
+        reasons=row.reasons,
+        anomaly=math.nan if row.anomaly is None else row.anomaly,
+        proposed=[],
+        action=row.action,
+        request=b"",
+        retry_key=retry_key_of(request) if has_id else None,
+        shadow_version=None,
+        mode=row.mode,
+        manual=row.manual,
+        clock=row.clock,
+        elapsed_s=row.elapsed_s,
+        memory_before=b"",
+        memory_after=row.memory_after or row.memory,
+        checkpoint=None,
+        learned_after=b"",
+        since_checkpoint=0,
+    )
