@@ -21,7 +21,10 @@ HEADERS = {
 
 OPEN_FILES = StaticFiles(packages=[("bumpless.app.console", "open")])
 PAGE_FILES = StaticFiles(packages=[("bumpless.app.console", "pages")])
-PLOTLY_FILES = StaticFiles(packages=[("plotly", "package_data")])  # finds the package without importing it
+SHARED_FILES = {
+    "plotly.min.js": StaticFiles(packages=[("plotly", "package_data")]),  # finds the package without importing it
+    "figures.js": StaticFiles(packages=[("bumpless.audit", "templates")]),
+}
 
 router = APIRouter(include_in_schema=False)
 
@@ -45,7 +48,7 @@ async def open_file(name: str, request: Request) -> Response:
 async def page_file(name: str, request: Request, service: TheService) -> Response:
     if not service.keys.is_signed_in(session_cookie(request)):
         raise UnknownKeyError("sign in at /console/sign-in")
-    return await _send(PLOTLY_FILES if name == "plotly.min.js" else PAGE_FILES, name, request)
+    return await _send(SHARED_FILES.get(name, PAGE_FILES), name, request)
 
 
 @router.get("/console")

@@ -16,7 +16,7 @@ import {
   table,
   whole,
 } from "./parts/dom.js";
-import { BAD_READING, ENVELOPE, OWN_FAULTS, having, inWords, namesIn, sentence } from "./parts/reasons.js";
+import { BAD_READING, ENVELOPE, SERVICE_FAULTS, having, inWords, namesIn, sentence } from "./parts/reasons.js";
 import { NOTHING, amount, condition, consequence, number, range, source, time, values } from "./parts/words.js";
 
 const ALL = Infinity;
@@ -76,14 +76,14 @@ function monitoring({ anomaly, reasons, version, steps }) {
 
 function choice({ source: who, mode, reasons, version }) {
   const faults = inWords(
-    having(reasons, [...BAD_READING, "anomaly", "policy_error", "no_policy", "recovering", ...OWN_FAULTS]),
+    having(reasons, [...BAD_READING, "anomaly", "policy_error", "no_policy", "recovering", ...SERVICE_FAULTS]),
     6,
   );
   if (who === "policy") return `Nothing stood in its way, so ${version} acted.`;
   if (mode === "stop") return "The mode was stop, which gives the safe action.";
   if (who === "manual") return "The mode was manual, which gives the operator's value.";
   // The service's own faults are logged as the fallback mode, though nobody set it.
-  const wasSet = mode === "fallback" && !having(reasons, OWN_FAULTS).length;
+  const wasSet = mode === "fallback" && !having(reasons, SERVICE_FAULTS).length;
   const cause = [wasSet && "the mode was fallback", faults].filter(Boolean).join("; ");
   if (who === "fallback") return `The policy stood aside: ${cause}.`;
   return `The policy stood aside: ${cause}. The fallback or an interlock lacked a value too, so the action is the safe one.`;

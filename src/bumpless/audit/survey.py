@@ -87,7 +87,7 @@ def _notes(target: AuditTarget, plan: Plan) -> Iterator[str]:
         if each.actor.memory_size:
             yield f"`{each.version}` has memory. It is empty in every state here; after a history it may act otherwise."
         if "previous" in each.actor.inputs:
-            yield f"`{each.version}` reads its previous action, which is taken to be `safe`."
+            yield f"`{each.version}` reads its previous action, which here is each action's `safe` value."
     if bundle and (unread := [name for name in plant.signals if name not in bundle.signals]):
         yield f"`{bundle.version}` does not read {listed(unread)}."
     if external := plant.external:

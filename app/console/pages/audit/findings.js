@@ -38,6 +38,7 @@ const RANKINGS = {
   anomaly: "Furthest outside the training data",
 };
 const MOST_SIGNALS = 6;
+const DIGITS = 9; // of a counterexample's inputs: all that float32 has
 
 /** Without the signals that are held fixed. */
 function stateOf(state, { layout }) {
@@ -81,6 +82,19 @@ function claim({ when, then, falls, rises }) {
   return `${trend.action} ${falls ? "falls" : "rises"} with ${trend.with}${where}`;
 }
 
+/** Every input, since with another it would give another number. */
+const example = (found) =>
+  found &&
+  h(
+    "p",
+    {},
+    [quiet("At "), values(found.state, Infinity, DIGITS)],
+    found.previous && [quiet("after "), values(found.previous, Infinity, DIGITS)],
+    found.fallback && [quiet("with the fallback at "), values(found.fallback, Infinity, DIGITS)],
+    found.missing?.length > 0 && quiet(`with ${found.missing.join(", ")} imputed `),
+    [quiet("it proposes "), values(found.proposed, Infinity)],
+  );
+
 export function expectationCard({ expect, version }, definition) {
   if (!expect.length)
     return card(
@@ -88,8 +102,6 @@ export function expectationCard({ expect, version }, definition) {
       h("p", {}, quiet(version ? "The plant file states none." : "There is no version to judge.")),
     );
   const rules = new Map(definition.expect.map((each) => [each.name, each]));
-  const example = (each) =>
-    each && h("p", {}, quiet("At "), values(each.state, MOST_SIGNALS), quiet("it proposes "), values(each.proposed));
   return card(
     "Expectations",
     table(expect, [
@@ -116,6 +128,7 @@ export function worstCard(audit) {
         ["State", (each) => stateOf(each.state, audit)],
         ["Proposed", (each) => values(each.proposed)],
         ["Sent", (each) => values(each.action)],
+        audit.against && [`Proposed by ${audit.against}`, (each) => values(each.against.proposed)],
         audit.against && [`Sent by ${audit.against}`, (each) => values(each.against.action)],
         ["Who acts", (each) => source(each.source)],
         ["Anomaly", (each) => number(each.anomaly, 3)],

@@ -1,9 +1,9 @@
 // Which figures an audit gets, and the pickers that change them with no new audit.
 
+import { heatMap, layers, scatter, slice } from "../figures.js";
 import { atRight, card, columns, empty, field, h, quiet, row, select, stack } from "../parts/dom.js";
 import { draw, forget, plotArea } from "../parts/plot.js";
 import { number } from "../parts/words.js";
-import { heatMap, layers, scatter, slice } from "./figures.js";
 
 const MOST_POINTS = 4000;
 

@@ -1,6 +1,9 @@
 // One look for every plot. plotly.js is large, so only pages that import this module load it.
 
+import { INK } from "../figures.js";
 import { h } from "./dom.js";
+
+export { GREY, INK, categoryAxis, plain, plotted, titled } from "../figures.js";
 
 await new Promise((resolve, reject) => {
   const failed = () => reject(new Error("The plotting library could not be loaded."));
@@ -8,8 +11,6 @@ await new Promise((resolve, reject) => {
 });
 
 export const LIMIT_COLOUR = "#b3261e";
-export const INK = "#1c2733";
-export const GREY = "#7b8794";
 
 const AXIS = { gridcolor: "#edf0f3", linecolor: "#c3ccd5", zeroline: false, automargin: true, title: { standoff: 10 } };
 const TEMPLATE = {
@@ -34,11 +35,6 @@ const resizing = new ResizeObserver((entries) => {
   }
 });
 
-/** A user's text for a label, where plotly would read it as markup or as a hover template. */
-export const plain = (text) =>
-  text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;").replaceAll("%{", "&#37;{");
-export const titled = (text) => ({ title: { text: plain(text) } });
-
 export const plotArea = () => h("div", { class: "plot" });
 
 /** The area must be on the page already. `onPick` gets the point that was clicked. */
@@ -55,8 +51,3 @@ export async function draw(area, traces, layout, onPick) {
 }
 
 export const forget = (area) => Plotly.purge(area);
-
-/** A reading is a number, or the name of one of its signal's `values`. */
-export const plotted = (reading) => (typeof reading === "string" ? plain(reading) : reading);
-export const categoryAxis = ({ values }) =>
-  values ? { type: "category", categoryarray: values.map(plain) } : { type: "linear" };

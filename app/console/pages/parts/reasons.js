@@ -25,7 +25,7 @@ const SENTENCES = {
 };
 
 export const BAD_READING = ["missing", "invalid", "out_of_range", "stale"];
-export const OWN_FAULTS = ["unlogged", "unshared"];
+export const SERVICE_FAULTS = ["unlogged", "unshared"];
 export const ENVELOPE = ["rate_limit", "interlock", "bound"];
 
 /** A name may itself hold colons. */

@@ -2,6 +2,8 @@
 
 import { badge, h, quiet, whole } from "./dom.js";
 
+export { withUnit } from "../figures.js";
+
 export const NOTHING = "–";
 
 // Told apart with any common colour blindness.
@@ -27,7 +29,6 @@ export const share = (part) =>
   part == null ? NOTHING : part > 0 && part < 0.001 ? "<0.1%" : `${+(100 * part).toFixed(1)}%`;
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const amount = (value, unit) => (unit && value != null ? `${number(value)} ${unit}` : number(value));
-export const withUnit = (name, unit) => (unit ? `${name} (${unit})` : name);
 export const range = ({ min, max, unit, values }) =>
   values?.join(", ") ??
   (min == null && max == null
@@ -35,11 +36,11 @@ export const range = ({ min, max, unit, values }) =>
     : `${number(min ?? -Infinity)} to ${amount(max ?? Infinity, unit)}`.replaceAll("Infinity", "∞"));
 
 /** Named values in a line. Past `most`, the rest are counted. */
-export function values(named, most = 3) {
+export function values(named, most = 3, digits = 4) {
   const entries = Object.entries(named ?? {});
   const shown = entries
     .slice(0, most)
-    .map(([name, value]) => [h("span", { class: "value" }, quiet(name), ` ${number(value)}`), " "]);
+    .map(([name, value]) => [h("span", { class: "value" }, quiet(name), ` ${number(value, digits)}`), " "]);
   return entries.length ? [shown, entries.length > most && whole(quiet(`+${entries.length - most} more`))] : NOTHING;
 }
 

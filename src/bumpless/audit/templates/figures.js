@@ -1,25 +1,39 @@
-// An audit's figures. Each function gives the traces and the layout of one.
+// An audit's figures, for the console and the report alike. Each function gives the traces and the layout of one.
+// It imports nothing, since the report holds it inline.
 
-import { GREY, INK, categoryAxis, plain, plotted, titled } from "../parts/plot.js";
-import { COLOURS, withUnit } from "../parts/words.js";
-
+export const INK = "#1c2733";
+export const GREY = "#7b8794";
+const [BLUE, PALE_BLUE] = ["#0072b2", "#b9daee"];
 const ACTORS = {
-  policy: "#b9daee",
-  "policy, limited": COLOURS.policy,
+  policy: PALE_BLUE,
+  "policy, limited": BLUE,
   fallback: "#f7d794",
-  "fallback, limited": COLOURS.fallback,
-  safe: COLOURS.safe,
+  "fallback, limited": "#e69f00",
+  idle: "#dde3e9",
+  safe: "#d55e00",
 };
 const BAR = { thickness: 10, outlinewidth: 0 };
 
+/** A user's text for a label, where plotly would read it as markup or as a hover template. */
+export const plain = (text) =>
+  text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;").replaceAll("%{", "&#37;{");
+export const titled = (text) => ({ title: { text: plain(text) } });
+
+/** A reading is a number, or the name of one of its signal's `values`. */
+export const plotted = (reading) => (typeof reading === "string" ? plain(reading) : reading);
+export const categoryAxis = ({ values }) =>
+  values ? { type: "category", categoryarray: values.map(plain) } : { type: "linear" };
+
+export const withUnit = (name, unit) => (unit ? `${name} (${unit})` : name);
 const axisOf = (name, signals) => ({ ...titled(withUnit(name, signals[name].unit)), ...categoryAxis(signals[name]) });
 
-/** What can be shown in colour over the states: { title, values, look }. */
+/** What can be shown in colour over the states: { title, values, look }. One that `isShared` is every action's. */
 export function layers({ grid, against, version }, name, { min, max, unit }) {
   const bounded = { min, max, colorscale: "Viridis", colorbar: BAR };
-  const actors = grid.source.map((source, row) =>
-    grid.envelope[row] && source !== "safe" ? `${source}, limited` : source,
-  );
+  const actors = grid.source.map((source, row) => {
+    if (grid.reasons[row].includes("idle")) return "idle";
+    return grid.envelope[row] && source !== "safe" ? `${source}, limited` : source;
+  });
   const present = Object.keys(ACTORS).filter((actor) => actors.includes(actor));
   const steps = present.flatMap((actor, index) =>
     [index, index + 1].map((end) => [end / present.length, ACTORS[actor]]),
@@ -32,6 +46,7 @@ export function layers({ grid, against, version }, name, { min, max, unit }) {
     { title: `Sent ${withUnit(name, unit)}`, values: grid.action[name], look: bounded },
     {
       title: "Who acts",
+      isShared: true,
       values: actors.map((actor) => present.indexOf(actor)),
       words: actors,
       look: { min: -0.5, max: present.length - 0.5, colorscale: steps, colorbar: key },
@@ -56,7 +71,7 @@ function plane(title, across, up, signals) {
   };
 }
 
-/** Of a grid with two axes. A dashed line bounds the training data, and a cross marks the row `picked`. */
+/** Of a grid with two axes. A dashed line bounds the training data, and a cross marks the row `picked`, if any. */
 export function heatMap({ grid, layout }, { title, values, words, look }, signals, picked) {
   const [across, up] = layout.axes;
   const square = (column) =>
@@ -93,14 +108,14 @@ export function heatMap({ grid, layout }, { title, values, words, look }, signal
         { color: INK, width: 1.2, dash: "dash" },
       ]
     : [];
-  const cross = {
+  const cross = picked != null && {
     x: plotted(grid.state[across.signal][picked]),
     y: plotted(grid.state[up.signal][picked]),
     text: "✚",
     showarrow: false,
     font: { size: 18, color: "white", shadow: "0 0 3px black" },
   };
-  return [[map, ...edges.map(edge)], { ...plane(title, across.signal, up.signal, signals), annotations: [cross] }];
+  return [[map, ...edges.map(edge)], { ...plane(title, across.signal, up.signal, signals), annotations: cross ? [cross] : [] }];
 }
 
 /** Of states that form no plane. Those outside the training data are crosses. */
@@ -128,8 +143,9 @@ export function slice({ grid, against }, name, definition, signal, rows, title) 
     x,
     y: column(all),
     name: plain(label),
-    mode: "lines",
+    mode: definition.state[signal].values ? "markers" : "lines", // nothing lies between two values
     line,
+    marker: { color: line.color, size: 6 + 2 * line.width },
     yhoverformat: ".4~g",
   });
   const outside = column(grid.anomaly).map((score) => (score > 1 ? 1 : 0));
@@ -145,8 +161,8 @@ export function slice({ grid, against }, name, definition, signal, rows, title) 
       fillcolor: `${GREY}26`,
       line: { width: 0, shape: "hvh" },
     },
-    curve("sent", grid.action[name], { color: "#b9daee", width: 7 }),
-    curve("proposed", grid.proposed[name], { color: COLOURS.policy, width: 1.6 }),
+    curve("sent", grid.action[name], { color: PALE_BLUE, width: 7 }),
+    curve("proposed", grid.proposed[name], { color: BLUE, width: 1.6 }),
     against && curve(`sent by ${against}`, grid.against.action[name], { color: "#009e73", width: 1.6, dash: "dot" }),
   ];
   return [
@@ -159,7 +175,7 @@ export function slice({ grid, against }, name, definition, signal, rows, title) 
       xaxis: axisOf(signal, definition.state),
       yaxis: { ...titled(withUnit(name, unit)), autorangeoptions: { include: [min, max] } },
       yaxis2: { overlaying: "y", range: [0, 1], visible: false },
-      legend: { orientation: "h", y: -0.22 },
+      legend: { orientation: "h", y: -0.32 },
     },
   ];
 }
