@@ -1,4 +1,5 @@
 import contextlib
+import zipfile
 from pathlib import Path
 
 import duckdb
@@ -41,6 +42,11 @@ SPELLINGS = {
     "case and spaces": PLAIN.replace("flow", " FLOW ").replace(",", ", "),
     "typographic minus": PLAIN.replace("-", "\N{MINUS SIGN}"),
     "Excel's hint": "sep=,\n" + PLAIN,
+    "units in the cells": "time,flow,level\n0,1.5 m³/h,-2%\n1,1234.25 m³/h,3%\n2,0.5 m³/h,4%\n",
+    "units and decimal commas": "time;flow;level\n0;1,5 kW;-2\n1;1.234,25 kW;3\n2;0,5 kW;4\n",
+    "spaces between thousands": PLAIN.replace(",", ";").replace(".", ",").replace("1234", "1\u202f234"),
+    "Swiss thousands": PLAIN.replace("1234", "1'234"),
+    "InfluxDB's annotations": "#group,false,false\n#datatype,long,double\n#default,,\n" + PLAIN,
     "Windows-1252": PLAIN.replace("time", "°C").encode("cp1252"),
 }
 
@@ -92,6 +98,7 @@ def test_an_exact_name_comes_before_another_case(read):
         (PLAIN + "3,1,5,7\n", "more cells than there are columns: 3 | 1 | 5 | 7"),
         (PLAIN + "3,(1.5),7\n", "'(1.5)' cannot be read as a number"),
         ("time;flow\n0;1,234\n1;2,500\n", "'1,234' cannot be read as a number"),
+        ("time,flow\n0,950.5 W\n1,1.2 kW\n", "several units: W, kW"),
         ("a," * 5001, "the most is 5,000"),
     ],
 )
@@ -99,6 +106,63 @@ def test_the_error_names_the_cause(read, content, cause):
     with pytest.raises(BumplessError) as error:
         read(content).numbers(["flow"])
     assert cause in str(error.value)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ("2025-11-02 01:55:00 EDT", "2025-11-02 01:00:00 EST"),
+        ("02-Nov-25 12:55:00 AM CDT", "02-Nov-25 12:00:00 AM CST"),
+        ("2025-11-02 13:55 +08:00", "2025-11-02T06:00:00Z"),
+        ("11/2/2025 11:25 AM GMT+5:30", "11/2/2025 1:00 AM -0500"),
+        ("02.11.2025 06:55:00 MEZ", "02.11.2025 07:00:00 Europe/Berlin"),
+    ],
+)
+def test_zones_in_any_spelling(read, cells):
+    dates = read("time,a\n" + "".join(f"{cell},1\n" for cell in cells)).column("time").dates
+    assert (dates.seconds % 86_400).tolist() == [5 * 3600 + 55 * 60, 6 * 3600]
+    assert not dates.is_local.any()
+
+
+def test_an_unknown_zone_is_named(read):
+    assert "'XYZT' is not known" in read("time,a\n2025-11-02 01:55 XYZT,1\n").column("time").unreadable
+
+
+def test_labels_that_start_with_a_number_stay_labels_and_an_accent_has_one_spelling(read):
+    table = read("time,fan,shop\n0,1 Low,Caf\u00e9\n1,2 High,Cafe\u0301\n")
+    assert np.isnan(table.numbers(["fan"])).all()
+    assert table.column("shop").distinct()[0] == ["Caf\u00e9"]
+
+
+def write_workbook(path, **sheets):
+    """The least that an OpenDocument spreadsheet needs."""
+
+    def cell(value):
+        kind = "string" if isinstance(value, str) else "float"
+        key = "string-value" if isinstance(value, str) else "value"
+        return f'<table:table-cell office:value-type="{kind}" office:{key}="{value}"/>'
+
+    tables = "".join(
+        f'<table:table table:name="{name}">'
+        + "".join(f"<table:table-row>{''.join(map(cell, row))}</table:table-row>" for row in rows)
+        + "</table:table>"
+        for name, rows in sheets.items()
+    )
+    with zipfile.ZipFile(path, "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        book.writestr("content.xml", f"<office:spreadsheet>{tables}</office:spreadsheet>")
+    return path
+
+
+def test_a_workbook_is_read_from_its_sheet_of_data(read, tmp_path):
+    rows = [["Pump 7"], ["time", "flow"], [0, 1.234], [1, "Bad"], [2, 2.5]]
+    table = read_table(write_workbook(tmp_path / "one.ods", Cover=[["Export"]], Data=rows))
+    np.testing.assert_equal(table.numbers(["flow"]).T, [[1.234, np.nan, 2.5]])
+    with pytest.raises(BumplessError, match="has the sheets May, June"):
+        read_table(write_workbook(tmp_path / "two.ods", May=rows, June=rows))
+    with pytest.raises(BumplessError, match="cannot be read as a workbook"):
+        read(PLAIN, name="text.xlsx")
 
 
 def test_parquet(read, tmp_path):

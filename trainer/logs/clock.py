@@ -9,7 +9,7 @@ import numpy as np
 from bumpless.arrays import Floats
 from bumpless.errors import BumplessError
 from bumpless.tables import Column, Table
-from bumpless.tables.roles import COUNTER_NAMES
+from bumpless.tables.table import COUNTER_NAMES
 
 DAY_S = 86_400
 UNITS_S = {

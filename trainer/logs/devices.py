@@ -9,7 +9,7 @@ import numpy as np
 
 from bumpless.arrays import Floats, Indices
 from bumpless.tables import Column
-from bumpless.tables.roles import GROUP_NAME
+from bumpless.tables.table import GROUP_NAME
 
 LIKELY_NAME = re.compile(
     r"(unit|machine|asset|batch|store|sku|product|site|line|serial).?(id|number|no)?|.*[_ ]id", re.I

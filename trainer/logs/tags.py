@@ -10,7 +10,7 @@ import numpy as np
 from bumpless.arrays import Flags, Indices
 from bumpless.errors import TooLargeError
 from bumpless.tables import Column
-from bumpless.tables.delimited import MOST_COLUMNS
+from bumpless.tables.read import MOST_COLUMNS
 from bumpless.tables.table import Words
 
 TAG_NAME = re.compile(r"(tag|point|signal|variable|metric|sensor|item|channel|_field)(.?(name|id|path))?|name", re.I)
@@ -35,7 +35,7 @@ class Tagged(NamedTuple):
         _untagged, *groups = np.split(order, np.searchsorted(index[order], np.arange(len(names))))
         value = _marked_bad(self.value, _is_bad(self.quality)) if self.quality else self.value
         tags = sorted(zip(names, groups, strict=True), key=lambda tag: tag[1][0])
-        return {replace(value.take(rows), name=name, unit_below=self._unit(rows[0])): rows for name, rows in tags}
+        return {replace(value.take(rows), name=name, stated_unit=self._unit(rows[0])): rows for name, rows in tags}
 
     def _unit(self, row: int) -> str:
         words = self.unit and self.unit.words

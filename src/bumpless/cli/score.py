@@ -72,7 +72,7 @@ def _facing_one_way(tables: list["Table"]) -> list["Table"]:
 
 def _choose_signals(normal: "Table", chosen: Sequence[str], ignored: Sequence[str]) -> list[str]:
     from bumpless.control.monitor.fitting import FEWEST_ROWS
-    from bumpless.tables.roles import why_not_a_signal
+    from bumpless.tables.table import why_not_a_signal
 
     columns = [normal.column(name) for name in chosen] or normal.columns
     reasons = {column.name: None if chosen else why_not_a_signal(column, FEWEST_ROWS) for column in columns}
@@ -89,7 +89,7 @@ def _readings(table: "Table", signals: Sequence[str]) -> tuple["Floats", slice]:
     """The signals' values, and the slice that puts them in time order and back."""
     import numpy as np
 
-    from bumpless.tables.roles import oldest_first
+    from bumpless.tables.table import oldest_first
 
     rows = table.numbers(signals)
     for name, gaps in zip(signals, np.isnan(rows).sum(axis=0).tolist(), strict=True):

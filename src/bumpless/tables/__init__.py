@@ -1,4 +1,4 @@
-"""Reads the tables that users bring: CSV as people save it, and Parquet."""
+"""Reads the tables that users bring: CSV as people save it, workbooks and Parquet."""
 
 from bumpless.tables.read import read_table
 from bumpless.tables.table import Column, Table

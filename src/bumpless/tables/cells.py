@@ -1,7 +1,8 @@
 """From DuckDB's table `cells` to columns of numbers, words and dates. A few columns at a time, to spare memory."""
 
 import re
-from collections.abc import Iterator, Sequence, Set
+import unicodedata
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -10,16 +11,22 @@ import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
+from bumpless.errors import listed
 from bumpless.plant.categories import SWITCHES
 from bumpless.tables.dates import DATE_OR_TIME, read_dates
-from bumpless.tables.roles import looks_like_time
-from bumpless.tables.table import Column, Dates, Words, unnamed
+from bumpless.tables.table import Column, Dates, Words, looks_like_time, unnamed
 
 COMMA_GROUPS = r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"
 POINT_GROUPS = r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?"
 COMMA_DECIMAL = r"[-+]?[\d.]*,\d+([eE][-+]?\d+)?"
 POINT_DECIMAL = r"[-+]?[\d,]*\.\d+([eE][-+]?\d+)?"
-DECORATED_NUMBER = r"[^\pL#]*\p{Nd}[^\pL]*"  # such as (1.5), 1.5- or 12 %: a value, which must not pass for a gap
+SPACE_GROUPS = r"\d{1,3}(?:[ '\u00a0\u202f\u2009\u2019]\d{3})+"
+# A number with a unit, a currency or spaces between its thousands.
+QUANTITY = re.compile(
+    rf"(?P<currency>[$€£¥])?\s?(?P<number>[-+\u2212]?(?:{SPACE_GROUPS}|\d+)(?:[.,]\d+)*(?:[eE][-+]?\d+)?)"
+    r"(?P<space>\s?)(?P<unit>(?:[^\W\d_]|[%°‰$€£¥\ufffd])[\w%°/^·.\ufffd ]{0,15})?"
+)
+FEW_LABELS = 20  # so many different cells such as `1A` or `2 High` may be names
 NUMBER_TYPES = re.compile(r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|DOUBLE|DECIMAL.*")
 HEAD_ROWS = 200
 CELLS_AT_ONCE = 100_000
@@ -38,6 +45,7 @@ class Cells:
     database: Database
     decimal_mark: str | None
     day_first: bool | None
+    timezone: str | None
     times_as_written: bool
 
     def columns(self, header: Sequence[Heading] | None) -> Iterator[Column]:
@@ -47,9 +55,8 @@ class Cells:
                 continue  # left by a separator at the end of each line
             is_time = looks_like_time(column, name, is_first=place == 0)
             written = self._fetch(f"coalesce(c{place}::varchar, '')") if is_time and self.times_as_written else ()
-            yield replace(
-                column, name=name or unnamed(place), unit_below=unit, is_time=is_time, as_written=list(written)
-            )
+            name, unit = unicodedata.normalize("NFC", name) or unnamed(place), column.stated_unit or unit
+            yield replace(column, name=name, stated_unit=unit, is_time=is_time, as_written=list(written))
 
     def _unnamed_columns(self) -> Iterator[Column]:
         cells = self.database.sql("from cells")
@@ -70,10 +77,12 @@ class Cells:
 
     def _dates(self, name: str, kind: str, sample: Sequence[str]) -> Column:
         if kind.startswith(("TIMESTAMP", "DATE")):
-            dates = Dates(self._fetch(f"coalesce(epoch_us({name}::timestamptz) / 1e6, 'nan')"), "date")
+            seconds = self._fetch(f"coalesce(epoch_us({name}::timestamptz) / 1e6, 'nan')")
+            dates, fault = Dates(seconds, "date", np.broadcast_to("ZONE" not in kind, len(seconds))), None
         else:
-            dates = read_dates(self.database, f"{name}::varchar", sample, self.day_first)
-        return Column("", np.broadcast_to(np.nan, dates.seconds.shape), dates=dates, text_example=sample[0])
+            dates, fault = read_dates(self.database, f"{name}::varchar", sample, self.day_first, self.timezone)
+        no_numbers = np.broadcast_to(np.nan, len(dates.seconds))
+        return Column("", no_numbers, dates=dates, text_example=sample[0], unreadable=fault)
 
     def _values(self, names: Sequence[str], kind: str) -> Iterator[Column]:
         """Small columns share their queries, which cost as much to plan as to run."""
@@ -88,27 +97,21 @@ class Cells:
             )
             return
         is_long = r"abs(n) >= 2**53 and regexp_full_match(cell::varchar, '\d+')"  # floats would run such ids together
-        texts = f"(select cell::varchar as word from {source} where ({is_text}) or ({is_long}))"
+        texts = f"(select nfc_normalize(cell::varchar) as word from {source} where ({is_text}) or ({is_long}))"
         numbers[np.isinf(numbers)] = np.nan
         [(count, different, example)] = self.database.sql(
             f"select count(*), approx_count_distinct(word), min(word) from {texts}"
         ).fetchall()
-        if count > CELLS_AT_ONCE and different > max(CELLS_AT_ONCE, count / 2):  # free text
-            yield Column("", numbers, text_example=example, unreadable=_unreadable(self._decorated(texts, limit=1)))
+        if count > CELLS_AT_ONCE and different > max(CELLS_AT_ONCE, count / 2) and not _quantity(example):
+            yield Column("", numbers, text_example=example, unreadable=_unreadable([example]))  # free text
             return
 
         self.database.execute(f"create or replace type words as enum (select distinct word from {texts} order by word)")
-        listed = "(select unnest(enum_range(null::words)) as word)"
-        index = self._fetch("coalesce(enum_code(try_cast(cell::varchar as words))::int, -1)", cells)
-        together = Column("", numbers, words=Words(list(self._fetch("word", listed)), index))
-        decorated = set(self._decorated(listed, limit=count))
+        distinct = list(self._fetch("unnest(enum_range(null::words))", "(select 1)"))
+        index = self._fetch("coalesce(enum_code(try_cast(nfc_normalize(cell::varchar) as words))::int, -1)", cells)
+        together = Column("", numbers, words=Words(distinct, index, self.decimal_mark))
         for place in range(len(names)):
-            column = together.take(np.arange(place, len(index), len(names))) if len(names) > 1 else together
-            yield _with_switches(column, decorated)
-
-    def _decorated(self, words: str, limit: int) -> list[str]:
-        is_decorated = f"regexp_full_match(word, '{DECORATED_NUMBER}') and try_cast(word as double) is null"
-        return list(self._fetch("word", f"{words} where {is_decorated} limit {limit}"))
+            yield read_words(together.take(np.arange(place, len(index), len(names))) if len(names) > 1 else together)
 
 
 def _cell_by_cell(names: Sequence[str], rows: str) -> str:
@@ -124,33 +127,69 @@ def _dates_among(head: Sequence[str | None]) -> list[str]:
     return dates if 2 * len(dates) > len(cells) else []
 
 
-def _with_switches(column: Column, decorated: Set[str]) -> Column:
-    """`on` and `true` become 1, and `off` and `false` 0."""
-    if column.words is None:
-        return column
-    distinct, index = column.words.distinct, column.words.index
-    numbers = np.fmax(
-        column.numbers, np.array([*(SWITCHES.get(word.casefold(), np.nan) for word in distinct), np.nan])[index]
-    )
+def read_words(column: Column) -> Column:
+    """Gives numbers to the words that stand for one: `on` and `false`, `20.5 °C`, `1 540,5`."""
+    if (words := column.words) is None:
+        return replace(column, unreadable=None)
+    quantities, units = _quantities(column, words)
+    known = {} if len(units) > 1 else {word: _number(text, words.decimal_mark) for word, text in quantities.items()}
+    values = [known.get(word, SWITCHES.get(word.casefold(), np.nan)) for word in words.distinct]
+    left = [word for word, value in zip(words.distinct, values, strict=True) if np.isnan(value)]
+    numbers = np.fmax(column.numbers, np.array([*values, np.nan])[words.index])
+    mixed = f"its cells are in several units: {listed(units)}. Convert them to one." if len(units) > 1 else None
     return replace(
         column,
         numbers=np.broadcast_to(np.nan, len(numbers)) if np.isnan(numbers).all() else numbers,
-        text_example=next((word for word in distinct if word.casefold() not in SWITCHES), None),
-        unreadable=_unreadable([word for word in distinct if word in decorated]),
+        stated_unit=units[0] if len(units) == 1 else column.stated_unit,
+        text_example=next(iter(left), None),
+        unreadable=mixed or _unreadable(left, quantities),
     )
 
 
-def _unreadable(decorated: Sequence[str]) -> str | None:
-    return f"{decorated[0]!r} cannot be read as a number. Write numbers like -1234.5." if decorated else None
+def _quantity(word: str) -> re.Match[str] | None:
+    return None if word.isdigit() else QUANTITY.fullmatch(word)
+
+
+def _quantities(column: Column, words: Words) -> tuple[dict[str, str], list[str]]:
+    """The number in each word that is a quantity, and their units. A unit counts only where most cells have one."""
+    found = {word: match for word in words.distinct if (match := _quantity(word))}
+    units = {word: unit for word, match in found.items() if (unit := match["unit"] or match["currency"])}
+    cells = np.count_nonzero(np.array([*(word in units for word in words.distinct), False])[words.index])
+    is_one_unit = len(set(units.values())) == 1 and all(found[w]["space"] or not u.isalpha() for w, u in units.items())
+    are_measured = len(units) > FEW_LABELS or any(re.search("[.,]", found[word]["number"]) for word in units)
+    if 2 * cells > column.written.sum() and (is_one_unit or are_measured):
+        return {word: match["number"] for word, match in found.items()}, sorted(set(units.values()))
+    return {word: match["number"] for word, match in found.items() if word not in units}, []
+
+
+def _number(text: str, decimal_mark: str | None) -> float:
+    text = re.sub(r"[\s'\u2019]", "", text).replace("\N{MINUS SIGN}", "-")
+    if decimal_mark and re.fullmatch(POINT_GROUPS if decimal_mark == "," else COMMA_GROUPS, text):
+        text = text.replace("." if decimal_mark == "," else ",", "")
+    try:
+        number = float(text.translate(str.maketrans(",.", ".,")) if decimal_mark == "," else text)
+    except ValueError:
+        return np.nan
+    return number if np.isfinite(number) else np.nan
+
+
+def _unreadable(words: Sequence[str], quantities: Container[str] = ()) -> str | None:
+    """A cell such as `(1.5)` or `1.5-` is a value, and must not pass for a gap."""
+    for word in words:
+        is_decorated = re.fullmatch(r"[^#]*\d.*", word) and not word.isdigit() and not any(map(str.isalpha, word))
+        if is_decorated or word in quantities:
+            return f"{word!r} cannot be read as a number. Write numbers like -1234.5."
+    return None
 
 
 def find_decimal_mark(database: Database) -> str | None:
     """A file has one decimal mark. None when no cell settles it, as `1,234` does not."""
-    names = database.table("cells").columns
-    for rows in (f"(from cells limit {HEAD_ROWS})", "cells"):
+    names, head = database.table("cells").columns, f"(from cells limit {HEAD_ROWS})"
+    bare = r"regexp_replace(cell, '^[$€£¥]|[\s\pZ''’]|[\pL%°$€£¥\x{fffd}][^,.]*$', '', 'g')"  # noqa: RUF001
+    for rows, cell in ((head, "cell"), ("cells", "cell"), ("cells", bare)):
         query = (
             f"select 1 from {_cell_by_cell(names, rows)} "
-            "where contains(cell, ?) and regexp_full_match(cell, ?) and not regexp_full_match(cell, ?) limit 1"
+            f"where contains(cell, ?) and regexp_full_match({cell}, ?) and not regexp_full_match({cell}, ?) limit 1"
         )
         for mark, decimal, groups in ((".", POINT_DECIMAL, POINT_GROUPS), (",", COMMA_DECIMAL, COMMA_GROUPS)):
             if database.execute(query, [mark, decimal, groups]).fetchall():

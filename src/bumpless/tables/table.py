@@ -1,6 +1,7 @@
-"""A table in memory, with its columns found by name."""
+"""A table in memory: its columns, how they are found by name, and which of them are signals."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,6 +15,17 @@ from bumpless.errors import BumplessError, listed
 from bumpless.plant import Signal
 
 WITH_UNIT = re.compile(r"(?P<label>.*?\S)\s*[(\[](?!\d+[)\]])(?P<unit>[^()\[\]]{1,24})[)\]]")  # not `XMEAS(7)`
+TIME_NAME = re.compile(
+    r"_?(date|time|date.?time|time.?stamp|ts|elapsed|seconds|unix.?time)"
+    r"([ _](s|sec|[mun]s|min|h|utc|local))? ?([(\[].*)?",
+    re.IGNORECASE,
+)
+COUNTER_NAMES = ("", "t", "step", "sample", "index", "row", "id")
+LABEL_NAME = re.compile(
+    r"(is.?)?(anomaly|anomalous|change.?point|label|fault|faulty|attack|outlier|class)(.?(label|flag|number|id))?",
+    re.IGNORECASE,
+)
+GROUP_NAME = re.compile(r"(device|episode|run)(.?(id|number))?", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,13 +34,17 @@ class Words:
 
     distinct: Sequence[str]
     index: NDArray[np.int32]  # for each row: which of them, or -1
+    decimal_mark: str | None = None  # of the file
 
 
 @dataclass(frozen=True, eq=False)
 class Dates:
     seconds: Floats  # since 1970, or since midnight; NaN where a cell is no date
     kind: Literal["date", "time of day"]
-    doubt: str | None = None  # how the order of day and month was guessed
+    is_local: Flags  # the cell names no zone, so `seconds` are those of the clock on the wall
+    zone: str | None = None  # the place that the cells' abbreviations point to
+    day_first: bool | None = None  # None where the spelling leaves no choice
+    doubt: str | None = None  # set if the other order of day and month would fit too
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +54,7 @@ class Column:
     is_time: bool = False
     words: Words | None = None  # None also for free text, of which nearly every cell is new
     dates: Dates | None = None
-    unit_below: str = ""  # from a row of units under the header
+    stated_unit: str = ""  # in a row under the header, or in the cells
     as_written: Sequence[str] = ()  # of a time column, if asked for
     text_example: str | None = None  # a cell that is neither empty nor a number
     unreadable: str | None = None  # why the numbers cannot be trusted
@@ -50,7 +66,7 @@ class Column:
 
     @property
     def unit(self) -> str:
-        return match["unit"].strip() if (match := WITH_UNIT.fullmatch(self.name)) else self.unit_below
+        return match["unit"].strip() if (match := WITH_UNIT.fullmatch(self.name)) else self.stated_unit
 
     @property
     def written(self) -> Flags:
@@ -72,7 +88,7 @@ class Column:
         if self.words and ((index := self.words.index[rows]) >= 0).any():
             used = np.unique(index[index >= 0])
             renumbered = np.where(index < 0, -1, np.searchsorted(used, index)).astype(np.int32)
-            words = Words([self.words.distinct[each] for each in used], renumbered)
+            words = replace(self.words, distinct=[self.words.distinct[each] for each in used], index=renumbered)
         example = words.distinct[0] if words else None
         return replace(self, numbers=self.numbers[rows], words=words, dates=None, text_example=example)
 
@@ -91,15 +107,18 @@ class Table:
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
-    def find(self, name: str) -> Column | None:
-        """The column of that name, whatever its case, its unit and the space around it. An exact match comes first."""
-        name = name.strip()
-        found = (
+    def find_all(self, name: str) -> list[Column]:
+        """The columns of that name, whatever its case, its unit and the space around it. Exact matches come first."""
+        name = unicodedata.normalize("NFC", name.strip())
+        return (
             [column for column in self.columns if column.name == name]
             or [column for column in self.columns if column.label == name]
             or [column for column in self.columns if column.name.casefold() == name.casefold()]
             or [column for column in self.columns if column.label.casefold() == name.casefold()]
         )
+
+    def find(self, name: str) -> Column | None:
+        found = self.find_all(name)
         if len(found) > 1:
             raise BumplessError(f"{self.path} has {len(found)} columns named {name!r}. Rename all but one.")
         return found[0] if found else None
@@ -135,3 +154,49 @@ class Table:
 
 def unnamed(position: int) -> str:
     return f"column{position + 1}"
+
+
+def looks_like_time(column: Column, name: str, *, is_first: bool) -> bool:
+    may_count = is_first or name.casefold() in COUNTER_NAMES
+    return bool(column.dates or TIME_NAME.fullmatch(name)) or (may_count and _ticks(column.numbers))
+
+
+def why_not_a_signal(column: Column, fewest_numbers: int) -> str | None:
+    """A few words for the user, or None for a signal."""
+    if column.is_time:
+        return "time"
+    if LABEL_NAME.fullmatch(column.name):
+        return "label"
+    if GROUP_NAME.fullmatch(column.name):
+        return "identifier"
+    numbers = np.isfinite(column.numbers).sum()
+    if numbers < min(fewest_numbers, len(column.numbers) / 2) and not column.unreadable:
+        return "too few numbers" if numbers else "no numbers"
+    return None
+
+
+def oldest_first(table: Table) -> slice:
+    """Puts one device's rows in time order, and back again."""
+    for column in table.columns:
+        if GROUP_NAME.fullmatch(column.name) and _takes_turns(column):
+            raise BumplessError(f"{table.path} mixes several of {column.name!r}, row by row. Keep the rows of one.")
+    for column in table.columns:
+        if not column.is_time:
+            continue
+        times = column.dates.seconds if column.dates else column.numbers
+        if times[0] > times[-1] and (times[:-1] >= times[1:]).all():
+            return slice(None, None, -1)
+    return slice(None)
+
+
+def _takes_turns(column: Column) -> bool:
+    """As against holding one value, or one after another for long stretches."""
+    return int(np.count_nonzero(np.diff(column.distinct()[1]))) > max(len(column.numbers) / 4, 2)
+
+
+def _ticks(numbers: Floats) -> bool:
+    """Whether the column rises in even steps, as a clock or a row number does."""
+    steps = np.diff(numbers)
+    if len(steps) < 10 or not (steps > 0).all():
+        return False
+    return bool(np.mean(np.abs(steps / np.median(steps) - 1) < 0.25) > 0.9)

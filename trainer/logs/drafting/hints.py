@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from bumpless.errors import BumplessError
-from bumpless.tables.delimited import NUMBER
+from bumpless.tables.read import NUMBER
 
 
 class Tracked(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from bumpless.errors import BumplessError, listed
-from bumpless.tables.roles import LABEL_NAME
+from bumpless.tables.table import LABEL_NAME
 from bumpless.trainer.logs.channels import units_differ
 from bumpless.trainer.logs.drafting.fields import Field
 from bumpless.trainer.logs.drafting.hints import Hints

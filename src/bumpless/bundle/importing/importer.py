@@ -26,7 +26,7 @@ from bumpless.plant import Plant, Signal
 from bumpless.plant.draft import Range, outline_plant, plant_name
 from bumpless.plant.limits import LARGEST
 from bumpless.tables import Table
-from bumpless.tables.roles import oldest_first
+from bumpless.tables.table import oldest_first
 
 OTHER_UNITS = "The bundle keeps its units. For others, edit the bounds, then import again with --action-range."
 
