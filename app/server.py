@@ -155,9 +155,8 @@ class Listener:
         self._socket, self._tls, self._problems = bound, tls, problems
         self._capacity = max(open_files - RESERVED_FILES, open_files // 4)
         self._loop = asyncio.get_running_loop()
-        self._protocol: Any = partial(
-            server.config.http_protocol_class, config=server.config, server_state=server.server_state, app_state={}
-        )
+        protocol: Any = server.config.http_protocol_class
+        self._protocol = partial(protocol, config=server.config, server_state=server.server_state, app_state={})
         self._open: set[ShortcutProtocol] = server.server_state.connections  # type: ignore[assignment]
         self._opening: dict[asyncio.Task[Any], float] = {}  # in their TLS handshake, and since when
         self._crowded: asyncio.TimerHandle | None = None

@@ -23,7 +23,7 @@ from bumpless.app.plants.modes import Modes
 from bumpless.app.problems import Problems
 from bumpless.app.rollout.autopilot import Autopilot
 from bumpless.app.rollout.rollouts import Rollouts
-from bumpless.app.rollout.versions import SignOffs, Versions
+from bumpless.app.rollout.versions import Versions
 from bumpless.app.settings import Settings
 from bumpless.app.store import Store
 from bumpless.app.workers.worker import Worker
@@ -44,10 +44,9 @@ class Service:
         self.analyst = Worker("analysis", idle_s=30, memory_limit=4 << 30)
         self.journal = Journal(settings.data / "journal.db", self.store, self.problems)
         self.keys, self.modes = Keys(self.journal), Modes(self.journal)
-        self.catalog = Catalog(settings.policies, self.journal, self.store, self.problems)
+        self.catalog = Catalog(settings.policies, self.journal, self.modes, self.store, self.problems)
         self.versions = Versions(self.journal, self.store, self.catalog, self.analyst, self.problems)
-        self.rollouts = Rollouts(self.journal, self.versions, self.store, self.problems)
-        self.sign_offs = SignOffs(self.journal)
+        self.rollouts = Rollouts(self.journal, self.catalog, self.modes, self.versions, self.problems)
         self.recorder = Recorder(settings.spool, self.journal.clock, self.problems, of_replica=settings.is_replica)
         self.database = DatabaseLink(settings, self.recorder, self.journal, self.versions, self.store)
         self.devices = Devices(settings.max_devices)
@@ -59,8 +58,17 @@ class Service:
             else Desk(self.devices, self.modes, self.rollouts, self.recorder, self.tally)
         )
         self.admission = Admission(self.tally, self.database)
-        self.autopilot = Autopilot(self)
-        self.drift = DriftWatch(self)
+        self.autopilot = Autopilot(
+            self.catalog,
+            self.modes,
+            self.versions,
+            self.rollouts,
+            self.recorder,
+            self.database,
+            self.replica,
+            settings.data,
+        )
+        self.drift = DriftWatch(self.catalog, self.versions, self.rollouts, self.database, self.store, self.problems)
         self._chores: list[asyncio.Task[None]] = []
         self._started = False
 
@@ -75,11 +83,11 @@ class Service:
         await self.problems.attempt("device recovery", self.recovery.check_log)
         if self.replica:
             await self.replica.join()
-        await self.catalog.load()
+        await self.catalog.load(self.rollouts.prepare)
         await self.keys.provide_first(settings.admin_key, settings.data)
         for served in self.catalog.served.values():
             await self.versions.register_found(served)
-            self.rollouts.controller(served, self.rollouts.of(served.name).live)
+            await self.rollouts.prepare(served)
         self.analyst.close()  # its memory is not needed until the next audit or upload
 
         if self.replica:
@@ -126,7 +134,7 @@ class Service:
                 await asyncio.shield(connecting)
 
     async def _follow_plant_files(self) -> None:
-        for served in await self.catalog.refresh():
+        for served in await self.catalog.refresh(self.rollouts.prepare):
             await self.versions.register_found(served)
 
     async def _review_versions(self) -> None:

@@ -7,7 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from bumpless.app.plants.catalog import ServedPlant
+from bumpless.app.decisions.link import DatabaseLink
+from bumpless.app.plants.catalog import Catalog, ServedPlant
+from bumpless.app.problems import Problems
+from bumpless.app.rollout.rollouts import Rollouts
+from bumpless.app.rollout.versions import Versions
+from bumpless.app.store import Store
 from bumpless.app.workers.worker import WorkerModule
 from bumpless.errors import UnavailableError
 
@@ -52,7 +57,6 @@ class Drift(BaseModel):
 
 if TYPE_CHECKING:
     from bumpless.app.drift import measure
-    from bumpless.app.service import Service
 else:
     measure = WorkerModule("bumpless.app.drift.measure")
 
@@ -60,8 +64,17 @@ PLANT_SHARE, WHOLE_SHARE = 0.01, 0.05  # of a core, at most: for one plant's dri
 
 
 class DriftWatch:
-    def __init__(self, service: "Service") -> None:
-        self._service = service
+    def __init__(
+        self,
+        catalog: Catalog,
+        versions: Versions,
+        rollouts: Rollouts,
+        database: DatabaseLink,
+        store: Store,
+        problems: Problems,
+    ) -> None:
+        self._catalog, self._versions, self._rollouts = catalog, versions, rollouts
+        self._database, self._store, self._problems = database, store, problems
         self._found: dict[str, Drift] = {}
         self._rest_until: dict[str, float] = {}
 
@@ -71,23 +84,21 @@ class DriftWatch:
         return found if found and found.version == self._version(plant) else None
 
     async def look(self) -> None:
-        service = self._service
-        for served in list(service.catalog.served.values()):
+        for served in list(self._catalog.served.values()):
             version = self._version(served.name)
             due = self.of(served.name) is None or time.monotonic() >= self._rest_until[served.name]
-            if version and due and "database" not in service.problems.current:
+            if version and due and "database" not in self._problems.current:
                 with suppress(UnavailableError):  # shipping reports it, and what was last found still stands
                     await self._look_at(served, version)
 
     async def _look_at(self, served: ServedPlant, version: str) -> None:
-        service = self._service
-        await service.database.connect()
-        drift, cost_s = await service.database.read(
-            measure.look, service.store, served.hash, version, service.versions.hashes[version]
+        await self._database.connect()
+        drift, cost_s = await self._database.read(
+            measure.look, self._store, served.hash, version, self._versions.hashes[version]
         )
-        share = min(PLANT_SHARE, WHOLE_SHARE / max(len(service.catalog.served), 1))
+        share = min(PLANT_SHARE, WHOLE_SHARE / max(len(self._catalog.served), 1))
         self._found[served.name], self._rest_until[served.name] = drift, time.monotonic() + cost_s / share
 
     def _version(self, plant: str) -> str | None:
-        rollout = self._service.rollouts.of(plant)
+        rollout = self._rollouts.of(plant)
         return rollout.live or rollout.candidate

@@ -12,6 +12,7 @@ from prometheus_client.registry import Collector
 from pydantic import BaseModel
 
 from bumpless.app.access.guard import VIEW, TheService
+from bumpless.app.plants.catalog import ServedPlant
 from bumpless.app.plants.routes import PlantSummary, summarize_all
 from bumpless.app.service import Service
 from bumpless.control.types import MODES
@@ -113,10 +114,16 @@ async def alive() -> Health:
 
 @router.get("/readyz", summary="Able to decide and record")
 async def ready(service: TheService) -> Health:
-    """A database that is down does not count: records wait in the spool."""
+    """Not while a version that should act cannot. A database that is down does not count: records wait in the spool."""
+    check_ready(service, service.catalog.served.values())
+    return Health()
+
+
+def check_ready(service: Service, plants: Iterable[ServedPlant]) -> None:
     if not service.recorder.healthy:
         raise UnavailableError("the spool is failing: the fallback acts, and answers are marked `unlogged`")
-    return Health()
+    if not all(map(service.rollouts.is_ready, plants)):
+        raise UnavailableError("a version in use does not load, or does not fit its plant; `bumpless status` says why")
 
 
 @router.get("/metrics", summary="Prometheus metrics", dependencies=[VIEW], response_class=PlainTextResponse)

@@ -77,7 +77,8 @@ async def describe_model(plant: str, service: TheService) -> ModelMetadata:
 @router.get(f"{MODEL}/ready", summary="Whether a plant is served", dependencies=[ACT])
 async def model_ready(plant: str, service: TheService) -> dict[str, str | bool]:
     """With no version promoted it is ready too: the fallback acts."""
-    return {"name": service.catalog.get(plant).name, **await server_ready(service)}
+    health.check_ready(service, [service.catalog.get(plant)])
+    return {"name": plant, "ready": True}
 
 
 @router.post(f"{MODEL}/infer", summary="Decide for the devices in a tensor", **INFER)  # type: ignore[arg-type]
@@ -98,7 +99,9 @@ async def describe_version(plant: str, version: str, service: TheService) -> Mod
 
 @router.get(f"{VERSION}/ready", summary="The same, naming a version", dependencies=[ACT])
 async def version_ready(plant: str, version: str, service: TheService) -> dict[str, str | bool]:
-    return await model_ready(_plant_with(service, plant, version).name, service)
+    await service.rollouts.check_version(_plant_with(service, plant, version), version)
+    health.check_ready(service, [])
+    return {"name": plant, "ready": True}
 
 
 @router.post(f"{VERSION}/infer", summary="The same, naming a version", **INFER)  # type: ignore[arg-type]

@@ -39,6 +39,12 @@ class Modes:
         state = {"device": device, **setting._asdict()}
         return await self._journal.record("mode", plant, device or plant, setting.mode, who, why, state)
 
+    async def drop_manual_actions(self, plant: str, who: str, why: str) -> None:
+        """What is in manual stays so, and is held where it is."""
+        for device, setting in [(None, self.of_plant(plant)), *self.overrides(plant).items()]:
+            if setting.action:
+                await self.set(plant, device, Setting("manual"), who, why)
+
     def _apply(self, event: Event) -> None:
         assert event.plant is not None
         setting, device = Setting(event.state["mode"], event.state["action"]), event.state["device"]

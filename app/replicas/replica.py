@@ -65,6 +65,10 @@ class Replica:
         """The URL and the prefix, for another process, while it is worth trying."""
         return (self._url, self.connection.prefix) if self.connection.up else None
 
+    @property
+    def judges(self) -> bool:
+        return self.heartbeat.judges
+
     def others_shipped_until(self) -> float:
         return min((other.shipped_until for other in self.heartbeat.others), default=time.time())
 

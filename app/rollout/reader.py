@@ -289,6 +289,7 @@ def to_decisions(rows: Rows, rollout: Rollout) -> list[Decision]:
     found, live, candidate = [], rollout.live, rollout.candidate
     for key, device, group, version, source, _, clock, reasons, reward, not_applied, *_ in rows:
         acted, (at_fault, intervened) = source == "policy", read_reasons(reasons)
+        at_fault = at_fault or (version is not None and '"no_policy"' in reasons)  # it does not load, or fit
         # With no live version the control always falls back. Then only a policy's own faults count, against none.
         flags = acted, not acted if live else at_fault, intervened
         found.append(Decision(raw_id(key), reward, not_applied, group or device, version == candidate, clock, *flags))

@@ -1,29 +1,65 @@
 """Each plant's rollout: promoting and rolling back, and the controllers of the versions in it."""
 
 import asyncio
+import copy
 import time
 from collections import defaultdict
-from typing import TYPE_CHECKING, Annotated, NamedTuple, Self
+from functools import partial
+from typing import Annotated, NamedTuple, Self
 
 import msgspec
+import numpy as np
 from pydantic import Field, model_validator
 
 from bumpless.app.decisions.request import Label
 from bumpless.app.journal.event import Event
 from bumpless.app.journal.journal import Journal
 from bumpless.app.journal.views import Reason
-from bumpless.app.plants.catalog import ServedPlant
+from bumpless.app.plants.catalog import Catalog, ServedPlant
+from bumpless.app.plants.modes import Modes
 from bumpless.app.problems import Problems
 from bumpless.app.rollout.evidence import Evidence
 from bumpless.app.rollout.stages import Rollout
-from bumpless.app.rollout.versions import Version, Versions
-from bumpless.app.store import Store
+from bumpless.app.rollout.versions import RescaledError, Version, Versions
+from bumpless.audit.result import Finding
+from bumpless.bundle import Bundle
 from bumpless.control.controller import Controller
-from bumpless.errors import BumplessError, ConflictError
+from bumpless.errors import ConflictError, UnavailableError
 from bumpless.plant.limits import Number
 from bumpless.yamlfile import Section
 
 NO_ROLLOUT = Rollout()
+LOAD_WAIT_S = 0.5  # decisions wait so long for a version that is loading, and then the fallback acts
+SLOW_ROW_S = 50e-6  # at which a full batch takes half a second
+OTHER_SPELLINGS = {"100": "live", "0": "shadow", "none": "registered"}
+
+
+class Promotion(Section):
+    """With nothing set, the next stage of shadow, 5, 25, 50 and 100 %."""
+
+    percent: Annotated[Number, Field(gt=0, le=100)] | None = None
+    shadow: bool = False
+    devices: Annotated[list[Label], Field(min_length=1, max_length=10_000)] | None = None
+    auto: bool | None = Field(
+        None,
+        description="True: go on by evidence, from the stage named here, else the present one, else shadow. "
+        "False, by itself: stay at the present stage.",
+    )
+    expected: str | float | None = Field(
+        None, alias="from", description="The stage that the version is thought to be at."
+    )
+    force: bool = Field(False, description="Promote despite a failed expectation or a changed scale. Needs a `reason`.")
+    reason: Reason | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.shadow and (self.percent or self.devices):
+            raise ValueError("`shadow` reaches no device, so it goes with neither `percent` nor `devices`")
+        if self.auto and self.percent == 100:
+            raise ValueError("`auto` has nothing left to judge at 100 %")
+        if self.force and not self.reason:
+            raise ValueError("`force` needs a `reason`")
+        return self
 
 
 class Standing(NamedTuple):
@@ -32,17 +68,28 @@ class Standing(NamedTuple):
     event: int
     rollout: Rollout
     rollbacks: int  # so far
+    since: float | None  # when the stage began, by the wall clock
 
 
 class Rollouts:
-    def __init__(self, journal: Journal, versions: Versions, store: Store, problems: Problems) -> None:
-        self._journal, self._versions, self._store, self._problems = journal, versions, store, problems
+    def __init__(
+        self, journal: Journal, catalog: Catalog, modes: Modes, versions: Versions, problems: Problems
+    ) -> None:
+        self._journal, self._catalog, self._modes = journal, catalog, modes
+        self._versions, self._problems = versions, problems
         self._by_plant: dict[str, Rollout] = {}
-        self._past: defaultdict[str, list[Standing]] = defaultdict(lambda: [Standing(0, NO_ROLLOUT, 0)])
+        self._past: defaultdict[str, list[Standing]] = defaultdict(lambda: [Standing(0, NO_ROLLOUT, 0, None)])
+        self.loading: dict[tuple[ServedPlant, str], asyncio.Task[None]] = {}
+        self._wait_until = 0.0
         journal.follow("rollout", self._apply)
 
     def of(self, plant: str) -> Rollout:
         return self._by_plant.get(plant, NO_ROLLOUT)
+
+    def since(self, plant: str) -> float | None:
+        return self._past[plant][-1].since
+
+    # For each decision
 
     def assign(
         self, served: ServedPlant, device: str, group: str | None, clock: float
@@ -54,6 +101,167 @@ class Rollouts:
         rules = served.plant.rollout
         block = int(clock // rules.block_length_s(served.plant.period_s)) if rules.by == "time" else None
         return rollout.assign(device, group, block)
+
+    def controller(self, served: ServedPlant, version: str | None) -> Controller:
+        """Always gives one, at once. Where a version cannot be run, the fallback acts under its name (`no_policy`)."""
+        controller = served.controllers.get(version)
+        if controller and not (version in served.slow and self._is_stopped(served)):
+            return controller
+        if None not in served.controllers:
+            served.controllers[None] = Controller(served.plant)
+        stand_in = copy.copy(served.controllers[None])
+        stand_in.version = version
+        return stand_in
+
+    def row_cost_s(self, served: ServedPlant) -> float:
+        """What a decision costs the slowest version that acts. Zero unless that is slow, and under a stop."""
+        if not served.slow or self._is_stopped(served):
+            return 0.0
+        return max((served.slow.get(name, 0.0) for name in self.of(served.name).acting), default=0.0)
+
+    async def wait_for_loads(self) -> None:
+        if self.loading and (left_s := self._wait_until - time.monotonic()) > 0:
+            await asyncio.wait(self.loading.values(), timeout=left_s)
+
+    def _is_stopped(self, served: ServedPlant) -> bool:
+        """A stop overrules every proposal, so it does not wait for a slow version's."""
+        return self._modes.of_plant(served.name).mode == "stop"
+
+    # Loading
+
+    async def prepare(self, served: ServedPlant) -> None:
+        """Loads the versions in use under a plant file, and the one that a rollback would return to."""
+        await asyncio.gather(*map(asyncio.shield, self._start_loads(served)))
+
+    async def review(self, served: ServedPlant) -> None:
+        """Judges the versions in use, tries again those that did not load, and lets go of the others."""
+        rollout = self.of(served.name)
+        for loaded in (served.controllers, served.unfit, served.slow):
+            for name in loaded.keys() - {None, *rollout.at_hand}:
+                del loaded[name]  # type: ignore[arg-type]
+        for name in list(served.unfit):
+            await self._load(served, name)  # its file may be back
+        await self.prepare(served)
+        for topic in [topic for topic in self._problems.current if topic.startswith("version ")]:
+            version = self._versions.by_name.get(topic.removeprefix("version "))
+            if version and version.plant == served.name and version.name not in served.unfit.keys() & rollout.in_use:
+                self._problems.clear(topic)
+        for name in rollout.in_use:
+            if name in served.controllers:
+                await self._versions.findings(served, self._versions.get(name))
+
+    def problems(self, served: ServedPlant) -> list[str]:
+        found = []
+        for name in self.of(served.name).in_use:
+            if cause := served.unfit.get(name):
+                found.append(cause)
+            elif version := self._versions.by_name.get(name):
+                failed = [each for each in self._versions.known_findings(served, version) or [] if _violated(each)]
+                found += [f"`{name}` fails the expectation `{each.name}`" for each in failed]
+        return found
+
+    def is_ready(self, served: ServedPlant) -> bool:
+        """Whether each version that should act can."""
+        return served.unfit.keys().isdisjoint(self.of(served.name).acting)
+
+    async def check_version(self, served: ServedPlant, name: str) -> None:
+        """Raises if a version, in use or not, could not act."""
+        if name not in served.controllers and name not in served.unfit:
+            await self._load(served, name)
+        if cause := served.unfit.get(name):
+            raise UnavailableError(cause)
+
+    def _start_loads(self, served: ServedPlant) -> list[asyncio.Task[None]]:
+        rollout = self.of(served.name)
+        lacking = [name for name in rollout.at_hand if name not in served.controllers and name not in served.unfit]
+        for name in lacking:
+            if (served, name) not in self.loading:
+                task = self.loading[served, name] = asyncio.create_task(self._load(served, name))
+                task.add_done_callback(partial(self.loading.pop, (served, name)))
+                if name in rollout.acting and self._catalog.served.get(served.name) is served:
+                    self._wait_until = time.monotonic() + LOAD_WAIT_S
+        return [self.loading[served, name] for name in lacking]
+
+    async def _load(self, served: ServedPlant, name: str) -> None:
+        try:
+            await self._load_or_raise(served, name)
+        except Exception as error:  # whatever a damaged file leads to, control goes on
+            served.unfit[name] = f"{error} (the fallback acts in its place)"
+            if name in self.of(served.name).in_use:
+                self._problems.report(f"version {name}", served.unfit[name])
+
+    async def _load_or_raise(self, served: ServedPlant, name: str) -> None:
+        bundle = await self._versions.open(served, self._versions.get(name))
+        controller, cost_s = await asyncio.to_thread(lambda: (Controller(served.plant, bundle), _row_cost_s(bundle)))
+        served.controllers[name] = controller
+        if cost_s > SLOW_ROW_S:
+            served.slow[name] = cost_s
+        if served.unfit.pop(name, None):
+            self._problems.clear(f"version {name}")
+
+    # Steps
+
+    async def promote(self, version: Version, wanted: Promotion, who: str) -> bool:
+        """Says whether the change is on disk."""
+        served, name, before = self._catalog.get(version.plant), version.name, self.of(version.plant)
+        _check_stage(before, name, wanted.expected)
+        percent, devices = _reach(before, name, wanted)
+        if name == before.live and percent < 100:
+            raise ConflictError(f"`{name}` is live for every device; roll it back to take it off some")
+        if wanted.force:
+            await self._overrule_scales(served, version, who, wanted.reason)
+        if name == before.live:
+            if cause := served.unfit.get(name):
+                raise ConflictError(cause)
+            return self._journal.is_saved
+
+        # A candidate that stays where it is meets the gates at its next step. So `auto` can always be switched off.
+        moves = (name, percent, devices) != (before.candidate, before.percent, before.devices)
+        forced = moves and await self.pass_gates(
+            served, version, before, beyond_shadow=bool(percent or devices), force=wanted.force
+        )
+        after = before.promoted(name, percent, devices, auto=bool(wanted.auto), now=self.now())
+        return await self.change(version.plant, after, name, "force" if forced else "promote", who, wanted.reason)
+
+    async def roll_back(self, version: Version, who: str, why: str | None, evidence: Evidence | None = None) -> bool:
+        rollout = self.of(version.plant)
+        if rollout.stage(version.name) == "registered":
+            raise ConflictError(f"`{version.name}` is not in use, so there is nothing to roll back")
+        if rollout.stage(version.name) == "rolled_back":
+            return self._journal.is_saved
+        after = rollout.without(version.name, self.now())
+        return await self.change(version.plant, after, version.name, "rollback", who, why, evidence)
+
+    async def pass_gates(
+        self, served: ServedPlant, version: Version, before: Rollout, *, beyond_shadow: bool, force: bool
+    ) -> bool:
+        """What stands before every promotion. Says whether force was needed.
+
+        The caller must make its change before it next awaits.
+        """
+        if beyond_shadow and served.plant.rollout.require_sign_off:
+            self._versions.sign_offs.require(served, version)
+        if version.name not in served.controllers:
+            await self._load_or_raise(served, version.name)
+        controller, cost_s = served.controllers[version.name], served.slow.get(version.name)
+        failed = list(filter(_violated, await self._versions.findings(served, version)))
+        if failed and not force:
+            causes = "; ".join(f"`{each.name}` ({each.detail})" for each in failed)
+            raise ConflictError(
+                f"`{version.name}` fails an expectation: {causes}. To overrule, send `force` and a `reason`"
+            )
+        if self.of(served.name) != before or self._catalog.get(served.name) is not served:
+            raise ConflictError(
+                "the rollout or the plant file changed while this was being checked; look, then ask again"
+            )
+        served.controllers[version.name] = controller  # a review may have let go of it meanwhile
+        if cost_s:
+            served.slow[version.name] = cost_s
+        return bool(failed)
+
+    def now(self) -> float:
+        """By the log's clock, which tells a stage's decisions from those before it."""
+        return self._journal.clock.now()
 
     async def change(
         self,
@@ -72,48 +280,12 @@ class Rollouts:
                 state["evidence"]["shadow"]["largest"] = []  # whole states, which would outweigh the history
         return await self._journal.record("rollout", plant, version, action, who, why, state)
 
-    def controller(self, served: ServedPlant, version: str | None) -> Controller:
-        """Always gives one: where a version no longer loads or fits its plant, the fallback acts."""
-        if version not in served.controllers:
-            try:
-                served.controllers[version] = self._load(served, version)
-                self._problems.clear(f"version {version}")
-            except (BumplessError, OSError) as error:
-                served.controllers[version] = Controller(served.plant)
-                self._problems.report(f"version {version}", f"{error} (the fallback acts in its place)")
-        return served.controllers[version]
-
-    async def preload(self, served: ServedPlant, version: str) -> None:
-        """Raises if the version cannot serve, before any device depends on it."""
-        if (loaded := served.controllers.get(version)) is None or loaded.version is None:
-            served.controllers[version] = await asyncio.to_thread(self._load, served, version)
-            self._problems.clear(f"version {version}")
-
-    async def review(self, served: ServedPlant) -> None:
-        """Loads and judges the versions in use under the plant file in force, and lets go of the others."""
-        rollout = self.of(served.name)
-        in_use = [name for name in (rollout.live, rollout.candidate) if name]
-        for name in served.controllers.keys() - {None, *in_use, *rollout.earlier[-1:]}:
-            del served.controllers[name]
-        for name in in_use:
-            if self.controller(served, name).version is None:
-                del served.controllers[name]  # tried again, since its file may be back
-            if self.controller(served, name).version:
-                await self._versions.findings(served, self._versions.get(name))
-
-    def problems(self, served: ServedPlant) -> list[str]:
-        rollout, found = self.of(served.name), []
-        for name in filter(None, (rollout.live, rollout.candidate)):
-            if problem := self._problems.current.get(f"version {name}"):
-                found.append(problem)
-            findings = self._versions.known_findings(served, self._versions.get(name)) or []
-            found += [
-                f"`{name}` fails the expectation `{each.name}`" for each in findings if each.verdict == "violated"
-            ]
-        return found
-
-    def _load(self, served: ServedPlant, version: str | None) -> Controller:
-        return Controller(served.plant, self._store.bundle(self._versions.get(version).hash) if version else None)
+    async def _overrule_scales(self, served: ServedPlant, version: Version, who: str, why: str | None) -> None:
+        try:
+            await self._versions.open(served, version)
+        except RescaledError:
+            await self._versions.accept_scales(served, version, who, why)
+            await self._load_or_raise(served, version.name)
 
     def _apply(self, event: Event) -> None:
         """Two replicas may each make a change before hearing of the other's. Then a rollback wins, in either order."""
@@ -121,105 +293,31 @@ class Rollouts:
         past, wanted = self._past[event.plant], msgspec.convert(event.state, Rollout)
         while past[-1].event >= event.id:
             past.pop()
-        _, rollout, rollbacks = past[-1]
+        _, before, rollbacks, since = past[-1]
         if event.action == "rollback":
-            rollout, rollbacks = rollout.without(event.subject, wanted.since), rollbacks + 1
-        elif event.state["rollbacks"] >= rollbacks:
-            rollout = wanted
-        past.append(Standing(event.id, rollout, rollbacks))
-        self._by_plant[event.plant] = rollout
+            after, rollbacks = before.without(event.subject, wanted.since), rollbacks + 1
+        else:
+            after = wanted if event.state["rollbacks"] >= rollbacks else before
+        past.append(Standing(event.id, after, rollbacks, since if after.since == before.since else event.time))
+        self._by_plant[event.plant] = after
+        if served := self._catalog.served.get(event.plant):
+            self._start_loads(served)
 
 
-if TYPE_CHECKING:
-    from bumpless.app.service import Service
+def _violated(finding: Finding) -> bool:
+    return finding.verdict == "violated"
 
 
-async def pass_gates(
-    service: "Service", served: ServedPlant, version: Version, *, beyond_shadow: bool, force: bool
-) -> bool:
-    """Says whether force was needed. The caller must make its change before it next awaits."""
-    before = service.rollouts.of(served.name)
-    if beyond_shadow:
-        _check_sign_off(service, served, version)
-    await service.rollouts.preload(served, version.name)
-    failed = [each for each in await service.versions.findings(served, version) if each.verdict == "violated"]
-    if failed and not force:
-        causes = "; ".join(f"`{each.name}` ({each.detail})" for each in failed)
-        raise ConflictError(
-            f"`{version.name}` fails an expectation: {causes}. To overrule, send `force` and a `reason`"
-        )
-    if service.rollouts.of(served.name) != before or service.catalog.get(served.name) is not served:
-        raise ConflictError("the rollout or the plant file changed while this was being checked; look, then ask again")
-    return bool(failed)
-
-
-def _check_sign_off(service: "Service", served: ServedPlant, version: Version) -> None:
-    if served.plant.rollout.require_sign_off and not service.sign_offs.cover(served, version):
-        lapsed = "; the one it has is for an earlier plant file" if service.sign_offs.of(version) else ""
-        raise ConflictError(f"`{version.name}` needs a sign-off to go beyond shadow{lapsed}")
-
-
-OTHER_SPELLINGS = {"100": "live", "0": "shadow", "none": "registered"}
-
-
-class Promotion(Section):
-    """With nothing set, the next stage of shadow, 5, 25, 50 and 100 %."""
-
-    percent: Annotated[Number, Field(gt=0, le=100)] | None = None
-    shadow: bool = False
-    devices: Annotated[list[Label], Field(min_length=1, max_length=10_000)] | None = None
-    auto: bool | None = Field(
-        None,
-        description="True: go on by evidence, from the stage named here, else the present one, else shadow. "
-        "False, by itself: stay at the present stage.",
-    )
-    expected: str | float | None = Field(
-        None, alias="from", description="The stage that the version is thought to be at."
-    )
-    force: bool = Field(False, description="Promote despite a failed expectation. Needs a `reason`.")
-    reason: Reason | None = None
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if self.shadow and (self.percent or self.devices):
-            raise ValueError("`shadow` reaches no device, so it goes with neither `percent` nor `devices`")
-        if self.auto and self.percent == 100:
-            raise ValueError("`auto` has nothing left to judge at 100 %")
-        if self.force and not self.reason:
-            raise ValueError("`force` needs a `reason`")
-        return self
-
-
-async def promote(service: "Service", version: Version, wanted: Promotion, who: str) -> bool:
-    """Says whether the change is on disk."""
-    served, name = service.catalog.get(version.plant), version.name
-    before = service.rollouts.of(version.plant)
-    _check_stage(before, name, wanted.expected)
-    percent, devices = _reach(before, name, wanted)
-    if name == before.live:
-        if percent < 100:
-            raise ConflictError(f"`{name}` is live for every device; roll it back to take it off some")
-        return service.journal.is_saved
-
-    # A candidate that stays where it is goes through the gates at its next step. So `auto` can always be switched off.
-    moves = (name, percent, devices) != (before.candidate, before.percent, before.devices)
-    forced = moves and await pass_gates(
-        service, served, version, beyond_shadow=bool(percent or devices), force=wanted.force
-    )
-    after = before.promoted(name, percent, devices, auto=bool(wanted.auto), now=time.time())
-    return await service.rollouts.change(
-        version.plant, after, name, "force" if forced else "promote", who, wanted.reason
-    )
-
-
-async def roll_back(service: "Service", version: Version, who: str, why: str | None) -> bool:
-    rollout = service.rollouts.of(version.plant)
-    if rollout.stage(version.name) == "registered":
-        raise ConflictError(f"`{version.name}` is not in use, so there is nothing to roll back")
-    if rollout.stage(version.name) == "rolled_back":
-        return service.journal.is_saved
-    after = rollout.without(version.name, time.time())
-    return await service.rollouts.change(version.plant, after, version.name, "rollback", who, why)
+def _row_cost_s(bundle: Bundle) -> float:
+    """Processor time, since a busy machine is not the model's fault. Eight rows share the fixed cost of a call."""
+    examples = (bundle.manifest.examples * 8)[:8]
+    state, previous = np.array([each.state for each in examples]), np.array([each.previous for each in examples])
+    costs = []
+    for _ in range(2):
+        started = time.thread_time()
+        bundle.actor.run(state, previous)
+        costs.append((time.thread_time() - started) / len(examples))
+    return min(costs)
 
 
 def _check_stage(rollout: Rollout, version: str, expected: str | float | None) -> None:

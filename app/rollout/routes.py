@@ -13,7 +13,6 @@ from bumpless.app.decisions.record import Record
 from bumpless.app.http import large_body
 from bumpless.app.journal.views import Reason, Saved
 from bumpless.app.plants.catalog import ServedPlant
-from bumpless.app.rollout import rollouts
 from bumpless.app.rollout.evidence import Evidence
 from bumpless.app.rollout.rollouts import Promotion
 from bumpless.app.rollout.stages import STAGES, Rollout, place, too_few_units
@@ -75,7 +74,7 @@ class VersionList(BaseModel):
 
 
 def rollout_view(service: Service, served: ServedPlant) -> RolloutView:
-    rollout = service.rollouts.of(served.name)
+    rollout, since = service.rollouts.of(served.name), service.rollouts.since(served.name)
     return RolloutView(
         live=rollout.live,
         previous=rollout.earlier[-1] if rollout.earlier else None,
@@ -83,7 +82,7 @@ def rollout_view(service: Service, served: ServedPlant) -> RolloutView:
         stage=rollout.stage(rollout.candidate) if rollout.candidate else None,
         percent=rollout.percent,
         devices=sorted(rollout.devices),
-        since=moment(rollout.since) if rollout.since else None,
+        since=moment(since) if since else None,
         auto=rollout.auto,
         by=served.plant.rollout.by,
         evidence=service.autopilot.evidence(served),
@@ -94,7 +93,7 @@ def version_view(service: Service, version: Version) -> VersionView:
     served = service.catalog.served.get(version.plant)
     sign_offs = [
         SignOffView(**each._asdict(), current=served is not None and each.covers(served, version))
-        for each in service.sign_offs.of(version)
+        for each in service.versions.sign_offs.of(version)
     ]
     return VersionView(
         version=version.name,
@@ -155,7 +154,7 @@ def promotion_view(service: Service, version: Version, before: Rollout, saved: b
     if after.candidate == version.name:
         if before.auto and before.candidate == version.name and not after.auto:
             step.notes.append("the rollout is no longer automatic")
-        if served.plant.rollout.require_sign_off and not service.sign_offs.cover(served, version):
+        if served.plant.rollout.require_sign_off and not service.versions.sign_offs.cover(served, version):
             step.notes.append("it needs a sign-off to go further")
         step.notes += _how_it_is_judged(served, version, after, known)
     return step
@@ -235,7 +234,7 @@ async def promote(
 ) -> Step:
     found = service.versions.get(version)
     before = service.rollouts.of(found.plant)
-    saved = await rollouts.promote(service, found, wanted or Promotion.model_validate({}), admin.name)
+    saved = await service.rollouts.promote(found, wanted or Promotion.model_validate({}), admin.name)
     return await asyncio.to_thread(promotion_view, service, found, before, saved)
 
 
@@ -245,7 +244,7 @@ async def rollback(version: str, service: TheService, admin: Admin, wanted: Roll
     found = service.versions.get(version)
     service.catalog.get(found.plant)
     before = service.rollouts.of(found.plant)
-    saved = await rollouts.roll_back(service, found, admin.name, wanted.reason if wanted else None)
+    saved = await service.rollouts.roll_back(found, admin.name, wanted.reason if wanted else None)
     return await asyncio.to_thread(rollback_view, service, found, before, saved)
 
 
@@ -263,5 +262,5 @@ async def sign_off(
         raise ConflictError(f"another bundle was reviewed: that of `{version}` has the hash {found.hash}")
     if approval.plant_hash not in (None, served.hash):
         raise ConflictError(f"another plant file was reviewed: the one in force has the hash {served.hash}")
-    saved = await service.sign_offs.add(served, found, admin.name, approval.note)
+    saved = await service.versions.sign_offs.add(served, found, admin.name, approval.note)
     return Signed(**dict(version_view(service, found)), saved=saved)

@@ -31,13 +31,26 @@ class Rollout(msgspec.Struct, frozen=True):
     percent: float = 0.0
     devices: frozenset[str] = frozenset()
     auto: bool = False
-    since: float = 0.0  # when this stage began
+    since: float = 0.0  # when this stage began, by the log's clock
     rolled_back: frozenset[str] = frozenset()
     began: float = 0.0  # when the candidate first reached a device
 
     @property
     def in_shadow(self) -> bool:
         return self.candidate is not None and not self.percent and not self.devices
+
+    @property
+    def in_use(self) -> list[str]:
+        return [name for name in (self.live, self.candidate) if name]
+
+    @property
+    def acting(self) -> list[str]:
+        return [name for name in self.in_use if name == self.live or not self.in_shadow]
+
+    @property
+    def at_hand(self) -> list[str]:
+        """What is kept loaded, so that a rollback need not wait."""
+        return [*self.in_use, *self.earlier[-1:]]
 
     def assign(self, device: str, group: str | None, block: int | None = None) -> tuple[str | None, str | None]:
         """The version that acts, and the one in shadow. `block` is given where versions alternate in time."""

@@ -8,12 +8,13 @@ from typing import NamedTuple
 from bumpless.app.journal.event import Event
 from bumpless.app.journal.journal import Journal
 from bumpless.app.plants.catalog import Catalog, ServedPlant
+from bumpless.app.plants.edits import rescaled_actions, rescaled_signals
 from bumpless.app.problems import Problems
 from bumpless.app.rollout import vetting
 from bumpless.app.store import Store
 from bumpless.app.workers.worker import Worker
 from bumpless.audit.result import Finding
-from bumpless.bundle import Manifest, archive
+from bumpless.bundle import Bundle, Manifest, archive
 from bumpless.errors import BumplessError, ConflictError, NotFoundError, UnavailableError, listed
 
 VETTING_TIMEOUT_S = 60.0
@@ -26,6 +27,11 @@ class Version(NamedTuple):
     hash: str
     registered: float
     by: str
+    event: int  # that registered it
+
+
+class RescaledError(ConflictError):
+    pass
 
 
 class Versions:
@@ -35,7 +41,10 @@ class Versions:
         self.by_name: dict[str, Version] = {}
         self.hashes: dict[str, str] = {}
         self._findings: dict[tuple[str, str], list[Finding]] = {}  # by plant hash and bundle hash
+        self._accepted: dict[str, str] = {}  # by version: the plant file whose scales an operator has vouched for
+        self.sign_offs = SignOffs(journal)
         journal.follow("version", self._apply)
+        journal.follow("scales", lambda event: self._accepted.update({event.subject: event.state["plant_hash"]}))
 
     def get(self, name: str) -> Version:
         if name not in self.by_name:
@@ -45,6 +54,28 @@ class Versions:
     async def manifest(self, version: Version) -> Manifest:
         files = await asyncio.to_thread(lambda: archive.unzip(self._store.read(version.hash)))
         return Manifest.model_validate_json(files[archive.MANIFEST])
+
+    async def open(self, served: ServedPlant, version: Version) -> Bundle:
+        """A bundle states no units, so it is taken to be made for the plant file that it was registered under."""
+        made_for = self._accepted.get(version.name) or self._catalog.hash_before(version.plant, version.event)
+        bundle = await asyncio.to_thread(self._store.bundle, version.hash)
+        if (
+            made_for
+            and made_for != served.hash
+            and (old := await asyncio.to_thread(self._catalog.earlier_plant, made_for))
+        ):
+            signals = {name: how for name, how in rescaled_signals(old, served.plant).items() if name in bundle.signals}
+            if changes := rescaled_actions(old, served.plant) | signals:
+                raise RescaledError(
+                    f"`{version.name}` was made for another scale: "
+                    + "; ".join(f"`{name}` has changed {how}" for name, how in changes.items())
+                    + ". If its numbers still mean the same, promote it with `force` and a `reason`"
+                )
+        return bundle
+
+    async def accept_scales(self, served: ServedPlant, version: Version, who: str, why: str | None) -> None:
+        state = {"plant_hash": served.hash}
+        await self._journal.record("scales", served.name, version.name, "accept scales", who, why, state)
 
     async def register(
         self, source: bytes | Path, name: str | None, who: str, within: str | None = None
@@ -104,9 +135,11 @@ class Versions:
 
     def _apply(self, event: Event) -> None:
         assert event.plant is not None
-        if event.subject in self.by_name and self.by_name[event.subject].registered < event.time:
+        if event.subject in self.by_name and self.by_name[event.subject].event < event.id:
             return  # the first to register a name keeps it
-        self.by_name[event.subject] = Version(event.subject, event.plant, event.state["hash"], event.time, event.who)
+        self.by_name[event.subject] = Version(
+            event.subject, event.plant, event.state["hash"], event.time, event.who, event.id
+        )
         self.hashes = {**self.hashes, event.subject: event.state["hash"]}  # a new one, since other threads read it
 
 
@@ -129,10 +162,15 @@ class SignOffs:
 
     def of(self, version: Version) -> list[SignOff]:
         """Newest first."""
-        return sorted(self._by_version[version.name].values(), reverse=True)
+        return [each for _, each in sorted(self._by_version[version.name].items(), reverse=True)]
 
     def cover(self, served: ServedPlant, version: Version) -> bool:
         return any(each.covers(served, version) for each in self.of(version))
+
+    def require(self, served: ServedPlant, version: Version) -> None:
+        if not self.cover(served, version):
+            lapsed = "; the one it has is for an earlier plant file" if self.of(version) else ""
+            raise ConflictError(f"`{version.name}` needs a sign-off to go beyond shadow{lapsed}")
 
     async def add(self, served: ServedPlant, version: Version, who: str, note: str) -> bool:
         hashes = {"bundle_hash": version.hash, "plant_hash": served.hash}

@@ -2,10 +2,14 @@
 
 import signal
 import time
+from contextlib import suppress
 
 import pytest
 
-from tests.support.plants import OVEN, write_plant
+from bumpless.app.plants.edits import cut_short, rescaled_actions
+from bumpless.errors import BumplessError
+from bumpless.plant import parse_plant
+from tests.support.plants import OVEN, linear_model, write_plant, write_version
 from tests.support.server import Server
 from tests.support.waiting import eventually
 
@@ -43,12 +47,111 @@ def test_a_changed_file_takes_effect_and_a_broken_one_leaves_the_old_limits_in_f
     assert server.get("/log/replay")["different"] == 0
 
 
-def test_a_version_that_no_longer_fits_its_plant_gives_way_to_the_fallback(serve, plant):
+UNFITTING = {
+    "reads signals that the plant lacks: temperature": OVEN.replace("temperature", "heat"),
+    "`temperature` has changed from 0..100 degC to 0..100 degF": OVEN.replace("degC", "degF"),
+}
+
+
+def test_a_version_that_no_longer_fits_keeps_its_name_and_its_retries_and_is_not_ready(serve, plant):
     server = serve(plant)
     server.promote("oven-v2")
-    status = edit(server, plant, OVEN.replace("temperature", "heat"), lambda status: status["problems"])
-    assert "reads signals that the plant lacks: temperature" in status["problems"][0]
-    assert server.act("d", STATE)["source"] == "fallback"
+    probes = ["/readyz", "/v2/health/ready", "/v2/models/oven/ready", "/v2/models/oven/versions/oven-v2/ready"]
+    for number, (cause, text) in enumerate(UNFITTING.items()):
+        edit(server, plant, text, lambda status, cause=cause: cause in " ".join(status["problems"]))
+        answer = server.act("d", STATE, request_id=number)
+        assert (answer["source"], answer["version"], "no_policy" in answer["reasons"]) == ("fallback", "oven-v2", True)
+        assert server.act("d", STATE, request_id=number) == answer
+        assert {server.http.get(path).status_code for path in probes} == {503}
+    edit(server, plant, OVEN, lambda status: not status["problems"])
+    assert server.act("d", STATE)["source"] == "policy"
+    assert {server.http.get(path).status_code for path in probes} == {200}
+    eventually(lambda: not server.get("/plants")["problems"])
+
+
+def test_an_action_on_a_new_scale_is_not_driven_by_numbers_from_the_old(serve, plant):
+    steady = OVEN[: OVEN.index("fallback:")] + "fallback: {power: {constant: 0.2}}\n"
+    fraction = steady.replace('"%", min: 0, max: 100, max_step: 20', '"%", min: 0, max: 1, max_step: 0.2')
+    server = serve(write_plant(plant, steady), "--caller-clock")
+    server.promote("oven-v2")
+    server.set_mode("oven", "manual", device="by-hand", action={"power": 40})
+    assert server.act("d", STATE, time=0)["action"] == {"power": 70}
+
+    status = edit(server, plant, fraction, lambda status: status["problems"])
+    assert "`power` has changed from 0..100 % to 0..1 %" in status["problems"][0]
+    assert server.act("by-hand", STATE, applied=0.4)["action"] == {"power": 0.4}
+    server.restart()
+    assert server.act("e", STATE, applied=0.3)["action"] == {"power": 0.2}
+    assert server.http.post("/policies/oven-v1/promote").status_code == 409
+    server.promote("oven-v2", percent=100, force=True, reason="it is the same scale after all")
+    assert server.act("f", STATE)["source"] == "policy"
+
+
+@pytest.mark.parametrize(
+    ("limits", "rescaled"),
+    [
+        ("min: 0, max: 30, max_step: 20", False),
+        ("min: 0, max: 10, max_step: 20", False),
+        ("min: -20, max: 150, max_step: 5", False),
+        ("min: 0, max: 1, max_step: 20", True),
+        ("min: 0, max: 10, max_step: 2", True),
+        ("min: 0, max: 255, max_step: 50", True),
+        ("min: 0, max: 10", True),
+    ],
+)
+def test_a_new_scale_is_told_from_a_new_limit(limits, rescaled):
+    old, new = parse_plant(OVEN), parse_plant(OVEN.replace("min: 0, max: 100, max_step: 20", limits))
+    assert bool(rescaled_actions(old, new)) == bool(rescaled_actions(new, old)) == rescaled
+
+
+FALLBACK = OVEN[OVEN.index("fallback:") :]
+COLD = "  - name: cold\n    when: {temperature: {below: 5}}\n    then:\n      power:\n        max: 10\n"
+LOCKS_LAST = FALLBACK + OVEN.removesuffix(FALLBACK) + COLD
+
+
+def test_no_beginning_of_a_plant_file_passes_for_the_whole():
+    whole, valid = parse_plant(LOCKS_LAST), 0
+    for length in range(LOCKS_LAST.index("max_step"), len(LOCKS_LAST)):
+        with suppress(BumplessError):
+            if parse_plant(part := LOCKS_LAST[:length].encode()) != whole:
+                valid += 1
+                assert cut_short(LOCKS_LAST.encode(), part), part
+                assert not cut_short(LOCKS_LAST.encode(), part + b"\n...\n")
+    assert valid >= 3
+    assert not cut_short(OVEN.encode(), (OVEN[: OVEN.index("interlocks")] + FALLBACK).encode())
+
+
+def test_a_half_written_file_loses_no_interlock(serve, plant):
+    server, file = serve(write_plant(plant, LOCKS_LAST)), plant / "plant.yaml"
+    server.promote("oven-v2")
+    head = LOCKS_LAST[: LOCKS_LAST.index("interlocks")].replace("kp: 2", "kp: 3")
+
+    def power_when_hot(problem):
+        eventually(lambda: problem in " ".join(server.get("/plants/oven")["problems"]))
+        return server.act(problem, [80, 50])["action"]["power"]
+
+    with file.open("w") as writer:
+        print(head, end="", file=writer, flush=True)
+        assert power_when_hot("still being written") == 0
+    assert power_when_hot("may be cut short") == 0
+    server.restart()
+    assert power_when_hot("without some of the `interlocks`") == 0
+    edit(server, plant, head + "...\n", lambda status: not status["problems"])
+    assert server.act("meant", [80, 50])["action"] == {"power": 70}
+
+
+def test_a_swapped_link_to_the_folder_brings_its_limits_and_its_bundles(serve, plant, tmp_path):
+    def swap(to):
+        (tmp_path / "new").symlink_to(to)
+        return (tmp_path / "new").replace(tmp_path / "current")
+
+    server = serve(swap(plant))
+    server.promote("oven-v2")
+    tight = OVEN.replace("max: 100, max_step", "max: 30, max_step")
+    swap(write_plant(tmp_path / "second", tight))
+    eventually(lambda: server.act("d", STATE)["action"] == {"power": 30})
+    swap(write_version(write_plant(tmp_path / "third", tight), "oven-v3", linear_model([0, 0], 9)).parent)
+    eventually(lambda: server.http.get("/policies/oven-v3").is_success)
 
 
 def test_a_new_plant_is_picked_up_and_then_requests_must_name_theirs(serve, plant):
