@@ -5,6 +5,7 @@ from typing import NamedTuple
 from bumpless.app.audit.query import AuditQuery
 from bumpless.app.store import Store
 from bumpless.app.workers.priority import use_spare_time_only
+from bumpless.audit.focus import focused
 from bumpless.audit.result import Finding
 from bumpless.audit.states import Plan, plan_visited
 from bumpless.audit.survey import list_decisions, survey
@@ -25,8 +26,9 @@ def run(order: Order, store: Store, database_url: str) -> bytes:
     use_spare_time_only()
     bundle = store.bundle(order.bundle_hash) if order.bundle_hash else None
     target = AuditTarget(order.plant, bundle, _against(order.against, store))
-    plan = order.plan
-    if plan is None:
+    if order.plan:
+        plan = focused(target, order.plan)
+    else:
         from bumpless.app.audit.visited import visited_states  # keeps SQLAlchemy out of the deciding process
 
         plan = plan_visited(order.plant, visited_states(database_url, store, order.plant, order.query))

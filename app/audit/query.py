@@ -26,6 +26,9 @@ class AuditQuery(BaseModel):
         None, description="The signals not named. By default `fixed` at a typical value, or `swept` with no `axis`."
     )
     sample: int | None = Field(None, ge=1, description="This many space-filling states in place of a grid.")
+    focus: bool | None = Field(
+        None, description="Look mostly where the policy acts. By default, only with no `axis`, `others` or `sample`."
+    )
     visited: int | None = Field(None, ge=1, description="The states of this many of the plant's latest decisions.")
     device: Label | None = Field(None, description="With `visited`: of this device alone.")
     since: Seconds | None = Field(None, description="With `visited`: from this time on.")
@@ -35,9 +38,9 @@ class AuditQuery(BaseModel):
 
     @model_validator(mode="after")
     def _one_way_to_choose_states(self) -> Self:
-        if self.visited and (self.axis or self.fix or self.others or self.sample):
+        if self.visited and (self.axis or self.fix or self.others or self.sample or self.focus):
             raise ValueError(
-                "`visited` takes states from the log, so it cannot have `axis`, `fix`, `others` or `sample`"
+                "`visited` takes states from the log, so it cannot have `axis`, `fix`, `others`, `sample` or `focus`"
             )
         if not self.visited and (self.device, self.since, self.until) != (None, None, None):
             raise ValueError("`device`, `since` and `until` need `visited`")

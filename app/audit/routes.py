@@ -108,7 +108,8 @@ async def _plan(service: Service, served: ServedPlant, version: Version | None, 
         check_size(plant, count := query.visited)
     else:
         manifest = await service.versions.manifest(version) if version else None
-        plan = await asyncio.to_thread(plan_sweep, plant, manifest, query.axis, query.fix, query.others, query.sample)
+        asked = query.axis, query.fix, query.others, query.sample, query.focus
+        plan = await asyncio.to_thread(plan_sweep, plant, manifest, *asked)
         count = plan.count
     if query.format == "csv" and count > most_listed(plant):
         raise TooLargeError(

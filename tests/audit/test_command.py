@@ -10,7 +10,7 @@ from playwright.sync_api import sync_playwright
 
 from bumpless.cli import main
 from bumpless.plant import Plant
-from tests.audit.policies import HEATER, bundle_of, heater, proportional
+from tests.audit.policies import HEATER, Graph, bundle_of, heater, proportional
 
 RULE = {"name": "off-when-hot", "when": {"temperature": {"above": 72}}, "then": {"power": {"max": 5}}}
 
@@ -76,3 +76,34 @@ def test_the_report_draws_with_no_network_and_names_stay_text(tmp_path):
         assert page.locator(".xtitle").first.text_content() == f"{odd} (<i>)"
         assert page.locator("td").first.text_content() == odd
         assert (requests, errors) == ([report.as_uri()], [])
+
+
+@pytest.fixture
+def narrow(tmp_path, monkeypatch):
+    """Six signals that move together, in a small part of their ranges."""
+    monkeypatch.chdir(tmp_path)
+    state = {f"s{number}": {"min": 0, "max": 100} for number in range(6)}
+    definition = {**HEATER, "state": state, "interlocks": []}
+    (tmp_path / "plant.yaml").write_text(json.dumps(definition))
+    random, graph = np.random.default_rng(0), Graph(state=6)
+    normal = random.normal(40, 4, (2000, 1)) + random.normal(0, 0.5, (2000, 6))
+    model = graph.model(action=graph.MatMul("state", np.full((6, 1), 0.1)))
+    bundle_of(tmp_path / "v1", Plant.model_validate(definition), model, normal=normal, examples=normal)
+    return lambda *options: json.loads(audit("v1", "--json", *options).stdout)
+
+
+def test_by_default_it_looks_mostly_where_the_policy_acts(narrow):
+    assert narrow("--others", "swept")["summary"]["source"]["policy"] < 0.01
+    found = narrow()
+    assert (found["count"], found["layout"]["focused"]) == (4096, True)
+    assert found["summary"]["source"]["policy"] == pytest.approx(0.8, abs=0.02)
+    states = np.array(found["grid"]["state"]["s0"])
+    acting = states[np.array(found["grid"]["source"]) == "policy"]
+    assert (acting.min() < 30, acting.max() > 50, len(set(acting)) > 3000) == (True, True, True)
+    assert (states.min() < 1, states.max() > 99) == (True, True)
+
+
+def test_a_focus_narrows_the_axes_that_were_asked_for(narrow):
+    [whole], [narrowed] = (narrow("--axis", "s0:21", *more)["layout"]["axes"] for more in ([], ["--focus"]))
+    assert (whole["low"], whole["high"], narrowed["count"]) == (0, 100, 21)
+    assert 30 < narrowed["low"] < narrowed["high"] < 50

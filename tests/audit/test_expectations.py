@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from bumpless.audit.expectations import judge_expectations
+from bumpless.audit.expectations import direction_rules, judge_directions, judge_expectations
 from bumpless.bundle import load_bundle
 from bumpless.control.controller import Controller
 from bumpless.control.types import Inputs
@@ -179,3 +179,12 @@ def test_the_shipped_limits_are_proved(shipped_policies, name):
     limits = plant.model_copy(update={"expect": [each for each in plant.expect if each.then]})
     findings = judge_expectations(limits, load_bundle(shipped_policies / name / f"{name}-v1"))
     assert {finding.verdict for finding in findings} == {"proved"}
+
+
+@pytest.mark.parametrize("gains", [{"kp": 4}, {"ki": 0.1}, {"kp": -4, "ki": -0.1}])
+@pytest.mark.parametrize("gain", [10, -10])
+def test_a_policy_must_push_the_way_that_its_pid_does(tmp_path, gains, gain):
+    plant = heater(fallback={"power": {"pid": {"measure": "temperature", "target": "target", **gains}}})
+    [finding] = judge_directions(plant, bundle_of(tmp_path / "v1", plant, proportional(gain)))
+    assert finding.verdict == ("sampled" if gain * sum(gains.values()) > 0 else "violated")
+    assert direction_rules(heater()) == []

@@ -7,11 +7,13 @@ from bumpless.audit.proof.prover import Budget, Prover
 from bumpless.audit.result import Finding
 from bumpless.bundle import Bundle
 from bumpless.errors import listed
-from bumpless.plant import Plant
+from bumpless.plant import Expectation, Plant
+from bumpless.plant.schema import Pid
 
 # In about a nanosecond each, shared equally between a plant's expectations.
 SEARCH_WORK = 1e9
 PROOF_WORK = 3e9
+WRONG_WAY = 0.02  # of an action's range: no network is quite monotonic
 FEWEST_STATES, MOST_STATES = 2048, 32_768  # in one search
 
 
@@ -20,6 +22,26 @@ def judge_expectations(plant: Plant, bundle: Bundle, *, effort: float = 1) -> li
     proofs = max(1, sum(bool(expectation.then) for expectation in plant.expect))
     policy, work = Proposer.of(plant, bundle), effort * PROOF_WORK / proofs
     return [_judge(rule.name, claim_of(rule, plant, policy), bundle, work) for rule in plant.expect]
+
+
+def direction_rules(plant: Plant, tolerance: float = WRONG_WAY) -> list[Expectation]:
+    """For each PID fallback, that the action answers its measurement the way that the PID does.
+
+    `tolerance` is a share of the action's range.
+    """
+    rules = []
+    for name, action in plant.action.items():
+        if isinstance(fallback := plant.fallback[name], Pid):
+            gains = fallback.pid
+            trend = {"action": name, "with": gains.measure, "tolerance": tolerance * (action.max - action.min)}
+            way = "falls" if gains.kp + gains.ki > 0 else "rises"
+            rules.append(Expectation.model_validate({"name": f"{name} {way} as its PID does"[:128], way: trend}))
+    return rules
+
+
+def judge_directions(plant: Plant, bundle: Bundle, tolerance: float = WRONG_WAY) -> list[Finding]:
+    """`violated` for a policy that pushes the wrong way on a tracked error."""
+    return judge_expectations(plant.model_copy(update={"expect": direction_rules(plant, tolerance)}), bundle)
 
 
 def _judge(name: str, claim: Claim, bundle: Bundle, proof_work: float) -> Finding:

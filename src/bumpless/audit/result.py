@@ -18,6 +18,7 @@ class Proposal(TypedDict):
     state: dict[str, float | str | None]
     proposed: dict[str, float | None]
     previous: NotRequired[dict[str, float]]
+    fallback: NotRequired[dict[str, float]]
     missing: NotRequired[list[str]]
 
 
@@ -50,6 +51,7 @@ class Layout(BaseModel):
     kind: Literal["grid", "sample", "visited"] = Field(description="In a `grid` the last axis changes fastest.")
     axes: list[Axis]
     fixed: dict[str, float | str]
+    focused: bool = Field(default=False, description="Whether the states were moved to where the policy acts.")
 
 
 class Spread(BaseModel):

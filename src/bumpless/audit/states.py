@@ -7,7 +7,7 @@ import math
 import statistics
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -83,19 +83,22 @@ def wobble(action: Action) -> float:
 
 
 def typical_value(plant: Plant, examples: Examples, name: str) -> float | str:
-    """The median of the bundle's examples, else the middle of the range. Of a categorical signal, the commonest."""
-    if values := plant.state[name].values:
-        return plant.state[name].shown(statistics.mode(examples.get(name) or [0.0])) or values[0]
-    low, high, _ = signal_range(plant, examples, name)
-    median = statistics.median_low(examples.get(name) or [low / 2 + high / 2])
-    return min(max(median, low), high)
+    """The median of the examples, else the middle of the range; of a category, the commonest. Never an idle one."""
+    signal, active = plant.state[name], plant.active_when.get(name)
+    low, high, _ = signal_range(plant, examples, name, active)
+    if signal.values:
+        seen = [each for each in examples.get(name, ()) if active is None or each in active.positions]
+        return signal.shown(statistics.mode(seen or [low])) or signal.values[0]
+    seen = [each for each in examples.get(name, ()) if active is None or low <= each <= high]
+    return min(max(statistics.median_low(seen or [low / 2 + high / 2]), low), high)
 
 
 @dataclass(frozen=True)
 class Plan:
     layout: Layout
     count: int
-    visited: Floats | None = None
+    states: Floats | None = None  # where they do not follow from the layout
+    focus: Literal["sample", "axes"] | None = None  # what may change, so as to look where the policy acts
 
 
 def plan_sweep(
@@ -105,8 +108,12 @@ def plan_sweep(
     fix: Sequence[str] = (),
     others: Others | None = None,
     sample: int | None = None,
+    focus: bool | None = None,
 ) -> Plan:
-    """Signals that are not named are swept if there is no axis, else held at a typical value."""
+    """Signals that are not named are swept if there is no axis, else held at a typical value.
+
+    By default there is a `focus` only where nothing is said of how to choose the states.
+    """
     examples = examples_of(manifest)
     axes, fixed = [_parse_axis(text, plant, examples) for text in axis], [_parse_fix(text, plant) for text in fix]
     named = [each.signal for each in axes] + [name for name, _ in fixed]
@@ -127,6 +134,10 @@ def plan_sweep(
     else:
         plan = Plan(Layout(kind="sample", axes=axes, fixed=dict(fixed)), sample or USUAL_STATES)
     check_size(plant, plan.count)
+    if focus or (focus is None and not (axis or others or sample) and plan.count <= most_listed(plant)):
+        if not axis and plan.count > most_listed(plant):
+            raise TooLargeError(f"a sample of `{plant.plant}` with a `focus` has at most {most_listed(plant):,} states")
+        return replace(plan, focus="axes" if axis else "sample")
     return plan
 
 
@@ -213,8 +224,8 @@ def _numbers_after(name: str, text: str, parameter: str) -> list[float]:
 
 def state_chunks(plant: Plant, plan: Plan, size: int) -> Iterator[Floats]:
     rows = [(start, min(start + size, plan.count)) for start in range(0, plan.count, size)]
-    if plan.visited is not None:
-        yield from (plan.visited[start:end] for start, end in rows)
+    if plan.states is not None:
+        yield from (plan.states[start:end] for start, end in rows)
         return
     axes = plan.layout.axes
     sweep = _grid(axes) if plan.layout.kind == "grid" else _sample(axes)

@@ -79,6 +79,9 @@ def _decide_all(target: AuditTarget, plan: Plan) -> Iterator[Decided]:
 def _notes(target: AuditTarget, plan: Plan) -> Iterator[str]:
     plant, bundle = target.plant, target.bundle
     yield "Each state is decided as a device's first: no rate limit applies, and a fallback starts afresh."
+    if plan.layout.focused:
+        how = "the axes are narrowed to" if plan.states is None else "most of these states are drawn from"
+        yield f"The policy acts in under half of the signals' whole ranges, so {how} where it does."
     if bundle is None:
         yield "The plant has no version, so the proposals are the fallback's."
     elif bundle.monitor is None:

@@ -4,6 +4,7 @@ import csv
 import io
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Final, Literal
 
 import numpy as np
@@ -41,10 +42,13 @@ class AuditTarget:
         self.low, self.high = np.array([(action.min, action.max) for action in plant.action.values()]).T
         self._wobble = np.array([wobble(action) for action in plant.action.values()])
         self._own = Controller(plant, bundle)
-        self._unwatched = Controller(plant, bundle and replace(bundle, monitor=None))
         self._other = Controller(plant, against if isinstance(against, Bundle) else None) if against else None
         remembered = sum(each.learned_memory_size for each in (self._own, self._other) if each)
         self.rows_at_once = min(MOST_ROWS, MOST_CELLS // (len(plant.signals) + len(plant.actions) + remembered))
+
+    @cached_property
+    def _unwatched(self) -> Controller:
+        return Controller(self.plant, self.bundle and replace(self.bundle, monitor=None))
 
     def decide(self, states: Floats) -> Decided:
         own = _decide(self._own, states)

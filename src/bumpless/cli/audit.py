@@ -23,6 +23,12 @@ VIOLATED = 3  # the exit status; click takes 1 and 2 for errors
     help="What the signals not named do.",
 )
 @click.option("--sample", type=click.IntRange(min=1), help="This many space-filling states in place of a grid.")
+@click.option(
+    "--focus/--no-focus",
+    default=None,
+    show_default="only with no --axis, --others or --sample",
+    help="Look mostly where the policy acts.",
+)
 @click.option("--states", type=FILE, help="A table of visited states, with a column for each signal.")
 @click.option("--against", metavar="BUNDLE|fallback", help="Compare with another bundle, or with the fallback.")
 @click.option("--effort", type=click.IntRange(1, 1000), default=1, help="Multiplies the work allowed for proofs.")
@@ -35,6 +41,7 @@ def audit(
     fix: tuple[str, ...],
     others: Literal["fixed", "swept"] | None,
     sample: int | None,
+    focus: bool | None,
     states: Path | None,
     against: str | None,
     effort: int,
@@ -46,6 +53,7 @@ def audit(
     Exits with status 3 if the bundle violates one of the plant's expectations.
     """
     from bumpless.audit.expectations import judge_expectations
+    from bumpless.audit.focus import focused
     from bumpless.audit.report import write_up
     from bumpless.audit.states import plan_sweep, plan_visited
     from bumpless.audit.survey import survey
@@ -54,8 +62,8 @@ def audit(
     from bumpless.plant import load_plant
     from bumpless.tables import read_table
 
-    if states and (axis or fix or others or sample):
-        raise click.UsageError("--states cannot be combined with --axis, --fix, --others or --sample.")
+    if states and (axis or fix or others or sample or focus):
+        raise click.UsageError("--states cannot be combined with --axis, --fix, --others, --sample or --focus.")
     plant_path = plant_path or _plant_beside(bundle_path)
     plant, bundle = load_plant(plant_path), load_bundle(bundle_path)
     other: Against = None
@@ -65,7 +73,7 @@ def audit(
     if states:
         plan = plan_visited(plant, read_table(states).readings(plant.state))
     else:
-        plan = plan_sweep(plant, bundle.manifest, axis, fix, others, sample)
+        plan = focused(target, plan_sweep(plant, bundle.manifest, axis, fix, others, sample, focus))
 
     result = survey(target, plan, judge_expectations(plant, bundle, effort=effort), rows=as_json)
     hashes = {

@@ -13,6 +13,11 @@ const KINDS = [
   ["visited", "Really visited"],
 ];
 
+const RANGES = [
+  ["true", "Where the policy acts"],
+  ["false", "Whole"],
+];
+
 const room = ({ state }) => MOST_VALUES / Object.keys(state).length;
 const pointCount = (definition) => Math.min(MOST_POINTS, Math.floor(room(definition)));
 const axisFor = (name, definition) =>
@@ -37,6 +42,7 @@ export function completed(wanted, { plant, definition }) {
   const canVary = (name) => !fixed.includes(name) && (definition.state[name].min ?? NaN) !== definition.state[name].max;
   const free = [...new Set([...trends, ...conditions, ...Object.keys(definition.state)])].filter(canVary);
   for (const name of free.slice(0, 2)) query.append("axis", axisFor(name, definition));
+  if (!query.has("focus")) query.set("focus", true);
   return query;
 }
 
@@ -68,6 +74,7 @@ export function pickerCard(query, audit, { definition }, versions, { isUnfolded,
 
   function setKind(value) {
     for (const name of [...WAYS_TO_CHOOSE, "fix"]) query.delete(name);
+    if (value === "visited") query.delete("focus");
     if (value !== "plane") query.set(value, pointCount(definition));
   }
 
@@ -106,6 +113,7 @@ export function pickerCard(query, audit, { definition }, versions, { isUnfolded,
           setOrDrop("against"),
         ),
       picker("States", KINDS, kind, setKind),
+      kind !== "visited" && picker("Ranges", RANGES, query.get("focus") ?? "false", setOrDrop("focus")),
       kind === "plane" && picker("Across", signals, signalOf(axes[0], definition), setAxis(0)),
       kind === "plane" && picker("Up", [["", "nothing"], ...signals], signalOf(axes[1], definition), setAxis(1)),
     ),
