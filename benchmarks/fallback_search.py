@@ -54,7 +54,7 @@ def search(name):
 
     def loss(settings):
         candidate = Plant.model_validate({**plant, "fallback": fallback(settings)})
-        return -simulate(config, SEEDS, Guarded(candidate, None, len(SEEDS))).returns.mean()
+        return -simulate(config.eval_env, SEEDS, Guarded(candidate, None, len(SEEDS))).returns.mean()
 
     best = differential_evolution(loss, ranges, maxiter=generations, popsize=5, tol=0, polish=False, rng=0)
     print(f"{name}: mean return {-best.fun:.2f} after {best.nfev} trials\n{json.dumps(fallback(best.x))}", flush=True)

@@ -50,7 +50,7 @@ def rows_of(case, scratch):
         plant = (FOLDER / "plant.yaml").read_text().partition("expect:")[0].replace(signal, "demand")
         (scratch / "raw.yaml").write_text(plant)
         settings, signal, mains = [*settings, RAW, f"plant={scratch / 'raw.yaml'}"], "demand", 26
-    write_log(log := scratch / "log.csv", load_config(FOLDER / "train.yaml", settings), mains)
+    write_log(log := scratch / "log.csv", load_config(FOLDER / "train.yaml", settings).eval_env, mains)
     for forecast, more in (("no", []), ("yes", [FEATURES % (log, signal)])):
         scores = [score(scratch, [*settings, f"seed={seed}", *more]) for seed in SEEDS]
         returns, broken = [each.mean_return for each in scores], np.mean([each.limits_broken for each in scores])

@@ -23,7 +23,7 @@ CASES = [
 
 def fallback_share(name, devices, changes):
     folder = files("bumpless.policies") / name
-    simulator = load_config(folder / "train.yaml").model_copy(update=changes)
+    simulator = load_config(folder / "train.yaml").eval_env.model_copy(update=changes)
     driver = Guarded(load_plant(folder / "plant.yaml"), load_bundle(folder / f"{name}-v1"), devices)
     return simulate(simulator, range(FRESH_SEED, FRESH_SEED + devices), driver).fallback_share
 

@@ -86,10 +86,10 @@ EXTRAS = {
 def run(settings, extra):
     config = TrainConfig(**settings)
     plant = plant_for(config, None)[0]
-    learner = Learner(Environment(config), plant, config)
+    learner = Learner(Environment(config.train_env), plant, config)
     policy, _ = learner.learn()
     seeds = range(MANIFEST_SEED, MANIFEST_SEED + EPISODES)
-    trace = simulate(config, seeds, Guarded(plant, Candidate.of(plant, policy), EPISODES))
+    trace = simulate(config.eval_env, seeds, Guarded(plant, Candidate.of(plant, policy), EPISODES))
     return trace.returns.mean(), extra and EXTRAS[extra](learner, trace)
 
 

@@ -18,9 +18,10 @@ from statistics import geometric_mean, median
 from benchmarks.environments import peer_environment
 from benchmarks.peers.trainee import REFEREE_SEED
 from bumpless.plant import load_plant
-from bumpless.trainer.config import TrainConfig
-from bumpless.trainer.envs.factory import Environment
+from bumpless.trainer.config import Simulator, TrainConfig
+from bumpless.trainer.destination import plant_for
 from bumpless.trainer.evaluation.simulate import Guarded, simulate
+from bumpless.trainer.resolve import resolve_config
 
 HERE = Path(__file__).parent
 PEERS = {"stable_baselines3": ("sb3", "stable-baselines3"), "sbx": ("sbx", "sbx-rl")}
@@ -134,7 +135,7 @@ def as_task(name):
     if isinstance(target, str):
         plant = load_plant(files("bumpless.policies") / target / "plant.yaml")
         seeds = range(REFEREE_SEED, REFEREE_SEED + episodes)
-        fallback = simulate(TrainConfig(env=name), seeds, Guarded(plant, None, episodes)).returns.mean()
+        fallback = simulate(Simulator(env=name), seeds, Guarded(plant, None, episodes)).returns.mean()
         target = float(fallback - NEAR_FALLBACK * abs(fallback))
     return {"env": name, "target": target, "every": every, "episodes": episodes, "steps": 200_000}
 
@@ -142,7 +143,7 @@ def as_task(name):
 def our_settings(name):
     """As far as the peers take them."""
     config = TrainConfig(env=name)
-    return config.sized_for(Environment(config).episode_steps).model_dump(include=set(ZOO))
+    return resolve_config(config, plant_for(config, None)[0]).model_dump(include=set(ZOO))
 
 
 def advised_settings(name):

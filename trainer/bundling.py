@@ -9,7 +9,7 @@ import numpy as np
 from bumpless.bundle import Actor, write_bundle
 from bumpless.drift import Reference
 from bumpless.plant import Plant
-from bumpless.trainer.config import TrainConfig, episodes_in
+from bumpless.trainer.config import episodes_in
 from bumpless.trainer.destination import Destination
 from bumpless.trainer.encoding import Tracking
 from bumpless.trainer.evaluation.integrator import with_best_integrator
@@ -20,7 +20,7 @@ from bumpless.trainer.offline.dataset import OfflineDataset
 from bumpless.trainer.offline.ope import Estimate, estimate
 from bumpless.trainer.policy.export import check_parity, describe_scaling, to_onnx
 from bumpless.trainer.policy.features import fit_monitor
-from bumpless.trainer.resolve import save_for_later
+from bumpless.trainer.resolve import Task, save_for_later
 from bumpless.trainer.td3.loop import Learner
 
 MANIFEST_EPISODES, MANIFEST_STEPS = 20, 10_000  # at most
@@ -33,35 +33,28 @@ class Bundled:
     estimate: Estimate | None  # from held-out logs
 
 
-def make_bundle(
-    learner: Learner,
-    asked: TrainConfig,
-    dataset: OfflineDataset | None,
-    episode_steps: int,
-    destination: Destination,
-    run: Path,
-) -> Bundled:
-    """`episode_steps` is 0 with no simulator. The learner's config names a learnt one by its file; `asked` does not."""
+def make_bundle(learner: Learner, task: Task, destination: Destination, run: Path) -> Bundled:
+    simulator, episode_steps, dataset = task.eval_env, task.episode_steps, task.dataset
     config, plant, policy = learner.config, learner.plant, learner.best_policy
     features = policy.layout.features
     seen = [*(learner.train_env.episodes() if learner.train_env else []), *(dataset.normal_states() if dataset else [])]
 
     actor, trim_rate = Actor(to_onnx(policy), len(plant.actions)), 0.0
     parity = check_parity(policy, actor, np.concatenate(seen))
-    if config.track and episode_steps:
-        actor, trim_rate = with_best_integrator(actor, plant, Tracking.of(plant, config.track), config)
-    traces = survey(config, plant, Candidate.of(plant, actor), episode_steps) if episode_steps else []
+    if config.track and simulator:
+        actor, trim_rate = with_best_integrator(actor, plant, Tracking.of(plant, config.track), simulator)
+    traces = survey(simulator, plant, Candidate.of(plant, actor), episode_steps) if simulator else []
     operated = [episode for trace in traces for episode in trace.episodes()]
     served = Candidate.of(plant, actor, (features and features.monitor) or fit_monitor(plant, seen + operated))
 
     scores = None
-    if episode_steps:
+    if simulator:
         episodes = episodes_in(MANIFEST_STEPS, episode_steps, MANIFEST_EPISODES)
-        scores = compare(config, plant, served, range(MANIFEST_SEED, MANIFEST_SEED + episodes))
+        scores = compare(simulator, plant, served, range(MANIFEST_SEED, MANIFEST_SEED + episodes))
     held_out = estimate(dataset.experience, plant, served, config.gamma, dataset.drawn) if dataset else None
 
     training = {
-        "config": asked.portable(),
+        "config": config.portable(),
         "run": run.name,
         "best_step": learner.best.step,
         "evaluations": [asdict(evaluation) for evaluation in learner.evaluations],

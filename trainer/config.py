@@ -1,7 +1,7 @@
 """A training config. It needs only `env`, or else `logs` and `plant`."""
 
-import math
 from collections.abc import Mapping, Sequence
+from enum import Enum, auto
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -20,10 +20,12 @@ SomeSteps = Annotated[list[Steps], BeforeValidator(lambda value: value if isinst
 
 NonNegative = Annotated[Number, Field(ge=0)]
 Share = Annotated[Number, Field(ge=0, le=1)]
+EpisodeSteps = Annotated[int, Field(ge=1, le=100_000)]
 Fix = Literal["twin_critics", "target_smoothing", "delayed_actor"]
-FROM_LOGS = "logs"  # as `env`: there is none but what the logs show
+NO_ENV = "logs"  # what manifests and checkpoints hold as `env` for a run that had none
 NESTED = "env_args", "practice_args", "logs", "simulator", "features"  # `--set` reaches into these
 ROBUST_UPDATES = 20_000
+FEWEST_NORMED = 3  # units of a layer under LayerNorm
 
 
 class Estimated(Section):
@@ -85,20 +87,37 @@ class Simulator(Section):
 
     env: str = Field(min_length=1)
     env_args: dict[str, JsonValue] = Field(default_factory=dict)
-    episode_steps: int | None = Field(default=None, ge=1, le=100_000)
+    episode_steps: EpisodeSteps | None = None
 
-    @property
-    def is_learnt(self) -> bool:
-        """Whether `env` is the file of a simulator that was learnt from logs."""
-        return self.env.endswith(".npz")
-
-    def with_arguments(self, arguments: Mapping[str, object]) -> "Simulator":
+    def with_arguments(self, arguments: Mapping[str, object]) -> Self:
         return self.model_copy(update={"env_args": {**self.env_args, **arguments}})
 
 
-class Keys(Simulator):
+class LearntSimulator(Simulator):
+    """`env` is the file of a model learnt from logs. With `rollouts`, episodes are the short ones to train on."""
+
+    rollouts: SimulatorSection | None = None
+
+
+def simulator_kind(env: str) -> type[Simulator]:
+    """Where users name an environment, they may name a learnt simulator's file."""
+    return LearntSimulator if Path(env).suffix == ".npz" else Simulator
+
+
+class TaskKind(Enum):
+    """What a policy is judged on while it learns."""
+
+    SIMULATOR = auto()  # the config's `env`
+    LEARNT_SIMULATOR = auto()  # a model fitted to its `logs`
+    LOGS = auto()  # held-out steps of its `logs`, for the algorithms that keep near the logged actions
+
+
+class Keys(Section):
     """Each key by itself. `TrainConfig` adds what they mean together."""
 
+    env: str | None = Field(default=None, min_length=1)
+    env_args: dict[str, JsonValue] = Field(default_factory=dict)
+    episode_steps: EpisodeSteps | None = None
     algo: Literal["td3", "ddpg", "td3+bc", "bc"] = "td3"
     plant: Path | None = None
     log_dir: Path = Path("runs")
@@ -164,20 +183,15 @@ class Keys(Simulator):
 
 
 class TrainConfig(Keys):
-    @model_validator(mode="before")
-    @classmethod
-    def _logs_need_no_env(cls, keys: Any) -> Any:
-        return {"env": FROM_LOGS, **keys} if isinstance(keys, dict) and keys.get("logs") else keys
-
     @model_validator(mode="after")
     def _check_logs_agree(self) -> Self:
-        if not self.has_env and not self.logs:
-            raise ContradictionError("there are no `logs` to learn it from", "env")
+        if not (self.env or self.logs):
+            raise ContradictionError("is required, unless there are `logs` to learn from", "env")
         if self.logs and not self.plant:
             raise ContradictionError("need a `plant` to say what they hold; `bumpless init` drafts one", "logs")
         if self.logs and self.recurrent:
             raise ContradictionError("needs the memories of a policy that acted, which `logs` lack", "recurrent")
-        if self.simulator != SimulatorSection() and not self.learns_simulator:
+        if self.simulator != SimulatorSection() and self.task is not TaskKind.LEARNT_SIMULATOR:
             raise ContradictionError("is learnt only from `logs`, with no `env`, for TD3 or DDPG", "simulator")
         for key in ("drop_rate", "max_delay", "practice_args"):
             if self.logs and self.clones and getattr(self, key):
@@ -194,8 +208,10 @@ class TrainConfig(Keys):
                 raise ContradictionError("there is one critic with `algo: ddpg` or `twin_critics: false`", key)
         if self.critic_subset and self.critic_subset > self.critics:
             raise ContradictionError(f"cannot be more than `critics`, which is {self.critics}", "critic_subset")
-        if "layer_norm" in self.model_fields_set and self.layer_norm and self.has_tiny_layer:
-            raise ContradictionError("leaves next to nothing of a layer with fewer than 3 units", "layer_norm")
+        if "layer_norm" in self.model_fields_set and self.layer_norm and min(self.hidden_sizes) < FEWEST_NORMED:
+            raise ContradictionError(
+                f"leaves next to nothing of a layer with fewer than {FEWEST_NORMED} units", "layer_norm"
+            )
         if self.n_step > self.buffer_size:
             raise ContradictionError(f"cannot be more than `buffer_size`, which is {self.buffer_size}", "n_step")
         for key in ("memory_size", "memory_window"):
@@ -224,21 +240,15 @@ class TrainConfig(Keys):
         return self.memory_size if self.recurrent else 0
 
     @property
-    def has_tiny_layer(self) -> bool:
-        return min(self.hidden_sizes) < 3
-
-    @property
     def clones(self) -> bool:
         """Whether the actor keeps near the logged actions, and so practises on no simulator."""
         return self.algo in ("td3+bc", "bc")
 
     @property
-    def has_env(self) -> bool:
-        return self.env != FROM_LOGS
-
-    @property
-    def learns_simulator(self) -> bool:
-        return not self.has_env and not self.clones
+    def task(self) -> TaskKind:
+        if self.env:
+            return TaskKind.SIMULATOR
+        return TaskKind.LOGS if self.clones else TaskKind.LEARNT_SIMULATOR
 
     @property
     def value_weight(self) -> float:
@@ -260,32 +270,26 @@ class TrainConfig(Keys):
         return min(ROBUST_UPDATES, self.updates // 2) if self.robust_updates is None else self.robust_updates
 
     @property
-    def practice(self) -> Simulator:
-        """Where the learner explores. It is judged on the environment as it stands."""
-        return self.with_arguments(self.practice_args)
+    def eval_env(self) -> Simulator:
+        """The `env` as it stands, on which a policy is judged."""
+        assert self.env
+        return simulator_kind(self.env)(env=self.env, env_args=self.env_args, episode_steps=self.episode_steps)
 
-    def sized_for(self, episode_steps: int) -> Self:
-        """Long episodes need a larger budget, and cost more to evaluate. What the user has set stands."""
-        episodes = (
-            self.eval_episodes if "eval_episodes" in self.model_fields_set else episodes_in(5_000, episode_steps, 10)
-        )
-        sized = {
-            "steps": min(max(self.steps, 100 * episode_steps), 100_000),
-            "start_steps": min(max(self.start_steps, 5 * episode_steps), 5_000),
-            "eval_episodes": episodes,
-            "eval_every": self.eval_every * math.ceil(episodes * episode_steps / 1_000),
-        }
-        return self.with_defaults(sized)
+    @property
+    def train_env(self) -> Simulator:
+        """The `env` as the learner explores it."""
+        return self.eval_env.with_arguments(self.practice_args)
 
-    def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
-        """For the keys that nobody has set yet."""
-        return self.model_copy(update={key: defaults[key] for key in defaults.keys() - self.model_fields_set})
+    @property
+    def given(self) -> dict[str, Any]:
+        """The keys that were set, as against those left at their defaults."""
+        return {key: getattr(self, key) for key in self.model_fields_set}
 
     def portable(self, *, changes_only: bool = False) -> dict[str, JsonValue]:
         """Without its paths, which mean nothing elsewhere."""
         paths: dict[str, Any] = {"plant": True, "log_dir": True, "start_from": True}
         paths |= {"logs": {"files"}, "features": {"logs": {"files"}}}
-        return self.model_dump(mode="json", exclude=paths, exclude_defaults=changes_only)
+        return self.model_dump(mode="json", exclude=paths, exclude_defaults=changes_only) | {"env": self.env or NO_ENV}
 
     def annealed(self, first: float, final: float | None, updates: int) -> float:
         """On a straight line from the run's first update to its last. With no `final`, it stays."""
@@ -330,5 +334,5 @@ def _apply(override: str, document: dict[str, object]) -> None:
     if dot and section in NESTED and isinstance(keys := document.setdefault(section, {}), dict):
         keys[inner] = value
     else:
-        validate(Keys, {"env": "any", key: value}, f"--set {key}")  # alone, so that the file is not blamed
+        validate(Keys, {key: value}, f"--set {key}")  # alone, so that the file is not blamed
         document[key] = value

@@ -51,7 +51,7 @@ def prepare(config: TrainConfig, out: Path | None, version: str | None) -> Desti
     if resident.exists():
         if load_plant(resident) != plant:
             raise ConflictError(f"{resident} differs from {source}, and would serve the bundle: choose another --out")
-        if not config.plant and plant.plant != plant_name(config.env):
+        if not config.plant and plant.plant != plant_name(config.eval_env.env):
             raise ConflictError(
                 f"{folder} holds the plant `{plant.plant}`: choose another --out, "
                 f"or add `--set plant={resident}` if `{config.env}` simulates it"
@@ -76,10 +76,10 @@ def plant_for(config: TrainConfig, source: Path | None) -> tuple[Plant, bytes]:
     if source:
         plant, text = _load(source), source.read_bytes()
     else:
-        with closing(Environment(config)) as env:
+        with closing(Environment(config.eval_env)) as env:
             text = draft_plant(env).encode()
         plant = parse_plant(text, f"the plant drafted for `{config.env}`")
-    for simulator in (config, config.practice) if config.has_env else ():
+    for simulator in (config.eval_env, config.train_env) if config.env else ():
         with closing(Environment(simulator)) as env:
             env.check_fits(plant)
     if len(plant.signals) > MOST_SIGNALS:
@@ -109,7 +109,7 @@ def _load(path: Path) -> Plant:
 
 def _usual_folder(config: TrainConfig) -> Path:
     if config.plant is None:
-        return config.log_dir / plant_name(config.env)
+        return config.log_dir / plant_name(config.eval_env.env)
     if config.plant.name == PLANT_FILE:
         return config.plant.parent
     return config.log_dir / _load(config.plant).plant

@@ -8,7 +8,7 @@ import plotly.graph_objects as go
 
 from bumpless.plant import Plant
 from bumpless.report import LEGEND, new_figure, render
-from bumpless.trainer.config import TrainConfig
+from bumpless.trainer.config import TaskKind, TrainConfig
 from bumpless.trainer.offline.dataset import OfflineDataset
 from bumpless.trainer.offline.ope import Estimate
 from bumpless.trainer.offline.validation import Validation
@@ -63,7 +63,7 @@ def _errors_plot(check: Validation) -> go.Figure:
 
 def _plots(config: TrainConfig, rows: list[Row]) -> list[go.Figure]:
     losses = {name: f"critic {number}" for number, name in enumerate(loss_names(config.critic_count), start=1)}
-    returns = "Return" if config.has_env or config.learns_simulator else "Reward a step, as held-out logs promise"
+    returns = "Reward a step, as held-out logs promise" if config.task is TaskKind.LOGS else "Return"
     return [
         _curves(returns, rows, {"eval_return": "evaluation", "explore_return": "exploration"}),
         _curves("Mean Q beside the realized discounted return", rows, {"mean_q": "Q", "realized_return": "realized"}),

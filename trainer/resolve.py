@@ -1,20 +1,23 @@
-"""Fills in the defaults that depend on an earlier run, the logs, the plant or the environment."""
+"""Settles what a run does: its config, with the defaults that depend on other things, and its task."""
 
+import math
+from collections import ChainMap
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from bumpless.arrays import Floats
 from bumpless.errors import BumplessError, listed
 from bumpless.plant import Plant
 from bumpless.trainer.checkpoint import State, read_about, read_state, write_checkpoint
-from bumpless.trainer.config import TrainConfig
+from bumpless.trainer.config import FEWEST_NORMED, LearntSimulator, Simulator, TaskKind, TrainConfig, episodes_in
 from bumpless.trainer.destination import run_folder
 from bumpless.trainer.encoding import Normalization, Tracking
 from bumpless.trainer.envs.factory import Environment
 from bumpless.trainer.logs import Transitions
-from bumpless.trainer.offline.dataset import with_log_defaults
+from bumpless.trainer.offline.dataset import OfflineDataset, log_defaults
+from bumpless.trainer.offline.dynamics import SIMULATOR_FILE
 from bumpless.trainer.offline.experience import thinned
 from bumpless.trainer.td3.loop import Learner
 from bumpless.yamlfile import validate
@@ -26,8 +29,6 @@ SUCCESSOR_SMOOTHNESS = 0.5
 SHAPING_KEYS = ("hidden_sizes", "layer_norm", "recurrent", "memory_size", "previous", "track")
 # The critics' values would be wrong at first with other values of these, but they may be changed.
 INHERITED_KEYS = (*SHAPING_KEYS, "twin_critics", "critics", "drop_rate", "gamma", "reward_scale")
-
-# Logs are few and plants small beside the tasks that the other defaults must serve.
 
 
 @dataclass(frozen=True)
@@ -53,19 +54,19 @@ class EarlierRun:
         """A sample of what the run learnt from."""
         return Transitions(*self.state["steps"])
 
-    def inherited_by(self, config: TrainConfig, plant: Plant) -> TrainConfig:
-        """The config, with the run's settings for those that it leaves open."""
-        config = config.with_defaults(self.settings)
-        if config.logs and any(action.max_step for action in plant.action.values()):
-            config = config.with_defaults({"smoothness": SUCCESSOR_SMOOTHNESS})
-        validate(TrainConfig, config.model_dump(exclude_unset=True), f"the config, with the settings of {self.source}")
+    def defaults_for(self, config: TrainConfig, plant: Plant) -> dict[str, Any]:
+        """The run's settings, if the config can go on from it."""
+        limited = config.logs and any(action.max_step for action in plant.action.values())
+        defaults = self.settings | ({"smoothness": SUCCESSOR_SMOOTHNESS} if limited else {})
+        keys = defaults | config.model_dump(exclude_unset=True)
+        validate(TrainConfig, keys, f"the config, with the settings of {self.source}")
         if self.names != [list(plant.signals), list(plant.actions)]:
             signals, actions = map(listed, self.names)
             raise BumplessError(f"start_from: {self.source} reads {signals} and sets {actions}, unlike this plant")
         for key in SHAPING_KEYS:
-            if getattr(config, key) != self.settings[key]:
+            if keys[key] != self.settings[key]:
                 raise BumplessError(f"start_from: {self.source} has `{key}: {self.settings[key]}`, which cannot change")
-        return config
+        return defaults
 
     def hand_to(self, learner: Learner) -> None:
         """The actor is that of the bundle, and the critics those of the run's end."""
@@ -100,30 +101,59 @@ def save_for_later(folder: Path, learner: Learner, steps: Transitions) -> None:
     write_checkpoint(folder / LEARNT, {"names": [plant.signals, plant.actions], "settings": settings}, state)
 
 
-def settled(config: TrainConfig, plant: Plant, earlier: EarlierRun | None) -> TrainConfig:
-    """The first to set a key has its way, and the user comes before them all."""
+def resolve_config(config: TrainConfig, plant: Plant, earlier: EarlierRun | None = None) -> TrainConfig:
+    """The config that the whole run uses. The first to give a key has its way, and the user comes before them all."""
     if config.clones and not config.logs:
         raise BumplessError(f"`algo: {config.algo}` keeps near the actions of `logs`, and the config names none")
+    keys = ChainMap(config.given)
     if earlier:
-        config = earlier.inherited_by(config, plant)
-    if config.logs and (config.clones or not config.has_env):
-        config = with_log_defaults(config, plant)
-    if config.has_tiny_layer:
-        config = config.with_defaults({"layer_norm": False})
-    Tracking.of(plant, config.track)  # a wrong name is refused before any work
-    return config.sized_for(episode_steps_of(config)) if config.has_env else config
+        keys.maps.append(earlier.defaults_for(config, plant))
+    if config.clones or not config.env:
+        keys.maps.append(log_defaults(config, plant, keys))
+    if min(keys.get("hidden_sizes", config.hidden_sizes)) < FEWEST_NORMED:
+        keys.maps.append({"layer_norm": False})
+    if config.env:
+        keys.maps.append(budget(config, _episode_steps(config.eval_env), keys))
+    Tracking.of(plant, keys.get("track"))  # a wrong name is refused before any work
+    return config.model_copy(update=keys)
 
 
-def scaled_to(config: TrainConfig, logged_rewards: Floats) -> TrainConfig:
-    """Rewards that differ only by rounding have no spread to go by, so the learner scales them by their size."""
-    spread = float(logged_rewards.std())
-    varied = spread > 1e-9 * abs(logged_rewards.mean())
-    return config.with_defaults({"reward_scale": 1 / spread}) if varied else config
+def budget(config: TrainConfig, episode_steps: int, chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """Long episodes need more steps, and cost more to evaluate."""
+    episodes = chosen.get("eval_episodes", episodes_in(5_000, episode_steps, 10))
+    return {
+        "steps": min(max(config.steps, 100 * episode_steps), 100_000),
+        "start_steps": min(max(config.start_steps, 5 * episode_steps), 5_000),
+        "eval_episodes": episodes,
+        "eval_every": config.eval_every * math.ceil(episodes * episode_steps / 1_000),
+    }
 
 
-def episode_steps_of(config: TrainConfig) -> int:
-    """0 with no simulator."""
-    if not config.has_env:
-        return 0
-    with closing(Environment(config)) as env:
+@dataclass(frozen=True)
+class Task:
+    """What a run learns from, and what it is judged on."""
+
+    eval_env: Simulator | None  # without one, held-out logs judge
+    train_env: Simulator | None  # without one, nothing is explored
+    dataset: OfflineDataset | None
+    episode_steps: int = 0  # of `eval_env`
+
+    @classmethod
+    def of(cls, config: TrainConfig, dataset: OfflineDataset | None, folder: Path) -> Self:
+        """`folder` is the run's own, where a learnt simulator lies."""
+        match config.task:
+            case TaskKind.SIMULATOR:
+                explored = None if config.clones else config.train_env
+                return cls(config.eval_env, explored, dataset, _episode_steps(config.eval_env))
+            case TaskKind.LEARNT_SIMULATOR:
+                file = str(folder / SIMULATOR_FILE)
+                learnt = LearntSimulator(env=file, env_args=config.env_args, episode_steps=config.episode_steps)
+                explored = learnt.with_arguments(config.practice_args).model_copy(update={"rollouts": config.simulator})
+                return cls(learnt, explored, dataset, _episode_steps(learnt))
+            case TaskKind.LOGS:
+                return cls(None, None, dataset)
+
+
+def _episode_steps(simulator: Simulator) -> int:
+    with closing(Environment(simulator)) as env:
         return env.episode_steps

@@ -3,29 +3,29 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 import click
 
+from bumpless.arrays import Floats
 from bumpless.errors import BumplessError
 from bumpless.plant import Plant
 from bumpless.trainer.bundling import Bundled, make_bundle
-from bumpless.trainer.config import TrainConfig
+from bumpless.trainer.config import TaskKind, TrainConfig
 from bumpless.trainer.destination import prepare
 from bumpless.trainer.envs.factory import Environment
 from bumpless.trainer.evaluation.scores import Comparison
 from bumpless.trainer.evaluation.survey import states_without_policy
 from bumpless.trainer.offline.dataset import DATASET_FILE, OfflineDataset
-from bumpless.trainer.offline.dynamics import SIMULATOR_FILE
 from bumpless.trainer.offline.ope import Estimate
 from bumpless.trainer.policy.features import fit_monitor
 from bumpless.trainer.policy.forecasts import fit_features
 from bumpless.trainer.report import TrainingReport
-from bumpless.trainer.resolve import EarlierRun, episode_steps_of, scaled_to, settled
+from bumpless.trainer.resolve import EarlierRun, Task, resolve_config
 from bumpless.trainer.run import Run, StoppedError, identity, open_run
 from bumpless.trainer.td3.diagnostics import Finding, diagnose
-from bumpless.trainer.td3.loop import Evaluation, Learner, on_held_out_logs
+from bumpless.trainer.td3.loop import Evaluation, Learner, on_held_out_logs, on_simulator
 from bumpless.trainer.td3.metrics import Row
 
 
@@ -59,23 +59,20 @@ def train(
     earlier = EarlierRun.read(config.start_from) if config.start_from else None
     destination = prepare(config, out, version)
     plant = destination.plant
-    config = settled(config, plant, earlier)
+    config = resolve_config(config, plant, earlier)
 
     with open_run(destination.logs, identity(config, plant), resume=resume) as run:
         dataset = _dataset(run, config, plant, earlier, progress) if config.logs else None
-        if dataset:
-            config = scaled_to(config, dataset.experience.steps.reward)
         page = TrainingReport(run.folder, plant, config, dataset)
-        working = _with_learnt_simulator(config, run.folder)
-        episode_steps = episode_steps_of(working)
-        with _learner(working, plant, dataset, episode_steps) as learner:
+        task = Task.of(config, dataset, run.folder)
+        with _learner(config, plant, task) as learner:
             if earlier:
                 earlier.hand_to(learner)
             if progress and learner.layout.features:
                 click.echo("\n".join(learner.layout.features.lines()), err=True)
             try:
                 run.learn(learner, progress=progress)
-                bundled = make_bundle(learner, config, dataset, episode_steps, destination, run.folder)
+                bundled = make_bundle(learner, task, destination, run.folder)
             except StoppedError:
                 raise
             except BumplessError as error:
@@ -84,8 +81,8 @@ def train(
         run.checkpoint.unlink()
         (run.folder / DATASET_FILE).unlink(missing_ok=True)
 
-    rows, practice_steps = learner.history.rows, learner.episode_steps or episode_steps
-    findings = diagnose(learner.history, working, practice_steps) if episode_steps else None
+    rows, practice_steps = learner.history.rows, learner.episode_steps or task.episode_steps
+    findings = diagnose(learner.history, config, practice_steps) if task.eval_env else None
     report = page.finished(_outcome(bundled, learner.best, config), rows, findings, bundled.estimate)
     return Trained(
         bundled.folder,
@@ -118,32 +115,35 @@ def _dataset(run: Run, config: TrainConfig, plant: Plant, earlier: EarlierRun | 
     return dataset
 
 
-def _with_learnt_simulator(config: TrainConfig, folder: Path) -> TrainConfig:
-    """From here on it is an environment like any other."""
-    if not config.learns_simulator:
-        return config
-    practice = {**config.practice_args, "rollouts": config.simulator.model_dump()}
-    return config.model_copy(update={"env": str(folder / SIMULATOR_FILE), "practice_args": practice})
-
-
 @contextmanager
-def _learner(
-    config: TrainConfig, plant: Plant, dataset: OfflineDataset | None, episode_steps: int
-) -> Iterator[Learner]:
-    simulated = cache(partial(states_without_policy, config, plant, episode_steps))
+def _learner(config: TrainConfig, plant: Plant, task: Task) -> Iterator[Learner]:
+    simulator, dataset = task.eval_env, task.dataset
+
+    @cache
+    def simulated() -> list[Floats]:
+        assert simulator
+        return states_without_policy(simulator, plant, task.episode_steps)
+
     imputer = fit_monitor(plant, simulated()) if config.drop_rate else None
     features = fit_features(config.features, plant, config.seed, dataset.normal_states if dataset else simulated)
-    judge = on_held_out_logs(plant, dataset.experience, config.gamma) if dataset and not episode_steps else None
-    with nullcontext() if config.clones else closing(Environment(config.practice)) as practice:
+    if simulator:
+        evaluator = on_simulator(plant, simulator)
+    else:
+        assert dataset
+        evaluator = on_held_out_logs(plant, dataset.experience, config.gamma)
+    with closing(Environment(task.train_env)) if task.train_env else nullcontext() as env:
         logged = dataset.for_buffer(config) if dataset else None
-        yield Learner(practice, plant, config, imputer, features=features, logged=logged, evaluator=judge)
+        learner = Learner(env, plant, config, imputer, features=features, logged=logged, evaluator=evaluator)
+        if dataset and dataset.reward_scale and "reward_scale" not in config.given:
+            learner.fix_reward_scale(dataset.reward_scale)
+        yield learner
 
 
 def _outcome(bundled: Bundled, best: Evaluation, config: TrainConfig) -> str:
     outcome, scores = f"{bundled.folder.name} is the policy of step {best.step:,}.", bundled.scores
     if not scores:
         return outcome
-    where = " of the learnt simulator" if config.learns_simulator else ""
+    where = " of the learnt simulator" if config.task is TaskKind.LEARNT_SIMULATOR else ""
     return (
         f"{outcome} On {len(scores.seeds)} fresh episodes{where} it scores {scores.policy.mean_return:.5g}, "
         f"and the fallback {scores.fallback.mean_return:.5g}."

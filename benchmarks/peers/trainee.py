@@ -59,15 +59,16 @@ def train_bumpless(env, seed, settings, referee):
     from bumpless.trainer.config import TrainConfig
     from bumpless.trainer.destination import plant_for
     from bumpless.trainer.envs.factory import Environment
+    from bumpless.trainer.resolve import resolve_config
     from bumpless.trainer.run import Logbook
     from bumpless.trainer.td3.loop import Learner
 
     config = TrainConfig(env=env, seed=seed, **settings)
-    simulator = Environment(config)
-    config = config.sized_for(simulator.episode_steps)
+    plant, _ = plant_for(config, None)
+    config = resolve_config(config, plant)
     # A default run, but for the step at which it ends.
     config = config.model_copy(update={"steps": referee.task["steps"], "robust_updates": config.clipped_updates})
-    learner = Learner(simulator, plant_for(config, None)[0], config)
+    learner = Learner(Environment(config.train_env), plant, config)
     with tempfile.TemporaryDirectory() as folder:
         logbook = Logbook(Path(folder), config.critic_count)
 

@@ -7,7 +7,7 @@ import pytest
 
 from bumpless.errors import BumplessError
 from bumpless.plant import parse_plant
-from bumpless.trainer.config import Simulator, TrainConfig
+from bumpless.trainer.config import LearntSimulator, TrainConfig
 from bumpless.trainer.envs.factory import Environment
 from bumpless.trainer.logs import Episode, Transitions
 from bumpless.trainer.offline.dataset import model_spec, read_experience
@@ -29,7 +29,7 @@ def fitted(old=None, **simulator):
 
 
 def settled_level(valve, **arguments):
-    env = Environment(Simulator(env="simulator.npz", env_args=arguments))
+    env = Environment(LearntSimulator(env="simulator.npz", env_args=arguments))
     env.reset(0)
     return np.mean([env.step(np.array([valve]))[0][0] for _ in range(100)][50:])
 
@@ -60,7 +60,7 @@ def test_rollouts_pay_less_where_the_members_disagree():
     def penalty(valve):
         rewards = []
         for weight in (0, 1):
-            env = Environment(Simulator(env="simulator.npz", env_args={"rollouts": {"penalty": weight}}))
+            env = Environment(LearntSimulator(env="simulator.npz", rollouts={"penalty": weight}))
             env.reset(0)
             rewards.append(sum(env.step(np.array([valve]))[1] for _ in range(5)))
         return rewards[0] - rewards[1]
@@ -104,7 +104,7 @@ def test_it_predicts_rewards_and_endings_and_keeps_counts_and_categories_whole()
     assert {each.output: each.sign for each in check.effects} == {"count": "none", "reward": "raises"}
 
     surrogate.save(Path("simulator.npz"))
-    env = Environment(Simulator(env="simulator.npz"))
+    env = Environment(LearntSimulator(env="simulator.npz"))
     mode = env.reset(1)[1]
     states, rewards, ended, *_ = zip(*(env.step(np.array([0.8])) for _ in range(5)), strict=True)
     assert np.array(states).tolist() == [[count, mode] for count in range(1, 6)]

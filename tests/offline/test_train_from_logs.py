@@ -1,5 +1,6 @@
 """`bumpless train`, `evaluate` and `stress`, with logs in place of an environment."""
 
+import csv
 import json
 import shutil
 import signal
@@ -135,3 +136,26 @@ def test_what_cannot_be_learnt_is_refused_with_its_cause(log, settings, cause):
     refused = train(**settings)
     assert (refused.exit_code, cause in refused.stderr) == (1, True), refused.stderr
     assert not list(Path("logs").glob("*"))
+
+
+@pytest.mark.parametrize("algo", ["td3", "td3+bc"])
+def test_with_an_env_beside_the_logs_no_simulator_is_fitted_and_both_judge_the_policy(algo):
+    write_log(steps=120)
+    result = json.loads(train("--json", env="Tank-v0", algo=algo).stdout)
+    assert (result["simulator"], list(Path().rglob("simulator.npz"))) == (None, [])
+    assert result["held_out"]["steps"] > 0
+    first = result["scores"]["seeds"][0]
+    again = run("evaluate", result["bundle"], "--seed", first, "--episodes", len(result["scores"]["seeds"]), "--json")
+    assert json.loads(again.stdout)["policy"] == result["scores"]["policy"]
+    with Path(result["report"]).with_name("log.csv").open() as log:
+        assert any(row["explore_return"] for row in csv.DictReader(log)) == (algo == "td3")
+
+
+def test_features_are_fitted_on_the_logs_and_go_into_the_bundle():
+    write_log(steps=500, controller=lambda state, rng: 80 if state[0] < 40 else 0)
+    forecast = {"signals": ["level"], "estimator": "sklearn.tree:DecisionTreeRegressor"}
+    result = json.loads(train("--json", algo="bc", features={"forecast": forecast, "history": 3}).stdout)
+    bundle = load_bundle(Path(result["bundle"]))
+    [skill] = bundle.manifest.training["features"]["held_out"]
+    assert skill["error"] < 0.2 * skill["guess_error"]
+    assert bundle.actor.memory_size == 1 + 2 * 2  # a flag, and two earlier readings of each signal

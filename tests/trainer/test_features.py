@@ -80,7 +80,7 @@ def fitted(episodes=30, **section):
 
 def learner_with(features, **settings):
     config = TrainConfig(**{"env": "Tide-v0", **QUICK, **settings})
-    return Learner(Environment(config), parse_plant(TIDE), config, features=features)
+    return Learner(Environment(config.train_env), parse_plant(TIDE), config, features=features)
 
 
 @pytest.fixture(scope="module")

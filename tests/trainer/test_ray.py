@@ -4,7 +4,9 @@ import secrets
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from tests.support.waiting import eventually, free_port
@@ -19,29 +21,47 @@ ALONE = os.environ | {
 }
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     """It runs in another folder, so it finds none of the user's files by itself."""
-    port, log = free_port(), tmp_path_factory.mktemp("ray") / "log"
+    port, client_port, log = free_port(), free_port(), tmp_path_factory.mktemp("ray") / "log"
     # Without this file a head asks the cloud's metadata address where it is, even with usage statistics off.
     log.with_name("ray_bootstrap_config.yaml").write_text("{}")
     environment = {**ALONE, "HOME": str(log.parent), "PYTHONUNBUFFERED": "1"}
     options = f"--port={port} --num-cpus=1 --num-gpus=0 --include-dashboard=false --object-store-memory=100000000"
+    options += f" --ray-client-server-port={client_port}"
     command = [PROGRAMS / "ray", "start", "--head", "--block", "--node-ip-address=127.0.0.1", *options.split()]
     with log.open("w") as output, subprocess.Popen(command, cwd=log.parent, env=environment, stdout=output) as head:
         try:
             eventually(lambda: "Ray runtime started" in log.read_text(), 180)
-            yield f"127.0.0.1:{port}"
+            yield {"node": f"127.0.0.1:{port}", "outside": f"ray://127.0.0.1:{client_port}"}
         finally:
             head.terminate()
 
 
-def test_runs_on_a_cluster_equal_a_run_here_and_their_files_come_home(cluster, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("address", "running", "used"),
+    [
+        ("head:6379", "bash", "ray://head:10001"),
+        ("head:6379", "raylet", "head:6379"),
+        ("ray://head:7000", "bash", "ray://head:7000"),
+        ("auto", "bash", "auto"),
+    ],
+)
+def test_a_machine_that_is_no_node_goes_through_ray_client(address, running, used, monkeypatch):
+    from bumpless.trainer.compare.cluster import reachable  # importing Ray is slow, and collection need not wait
+
+    monkeypatch.setattr(psutil, "process_iter", lambda _: [SimpleNamespace(info={"name": running})])
+    assert reachable(address) == used
+
+
+@pytest.mark.parametrize("place", ["node", "outside"])
+def test_runs_on_a_cluster_equal_a_run_here_and_their_files_come_home(cluster, place, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("mine.py").write_text(Path(__file__).with_name("toys.py").read_text())
     Path("plant.yaml").write_text(COUNTER_PLANT)
     Path("a.yaml").write_text(json.dumps({"env": "mine:make_counter", "plant": "plant.yaml", **QUICK}))
-    command = [PROGRAMS / "bumpless", "compare", "a.yaml", "--seeds", "2", "--ray", cluster, "--json"]
+    command = [PROGRAMS / "bumpless", "compare", "a.yaml", "--seeds", "2", "--ray", cluster[place], "--json"]
     done = subprocess.run(command, env=ALONE, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr + done.stdout
 

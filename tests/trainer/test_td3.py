@@ -3,12 +3,14 @@ import pytest
 import torch
 
 from bumpless.errors import BumplessError
+from bumpless.plant import parse_plant
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.encoding import RunningMoments
 from bumpless.trainer.policy.networks import EnsembleMLP
+from bumpless.trainer.resolve import resolve_config
 from bumpless.trainer.td3.agent import TD3, cloning_loss, critic_loss, pooled, smoothed, smoothness_loss, td_target
 from bumpless.trainer.td3.replay import Minibatch
-from tests.trainer.toys import PLAIN
+from tests.trainer.toys import COUNTER_PLANT, PLAIN
 
 
 def column(*values):
@@ -246,5 +248,7 @@ def test_a_gpu_that_is_not_there_is_refused():
     ],
 )
 def test_the_budget_follows_the_length_of_an_episode_unless_it_is_set(episode_steps, settings, sized):
-    config = TrainConfig(env="unused", **settings).sized_for(episode_steps)
+    config = resolve_config(
+        TrainConfig(env="Counter-v0", episode_steps=episode_steps, **settings), parse_plant(COUNTER_PLANT)
+    )
     assert (config.steps, config.eval_episodes, config.eval_every) == sized

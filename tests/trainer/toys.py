@@ -149,7 +149,7 @@ fallback: {x: hold, y: hold}
 
 def learner_for(plant=COUNTER_PLANT, imputer=None, **settings):
     config = TrainConfig(**{"env": "Counter-v0", **QUICK, **settings})
-    return Learner(Environment(config.practice), parse_plant(plant), config, imputer)
+    return Learner(Environment(config.train_env), parse_plant(plant), config, imputer)
 
 
 def train(*options, env="Counter-v0", **settings):

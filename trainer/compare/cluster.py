@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
 import ray
 from ray.exceptions import RayError
 
@@ -18,18 +19,30 @@ from bumpless.plant import PLANT_FILE
 from bumpless.trainer.compare.plan import Job
 from bumpless.trainer.compare.running import RunResult, attempt
 
+CLIENT_PORT = 10001  # Ray's default
+
+
+def reachable(address: str) -> str:
+    """Ray takes `HOST:PORT` only on one of the cluster's own nodes. Any other machine goes through Ray Client."""
+    host, colon, _ = address.rpartition(":")
+    if not colon or "://" in address or any(each.info["name"] == "raylet" for each in psutil.process_iter(["name"])):
+        return address
+    return f"ray://{host}:{CLIENT_PORT}"
+
 
 def run_on_cluster(jobs: Sequence[Job], address: str) -> Iterator[tuple[Job, RunResult]]:
     """As they finish, each with its folder brought home."""
     for job in jobs:
         if job.config.logs or job.config.start_from or (job.config.features and job.config.features.logs):
             raise BumplessError(f"`{job.label}` reads logs or an earlier run, which stay here: leave out --ray")
+    address = reachable(address)
     try:
         ray.init(
             address, runtime_env={"py_modules": _own_modules(jobs)}, log_to_driver=False, logging_level=logging.ERROR
         )
-    except (ConnectionError, RayError, ValueError) as error:
-        raise BumplessError(f"cannot reach a Ray cluster at `{address}`: {error}") from None
+    except (ConnectionError, RayError, RuntimeError, ValueError) as error:
+        needs = "; its head needs `ray[client]`, and that port open" if address.startswith("ray://") else ""
+        raise BumplessError(f"cannot reach a Ray cluster at `{address}`{needs}: {error}") from None
     try:
         if any(map(_gpus, jobs)) and not ray.cluster_resources().get("GPU"):
             raise BumplessError(f"`device: cuda` was asked for, but the cluster at `{address}` has no GPU")
@@ -41,7 +54,7 @@ def run_on_cluster(jobs: Sequence[Job], address: str) -> Iterator[tuple[Job, Run
             job = pending.pop(done)
             try:
                 result, archive = ray.get(done)
-            except RayError as error:
+            except (ConnectionError, RayError) as error:
                 yield job, RunResult(label=job.label, seed=job.config.seed, error=f"on the cluster: {error}")
             else:
                 zipfile.ZipFile(io.BytesIO(archive)).extractall(job.folder)
@@ -71,6 +84,6 @@ def _gpus(job: Job) -> int:
 
 def _own_modules(jobs: Sequence[Job]) -> list[str]:
     """The file or package of each `module:callable` that lies in the working folder."""
-    names = {job.config.env.partition(":")[0].partition(".")[0] for job in jobs if ":" in job.config.env}
+    names = {env.partition(":")[0].partition(".")[0] for job in jobs if ":" in (env := job.config.env or "")}
     paths = [Path.cwd() / f"{name}{ending}" for name in names & sys.modules.keys() for ending in ("", ".py")]
     return [str(path) for path in paths if path.exists()]

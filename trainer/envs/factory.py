@@ -1,6 +1,7 @@
 """Any Gymnasium environment with continuous actions, made to look like a plant: flat, float64 and of finite length."""
 
 import inspect
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from bumpless.arrays import Floats
 from bumpless.errors import BumplessError, TooLargeError, listed
 from bumpless.plant import Limits
 from bumpless.plant.limits import MAX_ACTIONS, MAX_SIGNALS
-from bumpless.trainer.config import Simulator
+from bumpless.trainer.config import LearntSimulator, Simulator
 from bumpless.trainer.envs.learnt import open_simulator
 from bumpless.trainer.envs.randomization import Prior
 from bumpless.trainer.plugins import import_module
@@ -91,7 +92,8 @@ class Environment:
         shaped = action.astype(self._actions.dtype).reshape(self._actions.shape)
         observation, reward, terminated, truncated, info = self._env.step(shaped)
         self._steps += 1
-        if not abs(reward := np.asarray(reward, np.float64).item()) <= FLOAT32_MAX:
+        reward = float(reward) if isinstance(reward, float) else np.asarray(reward, np.float64).item()
+        if not abs(reward) <= FLOAT32_MAX:
             raise BumplessError(f"`{self.name}` gave the reward {reward} for the action {action.tolist()}")
         out_of_time = truncated or self._steps >= self.episode_steps
         return self._flat(observation), reward, bool(terminated), bool(out_of_time), bool(info.get("limit_broken"))
@@ -140,8 +142,11 @@ class Environment:
         return space
 
     def _flat(self, observation: Any) -> Floats:
-        state = np.array(spaces.flatten(self._states, observation), np.float64)
-        if not np.abs(state).max() <= FLOAT32_MAX:
+        if isinstance(self._states, spaces.Box):  # as `flatten` does, which is slow to find that out
+            state = np.asarray(observation, self._states.dtype).astype(np.float64).ravel()
+        else:
+            state = np.array(spaces.flatten(self._states, observation), np.float64)
+        if not math.hypot(*state.tolist()) <= FLOAT32_MAX:
             raise BumplessError(f"`{self.name}` gave an observation that is not finite in float32: {state.tolist()}")
         return state
 
@@ -162,8 +167,8 @@ class Made(NamedTuple):
 def make(simulator: Simulator) -> Made:
     arguments: dict[str, Any] = {"max_episode_steps": simulator.episode_steps, **simulator.env_args}
     try:
-        if simulator.is_learnt:
-            return _call(partial(open_simulator, simulator.env, simulator.episode_steps), **arguments)
+        if isinstance(simulator, LearntSimulator):
+            return _call(partial(open_simulator, simulator), **arguments)
         if maker := _callable(simulator.env):
             return _call(maker, **arguments)
         env = gymnasium.make(simulator.env, disable_env_checker=True, **arguments)

@@ -13,7 +13,7 @@ from gymnasium.spaces import Box
 from gymnasium.wrappers import TimeLimit
 
 from bumpless.arrays import Floats, Floats32
-from bumpless.trainer.config import SimulatorSection
+from bumpless.trainer.config import LearntSimulator, SimulatorSection
 from bumpless.trainer.offline.dynamics import ENDING, REWARD, LearntModel, load_model
 
 TARGETS_AN_EPISODE = 3
@@ -99,13 +99,10 @@ class LearntRollouts(LearntPlant):
         return float((np.sqrt(np.square(deviations[:, 0]).sum(axis=0) / len(deviations)) * self._cost).max())
 
 
-def open_simulator(
-    file: str, episode_steps: int | None, /, action_gain: float = 1.0, rollouts: dict[str, Any] | None = None
-) -> gymnasium.Env[Floats, Floats]:
-    """`rollouts` is a config's `simulator`."""
-    model = load_model(Path(file))
-    if rollouts is None:
-        plant = LearntPlant(model, action_gain, episode_steps or model.episode_steps)
+def open_simulator(simulator: LearntSimulator, /, action_gain: float = 1.0) -> gymnasium.Env[Floats, Floats]:
+    model = load_model(Path(simulator.env))
+    if simulator.rollouts is None:
+        plant = LearntPlant(model, action_gain, simulator.episode_steps or model.episode_steps)
     else:
-        plant = LearntRollouts(model, action_gain, SimulatorSection(**rollouts))
+        plant = LearntRollouts(model, action_gain, simulator.rollouts)
     return TimeLimit(plant, plant.episode_steps)

@@ -78,4 +78,8 @@ def with_integrator(actor: Actor, plant: Plant, tracking: Tracking, rate: float)
     graph.add("next_trim", "Min", graph.add("floored", "Max", "sum", -band), band)
     graph.add("next_memory", "Concat", *own_next, "next_trim", axis=1)
     memory = own + len(tracking)
-    return graph.model({**inputs, "memory": memory}, {"action": len(plant.actions), "next_memory": memory})
+    model = onnx.ModelProto.FromString(
+        graph.model({**inputs, "memory": memory}, {"action": len(plant.actions), "next_memory": memory})
+    )
+    onnx.helper.set_model_props(model, {"integrators": str(len(tracking))})  # held while the policy is not acting
+    return bytes(model.SerializeToString())

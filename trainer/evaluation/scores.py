@@ -1,5 +1,6 @@
 """Scores a version beside its plant's fallback, on the same episodes."""
 
+from collections import ChainMap
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -12,11 +13,11 @@ from bumpless.bundle import Bundle, load_bundle
 from bumpless.control.learned import Version, check_fits
 from bumpless.errors import BumplessError
 from bumpless.plant import PLANT_FILE, Plant, load_plant
-from bumpless.trainer.config import FROM_LOGS, Simulator, TrainConfig, assignment
+from bumpless.trainer.config import NO_ENV, LearntSimulator, Simulator, TrainConfig, assignment, simulator_kind
 from bumpless.trainer.destination import run_folder
 from bumpless.trainer.envs.factory import Environment
 from bumpless.trainer.evaluation.simulate import Guarded, Trace, simulate
-from bumpless.trainer.offline.dataset import model_spec, read_experience, with_log_defaults
+from bumpless.trainer.offline.dataset import log_defaults, model_spec, read_experience
 from bumpless.trainer.offline.dynamics import SIMULATOR_FILE, read_spec
 from bumpless.trainer.offline.ope import Estimate, estimate
 from bumpless.yamlfile import validate
@@ -83,7 +84,7 @@ class EvalTarget:
     @property
     def caveats(self) -> list[str]:
         learnt = ["The simulator was learnt from logs, so it may flatter a policy that was trained on it."]
-        return learnt * self.simulator.is_learnt + [
+        return learnt * isinstance(self.simulator, LearntSimulator) + [
             f"The fallback of `{name}` is external and cannot be simulated, so it stands at its safe value."
             for name, fallback in self.plant.fallback.items()
             if fallback == "external"
@@ -113,22 +114,22 @@ def estimate_from_logs(bundle: Bundle, plant: Plant, config: TrainConfig) -> Est
     """One config gives one horizon for every bundle, so that their values can be compared."""
     if not config.logs:
         raise BumplessError("--logs takes a training config that has `logs`")
-    config = with_log_defaults(config, plant)
+    gamma = ChainMap(config.given, log_defaults(config, plant, config.given))["gamma"]
     experience, _ = read_experience(config, plant)
-    return estimate(experience, plant, bundle, config.gamma, model_spec(config, plant).drawn.columns)
+    return estimate(experience, plant, bundle, gamma, model_spec(config, plant).drawn.columns)
 
 
 def _simulator(path: Path, bundle: Bundle, env: str | None) -> Simulator:
     config = bundle.manifest.training.get("config")
     recorded = {key: config[key] for key in Simulator.model_fields if key in config} if isinstance(config, dict) else {}
     if env and env != recorded.get("env"):
-        return Simulator(env=env)
+        return simulator_kind(env)(env=env)
     if "env" not in recorded:
         raise BumplessError(f"`{bundle.version}` does not say what it was trained on: name a simulator with --env")
-    simulator = validate(Simulator, recorded, "manifest.json")
-    if simulator.env == FROM_LOGS:
-        return simulator.model_copy(update={"env": str(_learnt_simulator(path, bundle))})
-    if (":" in simulator.env or simulator.is_learnt) and not env:  # a bundle runs no code
+    if recorded["env"] == NO_ENV:
+        return validate(LearntSimulator, recorded | {"env": str(_learnt_simulator(path, bundle))}, "manifest.json")
+    simulator = validate(simulator_kind(str(recorded["env"])), recorded, "manifest.json")
+    if (":" in simulator.env or isinstance(simulator, LearntSimulator)) and not env:  # a bundle runs no code
         raise BumplessError(f"`{bundle.version}` names a module to import; to allow that, pass --env {simulator.env}")
     return simulator
 

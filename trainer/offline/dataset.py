@@ -1,9 +1,10 @@
 """All that a run takes from its logs before it learns. The run's folder keeps it, as a live log moves on."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from pydantic import TypeAdapter
@@ -13,8 +14,8 @@ from bumpless.errors import BumplessError
 from bumpless.plant import Limits, Plant
 from bumpless.plant.schema import Pid
 from bumpless.trainer.checkpoint import read_about, read_state, write_checkpoint
-from bumpless.trainer.config import TrainConfig
-from bumpless.trainer.encoding import can_track
+from bumpless.trainer.config import TaskKind, TrainConfig
+from bumpless.trainer.encoding import can_track, inverse_spread
 from bumpless.trainer.logs import Episode, Logs, Transitions, load_logs
 from bumpless.trainer.logs.section import Target
 from bumpless.trainer.offline.dynamics import SIMULATOR_FILE, ModelSpec
@@ -40,7 +41,7 @@ class OfflineDataset:
         """Leaves the simulator in `folder`, if it passes its check."""
         experience, account = read_experience(config, plant, old)
         task, check = model_spec(config, plant), None
-        if config.learns_simulator:
+        if config.task is TaskKind.LEARNT_SIMULATOR:
             from bumpless.trainer.offline.fitting import build  # `evaluate` does without scikit-learn
 
             surrogate, check = build(task, experience, config.simulator, config.seed)
@@ -63,6 +64,12 @@ class OfflineDataset:
         experience = Experience(Transitions(*arrays.pop("steps")), **arrays)
         check = TypeAdapter(Validation | None).validate_python(about["check"])
         return cls(experience, about["drawn"], about["account"], check)
+
+    @property
+    def reward_scale(self) -> float | None:
+        """None for rewards that differ only by rounding: the learner then scales them by their size."""
+        rewards = self.experience.steps.reward[:, None]
+        return inverse_spread(rewards.mean(axis=0), rewards.std(axis=0)).item() or None
 
     def lines(self) -> list[str]:
         return [*self.account, *(self.check.lines() if self.check else [])]
@@ -113,7 +120,8 @@ def read_experience(config: TrainConfig, plant: Plant, old: Transitions | None =
     if not logs.has_rewards and config.algo != "bc":
         raise BumplessError("the logs hold no reward: declare one under `logs.reward`, or copy them with `algo: bc`")
     most = min(config.buffer_size, MOST_CELLS // (len(plant.signals) + len(plant.actions)))
-    new = thinned(Transitions.of(logs.episodes), round(most * SIMULATOR_SHARE) if config.learns_simulator else most)
+    share = SIMULATOR_SHARE if config.task is TaskKind.LEARNT_SIMULATOR else 1
+    new = thinned(Transitions.of(logs.episodes), round(most * share))
     new = new._replace(reward=np.nan_to_num(new.reward))
     experience = Experience.of(new, old and _rewarded(old, logs), config.old_share, np.random.default_rng(config.seed))
 
@@ -132,6 +140,7 @@ def _rewarded(old: Transitions, logs: Logs) -> Transitions | None:
     return old if old.reward.any() or not logs.has_rewards else None
 
 
+# Logs are few and plants small beside the tasks that the other defaults must serve.
 FOR_LOGS = {
     "steps": 10_000,
     "start_steps": 1_000,
@@ -152,12 +161,14 @@ FOR_LOGS = {
 GAMMA, TRACKING_GAMMA = 0.97, 0.9  # a far horizon blurs the last degree of error
 
 
-def with_log_defaults(config: TrainConfig, plant: Plant) -> TrainConfig:
-    config = config.with_defaults({"track": _tracked(config, plant)})
-    if not config.has_env and not config.learns_simulator:
+def log_defaults(config: TrainConfig, plant: Plant, chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a run that has only logs to learn from. `chosen` are the keys that are settled already."""
+    track = chosen.get("track", _tracked(config, plant))
+    defaults: dict[str, Any] = {**FOR_LOGS, "track": track, "gamma": TRACKING_GAMMA if track else GAMMA}
+    if config.task is TaskKind.LOGS:
         # Choosing among policies by an estimate would favour the one that fools it most, so the last one stands.
-        config = config.with_defaults({"eval_every": config.with_defaults(FOR_LOGS).steps})
-    return config.with_defaults({**FOR_LOGS, "gamma": TRACKING_GAMMA if config.track else GAMMA})
+        defaults["eval_every"] = chosen.get("steps", defaults["steps"])
+    return defaults
 
 
 def _tracked(config: TrainConfig, plant: Plant) -> dict[str, str]:

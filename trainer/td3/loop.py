@@ -17,7 +17,7 @@ from bumpless.control.batch_envelope import BatchEnvelope
 from bumpless.control.monitor import Monitor
 from bumpless.plant import Plant
 from bumpless.trainer.checkpoint import State
-from bumpless.trainer.config import TrainConfig
+from bumpless.trainer.config import Simulator, TrainConfig
 from bumpless.trainer.encoding import ActionScale, Normalization, RunningMoments
 from bumpless.trainer.envs.factory import Environment
 from bumpless.trainer.envs.training import Sensors, TrainingEnv
@@ -43,8 +43,15 @@ LARGEST_REWARD = 20.0  # once scaled. A larger one, such as a prize that the war
 MOMENT_ROWS = 2_000  # of the logs
 
 
-def on_simulator(plant: Plant) -> Evaluator:
-    return partial(_simulated, plant)
+def on_simulator(plant: Plant, simulator: Simulator) -> Evaluator:
+    """With no noise, and through the service's decision code."""
+
+    def evaluate(policy: Policy, td3: TD3) -> Row:
+        seeds = range(SELECTION_SEED, SELECTION_SEED + td3.config.eval_episodes)
+        trace = simulate(simulator, seeds, Guarded(plant, Candidate.of(plant, policy), len(seeds)))
+        return eval_metrics(trace, policy, td3, BatchEnvelope(plant).safe)._asdict()
+
+    return evaluate
 
 
 def on_held_out_logs(plant: Plant, experience: Experience, gamma: float) -> Evaluator:
@@ -52,12 +59,6 @@ def on_held_out_logs(plant: Plant, experience: Experience, gamma: float) -> Eval
     shadow = Shadow(experience, plant)
     fitted = FittedQ(shadow.steps, gamma)
     return lambda policy, _: {"eval_return": fitted.value(shadow.of(Candidate.of(plant, policy)))}
-
-
-def _simulated(plant: Plant, policy: Policy, td3: TD3) -> Row:
-    seeds = range(SELECTION_SEED, SELECTION_SEED + td3.config.eval_episodes)
-    trace = simulate(td3.config, seeds, Guarded(plant, Candidate.of(plant, policy), len(seeds)))
-    return eval_metrics(trace, policy, td3, BatchEnvelope(plant).safe)._asdict()
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ class Learner:
         logged: Transitions | None = None,
         evaluator: Evaluator | None = None,
     ) -> None:
-        self.plant, self.config, self._evaluator = plant, config, evaluator or on_simulator(plant)
+        self.plant, self.config, self._evaluator = plant, config, evaluator or on_simulator(plant, config.eval_env)
         self.episode_steps = env.episode_steps if env else None
         self.rng, sampling, sensing, probing = np.random.default_rng(config.seed).spawn(4)
         self._generators = self.rng, sampling, probing  # the env keeps track of its own
@@ -103,6 +104,7 @@ class Learner:
         self.constraints = [ConstraintPenalty(rule, plant, self.moments, probing) for rule in plant.expect]
         taught = plant.expect and config.expect_weight
         self.td3 = TD3(self.layout.width, len(plant.actions), config, [self._constraint_loss] if taught else [])
+        self._scaling_rewards = config.reward_scale is None
         self.evaluations: list[Evaluation] = []
         self.best_policy = self.policy.copy()
         self.memory = np.zeros(config.memory_cells, np.float32)
@@ -123,6 +125,9 @@ class Learner:
     @property
     def policy(self) -> Policy:
         return Policy(self.layout, self.normalize, self.td3.actor, self.scale, self.td3.recurrence)
+
+    def fix_reward_scale(self, scale: float) -> None:
+        self.td3.reward_scale, self._scaling_rewards = scale, False
 
     def fix_normalization(self, normalize: Normalization) -> None:
         """For networks that have learnt under it already."""
@@ -153,7 +158,7 @@ class Learner:
 
     def step(self, *, warming_up: bool) -> None:
         reward = self._practise(self.train_env, warming_up) if self.train_env else 0.0
-        if self.config.reward_scale is None and not warming_up:
+        if self._scaling_rewards and not warming_up:
             self.td3.reward_scale = self._reward_scale_after(reward)
         for _ in range(0 if warming_up else self.config.updates_per_step):
             rows, batch = self.replay.sample(self.config.batch_size, self.normalize, self.td3.updates)

@@ -33,7 +33,7 @@ def train(
     CONFIG is a YAML file. It needs only `env`, the id of a Gymnasium environment with continuous actions; or else
     `logs` and a `plant`, which `bumpless init` drafts.
     """
-    from bumpless.trainer.config import load_config
+    from bumpless.trainer.config import TaskKind, load_config
 
     settings = load_config(config, overrides)
     check_train_extra()
@@ -59,7 +59,7 @@ def train(
         return
     click.echo(f"Wrote {bundle}, the policy of step {best.step:,}.\n")
     if trained.scores:
-        where = "On the learnt simulator:\n" if settings.learns_simulator else ""
+        where = "On the learnt simulator:\n" if settings.task is TaskKind.LEARNT_SIMULATOR else ""
         click.echo(f"{where}{trained.scores.as_text()}\n")
     if trained.estimate:
         click.echo("\n".join([*trained.estimate.lines(), ""]))
