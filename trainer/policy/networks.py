@@ -23,7 +23,7 @@ def flatten(tensors: Iterable[Tensor]) -> Floats32:
 
 
 def unflatten(rows: Floats32, into: Sequence[Tensor]) -> None:
-    parts = torch.tensor(rows).split([each[0].numel() for each in into], dim=1)
+    parts = torch.split(torch.tensor(rows), [each[0].numel() for each in into], dim=1)
     for tensor, part in zip(into, parts, strict=True):
         tensor.detach().copy_(part.reshape(tensor.shape))
 

@@ -15,7 +15,7 @@ from bumpless.errors import BumplessError
 from bumpless.trainer.checkpoint import State
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.policy.networks import ActorNetwork, EnsembleMLP, Recurrence, flatten, unflatten
-from bumpless.trainer.td3.replay import Minibatch
+from bumpless.trainer.td3.replay import Minibatch, to_tensors
 
 USUAL_ERRORS = 3  # an error is an outlier past so many times the batch's mean
 
@@ -148,7 +148,7 @@ class TD3:
         config = self.config
         critic_lr = config.annealed(config.critic_lr or config.lr, config.final_lr, self.updates)
         actor_lr = config.annealed(config.actor_lr or config.lr, config.final_lr, self.updates)
-        batch = self._with_memory(sample.to(config.device))
+        batch = self._with_memory(to_tensors(sample, config.device))
 
         # The target: a smoothed action (one fix), valued by the least hopeful critic (another).
         with torch.no_grad():

@@ -78,10 +78,11 @@ class Minibatch(NamedTuple, Generic[Array]):
     # before the stretch, of the stretch and of the state reached; and [step, row, 1], whether each step is real.
     sequence: tuple[Array, ...] | None = None
 
-    def to(self, device: str) -> "Minibatch[Tensor]":
-        tables = (None if part is None else torch.as_tensor(part, device=device) for part in self[:-1])
-        sequence = self.sequence and tuple(torch.as_tensor(part, device=device) for part in self.sequence)
-        return Minibatch._make([*tables, sequence])
+
+def to_tensors(batch: Minibatch[Floats32], device: str) -> Minibatch[Tensor]:
+    tables = (None if part is None else torch.as_tensor(part, device=device) for part in batch[:-1])
+    sequence = batch.sequence and tuple(torch.as_tensor(part, device=device) for part in batch.sequence)
+    return Minibatch[Tensor]._make([*tables, sequence])
 
 
 class ReplayBuffer:
