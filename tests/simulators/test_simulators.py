@@ -9,7 +9,7 @@ from gymnasium.utils.env_checker import check_env
 import bumpless.simulators  # noqa: F401
 from bumpless.plant import load_plant
 
-PLANTS = {"heater": "tclab-heater", "setpoint": "example-setpoint-control"}
+PLANTS = {"heater": "tclab-heater", "setpoint": "example-setpoint-control", "coil": "air-handler-coil"}
 
 
 def held_at(env, action, steps, seed=0):
@@ -27,7 +27,7 @@ def test_a_simulator_is_a_sound_environment_with_its_plants_ranges(name, shipped
     check_env(env, skip_render_check=True)
     plant = load_plant(shipped_policies / name / "plant.yaml")
     for space, declared in ((env.observation_space, plant.state), (env.action_space, plant.action)):
-        assert list(zip(space.low, space.high, strict=True)) == [(each.min, each.max) for each in declared.values()]
+        assert list(zip(space.low, space.high, strict=True)) == [each.range for each in declared.values()]
     for action in (env.action_space.low[0], env.action_space.high[0]):
         assert all(observation in env.observation_space for observation in held_at(env, action, 1000)[0])
 
@@ -71,3 +71,34 @@ def test_the_main_breaks_limits_at_both_ends_and_pays_best_between():
     low, middle, high = (held_at(env, bar, steps=1000) for bar in (3.0, 5.8, 8.0))
     assert middle[1].sum() > max(low[1].sum(), high[1].sum())
     assert middle[2].mean() < 0.2 < min(low[2].mean(), high[2].mean())
+
+
+def test_the_coil_runs_by_day_and_is_scored_only_then():
+    observations, rewards, _ = held_at(gymnasium.make("air-handler-coil"), 30, steps=2 * 1440)
+    running = observations[:, 3] == 0
+    assert running.sum() == 2 * 720
+    np.testing.assert_array_equal(rewards[1:] < 0, running[:-1])
+
+
+def coil_response(opened_to, **parameters):
+    """What moving the valve from 30% adds to the supply air, minute by minute, under the same weather."""
+    runs = []
+    for valve in (30, opened_to):
+        env = gymnasium.make("air-handler-coil", **parameters)
+        held_at(env, 30, steps=100)
+        runs.append([env.step(np.array([valve]))[0][0] for _ in range(40)])
+    return np.subtract(runs[1], runs[0])
+
+
+@pytest.mark.parametrize(("delay_s", "lag_s"), [(120, 180), (300, 180), (0, 480)])
+def test_the_coil_answers_after_its_dead_time_and_at_the_pace_of_its_lag(delay_s, lag_s):
+    response = coil_response(40, delay_s=delay_s, lag_s=lag_s)
+    assert np.flatnonzero(response)[0] == delay_s // 60
+    minutes = 1 + np.argmax(response > 0.63 * response[-1])
+    assert 60 * minutes == pytest.approx(delay_s + lag_s + 30, abs=90)
+
+
+def test_the_coils_valve_sticks_and_its_gain_can_be_shifted():
+    assert not coil_response(30.5).any()
+    assert coil_response(30.5, stiction=0.0)[-1] > 0.1
+    assert 0 < coil_response(40, gain=0.5)[-1] < 0.7 * coil_response(40)[-1]

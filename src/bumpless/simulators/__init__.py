@@ -8,3 +8,4 @@ import gymnasium
 
 gymnasium.register("tclab-heater", "bumpless.simulators.heater:Heater", max_episode_steps=360)
 gymnasium.register("example-setpoint-control", "bumpless.simulators.setpoint:PressureMain", max_episode_steps=168)
+gymnasium.register("air-handler-coil", "bumpless.simulators.coil:Coil", max_episode_steps=750)

@@ -1,0 +1,2 @@
+env: air-handler-coil
+plant: plant.yaml
