@@ -68,7 +68,7 @@ def test_the_images_own_commands_serve_on_postgres_with_the_password_that_compos
     command = [image / "venv/bin/bumpless", *map(inside, arguments), "--port", str(port)]
     with start(command, log, env=environment, cwd=image) as service:
         try:
-            eventually(lambda: "serving heater, setpoint" in log.read_text(), timeout_s=120)
+            eventually(lambda: "serving coil, heater, setpoint" in log.read_text(), timeout_s=120)
             run(image / "venv/bin" / health_check[0], *(part.replace("8000", str(port)) for part in health_check[1:]))
             key = json.loads((image / "data/keys.json").read_text())["act"]
             body = {"plant": "heater", "device": "d", "state": [40, 50]}
