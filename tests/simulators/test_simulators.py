@@ -26,8 +26,9 @@ def test_a_simulator_is_a_sound_environment_with_its_plants_ranges(name, shipped
     env = gymnasium.make(PLANTS[name]).unwrapped
     check_env(env, skip_render_check=True)
     plant = load_plant(shipped_policies / name / "plant.yaml")
-    for space, declared in ((env.observation_space, plant.state), (env.action_space, plant.action)):
-        assert list(zip(space.low, space.high, strict=True)) == [each.range for each in declared.values()]
+    ranges = [each.range for each in plant.state.values()], [(each.min, each.max) for each in plant.action.values()]
+    for space, declared in zip((env.observation_space, env.action_space), ranges, strict=True):
+        assert list(zip(space.low, space.high, strict=True)) == declared
     for action in (env.action_space.low[0], env.action_space.high[0]):
         assert all(observation in env.observation_space for observation in held_at(env, action, 1000)[0])
 
