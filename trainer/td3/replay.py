@@ -81,8 +81,8 @@ class Minibatch(NamedTuple, Generic[Array]):
 
 def to_tensors(batch: Minibatch[Floats32], device: str) -> Minibatch[Tensor]:
     tables = (None if part is None else torch.as_tensor(part, device=device) for part in batch[:-1])
-    sequence = batch.sequence and tuple(torch.as_tensor(part, device=device) for part in batch.sequence)
-    return Minibatch[Tensor]._make([*tables, sequence])
+    sequence = [torch.as_tensor(part, device=device) for part in batch.sequence] if batch.sequence else None
+    return Minibatch[Tensor]._make([*tables, sequence and tuple(sequence)])
 
 
 class ReplayBuffer:
