@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from bumpless.cli.root import FILE, NEW_FOLDER, json_option, main, print_json
-from bumpless.cli.train import check_train_extra
+from bumpless.cli.train import import_trainer
 from bumpless.errors import BumplessError
 
 RUN_FAILED, STOPPED = 3, 130
@@ -40,7 +40,7 @@ def compare(
 
     Exits with 3 if any run failed.
     """
-    check_train_extra()
+    import_trainer()
     if cluster and jobs:
         raise click.UsageError("--jobs is for this machine: a Ray cluster does one run on each of its processors")
     if cluster and not find_spec("ray"):

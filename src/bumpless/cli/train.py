@@ -1,6 +1,9 @@
 """`bumpless train`."""
 
+import gc
+import importlib
 import shlex
+import sys
 from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,11 +14,19 @@ from bumpless.cli.root import FILE, NEW_FOLDER, json_option, main, print_json
 from bumpless.errors import BumplessError, listed
 
 
-def check_train_extra() -> None:
+def import_trainer() -> None:
+    """With the garbage collector held off: it would walk all of torch's objects again and again."""
     if not all(map(find_spec, ("sklearn", "torch", "tensorboard", "tqdm"))):
         raise BumplessError(
             "training needs PyTorch and more: install the `train` extra, as in `pip install '.[train]'`"
         )
+    if "torch" not in sys.modules:
+        gc.disable()
+        try:
+            importlib.import_module("bumpless.trainer.train")
+        finally:
+            gc.freeze()
+            gc.enable()
 
 
 @main.command()
@@ -36,7 +47,7 @@ def train(
     from bumpless.trainer.config import TaskKind, load_config
 
     settings = load_config(config, overrides)
-    check_train_extra()
+    import_trainer()
     from bumpless.trainer.run import StoppedError
     from bumpless.trainer.train import train as run_training
 

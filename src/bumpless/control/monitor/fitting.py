@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 from scipy.cluster.vq import kmeans, vq
-from scipy.linalg import eigh
+from scipy.linalg import eigh, solve_banded
 from scipy.ndimage import uniform_filter1d
 
 from bumpless.arrays import Flags, Floats
@@ -62,9 +62,9 @@ class NormalData:
 
     def faded_sum(self, rows: Floats, kept: float) -> Floats:
         """The running sum within each episode, of which the share `kept` survives from row to row."""
-        from scipy.signal import lfilter  # takes a second to import, which a training run would wait for at its start
-
-        return np.concatenate([lfilter([1], [1, -kept], episode, axis=0) for episode in self.split(rows)])
+        # As a bidiagonal system, since `scipy.signal` takes a second to import.
+        bands = np.stack([np.ones(len(rows)), -kept * np.roll(self.follows, -1)])
+        return np.asarray(solve_banded((1, 0), bands, rows, check_finite=False))
 
 
 def folds(count: int) -> Iterator[Flags]:
