@@ -12,13 +12,13 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.monitor_data import print_table
 from bumpless.cli.simulate import FRESH_SEED
 from bumpless.plant import load_plant
 from bumpless.trainer.config import load_config
 from bumpless.trainer.evaluation.scores import compare, load_target
 from bumpless.trainer.evaluation.simulate import Guarded, simulate
 from bumpless.trainer.train import train
+from tests.support.monitor_data import print_table
 
 FOLDER = files("bumpless.policies") / "setpoint"
 SEEDS, STEPS, EPISODES, LOGGED_HOURS = range(3), 10_000, 50, 52 * 168

@@ -8,28 +8,7 @@ of the fitted rows, averaged over the signals.
 
 import numpy as np
 
-from benchmarks.monitor_data import fit, healthy_pairs, print_table
-
-LONGEST_GAP = 10
-
-
-def gap_errors(normal, healthy):
-    """As (method, rows into the gap, signal), for the monitor, the last value and the mean."""
-    monitor = fit(normal)
-    starts = np.arange(0, len(healthy) - LONGEST_GAP, 3)
-    memories = np.concatenate([verdict.memory for verdict in monitor.follow(healthy)])[starts]
-    errors = np.empty((3, LONGEST_GAP, normal.shape[1]))
-    for signal, fitted in enumerate(normal.T):
-        memory = memories
-        for depth in range(LONGEST_GAP):
-            values = healthy[starts + depth + 1]
-            truth = values[:, signal].copy()
-            values[:, signal] = np.nan
-            filled = monitor.fill(values, memory)
-            memory = monitor.score(filled, memory, np.isnan(values)).memory
-            for method, guess in enumerate((filled[:, signal], healthy[starts, signal], fitted.mean())):
-                errors[method, depth, signal] = np.sqrt(np.mean(np.square(guess - truth))) / fitted.std()
-    return errors
+from tests.support.monitor_data import LONGEST_GAP, gap_errors, healthy_pairs, print_table
 
 
 def main():

@@ -5,34 +5,21 @@ python -m benchmarks.monitor
 
 import numpy as np
 
-from benchmarks.monitor_data import (
+from tests.support.monitor_data import (
     SKAB_TRAINING_ROWS,
-    TENNESSEE_FAULT_START,
     fit,
     healthy_pairs,
     print_table,
+    rates,
     scores,
     skab,
-    tennessee,
+    skab_alarms,
+    tennessee_comparison,
     tennessee_faults,
 )
 
-PCA_COMPONENTS = (9, 15, 31)  # 31 hold 90% of the variance
 FAULT_ROWS = 300
 DRIFT_PER_ROW = 0.02  # standard deviations
-
-
-def skab_alarms(runs, first_row=0):
-    """Alarms and labels over the test rows of each run, end to end."""
-    split = SKAB_TRAINING_ROWS
-    alarms = [scores(fit(run.rows[first_row:split]), run.rows[split:]) > 1 for run in runs]
-    return np.concatenate(alarms), np.concatenate([run.anomalous[split:] for run in runs])
-
-
-def rates(alarms, anomalous):
-    """F1, false-alarm rate and missed-alarm rate."""
-    f1 = 2 * (alarms & anomalous).sum() / (alarms.sum() + anomalous.sum())
-    return f1, alarms[~anomalous].mean(), (~alarms[anomalous]).mean()
 
 
 def report_skab():
@@ -50,40 +37,6 @@ def report_skab():
     over = np.concatenate([np.maximum.accumulate(run.anomalous)[SKAB_TRAINING_ROWS:] for run in skab()]) & ~anomalous
     before = ~over & ~anomalous
     print(f"False alarms before a fault: {alarms[before].mean():.1%}; after it: {alarms[over].mean():.1%}\n")
-
-
-def pca_scorer(normal, components):
-    """The larger of T² and Q, each over its 99th percentile on the healthy test run, which favours PCA."""
-    mean, spread = normal.mean(axis=0), normal.std(axis=0)
-    _, strengths, axes = np.linalg.svd((normal - mean) / spread, full_matrices=False)
-
-    def t2_and_q(rows):
-        along = (rows - mean) / spread @ axes.T
-        t2 = np.square(along[:, :components] / strengths[:components]).sum(axis=1)
-        return np.column_stack([t2, np.square(along[:, components:]).sum(axis=1)])
-
-    limits = np.quantile(t2_and_q(tennessee("d00_te")), 0.99, axis=0)
-    return lambda rows: (t2_and_q(rows) / limits).max(axis=1)
-
-
-def tennessee_detection(scorer, threshold):
-    return np.array(
-        [(scorer(tennessee(name))[TENNESSEE_FAULT_START:] > threshold).mean() for name in tennessee_faults()]
-    )
-
-
-def tennessee_comparison(false_alarms=None):
-    """The false-alarm rate, and each fault's detection by the monitor and by the best PCA for that fault.
-
-    With no rate given, the monitor keeps its own threshold and PCA gets the rate that results.
-    """
-    monitor, healthy = fit(tennessee("d00")), tennessee("d00_te")
-    quiet = scores(monitor, healthy)
-    threshold = 1 if false_alarms is None else np.quantile(quiet, 1 - false_alarms)
-    rate = (quiet > threshold).mean()
-    scorers = [pca_scorer(tennessee("d00"), components) for components in PCA_COMPONENTS]
-    pca = [tennessee_detection(scorer, np.quantile(scorer(healthy), 1 - rate)) for scorer in scorers]
-    return rate, tennessee_detection(lambda rows: scores(monitor, rows), threshold), np.max(pca, axis=0)
 
 
 def report_tennessee():

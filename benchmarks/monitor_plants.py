@@ -5,12 +5,12 @@ python -m benchmarks.monitor_plants
 
 from importlib.resources import files
 
-from benchmarks.monitor_data import print_table
 from bumpless.bundle import load_bundle
 from bumpless.cli.simulate import FRESH_SEED
 from bumpless.plant import load_plant
 from bumpless.trainer.config import load_config
 from bumpless.trainer.evaluation.simulate import Guarded, simulate
+from tests.support.monitor_data import print_table
 
 LONG_RUN = {"episode_steps": 5_000}
 CASES = [

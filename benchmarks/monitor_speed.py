@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.monitor_data import fit, print_table
+from tests.support.monitor_data import fit, print_table
 
 SIZES = {2: 100_000, 17: 100_000, 500: 5_000}  # signals: rows to fit on
 

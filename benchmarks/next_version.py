@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bumpless.trainer.config import Simulator, load_config
 from bumpless.trainer.train import train
-from tests.offline.next_version import play
+from tests.support.next_version import play
 from tests.support.server import Server
 
 REWARD = {"tracking": {"temperature": {"target": "target", "weight": 0.1}}, "moves": {"power": 0.002}}

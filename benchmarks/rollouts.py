@@ -2,7 +2,7 @@
 
 Runs the service's own assignment and judge, beside three simpler rules on the same noise.
 
-    python benchmarks/rollouts.py [--runs 500] [--fleet NAME ...] [--rule NAME ...] [--json]
+    python -m benchmarks.rollouts [--runs 500] [--fleet NAME ...] [--rule NAME ...] [--json]
 """
 
 import argparse

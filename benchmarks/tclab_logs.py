@@ -8,8 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.offline.tutorial import LOGS, arguments, commands, tracking_errors
 from tests.support.server import Server, run_bumpless
+from tests.support.tutorial import LOGS, arguments, commands, tracking_errors
 
 
 def follow(seed):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.bad_input import fuzzing, openapi, oversized
+from tests.support.bad_input import fuzzing, openapi, oversized
 from tests.support.postgres import Postgres
 from tests.support.server import Server
 from tests.support.waiting import repeating

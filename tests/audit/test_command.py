@@ -10,7 +10,7 @@ from playwright.sync_api import sync_playwright
 
 from bumpless.cli import main
 from bumpless.plant import Plant
-from tests.audit.policies import HEATER, Graph, bundle_of, heater, proportional
+from tests.support.policies import HEATER, Graph, bundle_of, heater, proportional
 
 RULE = {"name": "off-when-hot", "when": {"temperature": {"above": 72}}, "then": {"power": {"max": 5}}}
 

@@ -8,7 +8,7 @@ from bumpless.bundle import load_bundle
 from bumpless.control.controller import Controller
 from bumpless.control.types import Inputs
 from bumpless.plant import load_plant
-from tests.audit.policies import HEATER, Graph, bundle_of, heater, proportional
+from tests.support.policies import HEATER, Graph, bundle_of, heater, proportional
 
 OFF_WHEN_HOT = {"when": {"temperature": {"above": 72}}, "then": {"power": {"max": 5}}}
 FALLS = {"falls": {"action": "power", "with": "temperature", "tolerance": 1}}

@@ -13,7 +13,7 @@ import pytest
 
 from bumpless.app.audit.routes import Queue
 from bumpless.errors import UnavailableError
-from tests.audit.policies import HEATER, bundle_of, heater, proportional
+from tests.support.policies import HEATER, bundle_of, heater, proportional
 
 RULE = {"name": "off-when-hot", "when": {"temperature": {"above": 72}}, "then": {"power": {"max": 5}}}
 PID = {"power": {"pid": {"measure": "temperature", "target": "target", "kp": 3, "ki": 0.1}}}

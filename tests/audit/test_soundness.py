@@ -12,7 +12,7 @@ from bumpless.audit.proof.network import TANH_ERROR, Linear, UnprovableError
 from bumpless.audit.proof.prover import Budget, Goal, Prover, peeled
 from bumpless.audit.proof.trace import trace
 from bumpless.bundle.actor import open_session
-from tests.audit.policies import Graph, bundle_of, heater
+from tests.support.policies import Graph, bundle_of, heater
 
 ACTIVATIONS = [
     lambda graph, x: graph.Relu(x),

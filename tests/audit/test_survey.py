@@ -12,7 +12,7 @@ from bumpless.audit.states import MAX_STATES, most_listed, plan_sweep, plan_visi
 from bumpless.audit.survey import survey
 from bumpless.audit.target import AuditTarget, as_csv
 from bumpless.errors import BumplessError, TooLargeError
-from tests.audit.policies import HEATER, Graph, bundle_of, heater, proportional
+from tests.support.policies import HEATER, Graph, bundle_of, heater, proportional
 
 WIDE = heater(state={**HEATER["state"], **{f"s{index}": {"min": 0, "max": 1} for index in range(4)}})
 

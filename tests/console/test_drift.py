@@ -5,7 +5,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect
 
-from tests.drift.boards import Boards
+from tests.support.boards import Boards
 from tests.support.plants import oven
 from tests.support.waiting import eventually
 

@@ -14,8 +14,8 @@ from bumpless.control.types import Inputs
 from bumpless.errors import BumplessError
 from bumpless.plant import Limits, parse_plant
 from bumpless.trainer.logs import LogsSection, load_logs
-from tests.audit.policies import Graph, bundle_of
 from tests.support.plants import write_plant, write_version
+from tests.support.policies import Graph, bundle_of
 
 PUMP = """\
 plant: pump

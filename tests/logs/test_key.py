@@ -9,7 +9,7 @@ import pytest
 from bumpless.errors import BumplessError
 from bumpless.plant import Plant
 from bumpless.trainer.logs import LogsSection, load_logs
-from tests.logs.test_loading import TANK
+from tests.support.plants import TANK
 
 
 @contextmanager

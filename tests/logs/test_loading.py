@@ -8,14 +8,8 @@ import pytest
 from bumpless.errors import BumplessError
 from bumpless.plant import Plant
 from bumpless.trainer.logs import LogsSection, Transitions, load_logs
+from tests.support.plants import TANK
 
-TANK = {
-    "plant": "tank",
-    "period_s": 10,
-    "state": {"level": {"unit": "m", "min": 0, "max": 1000}},
-    "action": {"valve": {"min": 0, "max": 100, "safe": 0}},
-    "fallback": {"valve": "hold"},
-}
 HEADER = "time,level,valve"
 
 

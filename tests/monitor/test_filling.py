@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from benchmarks.monitor_data import fit
-from tests.monitor.test_scoring import last_verdict, process
+from tests.support.monitor_data import fit, last_verdict, process
 
 
 @pytest.fixture(scope="module")

@@ -3,10 +3,9 @@ import json
 import numpy as np
 import pytest
 
-from benchmarks.monitor_data import fit, scores
 from bumpless.control.monitor import Monitor
 from bumpless.errors import BumplessError
-from tests.monitor.test_scoring import first_sight, process
+from tests.support.monitor_data import first_sight, fit, process, scores
 
 
 def test_one_glitch_in_the_normal_data_does_not_deafen_the_monitor():

@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from benchmarks.monitor_data import DATA, fit, scores
 from bumpless.cli import main
-from tests.monitor.test_scoring import process
+from tests.support.monitor_data import DATA, fit, process, scores
 
 NAMES = ["flow", "twin", "=pressure", "tilt"]
 

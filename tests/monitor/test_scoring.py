@@ -4,15 +4,8 @@ import sys
 import numpy as np
 import pytest
 
-from benchmarks.monitor_data import fit, scores
 from bumpless.control.monitor import Monitor
-
-
-def process(count, seed):
-    """Two sensors on one flow, and two signals of their own, in uneven units."""
-    noise = np.random.default_rng(seed).normal(size=(count, 4))
-    flow = 50 + 5 * noise[:, 0]
-    return np.column_stack([flow, 2 * flow + 0.5 * noise[:, 1], 1e6 + 300 * noise[:, 2], 1e-3 * noise[:, 3]])
+from tests.support.monitor_data import first_sight, fit, last_verdict, process, scores
 
 
 def ring(count, seed):
@@ -25,16 +18,6 @@ def warming(count, seed):
     noise = np.random.default_rng(seed).normal(size=(count, 3))
     temperature = 20 + 0.01 * np.arange(count) + 0.05 * noise[:, 0]
     return np.column_stack([temperature, temperature + 0.02 * noise[:, 1], 30 + noise[:, 2]])
-
-
-def first_sight(monitor, states):
-    states = np.array(states, dtype=float)
-    return monitor.score(states, np.zeros((len(states), monitor.memory_size), np.float32))
-
-
-def last_verdict(monitor, rows):
-    *_, verdict = monitor.follow(rows)
-    return verdict
 
 
 @pytest.fixture(scope="module", params=[300, 3000], ids=["one ellipsoid", "clusters"])

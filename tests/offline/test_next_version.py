@@ -1,7 +1,7 @@
 from bumpless.trainer.config import Simulator, TrainConfig
 from bumpless.trainer.train import train
-from tests.offline.next_version import play
 from tests.offline.tank import PLANT_TEXT, TRACKING
+from tests.support.next_version import play
 
 SMALL = {"steps": 1_200, "start_steps": 200, "batch_size": 64, "lr": 0.01, "final_lr": 0, "tau": 0.1, "n_step": 1}
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from tests.offline.tank import run
-from tests.offline.tutorial import LOGS, arguments, commands, tracking_errors
 from tests.support.server import clean_environment
+from tests.support.tutorial import LOGS, arguments, commands, tracking_errors
 
 pytestmark = pytest.mark.skipif(not LOGS.is_dir(), reason="needs the TCLab logs")
 SMALLER = {"train": ["--set", "steps=5000", "--set", "episode_steps=60"]}

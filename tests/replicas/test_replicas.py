@@ -10,10 +10,9 @@ import pytest
 
 from tests.replicas.ramp import FIRST_PROPOSAL, STRIDE, counting
 from tests.rollout.fleet import SHORT_BLOCKS, Fleet, counted
-from tests.service.test_durability import hung_spool
 from tests.support.plants import linear_model, write_version, zipped
 from tests.support.postgres import query
-from tests.support.server import Server
+from tests.support.server import Server, hung_spool
 from tests.support.waiting import eventually
 
 

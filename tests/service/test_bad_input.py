@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from benchmarks.bad_input import fuzzing, openapi, oversized
+from tests.support.bad_input import fuzzing, openapi, oversized
 
 
 @pytest.fixture(scope="module")

@@ -18,7 +18,7 @@ import pytest
 
 from tests.support.postgres import query
 from tests.support.relay import Relay
-from tests.support.server import BUMPLESS, Server
+from tests.support.server import BUMPLESS, Server, hung_spool
 from tests.support.waiting import eventually
 
 STATE = [40, 50]
@@ -121,13 +121,6 @@ def test_a_sync_of_the_spool_comes_between_each_request_and_its_answer(serve, pl
     exchanges = re.findall("Q[^QA]*A", story)
     assert len(exchanges) == 10
     assert all("WS" in exchange for exchange in exchanges), story
-
-
-@contextmanager
-def hung_spool(server):
-    with closing(sqlite3.connect(server.data / "spool.db", isolation_level=None)) as intruder:
-        intruder.execute("BEGIN IMMEDIATE")
-        yield
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from bumpless.app.act import batch
 from bumpless.errors import BumplessError
-from tests.service.test_durability import hung_spool
+from tests.support.server import hung_spool
 from tests.support.waiting import eventually
 
 STATE = [40, 50]

@@ -80,3 +80,12 @@ def rehashed(files, name, content):
     manifest = json.loads(files[archive.MANIFEST])
     manifest["files"][name] = archive.sha256(content)
     return {**files, archive.MANIFEST: json.dumps(manifest).encode(), name: content}
+
+
+TANK = {
+    "plant": "tank",
+    "period_s": 10,
+    "state": {"level": {"unit": "m", "min": 0, "max": 1000}},
+    "action": {"valve": {"min": 0, "max": 100, "safe": 0}},
+    "fallback": {"valve": "hold"},
+}

@@ -3,8 +3,10 @@
 import os
 import re
 import signal
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing, contextmanager
 
 import httpx
 
@@ -120,3 +122,10 @@ def run_bumpless(*arguments, cwd=None, **environment):
     return subprocess.run(
         command, env=clean_environment(**environment), cwd=cwd, capture_output=True, text=True, timeout=300
     )
+
+
+@contextmanager
+def hung_spool(server):
+    with closing(sqlite3.connect(server.data / "spool.db", isolation_level=None)) as intruder:
+        intruder.execute("BEGIN IMMEDIATE")
+        yield

@@ -7,11 +7,11 @@ from urllib.parse import quote_from_bytes
 
 import numpy as np
 
-from benchmarks.bad_input import mutation
 from bumpless.bundle import archive
 from bumpless.control.monitor import Monitor
 from bumpless.errors import BumplessError
 from bumpless.plant import parse_plant
+from tests.support.bad_input import mutation
 from tests.support.plants import EXPECT, OVEN, linear_model, oven, rehashed, write_version
 
 PLANT = OVEN + EXPECT

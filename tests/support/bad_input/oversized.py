@@ -11,8 +11,8 @@ from functools import partial
 
 from onnx import helper
 
-from benchmarks.bad_input.fuzzing import PLANT
 from bumpless.bundle import archive
+from tests.support.bad_input.fuzzing import PLANT
 from tests.support.plants import onnx_model, rehashed
 from tests.support.server import BUMPLESS
 from tests.support.waiting import eventually
