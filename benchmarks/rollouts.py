@@ -18,7 +18,7 @@ from scipy.special import stdtrit
 
 from bumpless.app.rollout import metrics as columns
 from bumpless.app.rollout.judge import judge
-from bumpless.app.rollout.metrics import Cells, means
+from bumpless.app.rollout.metrics import BlockSums, means
 from bumpless.app.rollout.stages import STAGES, Rollout, Stage
 from bumpless.plant.schema import BLOCK_PERIODS, WASHOUT_SHARE, RolloutRules
 
@@ -96,7 +96,7 @@ class Seen(NamedTuple):
     """What a rule has to go by."""
 
     stage: Stage
-    cells: Cells
+    cells: BlockSums
     squares: np.ndarray  # of each cell's rewards
     before: np.ndarray
     margin: float  # the simpler rules are told half the true standard deviation
@@ -200,7 +200,7 @@ def run_stage(fleet, world, rollout, start, effect, rule):
         looked, (now, part) = look, divmod(look, LOOKS_PER_BLOCK)
         rows = (now + 1) * devices
         so_far = [np.concatenate([each[:now, -1], each[now, None, part]]) for each in (sums, squares)]
-        cells = Cells(unit[:rows], block[:rows], arm[: now + 1].ravel(), so_far[0].reshape(rows, -1))
+        cells = BlockSums(unit[:rows], block[:rows], arm[: now + 1].ravel(), so_far[0].reshape(rows, -1))
         if (verdict := rule(Seen(stage, cells, so_far[1].ravel(), world.before, unit_sd(fleet) / 2))) != "hold":
             looks = look + 1
             break

@@ -18,6 +18,15 @@ from bumpless.audit.target import FALLBACK
 from bumpless.errors import NotFoundError, listed
 
 SESSION_HEADER = "X-Bumpless-Session"
+_documented = Depends(HTTPBearer(auto_error=False))
+
+if TYPE_CHECKING:
+    from bumpless.app.decisions import queries
+else:
+    queries = WorkerModule("bumpless.app.decisions.queries")
+
+VERSION_PARAMETERS = ("version", "with_version", "against")
+SHIPPING_S = 0.5  # time enough for another replica to ship what it has just answered
 
 
 async def _service(request: Request) -> Service:
@@ -26,7 +35,6 @@ async def _service(request: Request) -> Service:
 
 
 TheService = Annotated[Service, Depends(_service)]
-_documented = Depends(HTTPBearer(auto_error=False))
 
 
 def cookie_name(request: Request) -> str:
@@ -71,15 +79,6 @@ Viewer = Annotated[Key, VIEW]
 # With these, the route itself undertakes to keep within `key.plant`.
 ScopedActor = Annotated[Key, Depends(_needs("act", narrows=True))]
 ScopedViewer = Annotated[Key, Depends(_needs("view", narrows=True))]
-
-
-if TYPE_CHECKING:
-    from bumpless.app.decisions import queries
-else:
-    queries = WorkerModule("bumpless.app.decisions.queries")
-
-VERSION_PARAMETERS = ("version", "with_version", "against")
-SHIPPING_S = 0.5  # time enough for another replica to ship what it has just answered
 
 
 def check_request(service: Service, key: Key, request: Request, *, narrows: bool) -> None:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Self, get_args
 
 import msgspec
+from itsdangerous import Signer
 
 from bumpless.app.journal.event import Event
 from bumpless.app.journal.journal import Journal
@@ -21,20 +22,32 @@ from bumpless.files import write_atomically
 LIFETIME_S = 12 * 3600
 MOST_SIGN_OUTS = 200  # for one key within a lifetime, since each is kept
 
+Role = Literal["act", "view", "admin"]
+KEYS_FILE = "keys.json"
+ENVIRONMENT_KEY = "environment"
 
-def _sign(secret: str, text: str) -> str:
-    return hmac.digest(secret.encode(errors="replace"), text.encode(errors="replace"), "sha256").hex()
-
-
-def _same(one: str, other: str) -> bool:
-    return secrets.compare_digest(one.encode(errors="replace"), other.encode(errors="replace"))
+log = logging.getLogger("bumpless")
 
 
 def voucher_of(secret: str) -> str:
-    return _sign(secret, "console")
+    return hmac.digest(secret.encode(errors="replace"), b"console", "sha256").hex()
+
+
+def _signer(key_digest: str, purpose: str) -> Signer:
+    return Signer(key_digest, salt=purpose, key_derivation="hmac", digest_method=hashlib.sha256)
 
 
 class Session(NamedTuple):
+    """A console session, so that a browser never keeps a key.
+
+    It is two secrets. The cookie, which no script can read, opens the console's own files. The API also wants the
+    token, in a header that no other site can make a browser send. So a cookie alone reads no data and changes nothing.
+
+    Signing in stores nothing, so a session holds on every replica and outlasts a restart. The cookie carries a voucher,
+    which only the key itself can make, and is signed with the key's digest, which only the service keeps. So whoever
+    reads the database cannot make a session, and whoever holds one cannot prolong it. Signing out is an event.
+    """
+
     voucher: str
     name: str
     expires: int
@@ -53,14 +66,14 @@ class Session(NamedTuple):
             return None
 
     def cookie(self, key_digest: str) -> str:
-        claim = f"{self.voucher}.{self.name}.{self.expires}"
-        return f"{claim}.{_sign(key_digest, claim)}"
+        return _signer(key_digest, "cookie").sign(f"{self.voucher}.{self.name}.{self.expires}").decode()
 
     def token(self, key_digest: str) -> str:
-        return _sign(key_digest, f"token.{self.name}")
+        return _signer(key_digest, "token").get_signature(self.name).decode()
 
     def is_proved_by(self, key_digest: str, cookie: str, token: str | None) -> bool:
-        return _same(cookie, self.cookie(key_digest)) and (token is None or _same(token, self.token(key_digest)))
+        has_token = token is None or _signer(key_digest, "token").verify_signature(self.name, token)
+        return has_token and _signer(key_digest, "cookie").validate(cookie)
 
 
 class SignOuts:
@@ -84,13 +97,6 @@ class SignOuts:
     def _apply(self, event: Event) -> None:
         if event.state["expires"] > time.time():
             self._by_key[event.who][event.subject] = event.state["expires"]
-
-
-Role = Literal["act", "view", "admin"]
-KEYS_FILE = "keys.json"
-ENVIRONMENT_KEY = "environment"
-
-log = logging.getLogger("bumpless")
 
 
 class UnknownKeyError(BumplessError):

@@ -14,6 +14,8 @@ from bumpless.yamlfile import Section
 
 router = APIRouter(prefix="/keys", tags=["keys"], dependencies=[ADMIN])
 
+session_router = APIRouter(prefix="/console/session", include_in_schema=False)
+
 
 class KeyWanted(Section):
     name: Slug
@@ -59,9 +61,6 @@ async def create_key(wanted: KeyWanted, service: TheService, admin: Admin) -> Ne
 @router.delete("/{name}", summary="Revoke a key")
 async def revoke_key(name: str, service: TheService, admin: Admin) -> Saved:
     return Saved(saved=await service.keys.revoke(name, admin.name))
-
-
-session_router = APIRouter(prefix="/console/session", include_in_schema=False)
 
 
 @session_router.post("")

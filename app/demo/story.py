@@ -31,6 +31,18 @@ from bumpless.simulators.setpoint import PressureMain
 BOARDS = 120  # enough that the first stage, 5 %, can be judged
 MAINS = 8
 
+Steps = Iterator[str | None]  # a line to say, or None to let the devices take a step
+
+SETTLING_S = 15  # time to sign in
+FAULT_S = 10
+PAUSE_S = 4
+PATIENCE_S = 120  # someone may have stopped the plant, or taken the rollout in hand
+
+STORY_STEP_S = 0.125
+IDLE_STEP_S = 2.0
+SHUTDOWN_S = 5.0
+EXAMPLE = {"plant": "heater", "device": "my-heater", "state": {"temperature": 48.5, "target": 50}}
+
 
 @dataclass
 class SimulatedDevice:
@@ -80,14 +92,6 @@ def water_mains(plant: Plant) -> Fleet:
 
 def _started(name: str, process: gymnasium.Env[Floats, Floats], seed: int) -> SimulatedDevice:
     return SimulatedDevice(name, process, process.reset(seed=seed)[0])
-
-
-Steps = Iterator[str | None]  # a line to say, or None to let the devices take a step
-
-SETTLING_S = 15  # time to sign in
-FAULT_S = 10
-PAUSE_S = 4
-PATIENCE_S = 120  # someone may have stopped the plant, or taken the rollout in hand
 
 
 def story(operator: Client, console: str, plants: Path, boards: Fleet, mains: Fleet) -> Steps:
@@ -145,12 +149,6 @@ def _follow_rollout(operator: Client, version: str) -> Steps:
         if status["rollout"]["candidate"] != version:
             return
     raise TimeoutError(f"{version} is still undecided; the console says what is lacking")
-
-
-STORY_STEP_S = 0.125
-IDLE_STEP_S = 2.0
-SHUTDOWN_S = 5.0
-EXAMPLE = {"plant": "heater", "device": "my-heater", "state": {"temperature": 48.5, "target": 50}}
 
 
 def run(url: str, keys: dict[str, str], plants: Path, shipped: dict[str, str]) -> None:

@@ -34,6 +34,15 @@ from bumpless.plant import Plant
 
 _last: dict[str, tuple[object, Drift]] = {}  # by plant: what a look rested on, and what it found
 
+LATEST = 1_000  # decisions of the plant, whose devices are sampled
+DEVICES = 16
+WINDOW = 256  # decisions of each
+JITTER = 0.25  # of a period; after a longer or shorter wait, the state's move says nothing
+
+Rows = Sequence[Row[Any]]
+
+SHARE = 0.25
+
 
 def look(url: str, store: Store, plant_hash: str, version: str, bundle_hash: str) -> tuple[Drift, float]:
     """The drift, and the processor time that finding it took."""
@@ -62,14 +71,6 @@ def _reference(store: Store, bundle_hash: str) -> Reference | None:
     """Straight from the zip, which was vetted. Opening the bundle would bring ONNX Runtime into this process."""
     with zipfile.ZipFile(store.folder / bundle_hash) as files:
         return Reference.from_json(files.read(FILE)) if FILE in files.namelist() else None
-
-
-LATEST = 1_000  # decisions of the plant, whose devices are sampled
-DEVICES = 16
-WINDOW = 256  # decisions of each
-JITTER = 0.25  # of a period; after a longer or shorter wait, the state's move says nothing
-
-Rows = Sequence[Row[Any]]
 
 
 def latest_ids(connection: Connection, most: int, plant: str, device: str | None = None) -> list[str]:
@@ -114,9 +115,6 @@ def _by_name(table: Floats, names: Sequence[str], wanted: Sequence[str]) -> Floa
     """A column that the table lacks is NaN."""
     positions = {name: position for position, name in enumerate(names)}
     return np.column_stack([table, np.full(len(table), np.nan)])[:, [positions.get(name, -1) for name in wanted]]
-
-
-SHARE = 0.25
 
 
 def summarize(version: str, reference: Reference, departures: Sequence[Departure]) -> Drift:

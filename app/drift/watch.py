@@ -18,6 +18,13 @@ from bumpless.errors import UnavailableError
 
 Score = Annotated[float | None, Field(description="Above 1 is drift. Null while there is too little to judge by.")]
 
+if TYPE_CHECKING:
+    from bumpless.app.drift import measure
+else:
+    measure = WorkerModule("bumpless.app.drift.measure")
+
+PLANT_SHARE, WHOLE_SHARE = 0.01, 0.05  # of a core, at most: for one plant's drift, and for all
+
 
 class SignalDrift(BaseModel):
     signal: str = Field(description="A signal's name, or `action.` and an action's.")
@@ -53,14 +60,6 @@ class Drift(BaseModel):
         scores = [(each.score or 0, each.signal) for each in self.signals]
         scores += [(self.reward.score or 0, "reward")] if self.reward else []
         return [name for score, name in sorted(scores, reverse=True) if score > 1]
-
-
-if TYPE_CHECKING:
-    from bumpless.app.drift import measure
-else:
-    measure = WorkerModule("bumpless.app.drift.measure")
-
-PLANT_SHARE, WHOLE_SHARE = 0.01, 0.05  # of a core, at most: for one plant's drift, and for all
 
 
 class DriftWatch:

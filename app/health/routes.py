@@ -18,6 +18,8 @@ from bumpless.app.service import Service
 from bumpless.control.types import MODES
 from bumpless.errors import UnavailableError
 
+router = APIRouter(tags=["health"])
+
 
 class ServiceMetrics(Collector):
     def __init__(self, service: Service, plants: list[PlantSummary]) -> None:
@@ -98,9 +100,6 @@ def _filled(family: CounterMetricFamily | GaugeMetricFamily, samples: Mapping[An
     for labels, value in samples.items():
         family.add_metric(labels, value)
     return family
-
-
-router = APIRouter(tags=["health"])
 
 
 class Health(BaseModel):

@@ -30,6 +30,22 @@ Datatype = Literal[
 Size = Annotated[int, Field(ge=0, le=1 << 40)]
 Short = Annotated[str, Field(max_length=256)]
 
+JSON_LENGTH = "Inference-Header-Content-Length"
+REQUIRED = ("state", "device")
+MAY_BE_BLANK = ("reward", "time", "group", "request_id")
+
+Columns = dict[str, list[Any]]
+
+LENGTH = struct.Struct("<I")  # before each element of a BYTES tensor
+NUMPY_TYPES = {
+    "BOOL": "?",
+    **{f"UINT{8 * size}": f"<u{size}" for size in (1, 2, 4, 8)},
+    **{f"INT{8 * size}": f"<i{size}" for size in (1, 2, 4, 8)},
+    **{f"FP{8 * size}": f"<f{size}" for size in (2, 4, 8)},
+}
+
+_to_json = msgspec.json.Encoder().encode
+
 
 class TensorParameters(BaseModel):
     binary_data_size: Size | None = Field(None, description="The tensor's bytes follow the JSON, in place of `data`.")
@@ -95,13 +111,6 @@ class ServerMetadata(BaseModel):
 
 class InferenceError(BaseModel):
     error: str
-
-
-JSON_LENGTH = "Inference-Header-Content-Length"
-REQUIRED = ("state", "device")
-MAY_BE_BLANK = ("reward", "time", "group", "request_id")
-
-Columns = dict[str, list[Any]]
 
 
 def read_request(body: bytes, headers: Mapping[str, str]) -> tuple[InferRequest, bytes]:
@@ -183,15 +192,6 @@ def _with_bytes(inputs: list[Tensor], binary: bytes) -> Iterator[tuple[Tensor, b
         yield tensor, None if size is None else binary[end : (end := end + size)]
 
 
-LENGTH = struct.Struct("<I")  # before each element of a BYTES tensor
-NUMPY_TYPES = {
-    "BOOL": "?",
-    **{f"UINT{8 * size}": f"<u{size}" for size in (1, 2, 4, 8)},
-    **{f"INT{8 * size}": f"<i{size}" for size in (1, 2, 4, 8)},
-    **{f"FP{8 * size}": f"<f{size}" for size in (2, 4, 8)},
-}
-
-
 def read_tensor(tensor: Tensor, raw: bytes | None, width: int | None) -> list[Any]:
     """A list of `width` plain values for each row, or with no `width` one value for each."""
     count = prod(tensor.shape)
@@ -242,9 +242,6 @@ def _texts(raw: bytes, count: int) -> list[str]:
     if end != len(raw):
         raise BumplessError(f"its bytes are not {count} elements, each after its length in four bytes")
     return texts
-
-
-_to_json = msgspec.json.Encoder().encode
 
 
 class Output(NamedTuple):

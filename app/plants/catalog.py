@@ -21,6 +21,7 @@ from bumpless.errors import BumplessError, NotFoundError, listed
 from bumpless.plant import PLANT_FILE, Plant, parse_plant
 from bumpless.yamlfile import read_bounded
 
+PREPARING_S = 0.5  # new limits wait no longer for a version to load
 EARLIER_FILES = 32  # of each plant, that are compared with a new one
 
 
@@ -140,7 +141,9 @@ class Catalog:
         history = [event.state for _, event in sorted(self._recorded[name].items(), reverse=True)]
         hashes = list(dict.fromkeys(state["hash"] for state in history))[:EARLIER_FILES]
         served = ServedPlant(name, plant, digest, path, await asyncio.to_thread(self._other_scales, plant, hashes))
-        await prepare(served)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(PREPARING_S):
+                await prepare(served)
         if hashes and hashes[0] in served.other_scales:
             await self._modes.drop_manual_actions(name, PLANT_FILE, "an action's range or unit has changed")
         self.served[name] = served

@@ -14,7 +14,7 @@ from bumpless.plant.limits import Action, Signal
 from bumpless.yamlfile import parse_yaml
 
 END_MARK = b"..."  # YAML's own
-SAFEGUARDS = ("interlocks", "action", "state", "expect")
+SAFEGUARDS = ("interlocks", "action", "state")
 
 
 def is_being_written(path: Path) -> bool:

@@ -24,6 +24,8 @@ from bumpless.errors import BumplessError, listed
 from bumpless.plant import Limits, Plant
 from bumpless.yamlfile import Section
 
+router = APIRouter(prefix="/plants", tags=["plants"])
+
 
 class DeviceView(BaseModel):
     device: str
@@ -140,9 +142,6 @@ def _device(service: Service, record: Record, oldest_heard: float) -> DeviceView
         silent=record.time < oldest_heard,
         not_applied=is_not_applied(record),
     )
-
-
-router = APIRouter(prefix="/plants", tags=["plants"])
 
 
 class PlantList(BaseModel):

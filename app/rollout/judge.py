@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from typing import NamedTuple, get_args
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from bumpless.app.rollout.evidence import Arm, Evidence, Measure, MeasureName
-from bumpless.app.rollout.metrics import ACTED, BLOCKS, DECISIONS, NOT_APPLIED, REWARDED, Cells, means
+from bumpless.app.rollout.metrics import ACTED, BLOCKS, DECISIONS, NOT_APPLIED, REWARDED, BlockSums, means
 from bumpless.app.rollout.stages import BY_TIME, MIN_UNITS, Stage
 from bumpless.arrays import Flags, Floats
 
@@ -26,7 +27,7 @@ NO_DECISIONS = "no decision has been made in auto mode at this stage, after the 
 NO_REWARDS = "no reward has arrived; send `reward` with the next /act, or to /outcomes"
 
 
-def judge(stage: Stage, cells: Cells, before: Floats | None = None) -> Evidence:
+def judge(stage: Stage, cells: BlockSums, before: Floats | None = None) -> Evidence:
     """`before` has each unit's `means` from before the candidate reached any device."""
     whole, (units, on_candidate) = cells.whole_blocks(), cells.by_unit()
     margins = stage.rules.margin
@@ -35,19 +36,17 @@ def judge(stage: Stage, cells: Cells, before: Floats | None = None) -> Evidence:
         margins.fallback_rate,
         margins.intervention_rate,
     )
-    if stage.by_time:
-        candidate, control = whole.pairs()
-        size, before = len(candidate) / PAIRS_TO_A_SIZE, None
-    else:
-        candidate, control = units[on_candidate], units[~on_candidate]
-        size = min(candidate[:, BLOCKS].sum(), control[:, BLOCKS].sum()) / BLOCKS_TO_A_SIZE
-        before = None if before is None else np.concatenate([before[on_candidate], before[~on_candidate]])
+    candidate, control, size = _arms(stage, whole, units, on_candidate)
+    if before is not None:
+        before = None if stage.by_time else np.concatenate([before[on_candidate], before[~on_candidate]])
 
     ours, theirs = means(candidate), means(control)
     measures = [
         _measure(stage, name, ours[:, n], theirs[:, n], None if before is None else before[:, n], tolerated[n], size)
         for n, name in enumerate(MEASURES)
     ]
+    if rescaled := since_rescaling(cells, whole):
+        measures[0] = _reward_on_new_scale(stage, measures[0], *rescaled)
     lacking = list(_too_little(stage, units, candidate, control)) or [
         *_unbalanced(stage, candidate, control),
         *(_still_open(measure) for measure in measures if measure.verdict == "open"),
@@ -70,6 +69,31 @@ def judge(stage: Stage, cells: Cells, before: Floats | None = None) -> Evidence:
     else:
         evidence.verdict, evidence.summary = "advance", f"within the margins of {against}: {_listed(measures)}"
     return evidence
+
+
+def _arms(stage: Stage, whole: BlockSums, units: Floats, on_candidate: Flags) -> tuple[Floats, Floats, float]:
+    """The sums to compare, the candidate's first, and their `size` in the tests' boundary."""
+    if stage.by_time:
+        candidate, control = whole.pairs()
+        return candidate, control, len(candidate) / PAIRS_TO_A_SIZE
+    candidate, control = units[on_candidate], units[~on_candidate]
+    return candidate, control, min(candidate[:, BLOCKS].sum(), control[:, BLOCKS].sum()) / BLOCKS_TO_A_SIZE
+
+
+def _reward_on_new_scale(stage: Stage, overall: Measure, recent: BlockSums, factor: float) -> Measure:
+    """Larger rewards drown smaller ones, in the sums and in the margin. So the blocks since are judged by themselves.
+
+    A plant can change a few times over of its own accord. Then the whole stage has to pass as well.
+    """
+    margin = reward_margin(recent, across_units=not stage.by_time)
+    if stated := stage.rules.margin.reward:
+        margin = min(stated, max(stated * factor, margin or 0))
+    candidate, control, size = _arms(stage, recent, *recent.by_unit())
+    since = _measure(stage, "reward", means(candidate)[:, 0], means(control)[:, 0], None, margin, size)
+    if since.verdict == "harm":
+        return since
+    still_in_doubt = overall.verdict == "open" and 1 / NEW_UNIT < factor < NEW_UNIT
+    return overall if overall.verdict == "harm" or still_in_doubt else since
 
 
 def arm(version: str | None, sums: Floats) -> Arm:
@@ -178,11 +202,42 @@ def _listed(measures: list[Measure]) -> str:
     )
 
 
+# The reward's margin, where the plant file does not state one
+
 SHARE_OF_SPREAD = 0.5
 MIN_MOVES = 4
+SCALE_GAP, NEW_UNIT = 5, 30  # factors by which the control's rewards have changed
+BLOCKS_BEFORE = 10
 
 
-def reward_margin(whole_blocks: Cells, *, across_units: bool) -> float | None:
+def since_rescaling(cells: BlockSums, whole: BlockSums) -> tuple[BlockSums, float] | None:
+    """The whole blocks since the control's rewards last changed their scale, and the factor. None if they have not.
+
+    That is where every later block is `SCALE_GAP` times larger, or smaller, than each of those just before.
+    """
+    rewards = np.abs(means(whole.sums)[:, 0])
+    counted = ~whole.on_candidate & (rewards > 0)
+    block, rewards = whole.block[counted], rewards[counted]
+    blocks, counts = np.unique(block, return_counts=True)
+    medians = rewards[np.lexsort((rewards, block))][np.cumsum(counts) - 1 - counts // 2]
+    every, first_seen = np.unique(cells.block, return_index=True)
+    order = np.argsort(first_seen[np.searchsorted(every, blocks)])  # the log's, since a clock can step back
+    blocks, sizes = blocks[order], medians[order]
+    if len(sizes) < 4:
+        return None
+    # At each place where two blocks come before and two after:
+    before = sliding_window_view(np.pad(sizes, (BLOCKS_BEFORE, 0), mode="edge"), BLOCKS_BEFORE)[2:-2]
+    least, most = (extreme.accumulate(sizes[::-1])[::-1][2:-1] for extreme in (np.minimum, np.maximum))
+    gaps = np.flatnonzero((least > SCALE_GAP * before.max(axis=1)) | (most * SCALE_GAP < before.min(axis=1)))
+    if not len(gaps):
+        return None
+    start = gaps[-1] + 2
+    seen = first_seen[np.searchsorted(every, whole.block)]
+    since = whole.take(seen >= first_seen[np.searchsorted(every, blocks[start])])
+    return since, float(np.median(sizes[start:]) / np.median(before[gaps[-1]]))
+
+
+def reward_margin(whole_blocks: BlockSums, *, across_units: bool) -> float | None:
     """Half the standard deviation of a unit's mean reward from one block to the next.
 
     Only the control counts, so a candidate cannot widen its own margin. Nor do lasting differences between units,
@@ -204,6 +259,8 @@ def reward_margin(whole_blocks: Cells, *, across_units: bool) -> float | None:
     return SHARE_OF_SPREAD * math.sqrt(moves @ moves / freedom / 2)
 
 
+# The sequential tests
+
 ADVANCE_RISK = 0.05  # that a candidate just past the margin passes one stage
 ROLLBACK_RISK = 0.05 / 9  # that chance alone looks like harm, for each of three measures at each of three stages
 STAKES = np.geomspace(0.5, 200, 24)  # in standard errors
@@ -214,7 +271,7 @@ class Comparison(NamedTuple):
 
     excess: float  # of the candidate over the control
     radius: float  # of the bounds on it
-    typical_excess: float  # with the few most extreme units pulled in
+    typical_excess: float  # with the few most extreme units winsorized
     harm: float  # from 1 on, the excess is not chance
 
 
@@ -242,7 +299,7 @@ def surprise(values: Floats, drawn: Flags, chance: float) -> float:
     return math.sqrt(2 * max(0.0, (stakes * total - by_chance).max()))
 
 
-def pulled_in(values: Floats) -> Floats:
+def winsorize(values: Floats) -> Floats:
     """One or two wild units can prove no harm, and must not hide the harm to all the others either."""
     ordered, wild = np.sort(values), max(2, len(values) // 200)
     return values.clip(ordered[wild], ordered[-1 - wild]) if len(values) > 4 * wild else values
@@ -276,7 +333,7 @@ def compare_units(values: Floats, on_candidate: Flags, size: float) -> Compariso
         freedom = 1 / ((variances / counts / separate) ** 2 / (counts - 1)).sum()
         radius = max(radius, as_t_score(z, freedom) * math.sqrt(separate))
 
-    tame = pulled_in(values)
+    tame = winsorize(values)
     return Comparison(
         arms[0].mean() - arms[1].mean(),
         radius,
@@ -289,6 +346,6 @@ def compare_pairs(differences: Floats, size: float) -> Comparison:
     """For at least two pairs of blocks. A fair coin ordered each, so by chance either sign is as likely."""
     count = len(differences)
     radius = as_t_score(boundary(size, ADVANCE_RISK), count - 1) * differences.std(ddof=1) / math.sqrt(count)
-    sizes = pulled_in(np.abs(differences))
+    sizes = winsorize(np.abs(differences))
     harm = surprise(sizes, differences > 0, 0.5) / boundary(size, ROLLBACK_RISK)
     return Comparison(differences.mean(), radius, (sizes * np.sign(differences)).mean(), harm)

@@ -15,14 +15,24 @@ from bumpless.arrays import Flags, Floats
 
 Numbers = NDArray[np.int64]
 
-# The columns of `Cells.sums`. BLOCKS counts the blocks that a unit entered.
+# The columns of `BlockSums.sums`. BLOCKS counts the blocks that a unit entered.
 COLUMNS = 8
 DECISIONS, ACTED, STOOD_ASIDE, INTERVENED, BLOCKS, NOT_APPLIED, REWARDED, REWARD = range(COLUMNS)
 FOLDED = -1  # in place of a block, for a cell that sums many
 SIGNIFICANT_BITS = 40
 
+# By device, blocks serve only to find the margin. So only a sample's recent ones are kept apart, and
+# memory follows the fleet.
+UNITS_APART, CELLS_APART = 500, 50_000
+MAX_UNITS = 50_000  # the first to be heard from, which are a fair sample for both arms
+MAX_CELLS_BY_TIME = 500_000
+LARGEST_REWARD = 1e100  # so that sums of squares stay finite
+SWAMPING = 1e4  # a reward this many times a sum has cost that sum its last digits
 
-class Cells(NamedTuple):
+ENTRY = np.dtype([("cell", "i4"), ("reward", "f8"), ("not_applied", "?")])
+
+
+class BlockSums(NamedTuple):
     """A unit is a device or a group, numbered from 0. By device, it has one arm; by time, each cell has."""
 
     unit: Numbers
@@ -62,23 +72,13 @@ def means(sums: Floats) -> Floats:
     return rounded
 
 
-# By device, blocks serve only to find the margin. So a sample of them is kept apart, and memory follows the fleet.
-UNITS_APART, BLOCKS_APART = 500, 100
-MAX_UNITS = 50_000  # the first to be heard from, which are a fair sample for both arms
-MAX_CELLS_BY_TIME = 500_000
-LARGEST_REWARD = 1e100  # so that sums of squares stay finite
-SWAMPING = 1e4  # a reward this many times a sum has cost that sum its last digits
-
-ENTRY = np.dtype([("cell", "i4"), ("reward", "f8"), ("not_applied", "?")])
-
-
-class Outcome(msgspec.Struct, gc=False):
+class Revision(msgspec.Struct, gc=False):
     id: bytes
     reward: float | None
     not_applied: bool | None
 
 
-class Decision(Outcome, gc=False):
+class Observation(Revision, gc=False):
     unit: str
     on_candidate: bool
     clock: float
@@ -105,12 +105,12 @@ class DiskArray:
         self._file.close()
 
 
-class Ledger:
+class StageMetrics:
     def __init__(self, stage: Stage, folder: Path) -> None:
         self._by_time, self._blocks = stage.by_time, stage.rules.blocks(stage.period_s)
         self.units: dict[tuple[str, bool], int] = {}  # by name and, by device, arm
         self._first_clock: dict[str, float] = {}
-        self._latest_block: dict[int, tuple[int, int]] = {}  # of each unit, and how many it has entered
+        self._latest_block: dict[int, int] = {}  # of each unit
         self._cells: dict[tuple[int, int, bool], int] = {}
         self._keys, self._sums = np.zeros((0, 3), np.int64), np.zeros((0, COLUMNS))
         # What each decision has added to its cell, in order of id: 29 bytes, so on disk.
@@ -120,10 +120,10 @@ class Ledger:
     def full(self) -> bool:
         return self._by_time and len(self._cells) >= MAX_CELLS_BY_TIME
 
-    def cells(self) -> Cells:
-        return Cells(self._keys[:, 0], self._keys[:, 1], self._keys[:, 2] > 0, self._sums)
+    def block_sums(self) -> BlockSums:
+        return BlockSums(self._keys[:, 0], self._keys[:, 1], self._keys[:, 2] > 0, self._sums)
 
-    def add(self, decisions: Sequence[Decision]) -> None:
+    def add(self, decisions: Sequence[Observation]) -> None:
         """In order of id."""
         decisions = [each for each in decisions if self._admit(each) and not self._in_washout(each)]
         if not decisions or self.full:
@@ -137,9 +137,11 @@ class Ledger:
         _add(self._sums, decisions, entered, entries)
         self._ids.extend(np.array([each.id for each in decisions], "S16"))
         self._entries.extend(entries)
+        if not self._by_time and len(apart := np.flatnonzero(self._keys[:, 1] != FOLDED)) > CELLS_APART:
+            self._fold(apart[: len(apart) // 2])
 
-    def revise(self, outcomes: Sequence[Outcome]) -> None:
-        """Takes what is known now of some decisions, each named once. Those not in the ledger are passed over."""
+    def revise(self, outcomes: Sequence[Revision]) -> None:
+        """Takes what is known now of some decisions, each named once. Those not counted here are passed over."""
         if not outcomes or not self._cells:
             return
         ids, entries = self._ids.mapped(), self._entries.mapped()
@@ -157,35 +159,47 @@ class Ledger:
         self._ids.close()
         self._entries.close()
 
-    def _admit(self, decision: Decision) -> bool:
+    def _admit(self, decision: Observation) -> bool:
         if len(self._first_clock) < MAX_UNITS:
             self._first_clock.setdefault(decision.unit, decision.clock)
         return decision.unit in self._first_clock
 
-    def _in_washout(self, decision: Decision) -> bool:
+    def _in_washout(self, decision: Observation) -> bool:
         """A handover brings rate limits, and rewards that are still the other version's doing."""
         length_s, washout_s = self._blocks
         if self._by_time:
             return decision.clock % length_s < washout_s
         return 0 <= decision.clock - self._first_clock[decision.unit] < washout_s
 
-    def _locate(self, decision: Decision) -> tuple[tuple[int, int, bool], bool]:
+    def _locate(self, decision: Observation) -> tuple[tuple[int, int, bool], bool]:
         """The key of its cell, and whether it takes its unit into a new block."""
         unit = self.units.setdefault((decision.unit, decision.on_candidate and not self._by_time), len(self.units))
         block = int(decision.clock // self._blocks.length_s)
-        latest, count = self._latest_block.get(unit, (block + 2, 0))
+        latest = self._latest_block.get(unit, block + 2)
         if entered := block not in (latest, latest - 1):  # the clocks of a group's devices may straddle an edge
-            self._latest_block[unit] = block, (count := count + 1)
-        apart = self._by_time or (unit < UNITS_APART and count <= BLOCKS_APART)
+            self._latest_block[unit] = block
+        apart = self._by_time or unit < UNITS_APART
         return (unit, block if apart else FOLDED, decision.on_candidate), entered
+
+    def _fold(self, cells: Numbers) -> None:
+        """Merges these cells into one for each unit. The others keep their order."""
+        self._keys[cells, 1] = FOLDED
+        self._cells = {}
+        keys = [(unit, block, bool(arm)) for unit, block, arm in self._keys.tolist()]
+        renumbered = np.array([self._cells.setdefault(key, len(self._cells)) for key in keys])
+        sums = np.zeros((len(self._cells), COLUMNS))
+        np.add.at(sums, renumbered, self._sums)
+        self._keys, self._sums = np.array(list(self._cells), np.int64), sums
+        for some in _chunks(self._entries.mapped()):
+            some["cell"] = renumbered[some["cell"]]
 
     def _sum_rewards_afresh(self, entries: NDArray[Any]) -> None:
         self._sums[:, REWARD] = 0
-        for some in np.array_split(entries, len(entries) // 1_000_000 + 1):
+        for some in _chunks(entries):
             self._sums[:, REWARD] += np.bincount(some["cell"], _credit(some)[:, -1], len(self._sums))
 
 
-def sums_by_unit(decisions: Sequence[Decision]) -> dict[str, Floats]:
+def sums_by_unit(decisions: Sequence[Observation]) -> dict[str, Floats]:
     names: dict[str, int] = {}
     units = np.array([names.setdefault(each.unit, len(names)) for each in decisions])
     sums = np.zeros((len(names), COLUMNS))
@@ -193,7 +207,11 @@ def sums_by_unit(decisions: Sequence[Decision]) -> dict[str, Floats]:
     return dict(zip(names, sums, strict=True))
 
 
-def _entries(cells: Numbers, outcomes: Sequence[Outcome]) -> NDArray[Any]:
+def _chunks(entries: NDArray[Any]) -> list[NDArray[Any]]:
+    return np.array_split(entries, len(entries) // 1_000_000 + 1)
+
+
+def _entries(cells: Numbers, outcomes: Sequence[Revision]) -> NDArray[Any]:
     entries = np.zeros(len(outcomes), ENTRY)
     entries["cell"] = cells
     entries["reward"] = np.array([each.reward for each in outcomes], float).clip(-LARGEST_REWARD, LARGEST_REWARD)
@@ -201,7 +219,7 @@ def _entries(cells: Numbers, outcomes: Sequence[Outcome]) -> NDArray[Any]:
     return entries
 
 
-def _add(sums: Floats, decisions: Sequence[Decision], entered: Sequence[bool], entries: NDArray[Any]) -> None:
+def _add(sums: Floats, decisions: Sequence[Observation], entered: Sequence[bool], entries: NDArray[Any]) -> None:
     flags = [list(map(attrgetter(name), decisions)) for name in ("acted", "stood_aside", "intervened")]
     np.add.at(sums, entries["cell"], np.column_stack([np.ones(len(entries)), *flags, entered, _credit(entries)]))
 

@@ -19,87 +19,104 @@ from bumpless.app.decisions.ids import first_id_at
 from bumpless.app.decisions.logged import logged_inputs
 from bumpless.app.rollout.evidence import ActionGap, Disagreement, Evidence, Measure, ShadowEvidence
 from bumpless.app.rollout.judge import MEASURES, NO_DECISIONS, NO_REWARDS, arm, judge, too_brief
-from bumpless.app.rollout.metrics import COLUMNS, REWARDED, Decision, Ledger, Outcome, means, sums_by_unit
+from bumpless.app.rollout.metrics import COLUMNS, REWARDED, Observation, Revision, StageMetrics, means, sums_by_unit
 from bumpless.app.rollout.stages import STAGES, Rollout, Stage, place, too_few_units
 from bumpless.app.times import moment
 from bumpless.arrays import Floats
 from bumpless.errors import UnavailableError
 from bumpless.plant import Plant
 
-READING_CPU_S, READING_S = 1.0, 5.0  # for each look, since shipping shares this process
+READING_CPU_S, READING_S = 1.0, 5.0  # for each look, since queries share this process
 
-_followers: dict[Stage, "Follower"] = {}
+_readers: dict[Stage, "EvidenceReader"] = {}
+
+BASELINE_BLOCKS = 20  # for the average unit
+BASELINE_SLICES = 200  # of the log, whichever plants they hold
+BASELINE_UNITS = 250_000
+
+NOTICEABLE = 0.01  # of an action's range
+LARGEST_SHOWN = 10
+
+SLICE_ROWS = 10_000
+OWN_FAULTS = frozenset({"anomaly", "policy_error"})
+INTERVENTIONS = frozenset({"bound", "rate_limit", "interlock"})
+
+Rows = Sequence[Any]  # each begins with `_COLUMNS`
+
+# As text, since decoding is most of the cost of reading, and the same reasons come again and again.
+_COLUMNS = (
+    cast(decisions.c.id, Text).label("id"),
+    *decisions.c["device", "device_group", "version", "source", "mode", "clock"],
+    cast(decisions.c.reasons, Text).label("reasons"),
+    *outcomes.c["reward", "not_applied"],
+)
 
 
-def look(
-    url: str, stages: dict[Stage, Plant], scratch: Path, until: float | None
-) -> dict[Stage, tuple[Evidence, bool]]:
+def look(url: str, stages: dict[Stage, Plant], scratch: Path, until: float) -> dict[Stage, tuple[Evidence, bool]]:
     """Each stage's evidence, and whether it takes in the whole log. Stages that are not named are forgotten.
 
     What came after `until` is left for a later look.
     """
     for stage, plant in stages.items():
-        if stage not in _followers:
-            earlier = next((each for each in _followers.values() if each.stage.plant == stage.plant), None)
-            _followers[stage] = Follower(url, stage, plant, scratch, earlier, until)
-    for stage in _followers.keys() - stages.keys():
-        _followers.pop(stage).close()
+        if stage not in _readers:
+            earlier = next((each for each in _readers.values() if each.stage.plant == stage.plant), None)
+            _readers[stage] = EvidenceReader(url, stage, plant, scratch, earlier)
+    for stage in _readers.keys() - stages.keys():
+        _readers.pop(stage).close()
     found = {}
     for stage in stages:
         try:
-            found[stage] = _followers[stage].look(1 / len(stages), until)
+            found[stage] = _readers[stage].look(1 / len(stages), until)
         except UnavailableError:
             raise  # a read failed, and changed nothing
         except Exception:
-            _followers.pop(stage).close()  # its sums may be half made
+            _readers.pop(stage).close()  # its sums may be half made
             raise
     return found
 
 
-class Follower:
-    def __init__(
-        self, url: str, stage: Stage, plant: Plant, scratch: Path, earlier: "Follower | None", until: float | None
-    ) -> None:
+class EvidenceReader:
+    def __init__(self, url: str, stage: Stage, plant: Plant, scratch: Path, earlier: "EvidenceReader | None") -> None:
         rollout = stage.rollout
         self._url, self.stage = url, stage
-        self._arrival = latest_arrival(url, until)  # earlier outcomes are read with their decisions
+        self._arrival = latest_arrival(url)  # earlier outcomes are read with their decisions
         self._cursor = first_id_at(rollout.since + 0.001)  # the stage's first millisecond holds both stages' decisions
-        self._ledger, self._left_out = Ledger(stage, scratch), 0
-        self._shadow = Shadow(stage, plant) if rollout.in_shadow else None
+        self._metrics, self._left_out = StageMetrics(stage, scratch), 0
+        self._shadow = ShadowComparison(stage, plant) if rollout.in_shadow else None
         self._before = np.zeros((0, len(MEASURES)))
         self.baseline: Baseline = Baseline(url, stage)
         if earlier and earlier.baseline.key == self.baseline.key:
             self.baseline = earlier.baseline
 
-    def look(self, share: float, until: float | None) -> tuple[Evidence, bool]:
+    def look(self, share: float, until: float) -> tuple[Evidence, bool]:
         """`share` is this stage's part of the time that a look may take."""
         cpu_deadline, deadline = time.thread_time() + share * READING_CPU_S, time.monotonic() + share * READING_S
-        while behind := self.baseline.read_more() or self._read_revisions(until) or self._read_decisions(until):
+        while behind := self.baseline.read_more() or self._read_revisions() or self._read_decisions(until):
             if time.thread_time() > cpu_deadline or time.monotonic() > deadline:
                 break
-        evidence = self._shadow.evidence(self._ledger) if self._shadow else self._judge()
+        evidence = self._shadow.evidence(self._metrics) if self._shadow else self._judge()
         evidence.left_out, evidence.looked = self._left_out, moment(time.time())
         if behind:
             evidence.verdict, evidence.lacking = "hold", []
             evidence.hold("the log is still being read")
-        elif self._ledger.full:
+        elif self._metrics.full:
             evidence.hold("this stage has more blocks than can be compared; a fleet this large is judged `by: device`")
         return evidence, not behind
 
     def close(self) -> None:
-        self._ledger.close()
+        self._metrics.close()
 
     def _judge(self) -> Evidence:
-        new = [name for name, _ in self._ledger.units][len(self._before) :]
+        new = [name for name, _ in self._metrics.units][len(self._before) :]
         self._before = np.concatenate([self._before, self.baseline.of(new)])
-        return judge(self.stage, self._ledger.cells(), self._before)
+        return judge(self.stage, self._metrics.block_sums(), self._before)
 
-    def _read_revisions(self, until: float | None) -> bool:
-        outcomes, self._arrival, more = revisions(self._url, self._arrival, self._cursor, until)
-        self._ledger.revise(outcomes)
+    def _read_revisions(self) -> bool:
+        outcomes, self._arrival, more = revisions(self._url, self._arrival, self._cursor)
+        self._metrics.revise(outcomes)
         return more
 
-    def _read_decisions(self, until: float | None) -> bool:
+    def _read_decisions(self, until: float) -> bool:
         rollout = self.stage.rollout
         rows, self._cursor, more = after(
             self._url, self.stage.plant_hash, self._cursor, until, shadow=rollout.in_shadow
@@ -108,7 +125,7 @@ class Follower:
         if rollout.percent and rollout.devices:  # someone chose these, so they would bias the comparison
             counted = [row for row in counted if not rollout.names(row.device, row.device_group)]
         self._left_out += len(rows) - len(counted)
-        self._ledger.add(to_decisions(counted, rollout))
+        self._metrics.add(to_observations(counted, rollout))
         if self._shadow:
             for row in counted:
                 if row.shadow and row.shadow["version"] == rollout.candidate:
@@ -116,13 +133,8 @@ class Follower:
         return more
 
 
-BLOCKS = 20  # for the average unit
-MOST_SLICES = 200  # of the log, whichever plants they hold
-MOST_UNITS = 250_000
-
-
 class Baseline:
-    """It tells which devices always do badly, and is no evidence about the candidate: so its stages share one."""
+    """How each unit fared before the candidate reached any. It is no evidence about that, so its stages share one."""
 
     def __init__(self, url: str, stage: Stage) -> None:
         self._url, self._stage = url, stage
@@ -139,12 +151,12 @@ class Baseline:
         stage = self._stage
         rows, self._cursor = up_to(self._url, stage.plant, self._cursor)
         # An earlier trial of the same version fell on the same devices.
-        decisions = [each for each in to_decisions(rows, stage.rollout) if not each.on_candidate]
+        decisions = [each for each in to_observations(rows, stage.rollout) if not each.on_candidate]
         for name, sums in sums_by_unit(decisions).items():
             self._sums[name] = self._sums.get(name, 0) + sums
         self._decisions, self._slices = self._decisions + len(decisions), self._slices + 1
-        wanted = BLOCKS * stage.rules.block_length_s(stage.period_s) / stage.period_s * len(self._sums)
-        if self._decisions > wanted or self._slices == MOST_SLICES or len(self._sums) > MOST_UNITS:
+        wanted = BASELINE_BLOCKS * stage.rules.block_length_s(stage.period_s) / stage.period_s * len(self._sums)
+        if self._decisions > wanted or self._slices == BASELINE_SLICES or len(self._sums) > BASELINE_UNITS:
             self._cursor = None
         return True
 
@@ -154,11 +166,7 @@ class Baseline:
         return means(np.array([self._sums.get(name, absent) for name in names]).reshape(-1, COLUMNS))
 
 
-NOTICEABLE = 0.01  # of an action's range
-LARGEST_SHOWN = 10
-
-
-class Shadow:
+class ShadowComparison:
     """Shadow shows that a candidate runs on the plant's real states. It cannot show what its actions would earn."""
 
     def __init__(self, stage: Stage, plant: Plant) -> None:
@@ -192,8 +200,8 @@ class Shadow:
             if len(self._largest) > LARGEST_SHOWN:
                 self._least_shown, _ = self._largest.pop(min(self._largest, key=lambda name: self._largest[name][0]))
 
-    def evidence(self, ledger: Ledger) -> Evidence:
-        rollout, (units, _) = self._stage.rollout, ledger.cells().by_unit()
+    def evidence(self, metrics: StageMetrics) -> Evidence:
+        rollout, (units, _) = self._stage.rollout, metrics.block_sums().by_unit()
         count = max(self._decisions, 1)
         faults = Measure(name="fallback_rate", margin=self._stage.rules.margin.fallback_rate)
         if self._decisions:
@@ -222,7 +230,7 @@ class Shadow:
         )
         if not len(units):
             return evidence.hold(NO_DECISIONS)
-        evidence.hold(*too_brief(self._stage, units), *self._doubts(faults), *self._too_few(ledger))
+        evidence.hold(*too_brief(self._stage, units), *self._doubts(faults), *self._too_few(metrics))
         return evidence if units[:, REWARDED].any() else evidence.hold(NO_REWARDS)
 
     def _doubts(self, faults: Measure) -> Iterator[str]:
@@ -236,10 +244,10 @@ class Shadow:
         elif self._acted < self._decisions / 2:
             yield f"the candidate's policy would make only {self._acted / self._decisions:.0%} of the decisions"
 
-    def _too_few(self, ledger: Ledger) -> Iterator[str]:
+    def _too_few(self, metrics: StageMetrics) -> Iterator[str]:
         """No device is put on the candidate for a stage that could never roll it back."""
         if self._stage.rules.by == "device":
-            candidate, new = self._stage.rollout.candidate or "", list(ledger.units)[len(self._places) :]
+            candidate, new = self._stage.rollout.candidate or "", list(metrics.units)[len(self._places) :]
             self._places += [place(candidate, name) for name, _ in new]
             if reason := too_few_units(self._places, STAGES[0]):
                 yield reason
@@ -253,21 +261,6 @@ class Shadow:
             sent=row.action,
             shadow=row.shadow["action"],
         )
-
-
-SLICE_ROWS = 10_000
-OWN_FAULTS = frozenset({"anomaly", "policy_error"})
-INTERVENTIONS = frozenset({"bound", "rate_limit", "interlock"})
-
-Rows = Sequence[Any]  # each begins with `_COLUMNS`
-
-# As text, since decoding is most of the cost of reading, and the same reasons come again and again.
-_COLUMNS = (
-    cast(decisions.c.id, Text).label("id"),
-    *decisions.c["device", "device_group", "version", "source", "mode", "clock"],
-    cast(decisions.c.reasons, Text).label("reasons"),
-    *outcomes.c["reward", "not_applied"],
-)
 
 
 def raw_id(text: str) -> bytes:
@@ -285,22 +278,22 @@ def read_reasons(stored: str) -> tuple[bool, bool]:
     return any_of(OWN_FAULTS, reasons), any_of(INTERVENTIONS, reasons)
 
 
-def to_decisions(rows: Rows, rollout: Rollout) -> list[Decision]:
+def to_observations(rows: Rows, rollout: Rollout) -> list[Observation]:
     found, live, candidate = [], rollout.live, rollout.candidate
     for key, device, group, version, source, _, clock, reasons, reward, not_applied, *_ in rows:
         acted, (at_fault, intervened) = source == "policy", read_reasons(reasons)
         at_fault = at_fault or (version is not None and '"no_policy"' in reasons)  # it does not load, or fit
         # With no live version the control always falls back. Then only a policy's own faults count, against none.
         flags = acted, not acted if live else at_fault, intervened
-        found.append(Decision(raw_id(key), reward, not_applied, group or device, version == candidate, clock, *flags))
+        found.append(
+            Observation(raw_id(key), reward, not_applied, group or device, version == candidate, clock, *flags)
+        )
     return found
 
 
-def after(url: str, plant_hash: str, cursor: str, until: float | None, *, shadow: bool) -> tuple[Rows, str, bool]:
+def after(url: str, plant_hash: str, cursor: str, until: float, *, shadow: bool) -> tuple[Rows, str, bool]:
     """The rows of one plant file in the next slice of the log, the cursor after them, and whether more follows."""
-    ids = select(decisions.c.id).where(decisions.c.id > cursor)
-    if until is not None:
-        ids = ids.where(decisions.c.id < first_id_at(until))
+    ids = select(decisions.c.id).where(decisions.c.id > cursor, decisions.c.id < first_id_at(until))
     with transaction(url) as connection:
         full = connection.scalar(ids.order_by(decisions.c.id).offset(SLICE_ROWS).limit(1))
         end = full or connection.scalar(ids.order_by(decisions.c.id.desc()).limit(1)) or cursor
@@ -318,20 +311,19 @@ def up_to(url: str, plant: str, cursor: str) -> tuple[Rows, str | None]:
         return connection.execute(query).all(), start
 
 
-def latest_arrival(url: str, until: float | None = None) -> int:
+def latest_arrival(url: str) -> int:
     with transaction(url) as connection:
-        latest: int = connection.scalar(select(func.max(outcomes.c.arrival))) or 0
-    return latest if until is None else min(latest, int(until * 1e9))
+        return connection.scalar(select(func.max(outcomes.c.arrival))) or 0
 
 
-def revisions(url: str, arrival: int, cursor: str, until: float | None) -> tuple[list[Outcome], int, bool]:
+def revisions(url: str, arrival: int, cursor: str) -> tuple[list[Revision], int, bool]:
     """What has become of the decisions up to a cursor since an arrival, where to go on from, and if more follows."""
-    latest = latest_arrival(url, until)
+    latest = latest_arrival(url)
     query = select(cast(outcomes.c.id, Text), *outcomes.c["reward", "not_applied", "arrival"])
     query = query.where(outcomes.c.arrival.between(arrival, latest), outcomes.c.id <= cursor)
     with transaction(url) as connection:
         rows = connection.execute(query.order_by(outcomes.c.arrival).limit(SLICE_ROWS)).all()
-    found = [Outcome(raw_id(key), reward, not_applied) for key, reward, not_applied, _ in rows]
+    found = [Revision(raw_id(key), reward, not_applied) for key, reward, not_applied, _ in rows]
     more = len(rows) == SLICE_ROWS
     return found, rows[-1].arrival if more else latest, more
 

@@ -24,6 +24,15 @@ from bumpless.bundle import Manifest, archive
 from bumpless.errors import ConflictError
 from bumpless.yamlfile import Section
 
+router = APIRouter(prefix="/policies", tags=["policies"])
+
+ZIP_BODY = {
+    "requestBody": {
+        "required": True,
+        "content": {"application/zip": {"schema": {"type": "string", "format": "binary"}}},
+    }
+}
+
 
 class RolloutView(BaseModel):
     live: str | None
@@ -175,16 +184,6 @@ def _how_it_is_judged(served: ServedPlant, version: Version, rollout: Rollout, k
         places = [place(version.name, unit) for unit in {record.group or record.device for record in known}]
         if reason := too_few_units(places, rollout.percent or STAGES[0]):
             yield reason
-
-
-router = APIRouter(prefix="/policies", tags=["policies"])
-
-ZIP_BODY = {
-    "requestBody": {
-        "required": True,
-        "content": {"application/zip": {"schema": {"type": "string", "format": "binary"}}},
-    }
-}
 
 
 class Rollback(Section):

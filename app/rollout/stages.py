@@ -11,6 +11,9 @@ from bumpless.plant.schema import RolloutRules
 
 STAGES = (5.0, 25.0, 50.0, 100.0)  # after shadow
 
+MIN_UNITS = 5  # in each arm, by device
+BY_TIME = "declare `rollout: {by: time}` in the plant file"
+
 
 def place(version: str, unit: str) -> float:
     """Where a device or group stands in the queue for a version, from 0 to 100. Each version draws a new queue."""
@@ -105,10 +108,6 @@ class Rollout(msgspec.Struct, frozen=True):
             live = earlier[-1] if earlier else None
             return replace(self, live=live, earlier=earlier[:-1], since=now, rolled_back=rolled_back)
         return replace(self, earlier=earlier, rolled_back=rolled_back)
-
-
-MIN_UNITS = 5  # in each arm, by device
-BY_TIME = "declare `rollout: {by: time}` in the plant file"
 
 
 class Stage(NamedTuple):

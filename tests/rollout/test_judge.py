@@ -1,6 +1,7 @@
 """The judge on made-up sums, where many rollouts and odd rewards cost little."""
 
 import math
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from scipy import stats
 from benchmarks.rollouts import simulate
 from bumpless.app.rollout import metrics as columns
 from bumpless.app.rollout.judge import as_t_score, boundary, judge, surprise
-from bumpless.app.rollout.metrics import Cells
+from bumpless.app.rollout.metrics import BlockSums, Observation, Revision, StageMetrics
 from bumpless.app.rollout.stages import Rollout, Stage
 from bumpless.errors import BumplessError
 from bumpless.plant import parse_plant
@@ -27,7 +28,7 @@ def judged(rewards, decisions=10, **rules):
     sums[:, [columns.DECISIONS, columns.ACTED, columns.REWARDED]] = counts[:, None]
     sums[:, columns.BLOCKS], sums[:, columns.REWARD] = 1, counts * rewards[block, unit]
     stage = Stage("oven", "", Rollout(live="old", candidate="new", percent=10), RolloutRules(**rules), 10)
-    return judge(stage, Cells(unit, block, unit < ON_CANDIDATE, sums))
+    return judge(stage, BlockSums(unit, block, unit < ON_CANDIDATE, sums))
 
 
 def noise(gain=0.0, blocks=20):
@@ -40,6 +41,39 @@ def test_the_verdict_does_not_depend_on_the_reward_s_unit(gain, verdict, scale, 
     evidence = judged(noise(gain, blocks=100) * scale + offset)
     assert evidence.verdict == verdict
     assert evidence.measures[0].margin == pytest.approx(0.45 * scale, rel=0.05)
+
+
+@pytest.mark.parametrize("scale", [1e-3, 0.01, 100, 1e3])
+@pytest.mark.parametrize("changed_at", [3, 50])
+def test_the_margin_follows_rewards_that_change_their_scale_in_mid_stage(scale, changed_at):
+    for gain, verdict in [(0, "advance"), (-2, "roll_back")]:
+        rewards = noise(blocks=changed_at + 20) - 5
+        rewards[changed_at:] = scale * (noise(gain) - 5)
+        evidence = judged(rewards)
+        assert evidence.verdict == verdict
+        assert evidence.measures[0].margin == pytest.approx(0.45 * scale, rel=0.1)
+    assert judged(rewards, margin={"reward": 0.5}).verdict == "roll_back"
+
+
+def test_a_quiet_spell_does_not_clear_a_candidate_that_is_in_doubt():
+    rewards = noise(-0.35) - 5
+    assert judged(rewards).verdict == "hold"
+    assert judged(np.concatenate([rewards, (noise(blocks=12) - 5) / 8])).verdict != "advance"
+
+
+def test_a_long_stage_keeps_its_latest_blocks_apart_and_its_sums_right(tmp_path, monkeypatch):
+    monkeypatch.setattr(columns, "CELLS_APART", 40)
+    stage = Stage(
+        "oven", "", Rollout(live="old", candidate="new", percent=10), RolloutRules(block_s=10, washout_s=1), 1
+    )
+    with closing(StageMetrics(stage, tmp_path)) as metrics:
+        for block in range(101):
+            ids = [f"{block:08}{unit:08}".encode() for unit in range(4)]
+            metrics.add([Observation(key, 1, None, key[-1:].decode(), False, 10 * block, 1, 0, 0) for key in ids])
+        metrics.revise([Revision(f"{5:08}{2:08}".encode(), 7, None)])
+        sums = metrics.block_sums()
+    assert sums.by_unit()[0][:, columns.REWARD].tolist() == [100, 100, 106, 100]
+    assert (sums.block.max(), len(sums.block) <= 44) == (100, True)
 
 
 def test_neither_the_candidate_nor_the_fleet_nor_a_glitch_widens_the_margin():

@@ -10,10 +10,11 @@ from onnx import helper
 
 from bumpless.app.decisions import shadow
 from bumpless.app.decisions.record import Record
-from bumpless.app.rollout.metrics import Ledger
-from bumpless.app.rollout.reader import Shadow
+from bumpless.app.rollout.metrics import StageMetrics
+from bumpless.app.rollout.reader import ShadowComparison
 from bumpless.app.rollout.stages import Rollout, Stage
 from bumpless.app.store import Store
+from bumpless.bundle.archive import sha256
 from bumpless.plant import parse_plant
 from tests.rollout.fleet import SHORT_BLOCKS
 from tests.support.plants import OVEN, linear_model, onnx_model, oven, zipped
@@ -60,10 +61,10 @@ def test_a_disagreement_names_a_category(tmp_path):
     request = '{"device": "d", "state": {"flow": null, "mode": "boost"}}'
     row = SimpleNamespace(id="0" * 32, device="d", request=request, clock=0.0, reasons="[]", action={"speed": 30})
     row.shadow = {"source": "policy", "reasons": [], "action": {"speed": 90}}
-    compared = Shadow(stage, plant)
+    compared = ShadowComparison(stage, plant)
     compared.add(row)
-    with closing(Ledger(stage, tmp_path)) as ledger:
-        assert compared.evidence(ledger).shadow.largest[0].state == {"flow": None, "mode": "boost"}
+    with closing(StageMetrics(stage, tmp_path)) as metrics:
+        assert compared.evidence(metrics).shadow.largest[0].state == {"flow": None, "mode": "boost"}
 
 
 def test_a_failing_shadow_changes_no_answer_and_stays_in_shadow(fleet):
@@ -81,16 +82,18 @@ def test_a_failing_shadow_changes_no_answer_and_stays_in_shadow(fleet):
 def test_a_slow_shadow_is_cut_short(tmp_path, monkeypatch):
     """Shadows run after the answer, at shipping. What they could hold up is the log."""
     store = Store(tmp_path / "files")
-    store.write("plant", OVEN.encode())
-    store.write("bundle", zipped(oven(tmp_path / "oven") / "oven-v2"))
+    files = OVEN.encode(), zipped(oven(tmp_path / "oven") / "oven-v2")
+    plant, bundle = map(sha256, files)
+    for content in files:
+        store.write(sha256(content), content)
     blank = dict.fromkeys(Record.__struct_fields__)
-    fixed = {"plant": "oven", "plant_hash": "plant", "shadow_version": "oven-v2", "mode": "auto", "clock": 0.0}
-    memory = store.controller("plant", None).fresh_memory().plant_part().astype(np.float64).tobytes()
+    fixed = {"plant": "oven", "plant_hash": plant, "shadow_version": "oven-v2", "mode": "auto", "clock": 0.0}
+    memory = store.controller(plant, None).fresh_memory().plant_part().astype(np.float64).tobytes()
     fixed |= {"request": b'{"device": "d", "state": [45, 50]}', "elapsed_s": 10.0, "memory_before": memory}
     records = [Record(**blank | fixed | {"id": str(n), "device": f"d{n}"}) for n in range(10)]
 
     seconds = iter(np.arange(100) * shadow.BUDGET_S / 2.5)
     monkeypatch.setattr(time, "thread_time", lambda: next(seconds))
-    found = dict(shadow.run_shadows(records, store, {"oven-v2": "bundle"}))
+    found = dict(shadow.run_shadows(records, store, {"oven-v2": bundle}))
     assert found["0"]["action"] == {"power": pytest.approx(70)}
     assert "9" not in found
