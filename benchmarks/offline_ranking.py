@@ -12,7 +12,7 @@ from benchmarks.operated_logs import TASKS, logged_steps
 from bumpless.trainer.config import Simulator
 from bumpless.trainer.evaluation.simulate import Candidate, Guarded, simulate
 from bumpless.trainer.offline.experience import Experience
-from bumpless.trainer.offline.ope import FittedQ, Shadow
+from bumpless.trainer.offline.ope import FittedQ, HeldOutSteps
 
 GAMMA, SEEDS = 0.95, range(3)
 
@@ -63,7 +63,7 @@ def true_returns(name, episodes):
 def estimates(name, seed):
     plant = TASKS[name].plant
     experience = Experience.of(logged_steps(TASKS[name], seed), None, 0, np.random.default_rng(seed))
-    shadow = Shadow(experience, plant)
+    shadow = HeldOutSteps(experience, plant)
     fitted = FittedQ(shadow.steps, GAMMA)
     return [fitted.value(shadow.of(Candidate.of(plant, RuleActor(rule)))) for rule in RULES[name]]
 

@@ -11,9 +11,9 @@ from bumpless.drift import Reference
 from bumpless.plant import Plant
 from bumpless.trainer.config import episodes_in
 from bumpless.trainer.destination import Destination
-from bumpless.trainer.encoding import Tracking
+from bumpless.trainer.encoding import TrackingErrors
 from bumpless.trainer.evaluation.integrator import with_best_integrator
-from bumpless.trainer.evaluation.scores import Comparison, compare
+from bumpless.trainer.evaluation.scores import PairedScores, compare
 from bumpless.trainer.evaluation.simulate import MANIFEST_SEED, Candidate, steps_of
 from bumpless.trainer.evaluation.survey import fit_reference, survey
 from bumpless.trainer.offline.dataset import OfflineDataset
@@ -29,7 +29,7 @@ MANIFEST_EPISODES, MANIFEST_STEPS = 20, 10_000  # at most
 @dataclass(frozen=True)
 class Bundled:
     folder: Path
-    scores: Comparison | None  # on a simulator
+    scores: PairedScores | None  # on a simulator
     estimate: Estimate | None  # from held-out logs
 
 
@@ -42,7 +42,7 @@ def make_bundle(learner: Learner, task: Task, destination: Destination, run: Pat
     actor, trim_rate = Actor(to_onnx(policy), len(plant.actions)), 0.0
     parity = check_parity(policy, actor, np.concatenate(seen))
     if config.track and simulator:
-        actor, trim_rate = with_best_integrator(actor, plant, Tracking.of(plant, config.track), simulator)
+        actor, trim_rate = with_best_integrator(actor, plant, TrackingErrors.of(plant, config.track), simulator)
     traces = survey(simulator, plant, Candidate.of(plant, actor), episode_steps) if simulator else []
     operated = [episode for trace in traces for episode in trace.episodes()]
     served = Candidate.of(plant, actor, (features and features.monitor) or fit_monitor(plant, seen + operated))

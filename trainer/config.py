@@ -112,7 +112,7 @@ class TaskKind(Enum):
     LOGS = auto()  # held-out steps of its `logs`, for the algorithms that keep near the logged actions
 
 
-class Keys(Section):
+class TrainKeys(Section):
     """Each key by itself. `TrainConfig` adds what they mean together."""
 
     env: str | None = Field(default=None, min_length=1)
@@ -182,7 +182,7 @@ class Keys(Section):
     eval_episodes: int = Field(default=10, ge=1, le=1_000)
 
 
-class TrainConfig(Keys):
+class TrainConfig(TrainKeys):
     @model_validator(mode="after")
     def _check_logs_agree(self) -> Self:
         if not (self.env or self.logs):
@@ -204,7 +204,7 @@ class TrainConfig(Keys):
             if self.algo == "ddpg" and self.uses(fix):
                 raise ContradictionError("DDPG has none of TD3's fixes: use `algo: td3` and turn the others off", fix)
         for key in ("critics", "critic_subset", "critic_target"):
-            if not self.uses("twin_critics") and getattr(self, key) != Keys.model_fields[key].default:
+            if not self.uses("twin_critics") and getattr(self, key) != TrainKeys.model_fields[key].default:
                 raise ContradictionError("there is one critic with `algo: ddpg` or `twin_critics: false`", key)
         if self.critic_subset and self.critic_subset > self.critics:
             raise ContradictionError(f"cannot be more than `critics`, which is {self.critics}", "critic_subset")
@@ -215,7 +215,7 @@ class TrainConfig(Keys):
         if self.n_step > self.buffer_size:
             raise ContradictionError(f"cannot be more than `buffer_size`, which is {self.buffer_size}", "n_step")
         for key in ("memory_size", "memory_window"):
-            if not self.recurrent and getattr(self, key) != Keys.model_fields[key].default:
+            if not self.recurrent and getattr(self, key) != TrainKeys.model_fields[key].default:
                 raise ContradictionError("a policy has memory only with `recurrent: true`", key)
         return self
 
@@ -334,5 +334,5 @@ def _apply(override: str, document: dict[str, object]) -> None:
     if dot and section in NESTED and isinstance(keys := document.setdefault(section, {}), dict):
         keys[inner] = value
     else:
-        validate(Keys, {key: value}, f"--set {key}")  # alone, so that the file is not blamed
+        validate(TrainKeys, {key: value}, f"--set {key}")  # alone, so that the file is not blamed
         document[key] = value

@@ -122,7 +122,7 @@ class OneHot:
 
 
 @dataclass(frozen=True)
-class Tracking:
+class TrackingErrors:
     """A reading's distance from its target, since beside a signal's range a network cannot make out the last degree.
 
     For each target: its column, that of the reading which should follow it, and its range.
@@ -134,7 +134,7 @@ class Tracking:
     high: tuple[float, ...] = ()
 
     @classmethod
-    def of(cls, plant: Limits, track: Mapping[str, str] | None) -> "Tracking":
+    def of(cls, plant: Limits, track: Mapping[str, str] | None) -> "TrackingErrors":
         """`track` maps readings to their targets."""
         pairs = []
         for measure, target in (track or {}).items():

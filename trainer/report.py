@@ -12,7 +12,7 @@ from bumpless.trainer.config import TaskKind, TrainConfig
 from bumpless.trainer.offline.dataset import OfflineDataset
 from bumpless.trainer.offline.ope import Estimate
 from bumpless.trainer.offline.validation import Validation
-from bumpless.trainer.td3.diagnostics import Finding
+from bumpless.trainer.td3.diagnostics import Diagnosis
 from bumpless.trainer.td3.metrics import Row, column, loss_names
 
 REPORT = "report.html"
@@ -27,7 +27,7 @@ class TrainingReport:
     dataset: OfflineDataset | None
 
     def finished(
-        self, outcome: str, rows: list[Row], findings: list[Finding] | None, estimate: Estimate | None
+        self, outcome: str, rows: list[Row], findings: list[Diagnosis] | None, estimate: Estimate | None
     ) -> Path:
         """With no simulator there are no `findings`."""
         return self._write(rows, outcome=outcome, failed=False, findings=findings, estimate=estimate)

@@ -13,7 +13,7 @@ from bumpless.plant import Plant
 from bumpless.trainer.checkpoint import State, read_about, read_state, write_checkpoint
 from bumpless.trainer.config import FEWEST_NORMED, LearntSimulator, Simulator, TaskKind, TrainConfig, episodes_in
 from bumpless.trainer.destination import run_folder
-from bumpless.trainer.encoding import Normalization, Tracking
+from bumpless.trainer.encoding import Normalization, TrackingErrors
 from bumpless.trainer.envs.factory import Environment
 from bumpless.trainer.logs import Transitions
 from bumpless.trainer.offline.dataset import OfflineDataset, log_defaults
@@ -114,7 +114,7 @@ def resolve_config(config: TrainConfig, plant: Plant, earlier: EarlierRun | None
         keys.maps.append({"layer_norm": False})
     if config.env:
         keys.maps.append(budget(config, _episode_steps(config.eval_env), keys))
-    Tracking.of(plant, keys.get("track"))  # a wrong name is refused before any work
+    TrackingErrors.of(plant, keys.get("track"))  # a wrong name is refused before any work
     return config.model_copy(update=keys)
 
 

@@ -15,7 +15,7 @@ from bumpless.trainer.bundling import Bundled, make_bundle
 from bumpless.trainer.config import TaskKind, TrainConfig
 from bumpless.trainer.destination import prepare
 from bumpless.trainer.envs.factory import Environment
-from bumpless.trainer.evaluation.scores import Comparison
+from bumpless.trainer.evaluation.scores import PairedScores
 from bumpless.trainer.evaluation.survey import states_without_policy
 from bumpless.trainer.offline.dataset import DATASET_FILE, OfflineDataset
 from bumpless.trainer.offline.ope import Estimate
@@ -24,7 +24,7 @@ from bumpless.trainer.policy.forecasts import fit_features
 from bumpless.trainer.report import TrainingReport
 from bumpless.trainer.resolve import EarlierRun, Task, resolve_config
 from bumpless.trainer.run import Run, StoppedError, identity, open_run
-from bumpless.trainer.td3.diagnostics import Finding, diagnose
+from bumpless.trainer.td3.diagnostics import Diagnosis, diagnose
 from bumpless.trainer.td3.loop import Evaluation, Learner, on_held_out_logs, on_simulator
 from bumpless.trainer.td3.metrics import Row
 
@@ -34,11 +34,11 @@ class Trained:
     bundle: Path
     plant_file: Path
     best: Evaluation
-    scores: Comparison | None  # on the simulator, if there is one
+    scores: PairedScores | None  # on the simulator, if there is one
     estimate: Estimate | None  # from the logs, likewise
     dataset: OfflineDataset | None
     report: Path
-    findings: list[Finding]
+    findings: list[Diagnosis]
     history: list[Row]
     unbroken: bool  # whether it is the run that its seed gives with no interruption
 

@@ -9,7 +9,7 @@ from bumpless.trainer.config import Simulator, TrainConfig
 from bumpless.trainer.evaluation.simulate import Candidate, Guarded, simulate
 from bumpless.trainer.logs import Episode, Transitions
 from bumpless.trainer.offline.dataset import read_experience
-from bumpless.trainer.offline.ope import Choices, FittedQ, Shadow, estimate
+from bumpless.trainer.offline.ope import Choices, FittedQ, HeldOutSteps, estimate
 from tests.offline.tank import PLANT, write_log
 
 
@@ -30,7 +30,7 @@ def experience_of(controller, steps):
 
 
 def test_fitted_q_ranks_policies_as_their_true_returns_do():
-    shadow = Shadow(experience_of(lambda state, rng: rng.normal(state[1], 25), 4_000), PLANT)
+    shadow = HeldOutSteps(experience_of(lambda state, rng: rng.normal(state[1], 25), 4_000), PLANT)
     fitted, versions = FittedQ(shadow.steps, 0.8), [Candidate.of(PLANT, Share(each)) for each in (0.5, 0.8, 1, 1.35)]
     truth = [simulate(Simulator(env="Tank-v0"), range(5), Guarded(PLANT, each, 5)).returns.mean() for each in versions]
     assert np.argsort([fitted.value(shadow.of(each)) for each in versions]).tolist() == np.argsort(truth).tolist()

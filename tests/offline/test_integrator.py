@@ -6,12 +6,12 @@ import pytest
 from bumpless.bundle import Actor
 from bumpless.bundle.builder import Graph
 from bumpless.trainer.config import Simulator
-from bumpless.trainer.encoding import Tracking
+from bumpless.trainer.encoding import TrackingErrors
 from bumpless.trainer.evaluation.integrator import with_best_integrator, with_integrator
 from bumpless.trainer.evaluation.simulate import Candidate, Guarded, simulate
 from tests.offline.tank import PLANT
 
-TRACKING = Tracking.of(PLANT, {"level": "target"})
+TRACKING = TrackingErrors.of(PLANT, {"level": "target"})
 
 
 def proportional(*, counting=False):

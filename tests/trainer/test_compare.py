@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from bumpless.cli import main
 from bumpless.trainer.compare.plan import variants
 from bumpless.trainer.compare.running import RunResult
-from bumpless.trainer.compare.summary import Summary
+from bumpless.trainer.compare.summary import ComparisonSummary
 from bumpless.trainer.td3.loop import Learner
 from tests.trainer.toys import QUICK, train
 
@@ -57,7 +57,7 @@ def test_a_stopped_comparison_goes_on_where_it_was(monkeypatch):
 
 def test_mean_spread_and_interval_are_over_the_seeds_that_finished():
     results = [RunResult(label="a", seed=seed, score=score) for seed, score in enumerate([1, 2, 6])]
-    [arm] = Summary(["a"], [*results, RunResult(label="a", seed=3, error="diverged")]).as_data()
+    [arm] = ComparisonSummary(["a"], [*results, RunResult(label="a", seed=3, error="diverged")]).as_data()
     assert (arm["mean"], arm["spread"]) == (3, pytest.approx(7**0.5))
     reach = 4.3027 * (7 / 3) ** 0.5  # Student's t with 2 degrees of freedom
     assert arm["interval"] == pytest.approx((3 - reach, 3 + reach), abs=1e-3)

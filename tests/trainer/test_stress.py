@@ -40,12 +40,12 @@ def through(fault, steps=6):
 
 def test_faults_do_what_their_names_say_and_only_while_they_last():
     def during_2_to_4(fault):
-        return through(faults.Confined(fault, np.array(True), range(2, 5)))
+        return through(faults.Localized(fault, np.array(True), range(2, 5)))
 
     assert through(faults.Delayed(2)) == [0, 0, 0, 1, 2, 3]
-    assert during_2_to_4(faults.Frozen()) == [0, 1, 2, 2, 2, 5]
+    assert during_2_to_4(faults.Stuck()) == [0, 1, 2, 2, 2, 5]
     assert during_2_to_4(faults.Drifting(np.array(10.0))) == [0, 1, 12, 23, 34, 5]
-    assert through(faults.Confined(faults.Frozen(), np.array(False), range(9))) == [0, 1, 2, 3, 4, 5]
+    assert through(faults.Localized(faults.Stuck(), np.array(False), range(9))) == [0, 1, 2, 3, 4, 5]
 
 
 def test_random_faults_have_their_stated_size():

@@ -15,7 +15,7 @@ from bumpless.trainer.td3.metrics import column
 
 
 @dataclass(frozen=True)
-class Arm:
+class Variant:
     """One config's runs. Its figures are over those that finished."""
 
     label: str
@@ -52,70 +52,74 @@ class Arm:
         return steps[0], np.array(values)
 
 
-class Summary:
+class ComparisonSummary:
     def __init__(self, labels: list[str], results: list[RunResult]) -> None:
         results = sorted(results, key=lambda result: result.seed)
-        self.arms = [Arm(label, [result for result in results if result.label == label]) for label in labels]
+        self.variants = [Variant(label, [result for result in results if result.label == label]) for label in labels]
         self.failures = [result for result in results if result.error]
 
     def as_data(self) -> list[dict[str, Any]]:
         return [
             {
-                "label": arm.label,
-                "mean": arm.mean,
-                "spread": arm.spread,
-                "interval": arm.interval,
-                "runs": [run.model_dump(exclude={"label", "evaluations"}) for run in arm.runs],
+                "label": variant.label,
+                "mean": variant.mean,
+                "spread": variant.spread,
+                "interval": variant.interval,
+                "runs": [run.model_dump(exclude={"label", "evaluations"}) for run in variant.runs],
             }
-            for arm in self.arms
+            for variant in self.variants
         ]
 
     def as_text(self) -> str:
-        width = max(len(arm.label) for arm in self.arms)
+        width = max(len(variant.label) for variant in self.variants)
         lines = [f"{'':{width}}{'finished':>10}{'mean return':>13}{'spread':>11}{'95% interval':>26}  diagnosis"]
-        for arm in self.arms:
-            mean, spread = ("-" if value is None else f"{value:.5g}" for value in (arm.mean, arm.spread))
-            ends = " to ".join(f"{end:.5g}" for end in arm.interval) if arm.interval else "-"
-            finished = f"{len(arm.finished)} of {len(arm.runs)}"
-            lines.append(f"{arm.label:{width}}{finished:>10}{mean:>13}{spread:>11}{ends:>26}  {arm.diagnosis}".rstrip())
+        for variant in self.variants:
+            mean, spread = ("-" if value is None else f"{value:.5g}" for value in (variant.mean, variant.spread))
+            ends = " to ".join(f"{end:.5g}" for end in variant.interval) if variant.interval else "-"
+            finished = f"{len(variant.finished)} of {len(variant.runs)}"
+            lines.append(
+                f"{variant.label:{width}}{finished:>10}{mean:>13}{spread:>11}{ends:>26}  {variant.diagnosis}".rstrip()
+            )
         return "\n".join(lines + [f"Failed: {run.label}, seed {run.seed}: {run.error}" for run in self.failures])
 
     def as_html(self) -> str:
         scores = new_figure("Return of each seed's bundle, with the mean and its interval", showlegend=False)
-        scores.update_layout(height=150 + 40 * len(self.arms), yaxis={"autorange": "reversed", "type": "category"})
+        scores.update_layout(height=150 + 40 * len(self.variants), yaxis={"autorange": "reversed", "type": "category"})
         returns = new_figure("Evaluation return: the mean, and the range of the seeds", "step", legend=LEGEND)
         values = new_figure("Mean Q (dashed) beside the realized discounted return", "step", legend=LEGEND)
-        for number, arm in enumerate(self.arms):
-            if arm.finished:
+        for number, variant in enumerate(self.variants):
+            if variant.finished:
                 for figure, draw in ((scores, _draw_scores), (returns, _draw_returns), (values, _draw_values)):
-                    draw(figure, arm, COLOURS[number % len(COLOURS)])
+                    draw(figure, variant, COLOURS[number % len(COLOURS)])
         plots = {"scores": scores, "returns": returns, "values": values}
         return render("bumpless.trainer", "comparison.html", title="Comparison", summary=self, plots=plots)
 
 
-def _draw_scores(figure: go.Figure, arm: Arm, colour: str) -> None:
-    label = plain(arm.label)
+def _draw_scores(figure: go.Figure, variant: Variant, colour: str) -> None:
+    label = plain(variant.label)
     style = {"name": label, "mode": "markers", "marker_color": colour}
-    figure.add_scatter(x=arm.scores, y=[label] * len(arm.scores), marker_symbol="circle-open", marker_size=9, **style)
-    reach = {"type": "constant", "value": (arm.interval[1] - arm.interval[0]) / 2} if arm.interval else None
-    figure.add_scatter(x=[arm.mean], y=[label], error_x=reach, marker_symbol="diamond", marker_size=11, **style)
+    figure.add_scatter(
+        x=variant.scores, y=[label] * len(variant.scores), marker_symbol="circle-open", marker_size=9, **style
+    )
+    reach = {"type": "constant", "value": (variant.interval[1] - variant.interval[0]) / 2} if variant.interval else None
+    figure.add_scatter(x=[variant.mean], y=[label], error_x=reach, marker_symbol="diamond", marker_size=11, **style)
 
 
-def _draw_returns(figure: go.Figure, arm: Arm, colour: str) -> None:
-    steps, runs = arm.curves("eval_return")
+def _draw_returns(figure: go.Figure, variant: Variant, colour: str) -> None:
+    steps, runs = variant.curves("eval_return")
     outline = {"x": [*steps, *steps[::-1]], "y": [*runs.max(axis=0), *runs.min(axis=0)[::-1]]}
     band = {"fill": "toself", "fillcolor": colour, "opacity": 0.15, "mode": "none", "hoverinfo": "skip"}
-    figure.add_scatter(**outline, **band, legendgroup=arm.label, showlegend=False)
-    figure.add_scatter(x=steps, y=runs.mean(axis=0), **_line(arm, colour))
+    figure.add_scatter(**outline, **band, legendgroup=variant.label, showlegend=False)
+    figure.add_scatter(x=steps, y=runs.mean(axis=0), **_line(variant, colour))
 
 
-def _draw_values(figure: go.Figure, arm: Arm, colour: str) -> None:
+def _draw_values(figure: go.Figure, variant: Variant, colour: str) -> None:
     for name, dash in (("realized_return", "solid"), ("mean_q", "dash")):
-        steps, runs = arm.curves(name)
+        steps, runs = variant.curves(name)
         figure.add_scatter(
-            x=steps, y=runs.mean(axis=0), line_dash=dash, showlegend=dash == "solid", **_line(arm, colour)
+            x=steps, y=runs.mean(axis=0), line_dash=dash, showlegend=dash == "solid", **_line(variant, colour)
         )
 
 
-def _line(arm: Arm, colour: str) -> dict[str, str]:
-    return {"name": plain(arm.label), "legendgroup": arm.label, "mode": "lines", "line_color": colour}
+def _line(variant: Variant, colour: str) -> dict[str, str]:
+    return {"name": plain(variant.label), "legendgroup": variant.label, "mode": "lines", "line_color": colour}

@@ -34,7 +34,7 @@ class Delayed:
         return self._recent[0]
 
 
-class Frozen:
+class Stuck:
     """Repeats the first reading."""
 
     def __init__(self) -> None:
@@ -72,7 +72,7 @@ class Drifting:
         return state + self._steps * self._per_step
 
 
-class Confined:
+class Localized:
     """Another fault, on some readings and during some steps only."""
 
     def __init__(self, fault: Fault, where: Flags, during: range) -> None:

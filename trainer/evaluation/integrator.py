@@ -14,16 +14,18 @@ from bumpless.bundle.builder import Graph
 from bumpless.control.batch_envelope import BatchEnvelope
 from bumpless.plant import Plant
 from bumpless.trainer.config import Simulator
-from bumpless.trainer.encoding import Tracking
+from bumpless.trainer.encoding import TrackingErrors
 from bumpless.trainer.evaluation.simulate import SELECTION_SEED, Candidate, Command, Guarded, simulate
 
 RATES = 0.0, 0.01, 0.03, 0.1  # the share of the error that joins the trim on each step
 GAINS = 0.75, 0.75, 0.75, 1.25, 1.25, 1.25  # of the actuators, one for each episode that a rate is tried on
-BAND = 2  # times `Tracking.close`: the largest trim, and the largest error that counts as an offset
+BAND = 2  # times `TrackingErrors.close`: the largest trim, and the largest error that counts as an offset
 SATURATED = 0.95  # on the -1..1 scale
 
 
-def with_best_integrator(actor: Actor, plant: Plant, tracking: Tracking, simulator: Simulator) -> tuple[Actor, float]:
+def with_best_integrator(
+    actor: Actor, plant: Plant, tracking: TrackingErrors, simulator: Simulator
+) -> tuple[Actor, float]:
     """The actor with the rate that earns most on plants whose actuators are too weak or too strong, and that rate."""
     actors = {
         rate: Actor(with_integrator(actor, plant, tracking, rate), len(plant.actions)) if rate else actor
@@ -50,7 +52,7 @@ class Miscalibrated:
         return Command(felt.clip(self.bounds.low, self.bounds.high), source)
 
 
-def with_integrator(actor: Actor, plant: Plant, tracking: Tracking, rate: float) -> bytes:
+def with_integrator(actor: Actor, plant: Plant, tracking: TrackingErrors, rate: float) -> bytes:
     """The trimmed target stays inside its range, so the policy sees no state that an audit leaves out."""
     graph, own, band = Graph(), actor.memory_size, BAND * tracking.close
     taken = onnx.ModelProto.FromString(actor.model).graph.input

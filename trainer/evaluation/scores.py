@@ -37,7 +37,7 @@ class Score:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class PairedScores:
     seeds: list[int]
     policy: Score  # as served: behind the monitor and the envelope
     fallback: Score
@@ -61,10 +61,10 @@ class Comparison:
         )
 
 
-def compare(simulator: Simulator, plant: Plant, version: Version, seeds: range) -> Comparison:
+def compare(simulator: Simulator, plant: Plant, version: Version, seeds: range) -> PairedScores:
     policy, fallback = (simulate(simulator, seeds, Guarded(plant, each, len(seeds))) for each in (version, None))
     gains = policy.returns - fallback.returns
-    return Comparison(
+    return PairedScores(
         list(seeds), Score.of(policy), Score.of(fallback), policy.fallback_share, float(gains.mean()), interval(gains)
     )
 

@@ -51,14 +51,14 @@ def sensor_scenarios(simulator: Simulator, healthy: Trace, columns: Sequence[int
 
     def scenario(name: str, description: str, fault: Callable[[np.random.Generator], faults.Fault]) -> Scenario:
         def new_fault() -> faults.Fault:
-            return faults.Confined(fault(np.random.default_rng(0)), faulty, during)
+            return faults.Localized(fault(np.random.default_rng(0)), faulty, during)
 
         return Scenario(name, description, simulator, new_fault, faulty, during)
 
     return [
         scenario("missing", f"{LOST_SHARE:.0%} of readings are lost", lambda rng: faults.Dropped(LOST_SHARE, rng)),
         scenario("delayed", f"readings are {DELAY_STEPS} periods late", lambda _: faults.Delayed(DELAY_STEPS)),
-        scenario("frozen", "the reading stops changing", lambda _: faults.Frozen()),
+        scenario("frozen", "the reading stops changing", lambda _: faults.Stuck()),
         scenario("noisy", f"noise of {NOISE:g} standard deviations", lambda rng: faults.Noisy(NOISE * spread, rng)),
         scenario(
             "spiking",
@@ -99,7 +99,7 @@ class StressScore:
 
 
 @dataclass(frozen=True)
-class Trial:
+class StressTrial:
     scenario: Scenario
     results: dict[str, StressScore]  # for `bare`, `guarded` and `fallback`
     worst_device: int  # where the guarded policy lost most, against its healthy run
@@ -108,7 +108,7 @@ class Trial:
 
 def run_trials(
     target: EvalTarget, seeds: range, signals: Sequence[str], shifts: Sequence[tuple[str, object]]
-) -> Iterator[Trial]:
+) -> Iterator[StressTrial]:
     """`signals` are those that may go wrong; all, if none is named."""
     plant, simulator = target.plant, target.simulator
     if unknown := [name for name in signals if name not in plant.state]:
@@ -140,9 +140,9 @@ def _run(target: EvalTarget, scenario: Scenario, seeds: range) -> dict[str, Trac
     }
 
 
-def _trial(plant: Plant, scenario: Scenario, traces: dict[str, Trace], worst: int) -> Trial:
+def _trial(plant: Plant, scenario: Scenario, traces: dict[str, Trace], worst: int) -> StressTrial:
     results = {name: _result(plant, trace) for name, trace in traces.items()}
-    return Trial(scenario, results, worst, {name: trace.of_device(worst) for name, trace in traces.items()})
+    return StressTrial(scenario, results, worst, {name: trace.of_device(worst) for name, trace in traces.items()})
 
 
 def _result(plant: Plant, trace: Trace) -> StressScore:
@@ -200,7 +200,7 @@ class Thresholds:
             stated.append(f"violations on at most {self.max_violations:.1%} of the steps")
         return stated
 
-    def failures(self, trial: Trial) -> list[str]:
+    def failures(self, trial: StressTrial) -> list[str]:
         guarded, fallback = trial.results["guarded"], trial.results["fallback"]
         least = fallback.mean_return - self.max_loss * abs(fallback.mean_return)
         if self.min_return is not None:

@@ -12,7 +12,7 @@ from bumpless.control.types import Source
 from bumpless.plant import Plant
 from bumpless.report import COLOURS, LEGEND, new_figure, plain, render
 from bumpless.trainer.evaluation.scores import EvalTarget
-from bumpless.trainer.evaluation.stress import Thresholds, Trial
+from bumpless.trainer.evaluation.stress import StressTrial, Thresholds
 
 DRIVER_COLOURS = {"bare": COLOURS[1], "guarded": COLOURS[0], "fallback": COLOURS[2]}
 
@@ -22,7 +22,7 @@ class StressReport:
     target: EvalTarget
     seeds: range
     thresholds: Thresholds
-    trials: list[Trial]
+    trials: list[StressTrial]
 
     @cached_property
     def failures(self) -> list[str]:
@@ -75,7 +75,7 @@ class StressReport:
         )
 
 
-def summary_plot(trials: Sequence[Trial], measure: str, title: str, tick_format: str = "") -> go.Figure:
+def summary_plot(trials: Sequence[StressTrial], measure: str, title: str, tick_format: str = "") -> go.Figure:
     figure = new_figure(title, legend=LEGEND, height=130 + 32 * len(trials))
     names = [plain(trial.scenario.name) for trial in trials]
     for (driver, colour), symbol in zip(DRIVER_COLOURS.items(), ("diamond-open", "circle", "square-open"), strict=True):
@@ -85,7 +85,7 @@ def summary_plot(trials: Sequence[Trial], measure: str, title: str, tick_format:
     return figure.update_layout(xaxis_tickformat=tick_format, yaxis={"autorange": "reversed", "type": "category"})
 
 
-def episode_plot(plant: Plant, trial: Trial, seeds: range) -> go.Figure:
+def episode_plot(plant: Plant, trial: StressTrial, seeds: range) -> go.Figure:
     """The faulty signal (else the first) above the first action, in the guarded policy's worst episode."""
     scenario, device = trial.scenario, trial.worst_device
     column = 0 if scenario.faulty is None else int(scenario.faulty[device].argmax())

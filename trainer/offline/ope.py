@@ -40,7 +40,7 @@ class Choices(NamedTuple):
     next_action: Floats  # in the state that the logged action led to
 
 
-class Shadow:
+class HeldOutSteps:
     """What a version would have done beside the logged controller. Each held-out stretch is a device."""
 
     def __init__(self, experience: Experience, plant: Plant) -> None:
@@ -183,7 +183,7 @@ class Estimate:
 
 def estimate(experience: Experience, plant: Plant, version: Version, gamma: float, drawn: Sequence[int]) -> Estimate:
     """`drawn` are the columns of targets."""
-    shadow = Shadow(experience, plant)
+    shadow = HeldOutSteps(experience, plant)
     steps, choices = shadow.steps, shadow.of(version)
     values = {}
     if len(steps.last) >= FEWEST_STEPS and np.ptp(steps.reward):

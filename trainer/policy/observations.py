@@ -7,7 +7,7 @@ import numpy as np
 from bumpless.arrays import Flags, Floats, Floats32
 from bumpless.plant import Plant
 from bumpless.trainer.config import TrainConfig
-from bumpless.trainer.encoding import OneHot, Tracking
+from bumpless.trainer.encoding import OneHot, TrackingErrors
 from bumpless.trainer.logs import Transitions
 from bumpless.trainer.offline.experience import spans
 from bumpless.trainer.policy.features import FeatureGraph, Features
@@ -16,7 +16,7 @@ from bumpless.trainer.policy.features import FeatureGraph, Features
 @dataclass(frozen=True)
 class ObservationLayout:
     widths: dict[str, int]  # of the bundle's inputs that the policy takes
-    derived: dict[str, OneHot | Tracking]  # from the present state alone
+    derived: dict[str, OneHot | TrackingErrors]  # from the present state alone
     features: Features | None = None
 
     @classmethod
@@ -28,9 +28,9 @@ class ObservationLayout:
             widths["previous"] = len(plant.actions)
         if config.drop_rate:
             widths["missing"] = len(plant.signals)
-        derived: dict[str, OneHot | Tracking] = {
+        derived: dict[str, OneHot | TrackingErrors] = {
             "one_hot": OneHot.of(plant),
-            "errors": Tracking.of(plant, config.track),
+            "errors": TrackingErrors.of(plant, config.track),
         }
         return cls(widths, {name: part for name, part in derived.items() if part}, features)
 

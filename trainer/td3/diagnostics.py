@@ -10,7 +10,7 @@ from bumpless.trainer.td3.metrics import EvalMetrics, History, column, loss_name
 
 
 @dataclass(frozen=True)
-class Finding:
+class Diagnosis:
     name: str
     evidence: str
     remedy: str
@@ -44,11 +44,11 @@ class LearningCurves:
         return self.all("eval_return")[-len(self.late("eval_return")) - 1 :]
 
 
-def uneven_critics(curves: LearningCurves) -> Finding | None:
+def uneven_critics(curves: LearningCurves) -> Diagnosis | None:
     losses = [np.median(curves.late(name)) for name in loss_names(curves.config.critic_count)]
     if max(losses) <= 5 * min(losses):
         return None
-    return Finding(
+    return Diagnosis(
         "uneven_critics",
         f"Critic {np.argmax(losses) + 1} is far worse than critic {np.argmin(losses) + 1}: "
         f"its loss is {max(losses):.3g} against {min(losses):.3g}.",
@@ -56,12 +56,12 @@ def uneven_critics(curves: LearningCurves) -> Finding | None:
     )
 
 
-def overestimation(curves: LearningCurves) -> Finding | None:
+def overestimation(curves: LearningCurves) -> Diagnosis | None:
     ceiling = max(curves.highest_reward, curves.highest_reward * curves.horizon)  # an episode may end after one step
     if curves.last.mean_q <= ceiling + 0.5 * max(abs(ceiling), curves.value_range):
         return None
     fixes = "" if curves.config.uses("twin_critics") else "use `algo: td3` with `twin_critics`, "
-    return Finding(
+    return Diagnosis(
         "overestimation",
         f"Mean Q is {curves.last.mean_q:.4g}, but the highest reward seen could add up to {ceiling:.4g} at most.",
         f"The critics feed on their own errors: {fixes}lower `tau` or `gamma`, and use `layer_norm: true`. "
@@ -69,38 +69,38 @@ def overestimation(curves: LearningCurves) -> Finding | None:
     )
 
 
-def collapse(curves: LearningCurves) -> Finding | None:
+def collapse(curves: LearningCurves) -> Diagnosis | None:
     steps, returns = column(curves.rows, "eval_return")
     peak = returns.argmax()
     progress, fall = returns[peak] - returns[: peak + 1].min(), returns[peak] - returns[-1]
     if progress <= curves.all("eval_spread")[peak] or fall <= progress / 2:
         return None
-    return Finding(
+    return Diagnosis(
         "collapse",
         f"The return rose to {returns[peak]:.4g} by step {steps[peak]:,.0f}, and fell to {returns[-1]:.4g}.",
         "Lower `lr`, set `final_lr: 0`, or raise `buffer_size` if it is less than `steps`.",
     )
 
 
-def stuck_actions(curves: LearningCurves) -> Finding | None:
+def stuck_actions(curves: LearningCurves) -> Diagnosis | None:
     """One bound only: going from end to end is often the best control."""
     if curves.last.stuck_share < 0.95:
         return None
-    return Finding(
+    return Diagnosis(
         "stuck_actions",
         f"An action sits at one of its bounds in {curves.last.stuck_share:.0%} of the decisions.",
         "Unless that is truly best, lower `actor_lr`, raise `start_steps`, and keep `normalize_obs: true`.",
     )
 
 
-def timidity(curves: LearningCurves) -> Finding | None:
+def timidity(curves: LearningCurves) -> Diagnosis | None:
     last = curves.last
     improving = last.eval_return - curves.late_returns[0] > 0.1 * curves.return_range
     if improving or last.realized_return - last.mean_q <= max(0.5 * abs(last.realized_return), curves.value_range):
         return None
     wary = curves.config.uses("twin_critics") or curves.config.target_noise
     knobs = "lower `policy_noise` or `critic_subset`, or set `critic_target: mean`" if wary else "lower `lr` or `gamma`"
-    return Finding(
+    return Diagnosis(
         "timidity",
         f"The policy has stopped improving, and its critics expect {last.mean_q:.4g} where it earns "
         f"{last.realized_return:.4g}.",
@@ -108,12 +108,12 @@ def timidity(curves: LearningCurves) -> Finding | None:
     )
 
 
-def blurred_actions(curves: LearningCurves) -> Finding | None:
+def blurred_actions(curves: LearningCurves) -> Diagnosis | None:
     last, noise = curves.last, min(curves.config.target_noise, curves.config.noise_clip)
     cost = last.smoothing_cost * (curves.horizon - 1)  # the target pays it on every step but the first
     if noise <= last.action_spread or cost <= 0.5 * curves.value_range:
         return None
-    return Finding(
+    return Diagnosis(
         "blurred_actions",
         f"Target smoothing ({noise:.2g}) is wider than the policy's actions vary ({last.action_spread:.2g}), "
         f"and takes {cost:.3g} off the value of a state.",
@@ -121,14 +121,14 @@ def blurred_actions(curves: LearningCurves) -> Finding | None:
     )
 
 
-def late_noise(curves: LearningCurves) -> Finding | None:
+def late_noise(curves: LearningCurves) -> Diagnosis | None:
     config, exploring = curves.config, curves.late("explore_return")
     if not config.env or config.practice_args or config.drop_rate or config.max_delay or len(exploring) < 3:
         return None  # exploration's returns then say nothing of its noise
     loss = curves.late_returns.min() - exploring.mean()
     if loss <= max(curves.return_range / 3, curves.last.eval_spread, exploring.std()):
         return None
-    return Finding(
+    return Diagnosis(
         "late_noise",
         f"Late in the run, episodes with exploration noise earn {exploring.mean():.4g}, "
         f"and those without {curves.late_returns.mean():.4g}.",
@@ -139,7 +139,7 @@ def late_noise(curves: LearningCurves) -> Finding | None:
 CHECKS = uneven_critics, overestimation, collapse, stuck_actions, timidity, blurred_actions, late_noise
 
 
-def diagnose(history: History, config: TrainConfig, episode_steps: int) -> list[Finding]:
+def diagnose(history: History, config: TrainConfig, episode_steps: int) -> list[Diagnosis]:
     """For a run that has finished."""
     curves = LearningCurves(history, config, episode_steps)
     return [finding for check in CHECKS if (finding := check(curves))]

@@ -24,7 +24,7 @@ from bumpless.trainer.envs.training import Sensors, TrainingEnv
 from bumpless.trainer.evaluation.simulate import SELECTION_SEED, Candidate, Guarded, simulate
 from bumpless.trainer.logs import Transitions
 from bumpless.trainer.offline.experience import Experience
-from bumpless.trainer.offline.ope import FittedQ, Shadow
+from bumpless.trainer.offline.ope import FittedQ, HeldOutSteps
 from bumpless.trainer.policy.features import Features
 from bumpless.trainer.policy.networks import Policy
 from bumpless.trainer.policy.observations import ObservationLayout
@@ -56,7 +56,7 @@ def on_simulator(plant: Plant, simulator: Simulator) -> Evaluator:
 
 def on_held_out_logs(plant: Plant, experience: Experience, gamma: float) -> Evaluator:
     """With no episodes to add up, the return is a reward a step."""
-    shadow = Shadow(experience, plant)
+    shadow = HeldOutSteps(experience, plant)
     fitted = FittedQ(shadow.steps, gamma)
     return lambda policy, _: {"eval_return": fitted.value(shadow.of(Candidate.of(plant, policy)))}
 

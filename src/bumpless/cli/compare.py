@@ -47,7 +47,7 @@ def compare(
         raise BumplessError("--ray needs the `ray` extra: install it, as in `pip install '.[train,ray]'`")
     from bumpless.trainer.compare.plan import lay_out, variants
     from bumpless.trainer.compare.running import run_all, run_here
-    from bumpless.trainer.compare.summary import Summary
+    from bumpless.trainer.compare.summary import ComparisonSummary
 
     arms = variants(configs, overrides, varied, seeds)
     folder, runs = lay_out(arms, seeds, out, resume=resume)
@@ -69,7 +69,7 @@ def compare(
         click.echo(f"Stopped. To go on, repeat the command with --out {shlex.quote(str(folder))} --resume.", err=True)
         raise SystemExit(STOPPED) from None
 
-    summary, report = Summary(list(arms), results), folder / "report.html"
+    summary, report = ComparisonSummary(list(arms), results), folder / "report.html"
     report.write_text(summary.as_html(), encoding="utf-8")
     if as_json:
         print_json({"configs": summary.as_data(), "report": str(report)})

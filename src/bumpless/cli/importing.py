@@ -113,7 +113,7 @@ def _read_statistics(path: Path) -> "Statistics":
 
 def _stable_baselines() -> ModuleType:
     try:
-        from bumpless.trainer.stable_baselines import loading
+        from bumpless.trainer import stable_baselines
     except ModuleNotFoundError as error:
         raise BumplessError(f'Stable-Baselines3 files need the `sb3` extra: pip install ".[sb3]" ({error})') from None
-    return loading
+    return stable_baselines
