@@ -48,7 +48,9 @@ class Service:
         self.versions = Versions(self.journal, self.store, self.catalog, self.analyst, self.problems)
         self.rollouts = Rollouts(self.journal, self.catalog, self.modes, self.versions, self.problems)
         self.recorder = Recorder(settings.spool, self.journal.clock, self.problems, of_replica=settings.is_replica)
-        self.database = DatabaseLink(settings, self.recorder, self.journal, self.versions, self.store)
+        self.database = DatabaseLink(
+            settings, self.recorder, self.journal, self.store, self.problems, lambda: self.versions.hashes
+        )
         self.devices = Devices(settings.max_devices)
         self.recovery = Recovery(self.devices, settings, self.recorder, self.database)
         self.replica = _replica(self, settings.memory_url) if settings.memory_url else None
@@ -93,12 +95,13 @@ class Service:
         if self.replica:
             await self.replica.begin()
         self._started = True
-        self.every(0, "database", self.database.rest_and_ship)
+        self._chores.append(asyncio.create_task(self.database.keep_shipping()))
         self.every(5.0, "database lock", self.database.claim)
         self.every(0.1, "spool", self.recorder.mend)
         self.every(1.0, "device memory", self.database.remember_devices)
         self.every(0.2, "device recovery", self.recovery.check_log)
         self.every(0.5, "spool space", self.database.trim_spool)
+        self.every(0.5, "disk", self.database.watch_disk)
         self.every(0.5, "journal", self.journal.save)
         self.every(0.2, "plant files", self._follow_plant_files)
         self.every(0.5, "expectations", self._review_versions)

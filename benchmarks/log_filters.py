@@ -9,10 +9,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from bumpless.app.database import partitions
 from bumpless.app.database.connection import engine_for, transaction
-from bumpless.app.database.partitions import DAY_MS
-from bumpless.app.decisions.table import kind_of
+from bumpless.app.decisions.table import DAY_MS, kind_of, provide_partition
 from tests.support.plants import oven
 from tests.support.postgres import Postgres, query
 from tests.support.server import Server
@@ -69,7 +67,7 @@ def fill(url, rows, today):
         count = share if day < today - 1 else rows - first + 1
         values = {"start": day * DAY_MS, "ms_apart": (DAY_MS - 1) / count, "first": first, "last": first + count - 1}
         with transaction(url, timeout_s=3600) as connection:
-            partitions.provide(connection, day)
+            provide_partition(connection, day)
             connection.exec_driver_sql(FILL, values | {"rows": rows, "devices": DEVICES, "versions": VERSIONS})
         first += count
     query(url, FILL_THE_REST)

@@ -5,11 +5,11 @@ from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Any
 
-from psycopg.types.string import BytesBinaryDumper
+import msgspec
 from sqlalchemy import BigInteger, Boolean, Connection, DateTime, Double, LargeBinary, Table, Uuid
 from sqlalchemy.dialects import postgresql, sqlite
 
-from bumpless.app.database.connection import is_postgres
+from bumpless.app.database.connection import driver_of, is_postgres
 
 Rows = Iterable[Sequence[Any]]
 
@@ -34,32 +34,22 @@ SENT_AS: dict[type, str] = {
 def append(connection: Connection, table: Table, rows: Rows) -> None:
     """There is a row at least. Each has every column, in the table's order."""
     if is_postgres(connection):
-        _copy(connection, table.name, table, rows)
+        _copy(connection, table, rows)
     else:
-        _driver(connection).executemany(_insert(table), rows)
+        driver_of(connection).executemany(_insert(table), rows)
 
 
-def update_or_append(connection: Connection, table: Table, rows: Rows) -> None:
-    """As `append`, but where the key is present, each value comes from the newer row unless it is null there.
-
-    The key is the first column, and the last one says which row is newer.
-    """
-    key, *others = table.columns.keys()
-    is_newer = f"excluded.{others[-1]} >= stored.{others[-1]}"
-    merge = f"ON CONFLICT ({key}) DO UPDATE SET " + ", ".join(
-        f"{name} = coalesce(CASE WHEN {is_newer} THEN excluded.{name} END, stored.{name}, excluded.{name})"
-        for name in others
-    )
+def upsert(connection: Connection, table: Table, rows: Sequence[Sequence[Any]], assignments: str) -> None:
+    """As `append`, for ids, numbers and booleans. Where the key is present, `stored` is SET from `excluded`."""
+    merge = f"ON CONFLICT ({', '.join(table.primary_key.columns.keys())}) DO UPDATE SET {assignments}"
     if is_postgres(connection):
-        staged = f"staged_{table.name}"  # COPY itself has no ON CONFLICT
-        connection.exec_driver_sql(
-            f"CREATE TEMP TABLE IF NOT EXISTS {staged} (LIKE {table.name}) ON COMMIT DELETE ROWS"
-        )
-        _copy(connection, staged, table, rows)
-        # In order, so that two replicas cannot each wait for a row that the other holds.
-        connection.exec_driver_sql(f"INSERT INTO {table.name} AS stored SELECT * FROM {staged} ORDER BY {key} {merge}")
+        # COPY has no ON CONFLICT, and a role may have no right to a temporary table. So each column goes as an array.
+        arrays = ", ".join(f"CAST(%s AS {column.type.compile(connection.dialect)}[])" for column in table.columns)
+        literals = [f"{{{msgspec.json.encode(column)[1:-1].decode()}}}" for column in zip(*rows, strict=True)]
+        insert = f"INSERT INTO {table.name} AS stored ({_columns(table)}) SELECT * FROM unnest({arrays})"
+        driver_of(connection).execute(f"{insert} {merge}", literals)
     else:
-        _driver(connection).executemany(f"{_insert(table)} {merge}", rows)
+        driver_of(connection).executemany(f"{_insert(table)} {merge}", rows)
 
 
 def insert_new(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
@@ -67,10 +57,6 @@ def insert_new(connection: Connection, table: Table, rows: Sequence[Mapping[str,
     insert = postgresql.insert(table) if is_postgres(connection) else sqlite.insert(table)
     if rows:
         connection.execute(insert.on_conflict_do_nothing(), rows)
-
-
-def _driver(connection: Connection) -> Any:
-    return connection.connection.driver_connection
 
 
 def _columns(table: Table) -> str:
@@ -81,16 +67,14 @@ def _insert(table: Table) -> str:
     return f"INSERT INTO {table.name} AS stored ({_columns(table)}) VALUES ({', '.join('?' * len(table.columns))})"
 
 
-def _copy(connection: Connection, name: str, table: Table, rows: Rows) -> None:
+def _copy(connection: Connection, table: Table, rows: Rows) -> None:
     """In binary, which spares both sides the spelling out of numbers and bytes."""
     types = [type(column.type) for column in table.columns]
     conversions = [(place, CONVERTED_BY[kind]) for place, kind in enumerate(types) if kind in CONVERTED_BY]
-    statement = f"COPY {name} ({_columns(table)}) FROM STDIN (FORMAT binary)"
-    with _driver(connection).cursor() as cursor:
-        cursor.adapters.register_dumper(None, BytesBinaryDumper)  # the one that psycopg would pick is in Python
-        with cursor.copy(statement) as copy:
-            copy.set_types([SENT_AS.get(kind, "text") for kind in types])
-            for row in map(list, rows):
-                for place, convert in conversions:
-                    row[place] = convert(row[place])
-                copy.write_row(row)
+    statement = f"COPY {table.name} ({_columns(table)}) FROM STDIN (FORMAT binary)"
+    with driver_of(connection).cursor() as cursor, cursor.copy(statement) as copy:
+        copy.set_types([SENT_AS.get(kind, "text") for kind in types])
+        for row in map(list, rows):
+            for place, convert in conversions:
+                row[place] = convert(row[place])
+            copy.write_row(row)

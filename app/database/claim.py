@@ -1,20 +1,20 @@
-"""Making the database this service's own: one service may use it, or the replicas of one."""
+"""Making the database this service's own: one service may use it, or the replicas of one.
+
+On Postgres the lock belongs to a transaction that stays open, since a pooler keeps no session's locks. That
+transaction writes nothing and holds no snapshot, so vacuum does not wait for it.
+"""
 
 import threading
 import time
-from contextlib import suppress
-from functools import cache
+from contextlib import ExitStack, suppress
 
-from filelock import FileLock, Timeout
-from sqlalchemy import Connection, func, select, text
+from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DBAPIError
 
-from bumpless.app.database.connection import reaching
+from bumpless.app.database.connection import IN_USE, LOCK_PATIENCE_S, configure, driver_of, lock_file, reaching
 from bumpless.errors import ConflictError
 
 ADVISORY_LOCK = int.from_bytes(b"bumpless")
-# The process of a service that was just killed takes a moment to let go.
-PATIENCE_S = 2.0
 
 _claiming = threading.Lock()
 _lock_holders: dict[str, Connection] = {}
@@ -24,42 +24,39 @@ def claim(url: str, is_replica: bool) -> None:
     """Takes the lock, or checks that it is still held. Replicas share it."""
     with _claiming, reaching(url) as engine:
         if engine.dialect.name == "sqlite":
-            taken = _lock_file(f"{engine.url.database}.lock")
-        else:
-            taken = _still_holds(url) or _lock_postgres(url, engine.connect(), is_replica)
-    if not taken:
-        raise ConflictError(
-            "another Bumpless service is using this database; to share it, all need BUMPLESS_MEMORY_URL"
-        )
+            lock_file(engine)
+        elif not _still_holds(url, engine):
+            _lock_holders[url] = _lock_postgres(engine, is_replica)
 
 
-def _still_holds(url: str) -> bool:
-    if url in _lock_holders:
-        with suppress(DBAPIError):
-            return bool(_lock_holders[url].scalar(text("SELECT true")))
-        _lock_holders.pop(url).close()
+def _still_holds(url: str, engine: Engine) -> bool:
+    """On the server that is written to, which may have become another of the URL's hosts."""
+    if (holder := _lock_holders.get(url)) is None:
+        return False
+    with engine.connect() as connection, suppress(DBAPIError):
+        if _server(connection) == _server(holder):
+            holder.exec_driver_sql("SELECT true")
+            return True
+    _lock_holders.pop(url).invalidate()
+    holder.close()
     return False
 
 
-def _lock_postgres(url: str, connection: Connection, shared: bool) -> bool:
-    attempt = func.pg_try_advisory_lock_shared if shared else func.pg_try_advisory_lock
-    connection.execution_options(isolation_level="AUTOCOMMIT")
-    deadline = time.monotonic() + PATIENCE_S
-    while not connection.scalar(select(attempt(ADVISORY_LOCK))):
-        if time.monotonic() > deadline:
-            connection.close()
-            return False
-        time.sleep(0.05)
-    _lock_holders[url] = connection
-    return True
+def _server(connection: Connection) -> tuple[str, int]:
+    info = driver_of(connection).info
+    return info.host, info.port
 
 
-@cache
-def _file_lock(path: str) -> FileLock:
-    return FileLock(path, timeout=PATIENCE_S, thread_local=False)
-
-
-def _lock_file(path: str) -> bool:
-    with suppress(Timeout):
-        _file_lock(path).acquire()
-    return _file_lock(path).is_locked
+def _lock_postgres(engine: Engine, shared: bool) -> Connection:
+    attempt = f"SELECT pg_try_advisory_xact_lock{'_shared' if shared else ''}({ADVISORY_LOCK})"
+    deadline = time.monotonic() + LOCK_PATIENCE_S
+    with ExitStack() as unless_taken:
+        connection = unless_taken.enter_context(engine.connect())
+        connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+        configure(connection, timeout_s=0)
+        while not connection.exec_driver_sql(attempt).scalar():
+            if time.monotonic() > deadline:
+                raise ConflictError(IN_USE)
+            time.sleep(0.05)
+        unless_taken.pop_all()
+    return connection

@@ -74,6 +74,7 @@ spans = Table(
     Column("first_ms", BigInteger, nullable=False),
     Column("last_ms", BigInteger, nullable=False),
     Column("last_seq", BigInteger, nullable=False),
+    Column("lead_ms", BigInteger, nullable=False, server_default="0"),  # the most that an id is ahead of its `time`
 )
 
 # No foreign key: an outcome may arrive before its decision has shipped.
@@ -83,7 +84,10 @@ outcomes = Table(
     Column("id", Id, primary_key=True),
     Column("reward", Double),
     Column("not_applied", Boolean),
-    Column("arrival", BigInteger),  # of its latest change, in nanoseconds: a rollout's judge reads what is new by it
+    Column(
+        "arrival", BigInteger
+    ),  # numbers its latest change in commit order: a rollout's judge reads what is new by it
+    Column("reported", BigInteger),  # nanoseconds by the log's clock, which orders the reports to different replicas
     Index("outcomes_by_arrival", "arrival"),
 )
 
@@ -95,6 +99,7 @@ writers = Table(
     Column("last_seq", BigInteger, nullable=False),
     Column("expired_seq", BigInteger, nullable=False),  # the last one that retention removed
     Column("unshared", BigInteger, nullable=False, server_default="0"),  # decisions made while Valkey was down
+    Column("known_seq", BigInteger, nullable=False, server_default="0"),  # once stored, says its data folder
 )
 
 gaps = Table(
@@ -103,6 +108,29 @@ gaps = Table(
     Column("writer", Text, primary_key=True),
     Column("first_seq", BigInteger, primary_key=True, autoincrement=False),
     Column("last_seq", BigInteger, nullable=False),
+)
+
+# Batches of the spool that could not be read. What they held can be told only from the numbers around them.
+damaged_batches = Table(
+    "damaged_batches",
+    metadata,
+    Column("writer", Text, primary_key=True),
+    Column("after_seq", BigInteger, primary_key=True, autoincrement=False),
+)
+
+retention_clock = Table(
+    "retention_clock",
+    metadata,
+    Column("trusted_ms", BigInteger, nullable=False),
+    Column("doubted_ms", BigInteger, nullable=False),  # how long the wall clock has disagreed with it
+)
+
+replicas = Table(
+    "replicas",
+    metadata,
+    Column("writer", Text, primary_key=True),
+    Column("status", Text, nullable=False),
+    Column("seen", Time, nullable=False),
 )
 
 events = Table(

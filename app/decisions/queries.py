@@ -16,15 +16,12 @@ from bumpless.app.decisions.filters import Filter, Page
 from bumpless.app.decisions.record import CHECKPOINT_EVERY
 from bumpless.app.decisions.search import find_ids
 from bumpless.app.decisions.stored import Stored
+from bumpless.app.decisions.table import plain_id
 from bumpless.app.store import Store
 from bumpless.control.reading import shown
 from bumpless.errors import NotFoundError
 
 SCAN_ROWS = 5000
-
-
-def plain_id(row: Row[Any]) -> str:
-    return str(row.id).replace("-", "")
 
 
 def rows_of(connection: Connection, ids: Sequence[str]) -> list[Row[Any]]:

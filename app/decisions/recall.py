@@ -1,8 +1,6 @@
 """What the log knows of devices that this data folder does not. Runs in a database process."""
 
-import math
 from collections.abc import Mapping
-from datetime import UTC
 from typing import Any
 
 from sqlalchemy import Row, func, select, text
@@ -11,10 +9,11 @@ from bumpless.app.database.connection import is_postgres, transaction
 from bumpless.app.database.schema import spans, writers
 from bumpless.app.decisions.filters import Filter
 from bumpless.app.decisions.ids import first_id, ms_of
-from bumpless.app.decisions.queries import plain_id, rows_of
+from bumpless.app.decisions.queries import rows_of
 from bumpless.app.decisions.record import Record, retry_key_of
 from bumpless.app.decisions.request import parse_request
 from bumpless.app.decisions.search import find_ids
+from bumpless.app.decisions.table import to_record
 
 # The index is on (device, kind, id), so each kind of decision that the plant has had since is tried.
 NEWER = text("""
@@ -62,33 +61,10 @@ def latest_records(url: str, known: list[tuple[str, str, str]], before: str) -> 
 
 def _record(row: Row[Any]) -> Record:
     """All of the device's memory but the version's own, which starts afresh."""
-    request = row.request.encode()
-    has_id = parse_request(request).get("request_id")
-    return Record(
-        id=plain_id(row),
-        seq=row.seq,
-        time=row.time.replace(tzinfo=UTC).timestamp(),
-        plant=row.plant,
-        # A service without replicas logs no `memory_after`. Then only the action carries over, as to another file.
-        plant_hash=row.plant_hash if row.memory_after else "",
-        device=row.device,
-        group=row.device_group,
-        version=row.version,
-        source=row.source,
-        reasons=row.reasons,
-        anomaly=math.nan if row.anomaly is None else row.anomaly,
-        proposed=[],
-        action=row.action,
-        request=b"",
-        retry_key=retry_key_of(request) if has_id else None,
-        shadow_version=None,
-        mode=row.mode,
-        manual=row.manual,
-        clock=row.clock,
-        elapsed_s=row.elapsed_s,
-        memory_before=b"",
-        memory_after=row.memory_after or row.memory,
-        checkpoint=None,
-        learned_after=b"",
-        since_checkpoint=0,
-    )
+    record = to_record(row)
+    if parse_request(record.request).get("request_id"):
+        record.retry_key = retry_key_of(record.request)
+    if not record.memory_after:  # only replicas log it; then the action alone carries over, as to another plant file
+        record.plant_hash, record.memory_after = "", record.memory_before
+    record.trim()
+    return record

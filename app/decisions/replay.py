@@ -10,6 +10,7 @@ from sqlalchemy import Row
 from bumpless.app.decisions import queries
 from bumpless.app.decisions.filters import ReplayWanted
 from bumpless.app.decisions.rerun import Redone, Rerun
+from bumpless.app.decisions.table import plain_id
 from bumpless.app.store import Store
 from bumpless.errors import BumplessError
 
@@ -29,7 +30,7 @@ class Replayer:
         firsts = {(row.plant, row.device): row for row in reversed(rows)}
         unknown = [] if self._version else [row for key, row in firsts.items() if not self._rerun.knows(*key)]
         lead_in = [earlier for row in unknown for earlier in queries.since_checkpoint(self._url, row)]
-        asked = {queries.plain_id(row): row for row in rows}
+        asked = {plain_id(row): row for row in rows}
         entries = [queries.stored(row, self._version) for row in (*lead_in, *rows)]
         for entry, result in self._rerun.run(entries, self._store, self._bundle_hashes):
             if entry.id in asked:
@@ -54,7 +55,7 @@ def replay(url: str, store: Store, bundle_hashes: Mapping[str, str], wanted: Rep
             change = max(abs(result.action[name] - row.action[name]) / (e.max - e.min) for name, e in actions.items())
             if change > TOLERANCE or result.source != row.source:
                 counts["different"] += 1
-                largest.append((change, queries.plain_id(row), _difference(row, result)))
+                largest.append((change, plain_id(row), _difference(row, result)))
         largest = heapq.nlargest(wanted.examples, largest)
     return {
         "replayed": counts["replayed"],
@@ -67,7 +68,7 @@ def replay(url: str, store: Store, bundle_hashes: Mapping[str, str], wanted: Rep
 
 def _difference(row: Row[Any], result: Redone) -> dict[str, Any]:
     return {
-        "id": queries.plain_id(row),
+        "id": plain_id(row),
         "plant": row.plant,
         "device": row.device,
         "logged": {"action": row.action, "source": row.source, "reasons": row.reasons},

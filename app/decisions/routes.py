@@ -51,9 +51,10 @@ async def show_decision(id: str, service: TheService, key: ScopedViewer) -> Resp
 
 @router.get("/log/verify", summary="Check the log for gaps", dependencies=[VIEW])
 async def verify_log(service: TheService) -> Verification:
-    await service.database.freshen()
+    dammed_by = await service.database.dammed_by()
     report = await service.analyst.within(WHOLE_LOG_TIMEOUT_S).run(verify.verify, service.settings.database)
-    return Verification(**report, backlog=service.database.backlog)
+    report["ok"] &= dammed_by is None
+    return Verification(**report, backlog=service.database.backlog, dammed_by=dammed_by)
 
 
 @router.get("/log/replay", summary="Recompute stored decisions")

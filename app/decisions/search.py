@@ -5,20 +5,44 @@ matches lie together in an index, in order. Spans are read from the wanted end, 
 """
 
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
-from sqlalchemy import ARRAY, BigInteger, ColumnElement, Connection, Row, Select, bindparam, column, func, select, true
+from sqlalchemy import (
+    ARRAY,
+    BigInteger,
+    ColumnElement,
+    Connection,
+    Row,
+    Select,
+    bindparam,
+    column,
+    func,
+    literal,
+    or_,
+    select,
+    true,
+)
 
 from bumpless.app.database.connection import is_postgres
 from bumpless.app.database.schema import Id, decisions, spans
 from bumpless.app.decisions.filters import Filter
 from bumpless.app.decisions.ids import first_id, first_id_at, ms_of
+from bumpless.app.times import moment
 
 FIRST_SPANS, MOST_SPANS = 8, 256  # read with one query
-LAST_ID = "f" * 32
+LAST_ID, LAST_TIME = "f" * 32, datetime.max.replace(tzinfo=UTC)
 
 Spans = Sequence[Row[int, int, int]]  # kind, first_ms, last_ms
+
+
+class Shape(NamedTuple):
+    """Of a query, which is built once for each."""
+
+    by_device: bool
+    by_time: bool
+    newest_first: bool
 
 
 def find_ids(
@@ -32,18 +56,31 @@ def find_ids(
 ) -> list[str]:
     """The ids of the first matches that lie between two others."""
     # Both ends are left out. No id is the first of its millisecond, since sequence numbers start at 1.
-    after = max(after or "", first_id_at(wanted.since or 0))
-    before = min(before or LAST_ID, LAST_ID if wanted.until is None else first_id_at(wanted.until))
+    after, lead_ms = max(after or "", first_id_at(wanted.since or 0)), _lead_ms(connection, wanted)
+    before = min(before or LAST_ID, LAST_ID if wanted.until is None else first_id_at(wanted.until + lead_ms / 1000))
+    shared: dict[str, Any] = {"device": wanted.device, "limit": limit}
+    if lead_ms:
+        shared |= {
+            "since": moment(wanted.since or 0),
+            "until": LAST_TIME if wanted.until is None else moment(wanted.until),
+        }
     found: list[str] = []
     for some in _spans(connection, wanted, after, before, newest_first):
         clipped = ((s.kind, max(after, first_id(s.first_ms)), min(before, first_id(s.last_ms + 1))) for s in some)
         if not (ranges := [(kind, low, high) for kind, low, high in clipped if low <= high]):
             break
-        found += (key.replace("-", "") for key in _read(connection, ranges, wanted.device, limit, newest_first))
+        found += (key.replace("-", "") for key in _read(connection, ranges, shared, newest_first))
         found = sorted(found, reverse=newest_first)[:limit]
         if len(found) == limit:
             after, before = (found[-1], before) if newest_first else (after, found[-1])
     return found
+
+
+def _lead_ms(connection: Connection, wanted: Filter) -> int:
+    """After the clock has stepped back, ids run ahead of it for a while. Then they do not tell a decision's time."""
+    ends = [int(each * 1000) for each in (wanted.since, wanted.until) if each is not None]
+    near = (literal(ms, BigInteger).between(spans.c.first_ms - spans.c.lead_ms, spans.c.last_ms) for ms in ends)
+    return (connection.scalar(select(func.max(spans.c.lead_ms)).where(or_(*near))) or 0) if ends else 0
 
 
 def _spans(connection: Connection, wanted: Filter, after: str, before: str, newest_first: bool) -> Iterator[Spans]:
@@ -64,41 +101,44 @@ def _spans(connection: Connection, wanted: Filter, after: str, before: str, newe
 
 
 def _read(
-    connection: Connection, ranges: list[tuple[int, str, str]], device: str | None, limit: int, newest_first: bool
+    connection: Connection, ranges: list[tuple[int, str, str]], shared: dict[str, Any], newest_first: bool
 ) -> Sequence[str]:
     """The first matches in each range, which is a kind between two ids."""
-    shared = {"device": device, "limit": limit}
+    shape = Shape(shared["device"] is not None, "since" in shared, newest_first)
     if not is_postgres(connection):
-        query = _one_range(device is not None, newest_first)
+        query = _one_range(shape)
         each = ({"kind": kind, "after": after, "before": before, **shared} for kind, after, before in ranges)
         return [key for values in each for key in connection.scalars(query, values)]
     connection.exec_driver_sql("SET LOCAL enable_sort = off")  # or, misjudging a span, it would read all of it
     kinds, afters, befores = map(list, zip(*ranges, strict=True))
     values = {"kinds": kinds, "afters": afters, "befores": befores, "after": min(afters), "before": max(befores)}
-    return connection.scalars(_many_ranges(device is not None, newest_first), values | shared).all()
+    return connection.scalars(_many_ranges(shape), values | shared).all()
 
 
 @cache
-def _one_range(by_device: bool, newest_first: bool) -> Select[Any]:
-    return _matches(bindparam("kind"), bindparam("after"), bindparam("before"), by_device, newest_first)
+def _one_range(shape: Shape) -> Select[Any]:
+    return _matches(bindparam("kind"), bindparam("after"), bindparam("before"), shape)
 
 
 @cache
-def _many_ranges(by_device: bool, newest_first: bool) -> Select[Any]:
+def _many_ranges(shape: Shape) -> Select[Any]:
     arrays = [bindparam(name, type_=ARRAY(of)) for name, of in (("kinds", BigInteger), ("afters", Id), ("befores", Id))]
     columns = column("kind", BigInteger), column("low", Id), column("high", Id)
     ranges = func.unnest(*arrays).table_valued(*columns).render_derived()
-    matches = _matches(ranges.c.kind, ranges.c.low, ranges.c.high, by_device, newest_first)
+    matches = _matches(ranges.c.kind, ranges.c.low, ranges.c.high, shape)
     # The ends of all the ranges together spare the planner the other partitions.
     each = matches.where(decisions.c.id > bindparam("after"), decisions.c.id < bindparam("before")).lateral()
     query = select(each.c.id).select_from(ranges.join(each, true()))
-    return query.order_by(each.c.id.desc() if newest_first else each.c.id).limit(bindparam("limit"))
+    return query.order_by(each.c.id.desc() if shape.newest_first else each.c.id).limit(bindparam("limit"))
 
 
 def _matches(
-    kind: ColumnElement[int], after: ColumnElement[str], before: ColumnElement[str], by_device: bool, newest_first: bool
+    kind: ColumnElement[int], after: ColumnElement[str], before: ColumnElement[str], shape: Shape
 ) -> Select[Any]:
+    by_device, by_time, newest_first = shape
     query = select(decisions.c.id).where(decisions.c.id > after, decisions.c.id < before)
+    if by_time:
+        query = query.where(decisions.c.time >= bindparam("since"), decisions.c.time < bindparam("until"))
     if by_device:
         query = query.where(decisions.c.kind == kind)
     lead, value = (decisions.c.device, bindparam("device")) if by_device else (decisions.c.kind, kind)

@@ -1,54 +1,104 @@
-"""Adding decisions to their table, and noting in `spans` where they are."""
+"""The table of decisions: a record as a row, the partition that it goes in, and the note of it in `spans`.
+
+On Postgres, each stretch of whole UTC days has a partition. Stretches grow with the age of the log. So retention, which
+bounds that age, has small pieces to drop, and a log that is kept for years has few for a query to plan.
+"""
 
 import hashlib
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, date, timedelta
 from functools import lru_cache
-from operator import itemgetter
+from operator import attrgetter
 from typing import Any
 
-from sqlalchemy import Connection, text
+import msgspec
+from sqlalchemy import Connection, Row, select, text
 
-from bumpless.app.database import bulk, partitions
+from bumpless.app.database import bulk
 from bumpless.app.database.connection import is_postgres
-from bumpless.app.database.partitions import DAY_MS
-from bumpless.app.database.schema import decisions
-from bumpless.app.decisions.ids import ms_of
+from bumpless.app.database.schema import decisions, partitions
+from bumpless.app.decisions.ids import first_id, ms_of
+from bumpless.app.decisions.record import Record
+from bumpless.app.times import moment
 
-# Each end is compared with what is stored, since a clock may step back.
+DAY_MS = 86_400_000  # days count from 1970
+SHARE_OF_AGE, LONGEST_DAYS = 1 / 16, 32
+SKIPPED = "skipped: the candidate was too slow to keep up, or this decision was stored a second time"
+
+# A record's field has the column of its own name, but for these.
+FIELD_OF = {"device_group": "group", "memory": "memory_before"}
+_PLACES = {
+    field: place
+    for place, column in enumerate(decisions.columns)
+    if (field := FIELD_OF.get(column.name, column.name)) in Record.__struct_fields__
+}
+
 WIDEN = text("""
-    INSERT INTO spans VALUES (:first_day, :kind, :writer, :plant, :version, :source, :first_ms, :last_ms, :last_seq)
+    INSERT INTO spans
+    VALUES (:first_day, :kind, :writer, :plant, :version, :source, :first_ms, :last_ms, :last_seq, :lead_ms)
     ON CONFLICT (first_day, kind, writer) DO UPDATE SET
         first_ms = CASE WHEN excluded.first_ms < spans.first_ms THEN excluded.first_ms ELSE spans.first_ms END,
         last_ms = CASE WHEN excluded.last_ms > spans.last_ms THEN excluded.last_ms ELSE spans.last_ms END,
-        last_seq = CASE WHEN excluded.last_seq > spans.last_seq THEN excluded.last_seq ELSE spans.last_seq END
+        last_seq = CASE WHEN excluded.last_seq > spans.last_seq THEN excluded.last_seq ELSE spans.last_seq END,
+        lead_ms = CASE WHEN excluded.lead_ms > spans.lead_ms THEN excluded.lead_ms ELSE spans.lead_ms END
 """)
 
-Labels = tuple[str, str, str | None, str]
+_encode = msgspec.json.Encoder().encode
 
 
-def _picking(*names: str) -> "itemgetter[Any]":
-    return itemgetter(*map(decisions.columns.keys().index, names))
-
-
-id_of, seq_of, labels_of = _picking("id"), _picking("seq"), _picking("writer", "plant", "version", "source")
-
-
-def append_decisions(connection: Connection, ids: Iterable[str], rows: bulk.Rows) -> None:
-    """Each row has every column but the last, `kind`. They are made as they go, so Postgres works meanwhile."""
-    days = {ms_of(prefix) // DAY_MS for prefix in {each[:12] for each in ids}}
-    if not days:
+def append_decisions(
+    connection: Connection, writer: str, records: Sequence[Record], shadows: Mapping[str, Any], *, of_replica: bool
+) -> None:
+    """Rows are made as they are sent, so Postgres works meanwhile."""
+    if not records:
         return
-    first_days = {day: partitions.provide(connection, day) if is_postgres(connection) else 0 for day in days}
-    groups: defaultdict[tuple[int, Labels], list[Sequence[Any]]] = defaultdict(list)
+    moments: defaultdict[tuple[str, str, str | None, str], list[Record]] = defaultdict(list)
+    for record in records:
+        moments[record.id[:12], record.plant, record.version, record.source].append(record)
+    spans = _spans(writer, moments)
+    on_postgres = is_postgres(connection)
+    first_days = {day: provide_partition(connection, day) if on_postgres else 0 for day in {day for day, _ in spans}}
 
-    def completed(row: Sequence[Any]) -> Sequence[Any]:
-        _, plant, version, source = labels = labels_of(row)
-        groups[ms_of(id_of(row)) // DAY_MS, labels].append(row)
-        return *row, kind_of(plant, version, source)
+    made: dict[str, Callable[[Record], Any]] = {
+        "writer": lambda _: writer,
+        "time": lambda r: _timestamp(r.time),
+        "reasons": lambda r: _json(r.reasons),
+        "anomaly": lambda r: None if math.isnan(r.anomaly) else r.anomaly,
+        "proposed": lambda r: (
+            None if math.isnan(r.proposed[0]) else _json(dict(zip(r.action, r.proposed, strict=True)))
+        ),
+        "action": lambda r: _json(r.action),
+        "request": lambda r: r.request.decode(),
+        "shadow": lambda r: (
+            r.shadow_version and _json(shadows.get(r.id) or {"version": r.shadow_version, "error": SKIPPED})
+        ),
+        "manual": lambda r: _json(r.manual) if r.manual else None,
+        "memory_after": lambda r: r.memory_after if of_replica else None,
+        "kind": lambda r: kind_of(r.plant, r.version, r.source),
+    }
+    columns = (made.get(column.name) or attrgetter(FIELD_OF.get(column.name, column.name)) for column in decisions.c)
+    bulk.append(connection, decisions, zip(*(map(column, records) for column in columns), strict=True))
+    connection.execute(WIDEN, [span | {"first_day": first_days[day]} for (day, _), span in spans.items()])
 
-    bulk.append(connection, decisions, map(completed, rows))
-    connection.execute(WIDEN, [_span(first_days[day], *labels, own) for (day, labels), own in groups.items()])
+
+def to_record(row: Row[Any]) -> Record:
+    """The row begins with the table's columns. What the log does not keep is left empty."""
+    fields = {field: row[place] for field, place in _PLACES.items()}
+    fields |= {
+        "id": plain_id(row),
+        "time": row.time.replace(tzinfo=UTC).timestamp(),
+        "anomaly": math.nan if row.anomaly is None else row.anomaly,
+        "proposed": [],
+        "request": row.request.encode(),
+        "memory_after": row.memory_after or b"",
+    }
+    return Record(**fields, retry_key=None, shadow_version=None, learned_after=b"", since_checkpoint=0)
+
+
+def plain_id(row: Row[Any]) -> str:
+    return str(row.id).replace("-", "")
 
 
 @lru_cache(maxsize=1024)
@@ -57,17 +107,57 @@ def kind_of(plant: str, version: str | None, source: str) -> int:
     return int.from_bytes(digest, signed=True)
 
 
-def _span(
-    first_day: int, writer: str, plant: str, version: str | None, source: str, rows: list[Sequence[Any]]
-) -> dict[str, Any]:
-    return {
-        "first_day": first_day,
-        "kind": kind_of(plant, version, source),
-        "writer": writer,
-        "plant": plant,
-        "version": version,
-        "source": source,
-        "first_ms": ms_of(min(map(id_of, rows))),
-        "last_ms": ms_of(max(map(id_of, rows))),
-        "last_seq": max(map(seq_of, rows)),
-    }
+def provide_partition(connection: Connection, day: int) -> int:
+    """The first day of the partition that holds `day`. It is made if there is none."""
+    holding = select(partitions.c.first_day).where(partitions.c.first_day <= day, partitions.c.end_day > day)
+    first_day: int | None = connection.scalar(holding)
+    if first_day is None:
+        connection.exec_driver_sql("LOCK ONLY decisions IN SHARE UPDATE EXCLUSIVE MODE")  # replicas take turns
+        first_day = connection.scalar(holding)
+    return _create_partition(connection, day) if first_day is None else first_day
+
+
+def drop_partition(connection: Connection, first_day: int) -> None:
+    connection.exec_driver_sql(f"DROP TABLE IF EXISTS {_partition(first_day)}")
+    connection.execute(partitions.delete().where(partitions.c.first_day == first_day))
+
+
+def _create_partition(connection: Connection, day: int) -> int:
+    others = connection.scalars(select(partitions.c.first_day)).all()
+    length = min(max(int((day - min(others, default=day)) * SHARE_OF_AGE), 1), LONGEST_DAYS)
+    end = min([day + length, *(other for other in others if other > day)])
+    bounds = f"FROM ('{first_id(day * DAY_MS)}') TO ('{first_id(end * DAY_MS)}')"
+    # `CREATE ... PARTITION OF` would wait for every reader, and hold up every writer meanwhile.
+    connection.exec_driver_sql(f"CREATE TABLE {_partition(day)} (LIKE decisions)")
+    connection.exec_driver_sql(f"ALTER TABLE decisions ATTACH PARTITION {_partition(day)} FOR VALUES {bounds}")
+    connection.execute(partitions.insert(), {"first_day": day, "end_day": end})
+    return day
+
+
+def _partition(first_day: int) -> str:
+    return f"decisions_{date(1970, 1, 1) + timedelta(first_day):%Y_%m_%d}"
+
+
+def _spans(
+    writer: str, moments: Mapping[tuple[str, str, str | None, str], list[Record]]
+) -> dict[tuple[int, int], dict[str, Any]]:
+    """By day and kind, from the records of each millisecond and kind."""
+    spans: dict[tuple[int, int], dict[str, Any]] = {}
+    for (prefix, plant, version, source), records in moments.items():
+        ms, kind, last = ms_of(prefix), kind_of(plant, version, source), records[-1]
+        labels = {"kind": kind, "writer": writer, "plant": plant, "version": version, "source": source}
+        span = spans.setdefault((ms // DAY_MS, kind), labels | {"first_ms": ms})
+        span["first_ms"] = min(span["first_ms"], ms)
+        for name, value in (("last_ms", ms), ("last_seq", last.seq), ("lead_ms", ms - int(last.time * 1000))):
+            span[name] = max(span.get(name, 0), value)
+    return spans
+
+
+def _json(value: object) -> str:
+    return _encode(value).decode()
+
+
+@lru_cache(maxsize=1)
+def _timestamp(seconds: float) -> str:
+    """In UTC, as SQLAlchemy stores times in SQLite."""
+    return f"{moment(seconds):%Y-%m-%d %H:%M:%S.%f}"

@@ -48,10 +48,10 @@ class DecisionPage(BaseModel):
 
 
 class Gap(BaseModel):
-    kind: Literal["missing", "doubled", "lost_unlogged", "unknown_writer"]
+    kind: Literal["missing", "doubled", "lost_unlogged", "damaged", "unknown_writer"]
     writer: str
     first_seq: int
-    last_seq: int
+    last_seq: int | None = Field(description="Null if damage to the spool hides how much it took.")
 
 
 class Verification(BaseModel):
@@ -61,6 +61,7 @@ class Verification(BaseModel):
     expired: int
     gaps: list[Gap]
     backlog: int = Field(description="Decisions that are still in the spool, and so were not checked.")
+    dammed_by: str | None = Field(description="Why decisions do not reach the database. Then `ok` is false.")
 
 
 class Replay(BaseModel):

@@ -1,28 +1,34 @@
 """The decision table: partitions, filters and retention, on logs that span months."""
 
 import itertools
+import math
 import random
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 
 import pytest
+from filelock import FileLock, Timeout
 
 from bumpless.app.database import bulk, schema
-from bumpless.app.database.connection import engine_for, transaction
+from bumpless.app.database.connection import engine_for, transaction, writing
 from bumpless.app.database.migration import migrate
-from bumpless.app.decisions import queries, search
+from bumpless.app.decisions import queries, retention, search
 from bumpless.app.decisions.filters import Filter
 from bumpless.app.decisions.ids import id_prefix
+from bumpless.app.decisions.record import Outcome, Record
 from bumpless.app.decisions.retention import expire
-from bumpless.app.decisions.table import append_decisions
+from bumpless.app.decisions.shipper import store_outcomes
+from bumpless.app.decisions.table import append_decisions, plain_id
 from bumpless.app.decisions.verify import verify
-from bumpless.app.times import moment
 from bumpless.errors import UnavailableError
 from tests.support.postgres import query
 
 DAY = 86_400
-TODAY = time.time() // DAY * DAY
+NOW = time.time()
+TODAY = NOW // DAY * DAY
+BLANK = dict.fromkeys(Record.__struct_fields__) | {"reasons": [], "action": {}, "proposed": [math.nan], "anomaly": 0.0}
+BLANK |= {"plant_hash": "", "request": b"", "mode": "auto", "clock": 0.0, "elapsed_s": 1.0, "memory_before": b""}
 LABELS = {
     "plant": ["oven", "kiln"],
     "device": ["a", "b", "c"],
@@ -50,27 +56,26 @@ def partitioned(postgres):
         yield url
 
 
-def ship(url, writer, times, rng=random):
-    """Stores a new writer's decisions, with outcomes, and returns them."""
+def ship(url, writer, times, rng=random, lead_s=0):
+    """Stores a new writer's decisions, with outcomes, and returns them. Their ids are `lead_s` ahead of their times."""
     made = [
-        {"id": f"{id_prefix(at)}{writer:08x}{seq:012x}", "writer": f"{writer:08x}", "seq": seq, "at": at}
-        | {"time": f"{moment(at):%Y-%m-%d %H:%M:%S.%f}", "reasons": "[]", "action": "{}", "memory": b""}
-        | {"plant_hash": "", "request": "", "mode": "auto", "clock": at, "elapsed_s": 1.0}
+        {"id": f"{id_prefix(at + lead_s)}{writer:08x}{seq:012x}", "seq": seq, "time": at}
         | {name: rng.choices(values, [20, 4, 1][: len(values)])[0] for name, values in LABELS.items()}
         for seq, at in enumerate(times, 1)
     ]
     progress = {"writer": f"{writer:08x}", "position": 0, "last_seq": len(made), "expired_seq": 0}
-    with transaction(url) as connection:
+    with writing(url) as connection:
         bulk.insert_new(connection, schema.writers, [progress])
         for part in (made[::2], made[1::2]):
-            rows = [[*map(each.get, schema.decisions.columns.keys()[:-1])] for each in part]
-            append_decisions(connection, [each["id"] for each in part], rows)
-        bulk.update_or_append(connection, schema.outcomes, [(each["id"], 1.0, None, 0) for each in made])
+            append_decisions(
+                connection, f"{writer:08x}", [Record(**BLANK | each) for each in part], {}, of_replica=False
+            )
+        store_outcomes(connection, [Outcome(each["id"], 1.0) for each in made], of_replica=False)
     return made
 
 
 def scanned(url, wanted=None, **options):
-    return [queries.plain_id(row) for rows in queries.scan(url, wanted or Filter(), **options) for row in rows]
+    return [plain_id(row) for rows in queries.scan(url, wanted or Filter(), **options) for row in rows]
 
 
 def days_ago(*days):
@@ -85,8 +90,8 @@ def partitions_of(url):
     return listed
 
 
-def expire_all(url, days):
-    while expire(url, days):
+def expire_all(url, days, own_writer="none"):
+    while expire(url, days, own_writer):
         pass
 
 
@@ -133,7 +138,7 @@ def test_replicas_that_reach_new_days_together_take_turns(partitioned):
 
 def test_retention_drops_whole_partitions_and_leaves_no_gap(partitioned):
     ship(partitioned, 0, days_ago(9, 9, 8))
-    kept = ship(partitioned, 1, days_ago(8, 6, 5, 5, 0))[2:]
+    kept = ship(partitioned, 1, [*days_ago(8, 6, 5, 5), NOW])[2:]
     expire_all(partitioned, 5)
     assert scanned(partitioned) == [each["id"] for each in kept]
     assert partitions_of(partitioned) == [(5, 1), (0, 1)]
@@ -142,28 +147,80 @@ def test_retention_drops_whole_partitions_and_leaves_no_gap(partitioned):
 
 
 def test_retention_deletes_rows_where_a_partition_is_too_long_to_wait_for(url):
-    log = ship(url, 0, days_ago(900)) + ship(url, 1, days_ago(20)) + ship(url, 2, days_ago(15, 6, 4, 0))
+    log = ship(url, 0, days_ago(900)) + ship(url, 1, days_ago(20)) + ship(url, 2, [*days_ago(15, 6, 4), NOW])
     expire_all(url, 5)
     assert scanned(url) == [each["id"] for each in log[-2:]]
     assert verify(url)["ok"]
 
 
 def test_a_long_reader_holds_up_retention_but_not_the_next_partition(partitioned):
-    ship(partitioned, 0, days_ago(9))
+    _, kept = ship(partitioned, 0, [*days_ago(9), NOW])
     with transaction(partitioned) as reader:
         reader.exec_driver_sql("SELECT count(*) FROM decisions")
         with pytest.raises(UnavailableError, match="lock timeout"):
-            expire(partitioned, 5)
-        kept = ship(partitioned, 1, days_ago(0))
+            expire(partitioned, 5, "none")
+        (later,) = ship(partitioned, 1, days_ago(-1))
     expire_all(partitioned, 5)
-    assert scanned(partitioned) == [kept[0]["id"]]
+    assert scanned(partitioned) == [kept["id"], later["id"]]
 
 
-def test_outcomes_merge_alike_in_whichever_order_they_are_shipped(url):
-    news = [(1.0, True, 10), (2.0, None, 20), (None, None, 30)]
-    for number, order in enumerate([news, news[::-1]]):
-        for outcome in order:
-            with transaction(url) as connection:
-                bulk.update_or_append(connection, schema.outcomes, [(f"{number:032x}", *outcome)])
-    with transaction(url) as connection:
-        assert [row[1:] for row in connection.execute(schema.outcomes.select())] == [(2.0, True, 30)] * 2
+@pytest.mark.parametrize(
+    ("of_replica", "reports", "kept"),
+    [
+        (False, [(1.0, True, 20), (2.0, None, 10), (None, None, 30)], 2.0),  # the clock stepped back
+        (True, [(1.0, True, 10), (2.0, None, 20), (None, None, 30)], 2.0),
+        (True, [(None, None, 10), (2.0, None, 30), (1.0, True, 20)], 2.0),  # one replica shipped late
+        (True, [(1.0, True, 1 << 62), (2.0, None, 10)], 2.0),  # the year was wrong
+    ],
+)
+def test_the_later_report_of_a_reward_stands_and_the_judge_sees_each_change(url, of_replica, reports, kept):
+    arrivals = []
+    for report in reports:
+        with writing(url) as connection:
+            store_outcomes(connection, [Outcome("0" * 32, *report)], of_replica=of_replica)
+            stored = connection.execute(schema.outcomes.select()).one()
+        arrivals.append(stored.arrival)
+    assert (stored.reward, stored.not_applied) == (kept, True)
+    assert arrivals == sorted(set(arrivals))
+
+
+def test_times_filter_rightly_while_ids_run_ahead_of_a_clock_that_stepped_back(url):
+    early, late = ship(url, 0, [TODAY - 100, TODAY - 50], lead_s=3600)
+    assert scanned(url, Filter(until=TODAY - 70)) == [early["id"]]
+    assert scanned(url, Filter(since=TODAY - 70)) == [late["id"]]
+    assert scanned(url, Filter(since=TODAY - 10)) == []
+
+
+def test_a_wrong_year_expires_nothing_early_however_often_the_service_starts(url, monkeypatch):
+    old, recent, _ = ship(url, 0, [NOW - 9 * DAY, NOW - 4 * DAY, NOW])
+    for writer in (1, 2):
+        monkeypatch.setattr(time, "time", lambda: NOW + 365 * DAY)
+        retention._clocks.clear()
+        ship(url, writer, [time.time()])
+        expire_all(url, 5, f"{writer:08x}")
+        assert scanned(url)[0] == recent["id"]
+    assert old["id"] not in scanned(url)
+
+
+def test_after_a_long_time_switched_off_retention_catches_up_within_its_own_length(url, monkeypatch):
+    ship(url, 0, [NOW - 33 * DAY, NOW - 30 * DAY])
+    counts, started = [], time.monotonic()
+    for days in (0, 3.5, 6.5):
+        monkeypatch.setattr(time, "time", lambda days=days: NOW + days * DAY)
+        monkeypatch.setattr(time, "monotonic", lambda days=days: started + days * DAY)
+        expire_all(url, 5)
+        counts.append(len(scanned(url)))
+    assert counts == [2, 1, 0]
+
+
+def test_only_a_writer_can_change_a_sqlite_database_and_only_one_at_a_time(tmp_path):
+    """A checkpoint that meets another connection's commit can corrupt the file."""
+    with migrated(f"sqlite:///{tmp_path}/log.db") as url, ThreadPoolExecutor(1) as other_thread:
+        with pytest.raises(UnavailableError, match="readonly"), transaction(url) as connection:
+            connection.execute(schema.gaps.delete())
+        with writing(url):
+            waiting = other_thread.submit(ship, url, 0, [NOW])
+            assert not wait([waiting], 0.3).done
+        assert waiting.result()
+        with pytest.raises(Timeout):
+            FileLock(tmp_path / "log.db.lock").acquire(blocking=False)

@@ -5,11 +5,11 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
-from bumpless.app.database.connection import engine_for, transaction
+from bumpless.app.database.connection import engine_for, transaction, writing
 from bumpless.app.database.migration import migrate
 from bumpless.app.database.schema import metadata
 from bumpless.errors import BumplessError
-from bumpless.migrations import HEAD
+from bumpless.migrations import HEAD, VERSION_TABLE
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -22,19 +22,29 @@ def url(request, tmp_path, postgres):
 def test_the_migrations_give_the_schema(url):
     migrate(url)
     with transaction(url) as connection:
-        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+        context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+        assert compare_metadata(context, metadata) == []
     assert ScriptDirectory(str(files("bumpless.migrations"))).get_heads() == [HEAD]
 
 
 def test_a_database_from_a_later_release_is_left_alone(url):
     migrate(url)
-    with transaction(url) as connection:
-        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
+    with writing(url) as connection:
+        connection.exec_driver_sql("UPDATE bumpless_version SET version_num = '9999'")
     with pytest.raises(BumplessError, match="from a later release"):
         migrate(url)
 
 
-@pytest.mark.parametrize("text", ["user:hunter2@host", "mysql://user:hunter2@127.0.0.1/db", "sqlite://"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "user:hunter2@host",
+        "mysql://user:hunter2@127.0.0.1/db",
+        "sqlite://",
+        "postgresql://user:hunter2@127.0.0.1:port/db",
+        "postgresql://user:hunter2@127.0.0.1/db?colour=red",
+    ],
+)
 def test_an_unusable_url_is_refused_without_showing_its_password(text):
     with pytest.raises(BumplessError, match="the database URL") as refusal:
         migrate(text)

@@ -1,14 +1,17 @@
-"""A TCP relay on this machine that can fall silent, as a hung server does."""
+"""A TCP relay on this machine that can be slow, or fall silent as a hung server does."""
 
+import math
 import socket
 import threading
+import time
 from contextlib import suppress
 
 
 class Relay:
     """Data flows only while `requests` and `replies` are set. Connections are accepted either way."""
 
-    def __init__(self, to_port):
+    def __init__(self, to_port, bytes_per_s=math.inf):
+        self.bytes_per_s = bytes_per_s
         self._to_port, self._listener = to_port, socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         self.requests, self.replies = threading.Event(), threading.Event()
@@ -48,11 +51,11 @@ class Relay:
             self._pump(caller, server, self.requests)
             replying.join()
 
-    @staticmethod
-    def _pump(source, sink, flowing):
+    def _pump(self, source, sink, flowing):
         with suppress(OSError):
             while data := source.recv(1 << 16):
                 flowing.wait()
+                time.sleep(len(data) / self.bytes_per_s)
                 sink.sendall(data)
         flowing.wait()
         with suppress(OSError):

@@ -56,11 +56,12 @@ def show(client: "Client", **query: Any) -> Report:
 @with_client
 @reporting
 def verify(client: "Client") -> Report:
-    """Check that no decision is missing or doubled. Exits with 1 if one is."""
+    """Check that no decision is missing or doubled. Exits with 1 if one is, or if shipping is stuck."""
     reply = client.verify_log()
-    lines = [
-        f"{reply['decisions']:,} decisions by {reply['writers']:,} writers: {'no gap' if reply['ok'] else 'GAPS'}."
-    ]
+    verdict = "no gap" if reply["ok"] else "GAPS" if reply["gaps"] else "NOT UP TO DATE"
+    lines = [f"{reply['decisions']:,} decisions by {reply['writers']:,} writers: {verdict}."]
+    if cause := reply.get("dammed_by"):
+        lines.append(f"Newer ones do not reach the database: {cause}.")
     if reply["expired"]:
         lines.append(f"{reply['expired']:,} older ones were removed by retention.")
     if reply["backlog"]:
