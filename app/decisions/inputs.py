@@ -39,6 +39,8 @@ def to_inputs(
     inputs.elapsed_s = np.array(elapsed_s)
     inputs.applied = _actions(plant, [request.get("applied") for request in requests], "applied", notes)
     inputs.baseline = _actions(plant, [request.get("baseline") for request in requests], "baseline", notes)
+    if True in (local := [request.get("local") for request in requests]):
+        inputs.local = np.array(local, bool)
     if modes.count(("auto", None)) < len(modes):
         inputs.mode = np.array([MODES.index(mode) for mode, _ in modes], np.int8)
         inputs.manual = _actions(plant, [manual for _, manual in modes], "manual", {})

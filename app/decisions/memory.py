@@ -1,7 +1,7 @@
 """Device memory between decisions: bytes in a record on one side, arrays on the other."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,18 @@ from bumpless.control.controller import Controller
 from bumpless.control.types import Memory
 
 PLANT_PART, LEARNED = np.dtype("<f8"), np.dtype("<f4")
+NOT_KNOWN = np.array(np.nan, PLANT_PART).tobytes()
 
 
 def unpack(controller: Controller, plant_parts: Sequence[bytes], learned: Sequence[bytes]) -> Memory:
-    """Empty bytes stand for a version that is new to the device."""
+    """Empty `learned` bytes stand for a version that is new to the device.
+
+    A plant part may be of another length, if an earlier release or another kind of version wrote it. Those differ only
+    in the cells at the end, and a cell that is lacking is not known.
+    """
+    cells = controller.plant_memory_size
+    if set(map(len, plant_parts)) != {size := cells * PLANT_PART.itemsize}:
+        plant_parts = [(part + NOT_KNOWN * cells)[:size] for part in plant_parts]
     count, blank = len(plant_parts), bytes(controller.learned_memory_size * LEARNED.itemsize)
     return controller.memory_from(
         np.frombuffer(b"".join(plant_parts), PLANT_PART).reshape(count, -1),
@@ -34,18 +42,33 @@ def _rows(table: NDArray[Any], dtype: np.dtype[Any]) -> list[bytes]:
     return rows
 
 
-def recall(controller: Controller, plant_hash: str, lasts: Sequence[Record | None]) -> tuple[list[bytes], list[bytes]]:
-    """What each device's last record leaves for the plant file and the version that it has now."""
+def recall(
+    controller: Controller, plant_hash: str, lasts: Sequence[Record | None], lost: Collection[int] = ()
+) -> tuple[list[bytes], list[bytes]]:
+    """What each device's last record leaves for the plant file and the version that it has now.
+
+    `lost` are the positions of devices that have no record, though they are known to have been decided before.
+    """
+    version, lasting = controller.version, controller.lasting_memory_size * PLANT_PART.itemsize
     blank = b"" if all(lasts) else _carried_over(controller, None)
     plant_parts = [
         blank
         if last is None
-        else last.memory_after
-        if last.plant_hash == plant_hash
         else _carried_over(controller, last)
+        if last.plant_hash != plant_hash
+        else last.memory_after
+        if last.version == version
+        else last.memory_after[:lasting]
         for last in lasts
     ]
-    return plant_parts, [last.learned_after if last and last.version == controller.version else b"" for last in lasts]
+    for position in lost:
+        plant_parts[position] = pack(controller.lost_memory())[0][0]
+    # A version that failed to load keeps its name, and has no memory meanwhile.
+    size = controller.learned_memory_size * LEARNED.itemsize
+    return plant_parts, [
+        last.learned_after if last and last.version == version and len(last.learned_after) == size else b""
+        for last in lasts
+    ]
 
 
 def _carried_over(controller: Controller, last: Record | None) -> bytes:

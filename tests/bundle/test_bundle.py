@@ -76,7 +76,7 @@ def batch_mean():
         (lambda files: files | {"monitor.json": b"{}"}, "monitor.json does not match its hash"),
         (lambda files: {"actor.onnx": files["actor.onnx"]}, "has no manifest.json"),
         (lambda files: files | {"manifest.json": b"{"}, "manifest.json: Invalid JSON"),
-        (lambda files: with_manifest(files, format=2), "it has format 2"),
+        (lambda files: with_manifest(files, format=3), "it has format 3"),
         (lambda files: with_manifest(files, version="../up"), "manifest.json: version"),
         (lambda files: with_manifest(files, signals=["a"]), "each example needs 1 signals"),
         (

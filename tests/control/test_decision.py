@@ -149,7 +149,7 @@ def test_the_policy_is_told_the_previous_action():
     device = Device(
         bundle=version(onnx_model([node], {"state": ["n", 2], "previous": ["n", 1]}, {"action": ["n", 1]}, five=[5]))
     )
-    assert [device(40)[0], device(40)[0], device(40, applied=11.0)[0]] == [5, 10, 16]
+    assert [device(40)[0], device(40)[0], device(40, applied=11.0)[0], device(40, applied=60.0)[0]] == [5, 10, 15, 65]
 
 
 def test_modes():
@@ -173,7 +173,7 @@ def test_applied_outranks_the_last_action_unless_it_is_implausible():
     device(50)
     assert device(50, applied=71.0) == (70, "policy", [])
     assert device(50, applied=10.0) == (30, "policy", ["not_applied:power", "rate_limit:power"])
-    for implausible, action in ((101.0, 50), (inf, 70)):
+    for implausible, action in ((106.0, 50), (inf, 70)):
         assert device(50, applied=implausible)[0] == action
         assert "invalid:applied.power" in device.last.reasons.lists()[0]
 

@@ -180,14 +180,14 @@ def test_where_an_interlock_contradicts_itself_its_max_wins():
 def test_an_interlock_whose_reading_is_bad_applies():
     assert [sent(limits((HOT, {"min": 20, "max": 30})), wanted, 90, heat=nan) for wanted in (0, 90)] == [30, 30]
     assert [sent(limits((HOT, {"min": 20, "max": 30})), wanted, heat=nan) for wanted in (0, 25, 90)] == [20, 25, 30]
-    assert (~run(limits((HOT, {"max": 30})), 90, heat=nan)[0].doubt).all()
+    assert (~run(limits((HOT, {"max": 30})), 90, heat=nan)[0].forced_safe).all()
 
 
 @pytest.mark.parametrize("end", ["min", "max"])
 def test_an_unknown_limit_leaves_only_safe(end):
     guarded = limits((HOT, {end: {"signal": "cap"}}), (COLD, {"max": 50}))
     confined, reasons = run(guarded, 60, start=90, heat=80, cap=nan)
-    assert (confined.action[0, 0], confined.doubt.tolist(), reasons) == (4, [[True, False]], ["interlock:i0"])
+    assert (confined.action[0, 0], confined.forced_safe.tolist(), reasons) == (4, [[True, False]], ["interlock:i0"])
     assert sent(guarded, 60, heat=40, cap=nan) == 60
 
 
@@ -207,7 +207,7 @@ def test_doubt_from_an_earlier_interlock_outlasts_a_later_one():
 )
 def test_a_conflict_that_rests_on_a_bad_reading_leaves_only_safe(interlocks, readings):
     confined, reasons = run(limits(*interlocks), 50, start=50, **readings)
-    assert (confined.action[0, 0], confined.doubt[0, 0]) == (4, True)
+    assert (confined.action[0, 0], confined.forced_safe[0, 0]) == (4, True)
     assert reasons == ["interlock:i0", "interlock:i1"]
 
 

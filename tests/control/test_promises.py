@@ -90,7 +90,19 @@ def interlock_limits(plant, name, good):
             )
 
 
-def check(plant, name, sent, start, step, good):
+def possible_starts(action, applied, last):
+    """The last action, if the actuator is near it. Else the actuator, or the step of the resolution that it is at."""
+    position = min(max(applied, action.min), action.max)
+    if not abs(position - applied) <= 0.05 * (action.max - action.min):
+        return [] if last is None else [last]
+    starts = [position]
+    if step := action.resolution:
+        starts += [round((math.floor(position / step) + up) * step, 9) for up in (0, 1)]
+    is_near = last is not None and abs(last - position) <= (action.max_step or 0) + 3 * action.follows_within
+    return [*starts, last] if is_near else starts
+
+
+def check(plant, name, sent, starts, step, good):
     action = plant.action[name]
     assert math.isfinite(sent)
     assert action.min <= sent <= action.max
@@ -105,10 +117,10 @@ def check(plant, name, sent, start, step, good):
     if all(is_known and certain for *_, is_known, certain in limits):
         if step.mode == "stop":
             assert abs(sent - min(max(action.safe, low), high)) <= (action.resolution or 0)
-        elif start is not None and action.max_step:
+        elif starts and action.max_step:
             move = action.max_step * min(max(step.elapsed_s / PERIOD_S, 0), 1)
-            forced_to = min(max(start, low), high)
-            assert abs(sent - start) <= move or sent == forced_to
+            move = max(move, action.resolution or 0)  # quick calls may save up for one step
+            assert any(abs(sent - start) <= move or sent == min(max(start, low), high) for start in starts)
     elif sent != min(max(action.safe, low), high) and not action.resolution:
         for floor, ceiling, _, certain in limits:
             assert certain or min(floor, action.max) <= sent <= max(ceiling, action.min)
@@ -130,10 +142,9 @@ def test_every_action_is_finite_inside_the_envelope_and_within_the_rate_limit(pl
 
         good = {s: v for s, v, age in zip(SIGNALS, step.state, step.age_s, strict=True) if abs(v) <= 100 and age <= 30}
         for column, name in enumerate(ACTIONS):
-            applied, action = step.applied[column], plant.action[name]
-            start = applied if action.min <= applied <= action.max else last[column]
+            starts = possible_starts(plant.action[name], step.applied[column], last[column])
             last[column] = float(decisions.action[0, column])
-            check(plant, name, last[column], start, step, good)
+            check(plant, name, last[column], starts, step, good)
         if SOURCES[decisions.source[0]] == "policy":
             assert (step.mode, step.has_version) == ("auto", True)
             assert all(map(math.isfinite, step.proposal))

@@ -77,7 +77,7 @@ def open_bundle(files: Files, *, vetted: bool = False) -> Bundle:
     reference = Reference.from_json(files[REFERENCE]) if REFERENCE in files else None
     if reference and (list(reference.signals) != manifest.signals or set(reference.actions) - set(manifest.actions)):
         raise BumplessError("the reference and the manifest name different signals or actions")
-    bundle = Bundle(manifest, Actor(files[ACTOR], len(manifest.actions)), monitor, reference)
+    bundle = Bundle(manifest, Actor(files[ACTOR], len(manifest.actions), manifest.max_correction), monitor, reference)
     _replay_examples(bundle)
     if not vetted:
         _check_speed(bundle)
@@ -123,11 +123,12 @@ def write_bundle(
     example_states: Floats,
     about: Mapping[str, Mapping[str, Any]],
     reference: Reference | None = None,
+    beat_fallback: bool | None = None,
 ) -> Bundle:
     """Writes the version named by `folder`, whole or not at all.
 
     The model reads the plant's signals and sets its actions, in the plant's order.
-    `about` holds the manifest's `scaling`, `training` and `scores`.
+    `about` holds the manifest's `correction`, `scaling`, `training` and `scores`.
     """
     check_destination(folder)
     files = {ACTOR: model} | {
@@ -141,6 +142,7 @@ def write_bundle(
         actions=list(plant.actions),
         categories={name: list(values) for name, values in plant.categories.items()},
         files={name: sha256(content) for name, content in files.items()},
+        beat_fallback=beat_fallback,
         examples=_examples(Actor(model, len(plant.actions)), plant, example_states),
         **{section: dict(values) for section, values in about.items()},
     )

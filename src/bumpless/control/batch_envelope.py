@@ -11,69 +11,134 @@ from bumpless.control.envelope import clip
 from bumpless.control.types import Reasons
 from bumpless.plant import Limits
 
-# Of the range. A saturated tanh lands this far past a bound: it is clipped, but that is no intervention to report.
-FLOAT32_OVERSHOOT = 2**-20
+
+class Whereabouts(NamedTuple):
+    """Where a decision takes the actuators to be."""
+
+    position: Floats | None  # as `applied` has it; NaN where that says nothing
+    start: Floats  # where the rate limit counts from; NaN with no history
+    previous: Floats  # that, or `safe`: what the policy is told
+    held: Floats  # the action that leaves an actuator where it is
+    any_unknown: bool
 
 
 class Confined(NamedTuple):
     action: Floats
     excess: Floats  # how far beyond the limits the wanted action lay, rounding apart
-    doubt: Flags  # forced to `safe` by an interlock that lacks a reading
+    forced_safe: Flags | None  # for want of a number, or by an interlock that lacks a reading
 
 
 class BatchEnvelope:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         actions = limits.action.values()
-        self.low = np.array([action.min for action in actions])
-        self.high = np.array([action.max for action in actions])
-        self.safe = np.array([action.safe for action in actions])
         # As rows of one, which for a single device spares NumPy the cost of broadcasting.
-        self._low, self._high = self.low[None], self.high[None]
-        overshoot = FLOAT32_OVERSHOOT * (self._high - self._low)
-        self._well_below, self._well_above = self._low - overshoot, self._high + overshoot
-        self._max_step = np.array([[envelope.max_step(action) for action in actions]])
-        self._resolutions = {column: action.resolution for column, action in enumerate(actions) if action.resolution}
+        rows = np.array([[envelope.actuator_of(action) for action in actions]]).transpose(2, 0, 1).copy()
+        self._actuators = each = envelope.Actuator(*rows)
+        self.low: Floats = each.low[0]
+        self.high: Floats = each.high[0]
+        self.safe = np.array([action.safe for action in actions])
+        self._well_below, self._well_above = each.low - each.rounding, each.high + each.rounding
+        self._stepped = [(column, one, one.resolution) for column, one in enumerate(actions) if one.resolution]
+        self.saves_up = any(action.resolution and action.max_step for action in actions)
+        self.has_deadband = any(action.deadband for action in actions)
         interlocked = {name for interlock in limits.interlocks for name in interlock.then}
         self._interlocked = {column: name for column, name in enumerate(limits.actions) if name in interlocked}
 
-    def confine(
-        self, wanted: Floats, readings: Mapping[str, Floats], start: Floats, elapsed_s: Floats, reasons: Reasons
-    ) -> Confined:
-        """`start` is NaN where no rate limit applies."""
-        wanted = envelope.finite_or_safe(np, wanted, self.safe)
-        windows = {
-            column: window
-            for column, name in self._interlocked.items()
-            if (window := envelope.allowed_range(np, self.limits, name, readings)).imposed
-        }
-        low, high, doubt = self._low, self._high, np.zeros(wanted.shape, bool)
-        if windows:
-            low, high = low.repeat(len(wanted), axis=0), high.repeat(len(wanted), axis=0)
-        for column, window in windows.items():
-            low[:, column], high[:, column], doubt[:, column] = window.low, window.high, window.doubt
+    def locate(self, applied: Floats | None, last: Floats, local: Flags | None = None) -> Whereabouts:
+        position, start = None, last
+        if applied is not None:
+            position = envelope.position(np, self._actuators, applied)
+            for column, action, resolution in self._stepped:
+                position[:, column] = envelope.at_its_step(np, action, resolution, position[:, column])
+            start = envelope.starting_point(np, self._actuators, position, last)
+            if local is not None:
+                start = np.where(local[:, None] & ~np.isnan(position), position, start)
+        unknown = np.isnan(start)
+        any_unknown = bool(np.count_nonzero(unknown))
+        previous: Floats = np.where(unknown, self.safe, start) if any_unknown else start
+        held = previous
+        if position is not None:
+            held = np.where(np.abs(position - start) > self._actuators.offset, position, previous)
+        return Whereabouts(position, start, previous, held, any_unknown)
 
-        move = envelope.allowed_move(np, self._max_step, elapsed_s[:, None], self.limits.period_s)
+    def near_base(self, proposed: Floats, base: Floats, sizes: Floats, acting: Flags, reasons: Reasons) -> Floats:
+        """Each proposal within its size of the base, so that rounding to the resolution keeps it there too.
+
+        An action whose size is NaN is free.
+        """
+        low, high = base - sizes, base + sizes
+        limited: Floats = np.fmin(np.fmax(proposed, low), high)
+        if np.count_nonzero(limited != proposed):
+            change = clip(np, limited, self.low, self.high) - clip(np, proposed, self.low, self.high)
+            changed = (np.abs(change) > self._actuators.rounding) & acting[:, None]
+            reasons.add("correction_limit", changed, self.limits.actions)
+        for column, _, resolution in self._stepped:
+            ends = low[:, column], high[:, column]
+            lowest, highest = (envelope.rounded(np, end, *ends, resolution) for end in ends)
+            limited[:, column] = np.fmin(np.fmax(limited[:, column], lowest), highest)
+        return limited
+
+    def apply_deadband(self, wanted: Floats, start: Floats, heading: Floats, applies: Flags) -> Floats:
+        return np.where(applies & envelope.in_deadband(np, self._actuators, wanted, start, heading), start, wanted)
+
+    def confine(
+        self,
+        wanted: Floats,
+        readings: Mapping[str, Floats],
+        start: Floats,
+        elapsed_s: Floats,
+        reasons: Reasons,
+        position: Floats | None = None,
+        still_s: Floats | None = None,
+    ) -> Confined:
+        """`start` is NaN where no rate limit applies. `still_s` is the time since each action last changed."""
+        actuators, period_s, forced_safe = self._actuators, self.limits.period_s, None
+        within_bounds = (wanted >= self._well_below) & (wanted <= self._well_above)
+        if np.count_nonzero(~within_bounds):
+            forced_safe = ~np.isfinite(wanted)
+            reasons.add("bound", ~within_bounds & ~forced_safe, self.limits.actions)
+            wanted = envelope.finite_or_safe(np, wanted, self.safe)
+
+        low, high = actuators.low, actuators.high
+        ranges = {
+            column: allowed
+            for column, name in self._interlocked.items()
+            if (allowed := envelope.allowed_range(np, self.limits, name, readings)).imposed
+        }
+        if ranges:
+            low, high = low.repeat(len(wanted), axis=0), high.repeat(len(wanted), axis=0)
+            forced_safe = np.zeros(wanted.shape, bool) if forced_safe is None else forced_safe
+            for column, allowed in ranges.items():
+                low[:, column], high[:, column] = allowed.low, allowed.high
+                forced_safe[:, column] |= allowed.doubt
+
+        move = envelope.allowed_move(np, actuators.max_step, elapsed_s[:, None], period_s)
+        if still_s is not None:
+            since_change = envelope.allowed_move(np, actuators.max_step, still_s, period_s)
+            for column, _, resolution in self._stepped:
+                move[:, column] = envelope.saved_up(np, move[:, column], since_change[:, column], resolution)
         nearest, farthest = envelope.within_reach(np, low, high, start, move)
+        if position is not None:
+            nearest, farthest = envelope.near_actuator(np, actuators, nearest, farthest, start, position)
         action = clip(np, wanted, nearest, farthest)
 
-        reasons.add("bound", (wanted < self._well_below) | (wanted > self._well_above), self.limits.actions)
-        reasons.add("rate_limit", action != clip(np, wanted, low, high), self.limits.actions)
-        self._name_interlocks(windows, action, reasons)
-
         excess = wanted - action
-        for column, resolution in self._resolutions.items():
-            limits = nearest[:, column], farthest[:, column]
-            action[:, column] = envelope.rounded(np, action[:, column], *limits, resolution)
-        return Confined(action, excess, doubt)
+        if np.count_nonzero(excess):
+            reasons.add("rate_limit", action != clip(np, wanted, low, high), self.limits.actions)
+        self._name_interlocks(ranges, action, reasons)
+        for column, _, resolution in self._stepped:
+            ends = nearest[:, column], farthest[:, column]
+            action[:, column] = envelope.rounded(np, action[:, column], *ends, resolution)
+        return Confined(action, excess, forced_safe)
 
-    def _name_interlocks(self, windows: dict[int, envelope.AllowedRange], action: Floats, reasons: Reasons) -> None:
+    def _name_interlocks(self, ranges: dict[int, envelope.AllowedRange], action: Floats, reasons: Reasons) -> None:
         """An interlock is named where the action stands at its limit, or it had a part in forcing `safe`."""
         binding: dict[str, Flags] = {}
-        for column, window in windows.items():
-            for name, (floor, ceiling) in window.imposed.items():
+        for column, allowed in ranges.items():
+            for name, (floor, ceiling) in allowed.imposed.items():
                 applies = (floor > -np.inf) | (ceiling < np.inf)
-                holds = (action[:, column] <= floor) | (action[:, column] >= ceiling) | (applies & window.doubt)
+                holds = (action[:, column] <= floor) | (action[:, column] >= ceiling) | (applies & allowed.doubt)
                 binding[name] = holds | binding.get(name, False)
         for name, holds in binding.items():
             reasons.add("interlock", holds, [name])

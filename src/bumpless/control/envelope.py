@@ -1,11 +1,14 @@
 """The last step of every decision. It knows the limits and nothing about who is asking.
 
-From weakest to strongest: the rate limit, the interlocks (the earlier one wins), the bounds.
+From weakest to strongest: the deadband, `max_correction`, the rate limit, the interlocks (the earlier one wins), the
+bounds.
+
 Every function works on floats and on arrays alike: the service passes `numpy` itself as the `Ops`, and the client,
 which must stay light, passes `FLOATS`. A bad reading is NaN.
 """
 
 import math
+import operator
 from collections.abc import Mapping
 from fractions import Fraction
 from types import ModuleType, SimpleNamespace
@@ -21,8 +24,9 @@ FLOATS = SimpleNamespace(
     where=lambda condition, yes, no: yes if condition else no,
     minimum=min,
     maximum=max,
-    fmin=lambda value, limit: value if value < limit else limit,  # a NaN value gives the limit
-    fmax=lambda value, limit: value if value > limit else limit,
+    fmin=lambda one, other: one if one < other or math.isnan(other) else other,  # a NaN gives way
+    fmax=lambda one, other: one if one > other or math.isnan(other) else other,
+    logical_not=operator.not_,
     count_nonzero=int,
     floor=math.floor,
     isnan=math.isnan,
@@ -37,6 +41,43 @@ def clip(ops: Ops, value: Value, low: Value, high: Value) -> Value:
 
 # How far, in steps, a limit may miss a multiple of the resolution through rounding and still count as on it.
 ROUNDING = 1e-6
+# Of the range. A saturated tanh lands this far from a bound, which is no intervention to report.
+FLOAT32_ERROR = 2**-20
+# Of the range. A position this far past a bound is a transmitter's zero error; further out it is a fault.
+OVERRANGE = 0.05
+# In tolerances. An actuator that is this near to its command may have an offset; further off, it is elsewhere.
+OFFSET_TOLERANCES = 3
+
+
+class Actuator(NamedTuple):
+    """An action's limits as numbers, with NaN for none. In a batch each is a row, with a column for each action."""
+
+    low: Value
+    high: Value
+    max_step: Value
+    deadband: Value
+    rounding: Value  # what float32 may be out by
+    overrange: Value
+    offset: Value  # the most that `applied` may be out by, and the actuator still be where it was sent
+    lead: Value  # how far the action may get ahead of `applied`
+    astray: Value  # further than this from its command, it was moved by something else
+
+
+def actuator_of(action: Action) -> Actuator:
+    span, tolerance, step = action.max - action.min, action.follows_within, action.max_step or math.nan
+    # An offset within the tolerance must leave room to move against it, however small the step.
+    lead = max(step, min(step, tolerance) + tolerance)
+    return Actuator(
+        low=action.min,
+        high=action.max,
+        max_step=step,
+        deadband=action.deadband or math.nan,
+        rounding=FLOAT32_ERROR * span,
+        overrange=max(OVERRANGE * span, tolerance),
+        offset=OFFSET_TOLERANCES * tolerance,
+        lead=lead,
+        astray=lead + tolerance if action.max_step else OFFSET_TOLERANCES * tolerance,
+    )
 
 
 class AllowedRange(NamedTuple):
@@ -106,17 +147,57 @@ def _narrowed(ops: Ops, ends: tuple[Value, Value], floor: Value, ceiling: Value,
     return ops.where(where, ops.maximum(low, floor), low), ops.where(where, ops.minimum(high, ceiling), high)
 
 
+def position(ops: Ops, actuator: Actuator, applied: Value) -> Value:
+    """Where `applied` says that the actuator is. NaN if that is not to be believed."""
+    inside = clip(ops, applied, actuator.low, actuator.high)
+    return ops.where(abs(applied - inside) <= actuator.overrange, inside, math.nan)
+
+
+def at_its_step(ops: Ops, action: Action, resolution: float, measured: Value) -> Value:
+    """The multiple of the resolution that a measured position stands for, if it is within the tolerance of one."""
+    step = rounded(ops, ops.fmax(measured, action.min), action.min, action.max, resolution)
+    return ops.where(abs(step - measured) <= action.follows_within, step, measured)
+
+
+def starting_point(ops: Ops, actuator: Actuator, measured: Value, last: Value) -> Value:
+    """Where the rate limit counts from: the last action, unless something else has moved the actuator.
+
+    Counting from a measured position would add its offset, noise and lag to the action on every call.
+    """
+    return ops.where(ops.isnan(last) | (abs(measured - last) > actuator.astray), measured, last)
+
+
+def in_deadband(ops: Ops, actuator: Actuator, wanted: Value, start: Value, heading: Value) -> Value:
+    """Where nothing is to move. `heading` is the sign of a move that was begun and cut short."""
+    step = wanted - start
+    off_the_bounds = (wanted > actuator.low + actuator.rounding) & (wanted < actuator.high - actuator.rounding)
+    return (abs(step) <= actuator.deadband) & off_the_bounds & ops.logical_not(step * heading > 0)
+
+
 def allowed_move(ops: Ops, max_step: Value, elapsed_s: Value, period_s: float) -> Value:
     return max_step * clip(ops, elapsed_s / period_s, 0.0, 1.0)
 
 
 def within_reach(ops: Ops, low: Value, high: Value, start: Value, move: Value) -> tuple[Value, Value]:
-    """The part of a window that one move from `start` reaches, else its nearest end. With a NaN, all of it."""
+    """The part of a range that one move from `start` reaches, else its nearest end. With a NaN, all of it."""
     lowest, highest = start - move, start + move
     # The sum may round outwards, and the limit must hold exactly for whoever subtracts the two actions.
     lowest = ops.where(start - lowest > move, ops.nextafter(lowest, start), lowest)
     highest = ops.where(highest - start > move, ops.nextafter(highest, start), highest)
     return ops.minimum(ops.fmax(lowest, low), high), ops.maximum(ops.fmin(highest, high), low)
+
+
+def saved_up(ops: Ops, move: Value, move_since_last_change: Value, resolution: float) -> Value:
+    """Calls that are each too quick for one step of the resolution may take it together."""
+    return ops.where(move_since_last_change / resolution + ROUNDING >= 1, ops.maximum(move, resolution), move)
+
+
+def near_actuator(
+    ops: Ops, actuator: Actuator, low: Value, high: Value, start: Value, measured: Value
+) -> tuple[Value, Value]:
+    """The part of a range that runs no further ahead of a stuck or slow actuator. It never pulls the action back."""
+    lead = ops.where(ops.isnan(start), math.nan, ops.maximum(actuator.lead, abs(start - measured)))
+    return within_reach(ops, low, high, measured, lead)
 
 
 def finite_or_safe(ops: Ops, wanted: Value, safe: Value) -> Value:
@@ -132,17 +213,26 @@ def rounded(ops: Ops, value: Value, low: Value, high: Value, resolution: float) 
     return ops.where(first > last, value, clip(ops, multiple, low, high))
 
 
-def max_step(action: Action) -> float:
-    return action.max_step or math.nan
-
-
 def confine(
-    limits: Limits, name: str, wanted: float, readings: Mapping[str, float], start: float, elapsed_s: float
+    limits: Limits,
+    name: str,
+    wanted: float,
+    readings: Mapping[str, float],
+    start: float,
+    elapsed_s: float,
+    measured: float = math.nan,
+    still_s: float = math.nan,
 ) -> float:
-    """The whole envelope for one action of one device. `start` is NaN where no rate limit applies."""
+    """The rate limit, interlocks and bounds for one action of one device.
+
+    `start` is NaN where no rate limit applies. `still_s` is the time since the action last changed.
+    """
     action = limits.action[name]
-    window = allowed_range(FLOATS, limits, name, readings)
-    move = allowed_move(FLOATS, max_step(action), elapsed_s, limits.period_s)
-    low, high = within_reach(FLOATS, window.low, window.high, start, move)
+    actuator, allowed = actuator_of(action), allowed_range(FLOATS, limits, name, readings)
+    move, since_change = (allowed_move(FLOATS, actuator.max_step, s, limits.period_s) for s in (elapsed_s, still_s))
+    if action.resolution:
+        move = saved_up(FLOATS, move, since_change, action.resolution)
+    low, high = within_reach(FLOATS, allowed.low, allowed.high, start, move)
+    low, high = near_actuator(FLOATS, actuator, low, high, start, measured)
     value = clip(FLOATS, finite_or_safe(FLOATS, wanted, action.safe), low, high)
     return float(rounded(FLOATS, value, low, high, action.resolution) if action.resolution else value)

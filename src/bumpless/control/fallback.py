@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bumpless.arrays import Flags, Floats
+from bumpless.control.batch_envelope import Confined
 from bumpless.control.envelope import may_hold
 from bumpless.control.screen import Columns
 from bumpless.control.types import Memory, Reasons
@@ -25,8 +26,14 @@ class Terms(NamedTuple):
     def output(self) -> Floats:
         return self.direct + self.integral + self.increment
 
+    def integrated(self, held_back: Floats) -> Floats:
+        """The integral after this step. It stands still where a limit holds the output back from that direction."""
+        return self.integral + np.where(held_back * self.increment > 0, 0.0, self.increment)
+
 
 class Pids:
+    """A plant's PID fallbacks, one column each. They track whoever else is acting, to take over without a jump."""
+
     def __init__(self, plant: Plant) -> None:
         specs = {name: spec.pid for name in plant.actions if isinstance(spec := plant.fallback[name], Pid)}
         gains = specs.values()
@@ -41,7 +48,15 @@ class Pids:
         self._fade = (self._ki == 0) / (FADE_PERIODS * plant.period_s)
         self._has_derivative, self._fades = bool(self._kd.any()), bool(self._fade.any())
 
-    def terms(self, state: Floats, start: Floats, memory: Memory, elapsed_s: Floats) -> Terms:
+    def terms(
+        self,
+        state: Floats,
+        start: Floats,
+        memory: Memory,
+        elapsed_s: Floats,
+        idle: Flags | None,
+        starting: Flags | None,
+    ) -> Terms:
         """NaN where a reading that the loop needs is bad."""
         measured = state.take(self._measure, axis=1)
         error = np.where(self._follows_signal, state.take(self._target, axis=1), self._fixed_target) - measured
@@ -57,33 +72,38 @@ class Pids:
             # A loop that lost track picks up at the present output. A new device has no output to keep to.
             position = start[:, self.columns]
             first = np.where(np.isnan(position), self._bias, position)
-            is_new = np.isnan(memory.action[:, self.columns])
+            is_new = np.isnan(position) | (np.isnan(memory.action[:, self.columns]) & ~np.isnan(memory.recovering))
             integral = np.where(unknown, np.where(is_new, first, position - direct), integral)
+        if starting is not None:
+            integral = np.where(starting[:, None], self._bias, integral)
 
         step_s = np.minimum(elapsed_s, self._plant.validity_s)[:, None]
+        if idle is not None:
+            step_s[idle] = 0.0
         increment = self._ki * error * step_s
         if self._fades:
-            increment += np.minimum(self._fade * step_s, 1.0) * (self._bias - integral)
+            correction = np.nan_to_num(memory.correction[:, self.columns]) if memory.correction.size else 0.0
+            increment += np.minimum(self._fade * step_s, 1.0) * (self._bias + correction - integral)
         return Terms(measured, direct, integral, increment)
 
-    def next_integral(self, terms: Terms, acting: Flags, sent: Floats, excess: Floats) -> Floats:
-        tracking: Floats = sent.take(self.columns, axis=1) - terms.direct
+    def next_integral(self, terms: Terms, acting: Flags, confined: Confined) -> Floats:
+        tracking: Floats = confined.action.take(self.columns, axis=1) - terms.direct
         if not np.count_nonzero(acting):
             return tracking
-        winding_up = excess[:, self.columns] * terms.increment > 0
-        own = terms.integral + np.where(winding_up, 0.0, terms.increment)
-        return np.where(acting[:, None], own, tracking)
+        return np.where(acting[:, None], terms.integrated(confined.excess[:, self.columns]), tracking)
 
 
 class Fallbacks:
     def __init__(self, plant: Plant) -> None:
         self._plant = plant
         self.pids = Pids(plant)
+        self._is_external = np.array([name in plant.external for name in plant.actions])
+        self._baseline_names = [f"baseline.{name}" for name in plant.actions]
 
-    def propose(
-        self, state: Columns, held: Floats, baseline: Floats | None, pid: Terms | None, acting: Flags, reasons: Reasons
-    ) -> Floats:
-        """NaN where a controller lacks a reading that it needs."""
+    def propose(self, state: Columns, held: Floats, baseline: Floats | None, pid: Terms | None) -> Floats:
+        """Not finite where a controller lacks a reading that it needs."""
+        if pid is not None and self.pids.columns.size == held.shape[1]:
+            return pid.output
         proposal = np.full_like(held, np.nan)
         if pid is not None:
             proposal[:, self.pids.columns] = pid.output
@@ -95,12 +115,15 @@ class Fallbacks:
                     proposal[:, column] = _first_that_holds(rules, state)
                 case "hold":
                     proposal[:, column] = held[:, column]
-                case _ if name in self._plant.external:
-                    value_sent = proposal[:, column] if baseline is None else baseline[:, column]
-                    reasons.add("missing", acting & np.isnan(value_sent), [f"baseline.{name}"])
-                    reasons.add("invalid", acting & np.isinf(value_sent), [f"baseline.{name}"])
-                    proposal[:, column] = value_sent
+                case _ if name in self._plant.external and baseline is not None:
+                    proposal[:, column] = baseline[:, column]
         return proposal
+
+    def explain_baselines(self, proposal: Floats, acting: Flags, reasons: Reasons) -> None:
+        if self._plant.external:
+            needed = acting & self._is_external
+            reasons.add("missing", needed & np.isnan(proposal), self._baseline_names)
+            reasons.add("invalid", needed & np.isinf(proposal), self._baseline_names)
 
 
 def _first_that_holds(rules: list[Rule], state: Columns) -> Floats:

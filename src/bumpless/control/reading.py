@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from bumpless.control.envelope import Value
-from bumpless.plant import Signal
+from bumpless.control.envelope import Ops, Value
+from bumpless.plant.limits import Frozen, Signal
 
 # Epoch times above this are milliseconds: as seconds they would be past the year 5000.
 FIRST_MILLISECONDS = 1e11
@@ -72,3 +72,25 @@ def trusted(sent: Any, signal: Signal, now: float) -> float:
     """One reading's value, or NaN if it is bad."""
     value, _, age_s = read(sent, signal, now)
     return value if is_good(value, *signal.range, age_s, max_age(signal)) else math.nan
+
+
+class Stillness(NamedTuple):
+    """How long a reading has kept its value, and where the action has been since."""
+
+    value: Value = math.nan
+    for_s: Value = math.nan
+    lowest: Value = math.nan
+    highest: Value = math.nan
+
+    def after(self, ops: Ops, rule: Frozen, value: Value, action: Value, elapsed_s: Value) -> "Stillness":
+        """A bad reading is no change, and a NaN `action` no move."""
+        changed = ops.isfinite(value) & (value != self.value)
+        lowest = ops.where(changed, action, ops.fmin(action, self.lowest))
+        highest = ops.where(changed, action, ops.fmax(action, self.highest))
+        for_s = ops.where(changed, 0.0, self.for_s + elapsed_s)
+        # A steady process is not frozen the moment that its action steps: half of the time is kept for it to respond.
+        for_s = ops.where(highest - lowest >= rule.moved / 2, for_s, ops.minimum(for_s, rule.for_s / 2))
+        return Stillness(ops.where(changed, value, self.value), for_s, lowest, highest)
+
+    def is_frozen(self, rule: Frozen) -> Value:
+        return (self.for_s >= rule.for_s) & (self.highest - self.lowest >= rule.moved)

@@ -1,4 +1,4 @@
-"""The first step of a decision: which readings can be used, and which can be filled in."""
+"""The first step of a decision: whether the unit runs, which readings can be used, and which can be filled in."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
@@ -7,10 +7,13 @@ import numpy as np
 
 from bumpless.arrays import Flags, Floats
 from bumpless.control import reading
+from bumpless.control.batch_envelope import Whereabouts
+from bumpless.control.envelope import may_hold
 from bumpless.control.types import Inputs, Memory, Reasons
 from bumpless.plant import Limits
 
 DEFAULT_IMPUTE_PERIODS = 10
+START_UP_PERIODS = 3  # after a shorter time idle, a unit goes on where it was
 
 
 class Columns(Mapping[str, Floats]):
@@ -50,16 +53,24 @@ class Screen:
         self._has_values = np.array([bool(signal.values) for signal in signals if signal.impute], bool)
         default_s = DEFAULT_IMPUTE_PERIODS * limits.period_s
         self._impute_for_s = np.array([signal.impute_for_s or default_s for signal in signals if signal.impute])
-        self._action_low, self._action_high, self._follows_within = np.array(
-            [(action.min, action.max, action.follows_within) for action in limits.action.values()]
-        ).T.copy()
+        self._follows_within = np.array([[action.follows_within for action in limits.action.values()]])
         self._applied_names = [f"applied.{name}" for name in limits.actions]
 
+    def measured(self, inputs: Inputs) -> Columns:
+        """NaN where a reading is bad by itself."""
+        return Columns(np.where(self._good(inputs), inputs.state, np.nan), self._positions)
+
     def readings(
-        self, inputs: Inputs, memory: Memory, elapsed_s: Floats, predict: Callable[[Floats], Floats], reasons: Reasons
+        self,
+        inputs: Inputs,
+        memory: Memory,
+        elapsed_s: Floats,
+        predict: Callable[[Floats], Floats],
+        reasons: Reasons,
+        frozen: Flags | None = None,
     ) -> Screened:
         """`predict` fills in the NaN cells that it can."""
-        good = reading.is_good(inputs.state, self._low, self._high, inputs.age_s, self._max_age_s)
+        good = self._good(inputs) if frozen is None else self._good(inputs) & ~frozen
         all_good = np.count_nonzero(good) == good.size
         measured = inputs.state if all_good else np.where(good, inputs.state, np.nan)
 
@@ -76,20 +87,26 @@ class Screen:
         bad = np.isnan(usable)
         imputed = ~good & ~bad
         self._explain(inputs, bad, reasons)
+        if frozen is not None:
+            reasons.add("frozen", frozen, self._limits.signals)
         reasons.add("imputed", imputed, self._limits.signals)
         return Screened(
             columns, Columns(usable, self._positions), imputed, ~np.logical_or.reduce(bad, axis=1), last_good, gap_s
         )
 
-    def start(self, applied: Floats | None, last_action: Floats, reasons: Reasons) -> Floats:
-        """Where each actuator is: as reported, else as last told, else NaN."""
-        if applied is None:
-            return last_action
-        plausible = (applied >= self._action_low) & (applied <= self._action_high)
-        reasons.add("invalid", ~plausible & ~np.isnan(applied), self._applied_names)
-        start = np.where(plausible, applied, last_action)
-        reasons.add("not_applied", np.abs(start - last_action) > self._follows_within, self._limits.actions)
-        return start
+    def explain_applied(self, inputs: Inputs, position: Floats | None, last: Floats, reasons: Reasons) -> None:
+        if inputs.applied is None or position is None:
+            return
+        off = np.abs(position - last)
+        if np.count_nonzero(off <= self._follows_within) == off.size:
+            return
+        reasons.add("invalid", np.isnan(position) & ~np.isnan(inputs.applied), self._applied_names)
+        remote = True if inputs.local is None else ~inputs.local[:, None]
+        reasons.add("not_applied", (off > self._follows_within) & remote, self._limits.actions)
+
+    def _good(self, inputs: Inputs) -> Flags:
+        good: Flags = reading.is_good(inputs.state, self._low, self._high, inputs.age_s, self._max_age_s)
+        return good
 
     def _imputed(
         self, measured: Floats, last_good: Floats, gap_s: Floats, predict: Callable[[Floats], Floats]
@@ -110,7 +127,64 @@ class Screen:
             "missing": absent,
             "invalid": ~number & ~absent,
             "out_of_range": number & ~in_range,
-            "stale": in_range,
+            "stale": in_range & ~self._good(inputs),
         }
         for code, cause in causes.items():
             reasons.add(code, bad & cause, self._limits.signals)
+
+
+class Idling:
+    """Follows `active_when`."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._when = limits.active_when
+        self._start_up_s = START_UP_PERIODS * limits.period_s * (1 - 1e-6)  # a sum of periods may round down
+        self._parked = np.array([[np.nan if each.idle is None else each.idle for each in limits.action.values()]])
+
+    def step(self, readings: Columns, elapsed_s: Floats, after: Memory) -> tuple[Flags, Flags, Flags]:
+        """The devices that are idle, those that count as active only for a bad reading, and those that start up."""
+        active, unsure = may_hold(np, self._when, readings)
+        idle_s = after.idle_s[:, 0] + elapsed_s
+        long_idle = idle_s >= self._start_up_s
+        if np.count_nonzero(long_idle):
+            after.learned = np.where(long_idle[:, None], np.float32(0), after.learned)
+        # There is no telling how long a device has been idle when it is first seen so.
+        at_first = np.where(np.isnan(after.action[:, 0]), np.inf, 0.0)
+        after.idle_s = np.where(active, np.nan, np.fmax(idle_s, at_first))[:, None]
+        return ~active, unsure, active & long_idle
+
+    def park(self, idle: Flags, fallback: Floats) -> Floats:
+        return np.where(idle[:, None] & ~np.isnan(self._parked), self._parked, fallback)
+
+
+def is_idle(limits: Limits, states: Floats) -> Flags:
+    """For each row of states, whether the unit is off. NaN is a bad reading."""
+    positions = {name: position for position, name in enumerate(limits.signals)}
+    active, _ = may_hold(np, limits.active_when, Columns(states, positions))
+    return ~np.broadcast_to(active, len(states))
+
+
+class FrozenWatch:
+    """Finds the readings that have stood still while their action moved."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._rules = [
+            (column, limits.actions.index(signal.frozen.action), signal.frozen)
+            for column, signal in enumerate(limits.state.values())
+            if signal.frozen
+        ]
+        self.memory_size = len(reading.Stillness()) * len(self._rules)
+
+    def step(self, readings: Columns, at: Whereabouts, elapsed_s: Floats, idle: Flags | None, after: Memory) -> Flags:
+        actions = at.start if at.position is None else np.where(np.isnan(at.position), at.start, at.position)
+        if idle is not None:
+            actions, elapsed_s = np.where(idle[:, None], np.nan, actions), np.where(idle, 0.0, elapsed_s)
+        frozen, kept = np.zeros(readings.table.shape, bool), []
+        before = after.frozen.T.reshape(len(self._rules), -1, len(actions))
+        for (signal, action, rule), cells in zip(self._rules, before, strict=True):
+            value = readings.table[:, signal]
+            stillness = reading.Stillness(*cells).after(np, rule, value, actions[:, action], elapsed_s)
+            frozen[:, signal] = stillness.is_frozen(rule) & ~np.isnan(value)
+            kept.append(stillness)
+        after.frozen = np.concatenate(kept).T
+        return frozen

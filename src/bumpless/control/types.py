@@ -1,7 +1,8 @@
 """What goes into a decision, what it remembers, and what comes out. A row is a device."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
+from operator import attrgetter
 from typing import Final, Self
 
 import numpy as np
@@ -65,27 +66,56 @@ class Inputs:
     baseline: Floats | None = None  # for `external` fallbacks
     mode: Codes | None = None
     manual: Floats | None = None  # the operator's value; NaN holds the actuator where it is
+    local: Flags | None = None  # a person at the panel has the actuator
+    shadow: bool = False  # the version only says what it would send, so no integrator is reset for it
+
+
+def _unused() -> Floats:
+    return _NO_COLUMNS
 
 
 @dataclass(slots=True)
 class Memory:
-    """NaN stands for "not known yet"."""
+    """NaN stands for "not known yet". A part that the plant and its version have no use for is empty."""
 
-    recovering: Floats  # one column: clean readings still wanted before the policy resumes
-    action: Floats  # the last one sent
-    integral: Floats  # a column for each PID fallback
-    measured: Floats  # what each PID last measured
-    last_good: Floats  # a column for each signal that may be imputed
-    gap_s: Floats  # how long each of those has been bad
     learned: Floats32  # the monitor's memory, then the policy's; all zeros for a version new to the device
+    recovering: Floats  # one column: clean readings still wanted before the policy resumes. NaN if memory was lost.
+    action: Floats  # the last one sent
+    integral: Floats = field(default_factory=_unused)  # a column for each PID fallback
+    measured: Floats = field(default_factory=_unused)  # what each PID last measured
+    last_good: Floats = field(default_factory=_unused)  # a column for each signal that may be imputed
+    gap_s: Floats = field(default_factory=_unused)  # how long each of those has been bad
+    still_s: Floats = field(default_factory=_unused)  # since each action last changed
+    heading: Floats = field(default_factory=_unused)  # 1 or -1 for a move that a limit has cut short
+    idle_s: Floats = field(default_factory=_unused)  # one column; NaN while the unit is active
+    frozen: Floats = field(default_factory=_unused)  # a `Stillness` for each signal with `frozen`
+    reward: Floats = field(default_factory=_unused)  # what the last decision's reward will need
+    correction: Floats = field(default_factory=_unused)  # the last one; NaN unless this version's policy acted
+    baseline: Floats = field(default_factory=_unused)  # what `BaselineWatch` keeps
 
     def plant_part(self) -> Floats:
         """All but `learned`, as one table."""
-        parts = self.recovering, self.action, self.integral, self.measured, self.last_good, self.gap_s
-        return np.concatenate(parts, axis=1)
+        return np.concatenate([part for part in _parts(self)[1:] if part.size], axis=1)
+
+    def copy(self) -> Self:
+        """It shares the arrays."""
+        return type(self)(*_parts(self))
 
     def take(self, rows: ArrayLike) -> Self:
-        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
+        return type(self)(*(part[rows] if len(part) else part for part in _parts(self)))
+
+    def put(self, rows: ArrayLike, other: Self) -> None:
+        """Gives these devices the memory in `other`. The arrays are replaced, since decisions share them."""
+        for name in _PARTS:
+            if (part := getattr(self, name)).size:
+                part = part.copy()
+                part[rows] = getattr(other, name)
+                setattr(self, name, part)
+
+
+_NO_COLUMNS = np.empty((0, 0))
+_PARTS = [part.name for part in fields(Memory)]
+_parts = attrgetter(*_PARTS)
 
 
 @dataclass(slots=True)
@@ -98,3 +128,5 @@ class Decisions:
     state: Floats  # as the policy and the fallback saw it: imputed where allowed, NaN where bad
     start: Floats  # where the rate limit counted from; NaN with no history
     reasons: Reasons
+    base: Floats | None = None  # what a correction was added to, or what `max_correction` counted from
+    reward: Floats | None = None  # by the plant file, for each device's previous decision; NaN where it earned none

@@ -1,6 +1,7 @@
 """The values of a categorical signal. People and callers use their names; arrays hold their positions."""
 
 import math
+import unicodedata
 from collections.abc import Sequence
 
 MAX_VALUES = 100
@@ -11,7 +12,7 @@ def meaning(written: object) -> str | float | None:
     """What all spellings of a value share: `Eco` and `eco `, `2` and `2.0`, `on` and `true`."""
     if not isinstance(written, str | int | float):
         return None
-    text = str(written).strip().casefold()
+    text = unicodedata.normalize("NFC", str(written)).strip().casefold()
     try:
         number = float(text)
     except ValueError:

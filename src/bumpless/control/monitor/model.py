@@ -1,6 +1,7 @@
 """One step of monitoring, for any number of devices at once."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -52,6 +53,21 @@ class Monitor:
 
     def to_json(self) -> bytes:
         return encode(self._parts)
+
+    def ignoring(self, signals: Collection[str]) -> "Monitor":
+        """A monitor to which no value or move of these signals is anomalous. It keeps the same memory."""
+        parts, free = self._parts, np.array([name in signals for name in self.signals])[self._indicators.signal_of]
+        if not free.any():
+            return self
+        return Monitor(
+            replace(
+                parts,
+                states=parts.states.unbounded_in(free),
+                averages=parts.averages.unbounded_in(free),
+                per_repeat=parts.per_repeat * ~free,
+                per_step=parts.per_step * ~free,
+            )
+        )
 
     @property
     def wandering(self) -> list[str]:

@@ -62,6 +62,11 @@ class Region:
     def scaled(self, factor: float) -> "Region":
         return Region(self.centres, self.covariances * factor**2)
 
+    def unbounded_in(self, columns: Flags) -> "Region":
+        """The region's shadow on the other columns: these may take any value."""
+        freed = np.where(columns | columns[:, None], np.diag(LARGEST_NUMBER * columns), self.covariances)
+        return Region(self.centres, freed)
+
     def distance(self, points: Floats) -> Floats:
         squared = self.squared_distances(points)
         distance: Floats = np.sqrt(squared[:, 0] if len(self.centres) == 1 else np.minimum.reduce(squared, axis=1))
