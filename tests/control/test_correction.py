@@ -151,7 +151,7 @@ def test_handovers_and_limits_add_nothing_up_in_a_controller_that_tracks(limits)
     assert {caller.step(loop, mode=mode) for mode in ["fallback", "auto", "auto"] * 20} == {actions[-1]}
 
 
-@pytest.mark.parametrize("lag", [0, 0.02, 0.1])
+@pytest.mark.parametrize("lag", [0, 0.02, 0.1, 0.15])
 @pytest.mark.parametrize("correction", [0.5, -3, 8])
 def test_a_controller_that_tracks_undeclared_gets_the_valve_back(lag, correction):
     loop, caller = Loop(tank("external"), correcting(correction), lag=lag), CallersPI(tracks=True)

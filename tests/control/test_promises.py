@@ -120,7 +120,9 @@ def check(plant, name, sent, starts, step, good):
         elif starts and action.max_step:
             move = action.max_step * min(max(step.elapsed_s / PERIOD_S, 0), 1)
             move = max(move, action.resolution or 0)  # quick calls may save up for one step
-            assert any(abs(sent - start) <= move or sent == min(max(start, low), high) for start in starts)
+            ends = [min(max(end, low), high) for end in (min(starts) - move, max(starts) + move)]
+            assert ends[0] <= sent <= ends[1]
+            assert any(abs(sent - start) <= action.max_step or sent == min(max(start, low), high) for start in starts)
     elif sent != min(max(action.safe, low), high) and not action.resolution:
         for floor, ceiling, _, certain in limits:
             assert certain or min(floor, action.max) <= sent <= max(ceiling, action.min)

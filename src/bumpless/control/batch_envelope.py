@@ -118,9 +118,10 @@ class BatchEnvelope:
             since_change = envelope.allowed_move(np, actuators.max_step, still_s, period_s)
             for column, _, resolution in self._stepped:
                 move[:, column] = envelope.saved_up(np, move[:, column], since_change[:, column], resolution)
-        nearest, farthest = envelope.within_reach(np, low, high, start, move)
-        if position is not None:
-            nearest, farthest = envelope.near_actuator(np, actuators, nearest, farthest, start, position)
+        if position is None:
+            nearest, farthest = envelope.within_reach(np, low, high, start, move)
+        else:
+            nearest, farthest = envelope.reach(np, actuators, low, high, start, move, position, wanted)
         action = clip(np, wanted, nearest, farthest)
 
         excess = wanted - action

@@ -130,21 +130,22 @@ class Correction:
 class BaselineWatch:
     """Notices a caller's controller that follows our corrections undeclared: each would then be added to the last.
 
-    Such a baseline moves by just our *lead* over it, step after step. One that happens to ramp at that speed goes on
-    once the corrections stop, and is let off.
+    Such a baseline moves by our *lead* over it, step after step, less what its own feedback takes off. So does one
+    that happens to ramp, and suspicion only pauses the corrections. If the baseline then slows by that lead, it tracks.
     """
 
-    CLOSE, EXACT = 0.35, 0.1  # of the lead. A close step is one point of evidence, an exact one two, another minus two.
-    LARGE_LEAD = 0.04  # of the range. Following it is a point more, since few such steps can be afforded.
-    ENOUGH = 6
-    SMALLEST_LEAD = 0.001  # of the range
+    CELLS = 6  # for each action: the baseline, its move, its jitter, our lead, the suspicion, and the time left aside
+    SMALLEST_LEAD, LARGE_LEAD = 0.001, 0.04  # of the range
+    JITTER_KEPT = 0.9
+    ENOUGH = 5  # points of suspicion, of which no single step gives so many
+    CREDIT = -10  # for a ramp that was found to be the baseline's own
     ASIDE_PERIODS = 500
 
     def __init__(self, plant: Plant, names: list[str]) -> None:
         self._columns = [plant.actions.index(name) for name in names]
         self._low, self._high = np.array([(plant.action[name].min, plant.action[name].max) for name in names]).T
         self._aside_s = self.ASIDE_PERIODS * plant.period_s
-        self.memory_size = 4 * len(names)
+        self.memory_size = self.CELLS * len(names)
 
     @classmethod
     def of(cls, plant: Plant, correction: Correction) -> Self | None:
@@ -156,27 +157,35 @@ class BaselineWatch:
         self, fallback: Floats, elapsed_s: Floats, starting: Flags | None, after: Memory, reasons: Reasons
     ) -> Flags:
         """The devices on which the policy must stand aside."""
-        last, lead, evidence, aside_s = np.split(after.baseline, 4, axis=1)
+        last, last_move, jitter, lead, suspicion, aside_s = self._cells(after)
         baseline = clip(np, fallback[:, self._columns], self._low, self._high)
-        followed = (baseline - last) / lead  # NaN where there was no lead to follow
-        miss = np.abs(followed - 1)
-        is_large = np.abs(lead) >= self.LARGE_LEAD * (self._high - self._low)
-        points = np.where(miss <= self.CLOSE, 1.0 + (miss <= self.EXACT) + is_large, -2.0 * ~np.isnan(miss))
+        move, jitter = baseline - last, np.fmax(jitter, 0.0)
+        change = move - np.nan_to_num(last_move)
+        followed, quickened = move / lead, change / lead  # NaN where there was no lead
 
-        on_trial = evidence >= self.ENOUGH
-        cleared = on_trial & (followed > 0.5)
+        follows = (followed > 0.4) & (followed < 1.35) & (np.abs(lead) > 2 * jitter)
+        is_large = np.abs(lead) >= self.LARGE_LEAD * (self._high - self._low)
+        points = 1.0 + (is_large | (np.abs(followed - 1) < 0.1)) + 2.0 * (quickened > 0.5)
+        on_trial = suspicion >= self.ENOUGH
+        suspicion = np.where(follows, np.nan_to_num(suspicion) + points, np.where(np.isnan(lead), suspicion, 0.0))
+        suspicion = np.where(on_trial, self.CREDIT, suspicion)
+        paused = suspicion >= self.ENOUGH
+
+        aside_s = np.where(on_trial & (quickened < -0.5), self._aside_s, aside_s - elapsed_s[:, None])
         if starting is not None:
-            cleared |= starting[:, None]
-        evidence = np.where(on_trial, 0.0, np.fmax(np.fmax(evidence, 0.0) + points, 0.0))
-        caught = evidence >= self.ENOUGH
-        aside_s = np.where(caught, self._aside_s, np.where(cleared, 0.0, np.fmax(aside_s - elapsed_s[:, None], 0.0)))
-        after.baseline = np.hstack([baseline, np.where(caught, lead, np.nan), evidence, aside_s])
-        aside: Flags = np.logical_or.reduce(aside_s > 0, axis=1)
+            aside_s = np.where(starting[:, None], 0.0, aside_s)
+        suspicion = np.where(aside_s > 0, 0.0, suspicion)
+        jitter = self.JITTER_KEPT * jitter + (1 - self.JITTER_KEPT) * np.fmax(np.abs(change), 0.0)
+        after.baseline = np.hstack([baseline, move, jitter, np.where(paused, lead, np.nan), suspicion, aside_s])
+        aside: Flags = np.logical_or.reduce(paused | (aside_s > 0), axis=1)
         reasons.add("baseline_tracks", aside)
         return aside
 
     def remember(self, acting: Flags, after: Memory) -> None:
-        baseline, lead, *_ = np.split(after.baseline, 4, axis=1)  # views of what `step` has just made
+        baseline, _, _, lead, _, _ = self._cells(after)  # views of what `step` has just made
         ahead = after.action[:, self._columns] - baseline
         counts = acting[:, None] & (np.abs(ahead) >= self.SMALLEST_LEAD * (self._high - self._low))
         lead[counts] = ahead[counts]
+
+    def _cells(self, memory: Memory) -> Floats:
+        return memory.baseline.reshape(len(memory.baseline), self.CELLS, -1).swapaxes(0, 1)

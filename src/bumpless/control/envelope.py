@@ -192,12 +192,19 @@ def saved_up(ops: Ops, move: Value, move_since_last_change: Value, resolution: f
     return ops.where(move_since_last_change / resolution + ROUNDING >= 1, ops.maximum(move, resolution), move)
 
 
-def near_actuator(
-    ops: Ops, actuator: Actuator, low: Value, high: Value, start: Value, measured: Value
+def reach(
+    ops: Ops, actuator: Actuator, low: Value, high: Value, start: Value, move: Value, measured: Value, wanted: Value
 ) -> tuple[Value, Value]:
-    """The part of a range that runs no further ahead of a stuck or slow actuator. It never pulls the action back."""
-    lead = ops.where(ops.isnan(start), math.nan, ops.maximum(actuator.lead, abs(start - measured)))
-    return within_reach(ops, low, high, measured, lead)
+    """`within_reach`, for an actuator that may be stuck, slow or elsewhere. It never pulls the action from `start`.
+
+    The action runs no further ahead of the actuator than `lead`. To come back to it, it need not wait for the time.
+    """
+    gap = abs(measured - start)
+    coming_back = (gap > actuator.offset) & (
+        clip(ops, wanted, ops.fmin(start, measured), ops.fmax(start, measured)) == wanted
+    )
+    low, high = within_reach(ops, low, high, start, ops.where(coming_back, actuator.max_step, move))
+    return within_reach(ops, low, high, measured, ops.where(ops.isnan(gap), gap, ops.maximum(actuator.lead, gap)))
 
 
 def finite_or_safe(ops: Ops, wanted: Value, safe: Value) -> Value:
@@ -232,7 +239,7 @@ def confine(
     move, since_change = (allowed_move(FLOATS, actuator.max_step, s, limits.period_s) for s in (elapsed_s, still_s))
     if action.resolution:
         move = saved_up(FLOATS, move, since_change, action.resolution)
-    low, high = within_reach(FLOATS, allowed.low, allowed.high, start, move)
-    low, high = near_actuator(FLOATS, actuator, low, high, start, measured)
-    value = clip(FLOATS, finite_or_safe(FLOATS, wanted, action.safe), low, high)
+    wanted = finite_or_safe(FLOATS, wanted, action.safe)
+    low, high = reach(FLOATS, actuator, allowed.low, allowed.high, start, move, measured, wanted)
+    value = clip(FLOATS, wanted, low, high)
     return float(rounded(FLOATS, value, low, high, action.resolution) if action.resolution else value)
