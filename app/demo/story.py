@@ -175,7 +175,8 @@ def run(url: str, keys: dict[str, str], plants: Path, shipped: dict[str, str]) -
 
 
 def _welcome(url: str, keys: dict[str, str]) -> str:
-    curl = ["curl", "-s", f"{url}/act", "-H", f"Authorization: Bearer {keys['act']}", "-d", json.dumps(EXAMPLE)]
+    curl = ["curl", "-s", "--noproxy", "*", f"{url}/act"]  # or it would send the key to a proxy
+    curl += ["-H", f"Authorization: Bearer {keys['act']}", "-d", json.dumps(EXAMPLE)]
     return (
         f"\nConsole:                {url}/console\n"
         f"Sign in with this key:  {keys['admin']}\n\n"
