@@ -13,9 +13,8 @@ from typing import NamedTuple
 from playwright.sync_api import sync_playwright
 
 from benchmarks import rig
-from bumpless.bundle import archive, write_bundle
+from bumpless.bundle import archive
 from bumpless.client import Client
-from bumpless.plant import load_plant
 from tests.support.postgres import Postgres
 from tests.support.server import Server, run_bumpless
 
@@ -58,10 +57,9 @@ def shown(figure):
 
 def write_policies(scratch, case):
     """With one more version beside them, to upload."""
-    policies = rig.write_policies(scratch / "rig", case.names)
-    plant, actor, examples = load_plant(policies / "plant.yaml"), rig.actor(case.names), rig.states(8, 1, case.names)
-    for folder in (scratch / SPARE, *(policies / f"rig-old{number}" for number in range(1, case.versions))):
-        write_bundle(folder, plant, actor, None, examples, {})
+    older = [f"rig-old{number}" for number in range(1, case.versions)]
+    policies = rig.write_policies(scratch / "rig", case.names, [rig.VERSION, SPARE, *older])
+    (policies / SPARE).rename(scratch / SPARE)
     return policies
 
 

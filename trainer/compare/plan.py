@@ -47,14 +47,14 @@ def lay_out(configs: dict[str, TrainConfig], seeds: int, out: Path | None, *, re
     if resume:
         if not out or not (out / PLAN).is_file():
             raise BumplessError("--resume needs --out, with the folder of an earlier comparison")
-        if (out / PLAN).read_text() != plan:
+        if (out / PLAN).read_text(encoding="utf-8") != plan:
             raise ConflictError(f"{out} compares other configs or plants: {out / PLAN} has them")
     elif out and out.exists() and any(out.iterdir()):
         raise ConflictError(f"{out} is not empty: choose another --out, or add --resume")
 
     folder = out or new_folder(next(iter(configs.values())).log_dir, "comparison")
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / PLAN).write_text(plan)
+    (folder / PLAN).write_text(plan, encoding="utf-8")
     jobs = []
     for offset, (number, (label, config)) in product(range(seeds), enumerate(configs.items(), start=1)):
         name, seed = re.sub(r"[^A-Za-z0-9.]+", "-", f"{number} {label}")[:60].strip("-."), config.seed + offset
