@@ -19,11 +19,10 @@ from typing import Any, NoReturn
 import uvicorn
 import uvloop
 
-from bumpless.app import service_log
 from bumpless.app.act.endpoint import ActEndpoint
 from bumpless.app.act.shortcut import ShortcutProtocol
 from bumpless.app.api import create_app
-from bumpless.app.problems import Problems
+from bumpless.app.problems import Problems, configure_log
 from bumpless.app.service import Service, running
 from bumpless.app.settings import Settings
 from bumpless.errors import BumplessError, listed
@@ -73,7 +72,7 @@ class Shutdown:
 def serve(settings: Settings, shutdown: Shutdown, companion: Companion | None = None) -> None:
     """Returns once `shutdown` is requested. A companion runs alongside, given the service and its URL."""
     os.umask(0o077)  # the log is private, also in a data folder that others may enter
-    service_log.configure(settings.log_format)
+    configure_log(settings.log_format)
     tls = server_context(settings.tls_cert, settings.tls_key)
     with _bind(settings) as bound:
         uvloop.run(_serve(settings, bound, tls, shutdown, companion))

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
-from bumpless.app.service_log import LogFormat
+LogFormat = Literal["text", "json"]
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,10 @@ from typing import Any
 
 import msgspec
 
-from bumpless.app import disk, service_log
+from bumpless.app import disk
 from bumpless.app.decisions.ids import LATEST_NS, LogClock
 from bumpless.app.journal.event import Event
-from bumpless.app.problems import Problems
+from bumpless.app.problems import Problems, log
 from bumpless.app.store import Store
 from bumpless.errors import BumplessError
 
@@ -64,7 +64,7 @@ class Journal:
         self.events.append(event)
         self._unsaved.append(event)
         self._announce([event])
-        service_log.announce(event)
+        _log(event)
         saving = self._problems.attempt("journal", self.save)
         return all(await asyncio.gather(saving, self.spread(event))) if self.spread else await saving
 
@@ -158,6 +158,12 @@ class Journal:
             self._file.execute("BEGIN")
             rows = [(event.id, disk.seal(msgspec.json.encode(event))) for event in events]
             self._file.executemany("INSERT OR IGNORE INTO events VALUES (?, ?)", rows)
+
+
+def _log(event: Event) -> None:
+    """Who changed what. The event's state stays out: a key's holds its hashes."""
+    fields = {name: getattr(event, name) for name in ("kind", "plant", "subject", "action", "who", "why")}
+    log.info("%s %r: %s, by %s", event.kind, event.subject, event.action, event.who, extra={"fields": fields})
 
 
 def _decode(row: tuple[bytes | None]) -> Event:

@@ -1,6 +1,7 @@
 """The versions that the service knows, and their sign-offs. Registering a version never promotes it."""
 
 import asyncio
+import importlib
 from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
@@ -10,12 +11,13 @@ from bumpless.app.journal.journal import Journal
 from bumpless.app.plants.catalog import Catalog, ServedPlant
 from bumpless.app.plants.edits import rescaled_actions, rescaled_signals
 from bumpless.app.problems import Problems
-from bumpless.app.rollout import vetting
 from bumpless.app.store import Store
 from bumpless.app.workers.worker import Worker
 from bumpless.audit.result import Finding
-from bumpless.bundle import Bundle, Manifest, archive
+from bumpless.bundle import Bundle, Manifest, archive, open_bundle
+from bumpless.control.learned import check_fits
 from bumpless.errors import BumplessError, ConflictError, NotFoundError, UnavailableError, listed
+from bumpless.plant import Plant
 
 VETTING_TIMEOUT_S = 60.0
 JUDGING_TIMEOUT_S = 300.0
@@ -82,7 +84,7 @@ class Versions:
     ) -> tuple[Version, bool]:
         """The version, and whether it is new. `within` is the only plant that it may be for."""
         plants = {each.name: each.plant for each in self._catalog.served.values() if within in (None, each.name)}
-        manifest, content = await self._analyst.within(VETTING_TIMEOUT_S).run(vetting.vet, source, name, plants)
+        manifest, content = await self._analyst.within(VETTING_TIMEOUT_S).run(vet, source, name, plants)
         name, digest = manifest.version, await asyncio.to_thread(archive.sha256, content)
         self._check_unchanged(name, digest)
         try:
@@ -98,7 +100,7 @@ class Versions:
     async def warm_up(self) -> None:
         """A first start has bundles to vet, and the process for that can start while the database is set up."""
         if not self.by_name:
-            await self._analyst.within(VETTING_TIMEOUT_S).run(vetting.warm_up)
+            await self._analyst.within(VETTING_TIMEOUT_S).run(import_vetting)
 
     async def register_found(self, served: ServedPlant) -> None:
         """Registers the bundles beside a plant's file. One that is refused does not keep the service from starting."""
@@ -118,7 +120,7 @@ class Versions:
         if (known := self.known_findings(served, version)) is not None:
             return known
         calls = self._analyst.within(JUDGING_TIMEOUT_S)
-        findings = await calls.run(vetting.judge, self._store, served.plant, version.hash)
+        findings = await calls.run(judge_bundle, self._store, served.plant, version.hash)
         self._findings[served.hash, version.hash] = findings
         return findings
 
@@ -178,3 +180,29 @@ class SignOffs:
 
     def _apply(self, event: Event) -> None:
         self._by_version[event.subject][event.id] = SignOff(event.time, event.who, event.why or "", **event.state)
+
+
+# These run a bundle's model, so they run in the analysis process, where a bad model can do no harm.
+
+
+def import_vetting() -> None:
+    """Imports what `vet` needs."""
+    importlib.import_module("bumpless.bundle.graph")
+
+
+def vet(source: bytes | Path, version: str | None, plants: dict[str, Plant]) -> tuple[Manifest, bytes]:
+    """The manifest and the canonical zip of a bundle that is fit to serve."""
+    files = archive.read_files(source) if isinstance(source, Path) else archive.unzip(source)
+    bundle = open_bundle(files)
+    if version not in (None, bundle.version):
+        raise BumplessError(f"the bundle's manifest names the version `{bundle.version}`, not `{version}`")
+    if bundle.plant not in plants:
+        raise BumplessError(f"the bundle is for the plant `{bundle.plant}`; served are: {listed(plants)}")
+    check_fits(bundle, plants[bundle.plant])
+    return bundle.manifest, archive.zip_files(files)
+
+
+def judge_bundle(store: Store, plant: Plant, bundle_hash: str) -> list[Finding]:
+    from bumpless.audit.expectations import judge_expectations
+
+    return judge_expectations(plant, store.bundle(bundle_hash))
