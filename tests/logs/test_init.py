@@ -148,7 +148,8 @@ def test_the_tclab_logs_unedited(init):
 
 @needs_data
 def test_a_skab_log_unedited(init):
-    report, plant = init(DATA / "skab/other/2.csv")
+    with pytest.raises(AssertionError, match=r"No column looks much like an action.*--action"):
+        init(DATA / "skab/other/2.csv")
+    report, plant = init(DATA / "skab/other/2.csv", "--action", "Voltage")
     assert (report["account"]["used"], report["episodes"], plant.period_s) == (780, 2, 1)
     assert report["left_out"] == {"anomaly": "a label", "changepoint": "a label"}
-    assert "No column looks much like an action" in report["warnings"][0]

@@ -221,6 +221,6 @@ def test_devices_with_clocks_of_their_own_are_told_apart_and_a_reading_is_no_dev
     rows = [(time + pump, f"P-{pump}", 100.5 * pump + time / 7, 1) for time in range(0, 200, 10) for pump in (1, 2)]
     assert [each.device for each in load(["time,pump,level,valve", *rows]).episodes] == ["P-1", "P-2"]
 
-    logs = load([f"{HEADER},count", *[(row // 2 * 10, 1, 1, row % 19) for row in range(60)]])
-    assert (len(logs.episodes), logs.account.dropped) == (1, {"a later row has the same time": 30})
+    logs = load([f"{HEADER},count", *[(row // 2 * 10, row % 2, 1, row % 19) for row in range(40)]])
+    assert (len(logs.episodes), logs.account.dropped) == (1, {"a later row has the same time": 20})
     assert "several devices" in logs.account.notes[0]

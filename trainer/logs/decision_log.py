@@ -19,8 +19,10 @@ from bumpless.plant import Limits
 from bumpless.tables import Table, read_table
 from bumpless.tables.cells import Database
 from bumpless.tables.read import PARQUET_SUFFIXES, literally, workspace
-from bumpless.trainer.logs.sheet import ACTION, STATE
+from bumpless.trainer.logs.section import BASELINE
 
+STATE, ACTION = "state.", "action."  # how the log heads its columns
+LOCAL = "not in control"  # the column that is set where the unit was idle, or a person had the actuator
 OWN_COLUMNS = {"plant_hash", "writer", "seq", "clock", "request"}
 JSON_SUFFIXES = (".jsonl", ".ndjson")
 DIALECT: dict[str, Any] = {"sep": ",", "quotechar": '"', "escapechar": '"', "header": True, "auto_detect": False}
@@ -109,11 +111,14 @@ def _as_table(database: Database, flat: Path, plant: Limits | None, scratch: Pat
         columns[STATE + signal] = f"if({is_bad}, null, {value})"
     actions = [each.removeprefix(ACTION) for each in names if each.startswith(ACTION)]
     for action in actions:
-        applied = _applied(cell["request"], action, plant.actions if plant else tuple(actions))
+        in_order = plant.actions if plant else tuple(actions)
+        applied, baseline = (_sent(cell["request"], key, action, in_order) for key in ("applied", "baseline"))
+        columns[BASELINE + action] = baseline
         is_bad = f"list_contains(string_split({cell['reasons']}, ';'), {_text(f'invalid:applied.{action}')})"
         # The next request says where the actuator went after this decision.
         went = f"lead(if({is_bad}, null, {applied})) over (partition by {cell['device']} order by {cell['id']})"
         columns[ACTION + action] = f"coalesce({went}, {cell[ACTION + action]}::double)"
+    columns[LOCAL] = f"list_has_any(string_split(coalesce({cell['reasons']}, ''), ';'), ['local', 'idle'])::int"
 
     plain = scratch / "table.parquet"
     selected = ", ".join(f"{expression} as c{place}" for place, expression in enumerate(columns.values()))
@@ -142,13 +147,13 @@ def _load(database: Database, flat: Path) -> list[str]:
     return list(source.columns)
 
 
-def _applied(request: str, action: str, actions: tuple[str, ...]) -> str:
-    """SQL for this action's part of a request's `applied`: by name, by place, or alone."""
+def _sent(request: str, key: str, action: str, actions: tuple[str, ...]) -> str:
+    """SQL for this action's part of a request's `applied` or `baseline`: by name, by place, or alone."""
     steps = [f"/{action.replace('~', '~0').replace('/', '~1')}"]
     if action in actions:
         steps += [f"/{actions.index(action)}", *([""] if len(actions) == 1 else [])]
-    numbers = [f"try_cast(json_extract({request}, {_text('/applied' + step)}) as double)" for step in steps]
-    return f"if(contains({request}, '\"applied\"'), coalesce({', '.join(numbers)}), null)"
+    numbers = [f"try_cast(json_extract({request}, {_text(f'/{key}{step}')}) as double)" for step in steps]
+    return f"if(contains({request}, '\"{key}\"'), coalesce({', '.join(numbers)}), null)"
 
 
 def _is_text(flat: Path) -> bool:

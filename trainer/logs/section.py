@@ -1,69 +1,45 @@
 """The `logs` key of a training config."""
 
 import glob
-import math
-from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import available_timezones
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_serializer, model_validator
 
 from bumpless.errors import BumplessError, listed
-from bumpless.plant.limits import Limits, Number, Positive
+from bumpless.plant import Limits, Plant
+from bumpless.plant.limits import Category, Number, Positive, optional
+from bumpless.plant.reward import Reward as RewardTerms
+from bumpless.plant.reward import Weight as Weight
 from bumpless.yamlfile import Section
 
 FUNCTION_NAME = r"^[\w.]+:\w+$"
-
-Weight = Annotated[Number, Field(ge=0)]
-Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+BASELINE = "baseline."  # before an action's name: what the caller's own controller wanted
 
 
-def check_among(names: Iterable[str], known: Collection[str], kind: str, key: str) -> None:
-    for name in names:
-        if name not in known:
-            raise BumplessError(f"logs.{key}: there is no {kind} `{name}`; there are: {listed(known)}")
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | int) else value
 
 
-class Tracking(Section):
-    target: Number | str
-    weight: Weight = 1
-    squared: bool = False
+def _known_zone(name: str) -> str:
+    if name not in available_timezones():
+        raise ValueError(f"`{name}` is no time zone; they are named like America/Chicago or Europe/Berlin")
+    return name
 
 
-class Penalty(Section):
-    """Costs `weight` for each unit that a reading is above `above` or below `below`."""
-
-    above: Number | None = None
-    below: Number | None = None
-    weight: Weight = 1
-
-    @model_validator(mode="after")
-    def _leaves_room(self) -> Self:
-        if self.above is None and self.below is None:
-            raise ValueError("needs `above`, `below` or both")
-        if self.above is not None and self.below is not None and self.below > self.above:
-            raise ValueError(f"every value is above {self.above:g} or below {self.below:g}")
-        return self
-
-    @property
-    def allowed(self) -> tuple[float, float]:
-        return -math.inf if self.below is None else self.below, math.inf if self.above is None else self.above
+Names = Annotated[list[str], BeforeValidator(_listed)]
 
 
-class Reward(Section):
+class Reward(RewardTerms):
     """A column, the user's function, or the sum of some costs."""
 
     column: str | None = None
     function: Annotated[str, Field(pattern=FUNCTION_NAME)] | None = None
-    tracking: dict[str, Tracking] = Field(default_factory=dict)
-    effort: dict[str, Weight] = Field(default_factory=dict)
-    moves: dict[str, Weight] = Field(default_factory=dict)
-    limits: dict[str, Penalty] = Field(default_factory=dict)
 
     @model_validator(mode="after")
-    def _one_kind(self) -> Self:
-        terms = self.tracking or self.effort or self.moves or self.limits
-        if sum(map(bool, (self.column, self.function, terms))) != 1:
+    def _complete(self) -> Self:
+        if sum(map(bool, (self.column, self.function, self.has_terms))) != 1:
             raise ValueError("needs a `column`, or a `function`, or some of `tracking`, `effort`, `moves` and `limits`")
         return self
 
@@ -82,35 +58,64 @@ class Target(Section):
         return self
 
 
-class Source(Section):
+class Layout(Section):
+    """How to read a file: all that `init` guesses about it. Said of every file, or of one."""
+
+    time: Names = Field(default_factory=list)
+    time_unit_s: Positive | None = None
+    time_format: Literal["counter", "spreadsheet", "yyyymmdd"] | None = optional()  # of a column of numbers
+    day_first: bool | None = None
+    timezone: Annotated[str, AfterValidator(_known_zone)] | None = optional()
+    device: Names = Field(default_factory=list)
+    tag: str | None = None
+    value: str | None = None
+    quality: dict[str, Annotated[list[Category], BeforeValidator(_listed)]] = optional({})  # its marks for good
+    on_change: bool | list[str] | None = None
+    max_gap_s: Positive | None = None
+
+    @model_validator(mode="after")
+    def _tag_and_value(self) -> Self:
+        if (self.tag is None) != (self.value is None):
+            raise ValueError("`tag` and `value` go together")
+        return self
+
+    @property
+    def stated(self) -> dict[str, Any]:
+        return {key: value for key in Layout.model_fields if (value := getattr(self, key)) not in (None, [], {})}
+
+
+class Source(Layout):
     """A file, a pattern with `*`, or the URL of a service."""
 
     path: str = Field(min_length=1)
     columns: dict[str, str] = Field(default_factory=dict)  # for these files alone
     transposed: bool = False
+    sheet: str | None = optional()
+    point: str | None = optional()  # the name of its one signal, in place of the header's
 
     @model_validator(mode="before")
     @classmethod
     def _path_alone(cls, value: Any) -> Any:
         return {"path": value} if isinstance(value, str) else value
 
+    @model_serializer(mode="wrap")
+    def _without_unused_keys(self, dump: Any) -> Any:
+        """Runs are resumed by comparing dumps, and those of the first release had none of them."""
+        return {key: each for key, each in dump(self).items() if key in self.stated or key not in Layout.model_fields}
+
     @property
     def is_service(self) -> bool:
         return self.path.startswith(("http://", "https://"))
 
 
-class LogsSection(Section):
+class LogsSection(Layout):
     files: list[Source] = Field(min_length=1)
-    time: Names = Field(default_factory=list)
-    device: Names = Field(default_factory=list)
-    terminal: Names = Field(default_factory=list)
+    guess: bool = optional(True)  # whether what the layout leaves unsaid is guessed, or is not there
+    join: bool = optional(False)  # the files hold different signals of the same time
     columns: dict[str, Names] = Field(default_factory=dict)  # other names of a signal or an action
-    tag: str | None = None
-    value: str | None = None
-    time_unit_s: Positive | None = None
-    day_first: bool | None = None
-    on_change: bool | None = None
-    max_gap_s: Positive | None = None
+    terminal: Names = Field(default_factory=list)
+    local: Names = optional([])  # set while a person has the actuator
+    max_dropped: Annotated[Number, Field(ge=0, le=1)] = optional(0.25)
     targets: dict[str, Target] = Field(default_factory=dict)
     reward: Reward | None = None
     folder: Path = Field(default=Path(), exclude=True)  # what the paths are relative to
@@ -124,33 +129,42 @@ class LogsSection(Section):
             return {**value, "files": [value["files"]]}
         return value
 
-    @model_validator(mode="after")
-    def _tag_and_value(self) -> Self:
-        if (self.tag is None) != (self.value is None):
-            raise ValueError("`tag` and `value` go together")
-        return self
-
     @property
     def reward_column(self) -> str:
         return self.reward.column if self.reward and self.reward.column else "reward"
 
+    def reward_for(self, plant: Limits) -> Reward | None:
+        """Its own, else that of the plant file."""
+        if self.reward is None and isinstance(plant, Plant) and plant.reward:
+            return Reward(**dict(plant.reward))
+        return self.reward
+
     def check_names(self, plant: Limits) -> None:
-        known = [*plant.signals, *plant.actions, self.reward_column]
-        named = [*self.columns, *(name for source in self.files for name in source.columns)]
-        if name := next((name for name in named if name not in known), None):
-            raise BumplessError(f"logs: `columns` names `{name}`, which is none of the plant's: {listed(known)}")
+        known = [*plant.signals, *plant.actions, self.reward_column, *(BASELINE + name for name in plant.actions)]
+        layouts: list[LogsSection | Source] = [self, *self.files]
+        for each in layouts:
+            held = each.on_change if isinstance(each.on_change, list) else []
+            for key, names in (("columns", list(each.columns)), ("on_change", held)):
+                if name := next((name for name in names if name not in known), None):
+                    raise BumplessError(f"logs: `{key}` names `{name}`, which is none of the plant's: {listed(known)}")
 
     def relative_to(self, folder: Path) -> "LogsSection":
         return self.model_copy(update={"folder": folder / self.folder})
 
+    def completed(self, entry: Source) -> Source:
+        """With what is said of every file, where it says nothing else."""
+        return entry.model_copy(update=self.stated | entry.stated)
+
     def sources(self) -> list[Source]:
-        """One for each file or service. Where two entries name the same file, the later says how to read it."""
+        """One for each file or service, with its whole layout. Of two entries for one file, the later counts."""
         found: dict[object, Source] = {}
-        for source in self.files:
+        for entry in self.files:
+            source = self.completed(entry)
             if source.is_service:
                 found[source.path] = source
             else:
-                found |= {path.resolve(): source.model_copy(update={"path": str(path)}) for path in self._paths(source)}
+                for path in self._paths(source):
+                    found[path.resolve(), source.sheet] = source.model_copy(update={"path": str(path)})
         return list(found.values())
 
     def _paths(self, source: Source) -> list[Path]:
