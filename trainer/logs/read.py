@@ -143,11 +143,11 @@ def _read(table: Table, source: Source, signals: Sequence[Column], guess: bool, 
     for number, rows in enumerate(rows_of.values()):
         series[rows] += number * (len(devices.names) + 1)
     together = sum(np.count_nonzero(np.diff(rows) == 1) for rows in rows_of.values())
-    needs_sorting = bool(rows_of) and together > 0.95 * (len(table) - len(rows_of) * len(devices.names))
+    needs_sorting = bool(rows_of and together > 0.95 * (len(table) - len(rows_of) * len(devices.names)))
     clock = through_clock_changes(clock, series, source.timezone, needs_sorting or is_part)
 
-    keys = {"time": [each.name for each in clock.columns], "device": [each.name for each in named], "quality": quality}
-    keys |= {"tag": tags and tags[0].name, "value": tags and tags[1].name}
+    keys: dict[str, object] = {"time": [each.name for each in clock.columns], "device": [each.name for each in named]}
+    keys |= {"tag": tags and tags[0].name, "value": tags and tags[1].name, "quality": quality}
     source = source.model_copy(update={"day_first": None, "time_unit_s": None} | keys | clock.keys)
     return LogTable([source], clock, devices, replace(table, columns=tuple(rows_of or columns)), rows_of, needs_sorting)
 

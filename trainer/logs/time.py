@@ -92,7 +92,7 @@ def _keeps_moving(column: Column, table: Table) -> bool:
     steps = np.diff(_seconds(column)[:1000])
     after = table.columns[table.columns.index(column) + 1 :][:1]
     is_day = any(each.dates and each.dates.kind == "time of day" for each in after)
-    return is_day or 3 * np.count_nonzero(steps == 0) <= 2 * np.count_nonzero(~np.isnan(steps))
+    return is_day or bool(3 * np.count_nonzero(steps == 0) <= 2 * np.count_nonzero(~np.isnan(steps)))
 
 
 def read_clock(table: Table, candidates: Sequence[Column], layout: Layout, guess: bool) -> Clock:

@@ -134,7 +134,7 @@ def _action(loop: Loop, field: Field, episodes: Sequence[Episode]) -> Line:
 def _controllers(loop: Loop, episodes: Sequence[Episode], warnings: list[str]) -> dict[str, Line]:
     """The PIDs that the logs show. For any other tracked reading, a PI on the free action that moves it most."""
     found: dict[str, Line] = {}
-    for goal in sorted(loop.goals, key=lambda each: not (each.pid and each.pid.fits)):
+    for goal in sorted(loop.goals, key=lambda each: not each.is_explained):
         aim = {"measure": goal.measure.name, "target": goal.target}
         if (pid := goal.pid) and pid.fits and goal.action and goal.action.name not in found:
             gains = {key: rounded(gain, 3) for key in ("kp", "ki", "kd") if (gain := getattr(pid, key))}
@@ -296,7 +296,7 @@ def page_text(loop: Loop, selection: Selection, title: str, shown: Mapping[str, 
     points = np.flatnonzero(~np.isnan(sample[next(iter(loop.actions))]))
     points = points[:: len(points) // MOST_PLOTTED + 1]
     times, is_running = sample.times[points], loop.is_running[points]
-    axis, x = "Rows, one file or device after another", points
+    axis, x = "Rows, one file or device after another", points.astype(float)
     if sample.interval_s and (np.diff(times) > 0).all():
         clock = selection.logs[0].clock
         axis, x = ("Seconds", times) if clock.is_local is None else ("", (times * 1e3).astype("datetime64[ms]"))

@@ -46,6 +46,10 @@ class Goal(NamedTuple):
     action: Field | None = None  # the one that a PID explains best
     pid: LoggedPid | None = None
 
+    @property
+    def is_explained(self) -> bool:
+        return bool(self.pid and self.pid.fits)
+
 
 @dataclass(frozen=True)
 class Loop:
@@ -208,7 +212,8 @@ def _holds(sample: LogSample, when: dict[Field, Any]) -> Flags:
     for each in when:
         if each.values:
             conditions[each.name].bind(each.name, each.as_logged)
-    return np.ones(len(sample.table), bool) & may_hold(np, conditions, {each.name: sample[each] for each in when})[0]
+    holds, _ = may_hold(np, conditions, {each.name: sample[each] for each in when})
+    return np.broadcast_to(holds, len(sample.table))
 
 
 def _commonest(sample: LogSample, field: Field) -> tuple[float, float]:
@@ -268,9 +273,12 @@ def _goals(
         return Goal(measure, name, asked or _around((seen[0], seen[1])), None, target is not None)
 
     def serves(action: Field, target: Field) -> float:
-        return sample.move_together(action, pairs[target]) * (1 if _are_namesakes(target, pairs[target]) else 0.5)
+        """A start-up moves many readings at once, and a tight loop hardly moves its own: each view needs the other."""
+        together = sample.move_together(action, pairs[target]) + running.move_together(action, pairs[target])
+        return together * (1 if _are_namesakes(target, pairs[target]) else 0.5)
 
-    ranked = sorted(pairs, key=lambda target: max(serves(action, target) for action in actions), reverse=True)
+    scores = {target: max(serves(action, target) for action in actions) for target in pairs}
+    ranked = sorted(pairs, key=scores.__getitem__, reverse=True)
     if selection.tracked:
         goals = [goal(each, next((t for t in ranked if pairs[t] is each), None)) for each in selection.tracked]
         if selection.reward and (drawn := [each.measure.name for each in goals if not each.logged]):
@@ -282,7 +290,10 @@ def _goals(
     if pairs:
         best = {pairs[target]: target for target in reversed(ranked)}
         goals = [goal(measure, target) for target in ranked[:CROWDED] if best[measure := pairs[target]] is target]
-        goals.sort(key=lambda each: not (each.pid and each.pid.fits))
+        goals.sort(key=lambda each: not each.is_explained)
+        last, *rivals = [each.measure for each in goals[min(len(actions), len(goals)) - 1 :]]
+        if rivals and not goals[len(actions) - 1].is_explained and scores[best[rivals[0]]] > 0.8 * scores[best[last]]:
+            raise BumplessError(f"Is `{last.name}` controlled, or `{rivals[0].name}`? Say which with --track.")
         return [each for each in goals[: len(actions)] if each.logged or not selection.reward]
     readings = [each for each in selection.signals if not each.values and each not in (*actions, *selection.named)]
     readings.sort(key=lambda each: sample.move_together(actions[0], each), reverse=True)

@@ -52,7 +52,7 @@ class LogSample:
         if not any(map(len, tables)):
             raise BumplessError(NO_STEPS)
         by_field = {log: dict(zip(fields, sampling.values(), strict=True)) for log, _, sampling in opened}
-        stretch = np.cumsum(np.concatenate(starts))
+        stretch = np.cumsum(np.concatenate(starts).astype(np.int64))
         return cls(fields, np.concatenate(tables), np.concatenate(times), stretch, interval_s, by_field)
 
     def __getitem__(self, field: Field) -> Floats:
