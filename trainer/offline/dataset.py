@@ -103,7 +103,7 @@ class OfflineDataset:
 def model_spec(config: TrainConfig, plant: Plant) -> ModelSpec:
     """A signal that a reward's term takes as its target is one, though `targets` may not list it."""
     assert config.logs
-    reward, limits = config.logs.reward, Limits(**{key: getattr(plant, key) for key in Limits.model_fields})
+    reward, limits = config.logs.reward_for(plant), Limits(**{key: getattr(plant, key) for key in Limits.model_fields})
     targets = {
         term.target: Target(measure=name, min=plant.state[term.target].range[0], max=plant.state[term.target].range[1])
         for name, term in (reward.tracking if reward else {}).items()
