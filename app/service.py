@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 
 from bumpless.app.access.keys import Keys
 from bumpless.app.act.admission import Admission
-from bumpless.app.act.desk import Desk
+from bumpless.app.act.batcher import Batcher
 from bumpless.app.act.devices import Devices, Recovery
 from bumpless.app.decisions.link import DatabaseLink
 from bumpless.app.decisions.recorder import Recorder
@@ -53,12 +53,9 @@ class Service:
         )
         self.devices = Devices(settings.max_devices)
         self.recovery = Recovery(self.devices, settings, self.recorder, self.database)
-        self.replica = _replica(self, settings.memory_url) if settings.memory_url else None
-        self.desk = (
-            self.replica.desk
-            if self.replica
-            else Desk(self.devices, self.modes, self.rollouts, self.recorder, self.tally)
-        )
+        self.replica = self._replica() if settings.is_replica else None
+        parts = self.devices, self.recovery, self.modes, self.rollouts, self.recorder, self.tally
+        self.batcher = self.replica.batcher(*parts) if self.replica else Batcher(*parts)
         self.admission = Admission(self.tally, self.database)
         self.autopilot = Autopilot(
             self.catalog,
@@ -84,7 +81,9 @@ class Service:
         await self.journal.check_complete()
         await self.problems.attempt("device recovery", self.recovery.check_log)
         if self.replica:
-            await self.replica.join()
+            await self.replica.join(self.problems, self.every)
+            if not (settings.admin_key or self.keys.by_name):
+                raise BumplessError("replicas need BUMPLESS_ADMIN_KEY at their first start, or their keys would differ")
         await self.catalog.load(self.rollouts.prepare)
         await self.keys.provide_first(settings.admin_key, settings.data)
         for served in self.catalog.served.values():
@@ -93,7 +92,7 @@ class Service:
         self.analyst.close()  # its memory is not needed until the next audit or upload
 
         if self.replica:
-            await self.replica.begin()
+            self.replica.begin(self.every)
         self._started = True
         self._chores.append(asyncio.create_task(self.database.keep_shipping()))
         self.every(5.0, "database lock", self.database.claim)
@@ -144,11 +143,11 @@ class Service:
         for served in list(self.catalog.served.values()):
             await self.rollouts.review(served)
 
+    def _replica(self) -> "Replica":
+        from bumpless.app.replicas.replica import Replica  # a service by itself has no use for Valkey's client
 
-def _replica(service: Service, url: str) -> "Replica":
-    from bumpless.app.replicas.replica import Replica  # a service by itself has no use for Valkey's client
-
-    return Replica(service, url)
+        storage = self.journal, self.store, self.recorder, self.database
+        return Replica(self.settings, *storage, self.catalog, self.rollouts, self.devices, self.recovery)
 
 
 @asynccontextmanager

@@ -22,7 +22,7 @@ else:
     recall = WorkerModule("bumpless.app.decisions.recall")
 
 REMEMBER_S = 7 * 86_400  # a device that only Valkey or the log knows of counts as new after so long
-LOOK_UP_S, REST_AFTER_FAILURE_S = 2.0, 5.0
+LOOK_UP_S, REST_AFTER_FAILURE_S = 2.0, 3.0
 UNKNOWN = "f" * 32  # as `log_ahead`: the log may be ahead by any amount
 
 
@@ -128,6 +128,7 @@ class Recovery:
             if found is None:
                 return lost | behind.keys()
             self._devices.remember(found)
+            self._recorder.clock.move_past_all(record.id for record in found)
         return lost
 
     async def newer_in_log(self, known: dict[DeviceKey, Record | None]) -> list[Record] | None:

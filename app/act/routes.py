@@ -1,17 +1,15 @@
 """Many decisions in one call, and late rewards. `POST /act` itself is in `endpoint`."""
 
 from functools import cache, partial
-from itertools import repeat
 from typing import Annotated
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from bumpless.app.access.guard import ScopedActor, TheService, check_decisions
-from bumpless.app.act import batch
 from bumpless.app.act.admission import MAX_BATCH
 from bumpless.app.act.endpoint import plant_for, to_json
-from bumpless.app.act.question import Question, to_questions
+from bumpless.app.act.parsing import ParsedRequest, parse, parse_each, split_batch
 from bumpless.app.decisions.filters import DecisionId
 from bumpless.app.decisions.record import Outcome
 from bumpless.app.decisions.request import ActAnswer, ActRequest
@@ -74,13 +72,13 @@ BATCH_SCHEMA = {
 async def act_batch(request: Request, service: TheService, key: ScopedActor) -> Response:
     """Answers come in the order of the requests. A request that is not well formed gets an `error` in its place."""
     async with service.admission.body_of(request) as body:
-        bodies, find = batch.split(body), cache(partial(plant_for, service, key))
+        bodies, find = split_batch(body), cache(partial(plant_for, service.catalog, key))
         with service.admission.room_for(len(bodies)):
-            checked = await to_questions(zip(bodies, repeat(None)), find, service.settings.caller_clock)
-            answers = iter(await service.desk.ask([each for each in checked if isinstance(each, Question)]))
+            parsed = await parse_each(partial(parse, find, service.settings.caller_clock), bodies)
+            answers = iter(await service.batcher.ask([each for each in parsed if isinstance(each, ParsedRequest)]))
     decisions = [
-        next(answers) if isinstance(each, Question) else {"error": problem_document(each.status, str(each))}
-        for each in checked
+        next(answers) if isinstance(each, ParsedRequest) else {"error": problem_document(each.status, str(each))}
+        for each in parsed
     ]
     return json_response(to_json({"decisions": decisions}))
 

@@ -12,8 +12,8 @@ from typing import Any
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from bumpless.app.act.batch import Answer
 from bumpless.app.act.endpoint import ActEndpoint, to_json
-from bumpless.app.act.round import Answer
 from bumpless.app.decisions.request import MAX_BYTES
 from bumpless.errors import BumplessError
 

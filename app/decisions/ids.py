@@ -1,6 +1,7 @@
 """An id is 32 hex digits: 12 of milliseconds since 1970, 8 of the writer and 12 of the sequence number."""
 
 import time
+from collections.abc import Iterable
 
 MAX_LEAD_S = 26 * 3600  # more than any wrong time zone; a clock that was further ahead had the wrong date
 LAST_SEQ = (1 << 48) - 1
@@ -27,6 +28,10 @@ class LogClock:
         """From now on, ids sort after any that was made at that time: by an earlier run, say, or another replica."""
         if seconds + 0.0011 > self._last and seconds <= time.time() + MAX_LEAD_S:
             self._last, self._read_at = seconds + 0.0011, time.monotonic()
+
+    def move_past_all(self, decision_ids: Iterable[str]) -> None:
+        if latest := max(filter(horizon().__gt__, decision_ids), default=None):
+            self.move_past(ms_of(latest) / 1000)
 
 
 def id_prefix(seconds: float) -> str:

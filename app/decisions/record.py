@@ -1,8 +1,9 @@
 """What is written for each decision. The spool holds these as MessagePack arrays: only ever add fields at the end."""
 
 import hashlib
+from collections.abc import Iterable
 from sys import intern
-from typing import Self
+from typing import Any, Self
 
 import msgspec
 
@@ -42,6 +43,11 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     checkpoint: bytes | None  # the version's memory before, now and then; empty when it starts afresh
     learned_after: bytes
     since_checkpoint: int
+
+    @classmethod
+    def from_columns(cls, **columns: Iterable[Any]) -> list[Self]:
+        """One for each row. Naming the fields of each in turn would cost several times as much."""
+        return list(map(cls, *map(columns.__getitem__, cls.__struct_fields__)))
 
     def trim(self) -> None:
         """Drops what is no part of the device's memory."""

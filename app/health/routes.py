@@ -82,10 +82,10 @@ class ServiceMetrics(Collector):
 
     def _replicas(self) -> Iterator[Metric]:
         if replica := self._service.replica:
-            count = 1 + len(replica.heartbeat.others)
+            count = 1 + len(replica.peers.others)
             yield _gauge("memory_up", "1 while Valkey answers.", [], {(): replica.connection.up})
             yield _gauge("replicas", "Replicas that this one hears of, itself included.", [], {(): count})
-            yield _gauge("judging", "1 on the replica that judges rollouts.", [], {(): replica.heartbeat.judges})
+            yield _gauge("judging", "1 on the replica that judges rollouts.", [], {(): replica.peers.judges})
 
 
 def _counter(name: str, meaning: str, labels: Sequence[str], samples: Mapping[Any, float]) -> Metric:

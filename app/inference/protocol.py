@@ -16,8 +16,8 @@ from fastapi import Response
 from pydantic import BaseModel, Field, ValidationError
 
 from bumpless.app.act.admission import MAX_BATCH_BYTES, check_count
-from bumpless.app.act.batch import MAX_VALUES
-from bumpless.app.act.round import Answer
+from bumpless.app.act.batch import Answer
+from bumpless.app.act.parsing import MAX_VALUES
 from bumpless.app.decisions.request import describe
 from bumpless.app.http import json_response
 from bumpless.errors import BumplessError, TooLargeError, listed

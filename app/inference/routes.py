@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Request, Response
 
 from bumpless.app.access.guard import ACT, ScopedActor, TheService
-from bumpless.app.act.rows import decide_rows
+from bumpless.app.act.endpoint import decide_rows
 from bumpless.app.health import routes as health
 from bumpless.app.http import INFERENCE, json_body
 from bumpless.app.inference.protocol import (

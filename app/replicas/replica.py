@@ -1,64 +1,80 @@
-"""This service as one of several: the parts that tie it to the others."""
+"""This service as one of several: the parts that tie it to the others, and what it hands them besides its status."""
 
 import asyncio
-import time
-from collections.abc import Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import suppress
-from functools import partial
-from typing import TYPE_CHECKING
+from typing import Any
 
 import msgspec
 
+from bumpless.app.act.batcher import Batcher
+from bumpless.app.act.devices import Devices, Recovery
+from bumpless.app.decisions.link import DatabaseLink
+from bumpless.app.decisions.recorder import Recorder
 from bumpless.app.journal.event import Event
-from bumpless.app.replicas.bundles import Bundles
-from bumpless.app.replicas.census import take_census
+from bumpless.app.journal.journal import Journal
+from bumpless.app.plants.catalog import Catalog
+from bumpless.app.problems import Problems
 from bumpless.app.replicas.connection import Connection
-from bumpless.app.replicas.desk import SharedDesk
-from bumpless.app.replicas.heartbeat import BEAT_S, Heartbeat, Status
-from bumpless.app.replicas.patience import patiently
-from bumpless.app.replicas.standby import WATCH_S, Standby
+from bumpless.app.replicas.memory import SharedBatcher, SharedMemory
+from bumpless.app.replicas.peers import BEAT_S, DATABASE_BEAT_S, Peers, Progress
 from bumpless.app.rollout.evidence import Evidence
+from bumpless.app.rollout.rollouts import Rollouts
 from bumpless.app.rollout.stages import Stage
+from bumpless.app.settings import Settings
+from bumpless.app.store import Store
+from bumpless.bundle.archive import sha256
 from bumpless.errors import BumplessError, UnavailableError, listed
 
-if TYPE_CHECKING:
-    from bumpless.app.service import Service
+EVIDENCE_KEPT_S, BUNDLE_KEPT_S = 10, 600
+PART_BYTES = 1 << 20  # of a bundle: Valkey serves nobody else while it copies one
+LATEST_EVENTS = 16  # in a status
 
-EVIDENCE_KEPT_S = 10
+Every = Callable[[float, str, Callable[[], Awaitable[object]]], None]  # repeats work in the background
 
 
 class Replica:
-    def __init__(self, service: "Service", url: str) -> None:
-        if not service.settings.database.startswith("postgres"):
+    def __init__(
+        self,
+        settings: Settings,
+        journal: Journal,
+        store: Store,
+        recorder: Recorder,
+        database: DatabaseLink,
+        catalog: Catalog,
+        rollouts: Rollouts,
+        devices: Devices,
+        recovery: Recovery,
+    ) -> None:
+        if not (settings.memory_url and settings.database.startswith("postgres")):
             raise BumplessError("BUMPLESS_MEMORY_URL needs BUMPLESS_DATABASE_URL: replicas share one Postgres database")
-        self._service, self._url = service, url
-        self.connection = Connection(url, service.settings.database)
-        self._standby = Standby(service.database, self.connection)
-        self._bundles = Bundles(self.connection, service.journal, service.store)
-        self.heartbeat = Heartbeat(self.connection, service.journal, service.recorder.writer, self._status)
-        parts = service.devices, service.modes, service.rollouts, service.recorder, service.tally
-        self.desk = SharedDesk(self.connection, self._standby, *parts)
-        self._events_in_force = 0
-        service.devices.counted = 0.0
-        service.database.replica = self
+        self._url, self._journal, self._database = settings.memory_url, journal, database
+        self._catalog, self._rollouts = catalog, rollouts
+        self.connection = Connection(settings.memory_url, settings.database, recorder.writer)
+        self.peers = Peers(self.connection, database, journal, recorder, self._progress)
+        self.memory = SharedMemory(self.connection, self.peers, devices, recovery)
+        self._bundles = Bundles(self.connection, journal, store)
+        self._events_in_force: list[int] = []
+        devices.counted, database.replica = 0.0, self
 
-    async def join(self) -> None:
+    def batcher(self, *parts: Any) -> Batcher:
+        """From a `Batcher`'s own parts."""
+        return SharedBatcher(self.connection, self.peers, self.memory, *parts)
+
+    async def join(self, problems: Problems, every: Every) -> None:
         """Before the service makes any event of its own. Valkey being down stops no start."""
-        service = self._service
-        await service.problems.attempt("shared memory", self.heartbeat.beat)
-        if not (service.settings.admin_key or service.keys.by_name):
-            raise BumplessError("replicas need BUMPLESS_ADMIN_KEY at their first start, or each would make other keys")
-        service.every(BEAT_S, "shared memory", self.heartbeat.beat)
-        service.every(BEAT_S, "shared bundles", self._bundles.fetch)
+        await problems.attempt("shared memory", self.peers.beat)
+        every(BEAT_S, "shared memory", self.peers.beat)
+        every(BEAT_S, "restoring shared memory", self.memory.restore)
+        every(BEAT_S, "shared bundles", self._bundles.fetch)
+        every(DATABASE_BEAT_S, "shared database", self.peers.beat_in_database)
+        every(BEAT_S, "shared events", self.peers.pull_events)
+        every(BEAT_S, "requests of replicas", self.peers.grant_requests)
 
-    async def begin(self) -> None:
-        service = self._service
-        with suppress(BumplessError, TimeoutError):
-            await patiently(self._standby.watch())
-        service.journal.spread = self._spread
-        service.every(WATCH_S, "shared database", self._standby.watch)
-        service.every(1.0, "fleet status", partial(take_census, self.connection, service.devices))
-        service.every(1.0, "plant files of replicas", self._compare_plant_files)
+    def begin(self, every: Every) -> None:
+        self._journal.spread = self._spread
+        every(1.0, "fleet status", self.memory.take_census)
+        every(1.0, "plant files of replicas", self._compare_plant_files)
 
     @property
     def valkey(self) -> tuple[str, str] | None:
@@ -67,10 +83,10 @@ class Replica:
 
     @property
     def judges(self) -> bool:
-        return self.heartbeat.judges
+        return self.peers.judges
 
     def others_shipped_until(self) -> float:
-        return min((other.shipped_until for other in self.heartbeat.others), default=time.time())
+        return min((other.shipped_until for other in self.peers.others), default=self._journal.clock.now())
 
     async def show_evidence(self, shown: Mapping[Stage, Evidence]) -> None:
         content = msgspec.json.encode({_name(stage): each.model_dump_json() for stage, each in shown.items()})
@@ -87,35 +103,66 @@ class Replica:
     def _evidence_key(self) -> str:
         return f"{self.connection.prefix}evidence"
 
-    def _status(self) -> Status:
-        service = self._service
-        if not self._bundles.lacking:
-            self._events_in_force = self.heartbeat.taken
-        hashes = {name: served.hash for name, served in service.catalog.served.items()}
-        return Status(self._events_in_force, service.database.shipped_until, hashes)
+    def _progress(self) -> Progress:
+        if not (self._bundles.lacking or self._rollouts.loading):
+            self._events_in_force = [event.id for event in self._journal.events[-LATEST_EVENTS:]]
+        return Progress(self._events_in_force, self._database.shipped_until, self._plant_hashes())
+
+    def _plant_hashes(self) -> dict[str, str]:
+        return {name: served.hash for name, served in self._catalog.served.items()}
 
     async def _spread(self, event: Event) -> bool:
-        """Returns when the others have the event in force, or have had their time. False if it could not be sent."""
-        if self.connection.up:
+        if event.kind == "version" and self.connection.up:
             with suppress(UnavailableError):
-                if event.kind == "version":
-                    await self._bundles.offer(event.state["hash"])
-                await self.heartbeat.beat()
-                with suppress(TimeoutError):
-                    await patiently(self._until_taken(self.heartbeat.taken))
-                return True
-        return await self._standby.spread_events()
-
-    async def _until_taken(self, count: int) -> None:
-        while any(other.events_taken < count for other in self.heartbeat.others):
-            await asyncio.sleep(BEAT_S / 5)
+                await self._bundles.offer(event.state["hash"])
+        return await self.peers.spread(event)
 
     async def _compare_plant_files(self) -> None:
-        own = self._status().plant_hashes.items()
-        others = [other.plant_hashes.items() for other in self.heartbeat.others if other.plant_hashes]
+        own = self._plant_hashes().items()
+        others = [other.plant_hashes.items() for other in self.peers.others if other.plant_hashes]
         if differing := sorted({name for theirs in others for name, _ in own ^ theirs}):
             raise BumplessError(f"another replica has other limits for: {listed(differing)}")
 
 
 def _name(stage: Stage) -> str:
     return f"{stage.plant_hash} {stage.rollout.candidate} {stage.rollout.since}"
+
+
+class Bundles:
+    """Carries an uploaded bundle to the other replicas at once, and whether or not the database is up."""
+
+    def __init__(self, connection: Connection, journal: Journal, store: Store) -> None:
+        self._connection, self._store = connection, store
+        self.lacking: set[str] = set()
+        journal.follow("version", self._notice)
+
+    async def offer(self, digest: str) -> None:
+        content, connection = await asyncio.to_thread(self._store.read, digest), self._connection
+        starts = range(0, len(content), PART_BYTES)
+        for number, start in enumerate(starts):
+            part = content[start : start + PART_BYTES]
+            await connection.ask(connection.client.set(f"{self._key(digest)}:{number}", part, ex=BUNDLE_KEPT_S))
+        await connection.ask(connection.client.set(self._key(digest), len(starts), ex=BUNDLE_KEPT_S))
+
+    async def fetch(self) -> None:
+        """One that is no longer on offer comes through the database."""
+        connection = self._connection
+        for digest in list(self.lacking):
+            if connection.up and not self._store.has(digest):
+                count = int(await connection.ask(connection.client.get(self._key(digest))) or 0)
+                keys = (f"{self._key(digest)}:{number}" for number in range(count))
+                if parts := [await connection.ask(connection.client.get(key)) or b"" for key in keys]:
+                    await asyncio.to_thread(self._keep, digest, parts)
+            if self._store.has(digest):
+                self.lacking.discard(digest)
+
+    def _keep(self, digest: str, parts: list[bytes]) -> None:
+        if sha256(content := b"".join(parts)) == digest:
+            self._store.write(digest, content)
+
+    def _key(self, digest: str) -> str:
+        return f"{self._connection.prefix}bundle:{digest}"
+
+    def _notice(self, event: Event) -> None:
+        if not self._store.has(event.state["hash"]):
+            self.lacking.add(event.state["hash"])

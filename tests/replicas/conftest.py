@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.replicas.ramp import Ramp, is_sharing, write_ramp
 from tests.support.postgres import Postgres
+from tests.support.ramp import Ramp, is_sharing, write_ramp
 from tests.support.relay import Relay
 from tests.support.replicas import Nginx, Valkey
 from tests.support.server import ADMIN_KEY, Caller, Server

@@ -2,16 +2,15 @@
 
 import signal
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
 
-from tests.replicas.ramp import FIRST_PROPOSAL, STRIDE, counting
 from tests.rollout.fleet import SHORT_BLOCKS, Fleet, counted
 from tests.support.plants import linear_model, write_version, zipped
 from tests.support.postgres import query
+from tests.support.ramp import FIRST_PROPOSAL, STRIDE, counting
 from tests.support.server import Server, hung_spool
 from tests.support.waiting import eventually
 
@@ -193,7 +192,6 @@ def test_with_valkey_down_the_fallback_goes_on_from_the_log_and_stale_memory_is_
         assert three.front.http.get("/readyz").is_success
         assert not judges(three)
     (three.valkey.folder / "dump.rdb").unlink()
-    time.sleep(2)  # until they trust Valkey again
     assert who_acted(device.climb(3) + absent.climb(3, three.replicas[1])) == {("policy", False)}
 
 
@@ -207,14 +205,39 @@ def test_valkey_emptied_or_hung_causes_no_jump(three, ramp):
     eventually(lambda: who_acted(device.climb(3)) == {("policy", False)})
 
 
+def test_with_postgres_down_an_emptied_valkey_is_filled_again_by_the_replicas(three, ramp):
+    device, (first, second, third) = ramp(), three.replicas
+    device.climb(2, first)
+    with down(three, "postgres"):
+        for before, after in ((second, first), (third, second)):
+            device.climb(3, before)
+            three.valkey.client.flushall()
+            (answer,) = device.climb(1, after)
+            assert (answer["source"], "no_history" in answer["reasons"]) == ("policy", False)
+        new = first.act("never-seen", [0], plant="ramp")
+        assert (new["source"], new["reasons"]) == ("policy", ["no_history"])
+
+
+def test_memory_that_no_living_replica_has_is_announced_and_left_to_the_fallback(three, ramp):
+    device, (first, second, _) = ramp(), three.replicas
+    device.climb(2, first)
+    with down(three, "postgres"):
+        device.climb(1, second)
+        with paused(second.process):
+            three.valkey.client.flushall()
+            answers = [first.post("/act", device.request() | {"request_id": None})]
+            eventually(lambda: first.metric("bumpless_replicas") == 2)
+            answers += [first.post("/act", device.request() | {"request_id": None}) for _ in range(2)]
+    assert (answers[0]["source"], "no_history" in answers[0]["reasons"]) == ("fallback", True)
+    assert (answers[-1]["source"], "no_history" in answers[-1]["reasons"]) == ("policy", False)
+
+
 def test_a_replica_that_alone_has_lost_valkey_causes_no_jump(three, ramp):
     device, (first, second, _) = ramp(), three.replicas
-    time.sleep(2)  # until they trust Valkey
     device.climb(2, second)
     three.relay.hang()
     try:
         assert who_acted(device.climb(3, first)) == {("fallback", True)}
-        time.sleep(1)  # the others hear of it through the database
         assert who_acted(device.climb(1, second)) == {("policy", False)}
     finally:
         three.relay.resume()

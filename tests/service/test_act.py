@@ -208,6 +208,17 @@ def test_a_reward_goes_to_the_previous_decision_and_a_later_one_replaces_it(serv
     assert server.http.post("/outcomes", json=[{"id": "nonsense", "reward": 1}]).status_code == 422
 
 
+def test_a_retry_that_is_decided_afresh_stores_its_reward_once(server, device):
+    server.act(device, [40, 50], time=0)
+    retried = {"time": 10, "request_id": "2", "reward": -7}
+    first = server.act(device, [40, 50], **retried)
+    server.set_mode("oven", "fallback", device=device)
+    assert server.act(device, [40, 50], **retried)["id"] != first["id"]
+    server.act(device, [40, 50], time=20, reward=1)
+    logged = server.get("/decisions", device=device, order="oldest")["decisions"]
+    assert [each["reward"] for each in logged] == [-7, None, 1, None]
+
+
 def test_a_plants_stop_outranks_a_devices_own_mode(server, device):
     server.set_mode("oven", "manual", device=device, action={"power": 15})
     assert [server.act(name, STATE)["source"] for name in (device, f"{device}b")] == ["manual", "policy"]

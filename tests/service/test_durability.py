@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import resource
 import shutil
 import signal
 import sqlite3
@@ -16,6 +15,7 @@ import httpx
 import psutil
 import pytest
 
+from tests.service.disks import full_disk
 from tests.support.postgres import query
 from tests.support.relay import Relay
 from tests.support.server import BUMPLESS, Server, hung_spool
@@ -121,18 +121,6 @@ def test_a_sync_of_the_spool_comes_between_each_request_and_its_answer(serve, pl
     exchanges = re.findall("Q[^QA]*A", story)
     assert len(exchanges) == 10
     assert all("WS" in exchange for exchange in exchanges), story
-
-
-@contextmanager
-def full_disk(server):
-    def limit(size):
-        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
-
-    limit(1)
-    try:
-        yield
-    finally:
-        limit(resource.RLIM_INFINITY)
 
 
 @pytest.mark.parametrize("fault", [hung_spool, full_disk])

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bumpless.app.act import batch
+from bumpless.app.act.parsing import split_batch
 from bumpless.errors import BumplessError
 from tests.support.server import hung_spool
 from tests.support.waiting import eventually
@@ -76,7 +76,7 @@ values = st.recursive(
 @given(st.lists(values, max_size=5), st.sampled_from([",", " ,\n"]))
 def test_a_batch_is_split_into_the_very_bytes_that_were_sent(requests, separator):
     sent = [json.dumps(each) for each in requests]
-    assert batch.split(f' {{"requests": [ {separator.join(sent)}]}}'.encode()) == [each.encode() for each in sent]
+    assert split_batch(f' {{"requests": [ {separator.join(sent)}]}}'.encode()) == [each.encode() for each in sent]
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,7 @@ def test_a_batch_is_split_into_the_very_bytes_that_were_sent(requests, separator
 )
 def test_a_body_that_is_no_batch_is_refused(body):
     with pytest.raises(BumplessError, match="expected"):
-        batch.split(body)
+        split_batch(body)
 
 
 def test_a_connection_is_kept_while_it_is_used_and_closed_once_idle(serve, plant):

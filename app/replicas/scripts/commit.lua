@@ -1,25 +1,30 @@
--- Writes each device's memory, unless it is empty, and lets the device go. Returns those that the round has lost.
-local round, keep_s, devices = ARGV[2], ARGV[3], lines(ARGV[4])
-local present = epoch()
-if present ~= ARGV[5] then
-  return {present, {}} -- the holds went with the epoch, and the next round looks in the log
+-- Writes each device's record, unless it is empty, and lets the device go. Returns those that the batch has lost.
+-- With no hold to go by, because the epoch is not the batch's, a record is written where it is the later one.
+local batch, batch_epoch, keep_s, horizon = ARGV[OWN + 1], ARGV[OWN + 2], ARGV[OWN + 3], ARGV[OWN + 4]
+local devices = lines(ARGV[OWN + 5])
+local holders = call_for(devices, 'HMGET', prefix .. 'held')
+local freed, lost = {}, {}
+
+local function rank(record) -- as `ids.is_later` does; a record begins with its id
+  local id = string.sub(record, 6, 37)
+  return (id < horizon and '1' or '0') .. id
 end
 
-local holders = call_for(devices, 'HMGET', prefix .. 'held')
-local kept, lost = {}, {}
-
 for place, device in ipairs(devices) do
-  local memory = ARGV[5 + place]
-  if holders[place] ~= round then
+  local key, record, write = prefix .. 'memory:' .. device, ARGV[OWN + 5 + place], false
+  if holders[place] == batch then
+    freed[#freed + 1], write = device, true
+  elseif epoch == batch_epoch then
     lost[#lost + 1] = place - 1
   else
-    kept[#kept + 1] = device
-    if memory ~= '' then
-      redis.call('SET', prefix .. 'device:' .. device, memory, 'EX', keep_s)
-    end
+    local stored = redis.call('GET', key)
+    write = not stored or rank(stored) < rank(record)
+  end
+  if write and record ~= '' then
+    redis.call('SET', key, record, 'EX', keep_s)
   end
 end
 
-call_for(kept, 'HDEL', prefix .. 'held')
-redis.call('DEL', prefix .. 'round:' .. round)
-return {present, lost}
+call_for(freed, 'HDEL', prefix .. 'held')
+redis.call('DEL', prefix .. 'batch:' .. batch)
+return {epoch, calls, lost}

@@ -1,17 +1,15 @@
 -- Stands before each of the other scripts. Every key of one service begins with the prefix.
-local prefix = ARGV[1]
+local prefix, replica, known_epoch, known_calls = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
+local OWN = 4 -- a script's own arguments come after these
 local clock = redis.call('TIME')
 local now = string.format('%d.%06d', clock[1], clock[2])
 
--- It changes when the server is emptied, restarted or replaced, after which what it holds may be out of date.
-local function epoch()
-  local run = string.sub(string.match(redis.call('INFO', 'server'), 'run_id:(%x+)'), 1, 8)
-  local known = redis.call('GET', prefix .. 'epoch')
-  if not known or string.sub(known, 1, #run) ~= run then
-    known = run .. now
-    redis.call('SET', prefix .. 'epoch', known)
-  end
-  return known
+-- A new epoch begins when the server has lost something: it was emptied, or it lacks calls that it has answered.
+local epoch, calls = redis.call('GET', prefix .. 'epoch'), redis.call('INCR', prefix .. 'calls:' .. replica)
+redis.call('EXPIRE', prefix .. 'calls:' .. replica, 86400)
+if not epoch or (epoch == known_epoch and calls <= known_calls) then
+  epoch = replica .. now
+  redis.call('SET', prefix .. 'epoch', epoch)
 end
 
 -- One command for any number of items, of which Lua can pass only some thousands at a time.

@@ -1,0 +1,144 @@
+"""Where requests wait. Those that arrive together are decided as one batch, written with one sync, then answered."""
+
+import asyncio
+import time
+from collections import deque
+
+import msgspec
+
+from bumpless.app.act.batch import Answer, DecisionBatch, History
+from bumpless.app.act.devices import Devices, Recovery
+from bumpless.app.act.parsing import ParsedRequest
+from bumpless.app.decisions.record import Record
+from bumpless.app.decisions.recorder import Recorder
+from bumpless.app.health.tally import Tally
+from bumpless.app.plants.modes import Modes
+from bumpless.app.rollout.rollouts import Rollouts
+from bumpless.errors import UnavailableError
+
+MAX_WAITING = 40_000  # calls to /act/batch may take three quarters of it
+BATCH_SIZE = 2_000  # no caller joins a batch past this, so that a stop never waits long for the event loop
+BATCH_COST_S = 0.05  # the same, for versions that are slow
+DRAINING_TURNS = 4  # of the event loop, at most
+
+
+class Caller(msgspec.Struct, gc=False):
+    requests: list[ParsedRequest]
+    answered: asyncio.Future[list[Answer]]
+    arrival: float
+    answers: list[Answer] = []  # so far
+
+    def fail(self, error: Exception) -> None:
+        if not self.answered.done():
+            self.answered.set_exception(error)
+
+
+class Batcher:
+    def __init__(
+        self, devices: Devices, recovery: Recovery, modes: Modes, rollouts: Rollouts, recorder: Recorder, tally: Tally
+    ) -> None:
+        self._devices, self._recovery, self._modes, self._rollouts = devices, recovery, modes, rollouts
+        self._recorder, self._tally = recorder, tally
+        self._loop = asyncio.get_running_loop()
+        self._callers: deque[Caller] = deque()
+        self._waiting = 0
+        self._worker: asyncio.Task[None] | None = None
+
+    def ask(self, requests: list[ParsedRequest]) -> asyncio.Future[list[Answer]]:
+        if self._waiting + len(requests) > MAX_WAITING:
+            self._tally.shed += 1
+            raise UnavailableError(f"overloaded: {self._waiting:,} decisions are already waiting")
+        return self._queue(requests, time.perf_counter())
+
+    def _queue(self, requests: list[ParsedRequest], arrival: float) -> asyncio.Future[list[Answer]]:
+        answered = self._loop.create_future()
+        self._callers.append(Caller(requests, answered, arrival))
+        self._waiting += len(requests)
+        if self._worker is None:
+            # It starts after every request that the loop has already read, so they share the batch with no timer.
+            self._worker = self._loop.create_task(self._work())
+        return answered
+
+    async def _work(self) -> None:
+        while self._callers:
+            if self._rollouts.loading:
+                await self._rollouts.wait_for_loads()
+            shares, requests = self._take_batch()
+            try:
+                answers = await self._answer(requests)
+            except Exception as error:
+                for caller, _ in shares:
+                    caller.fail(error)
+                continue
+            end = 0
+            for caller, count in shares:
+                start, end = end, end + count
+                caller.answers += answers[start:end]
+                if left := len(caller.requests) - len(caller.answers):
+                    self._callers.append(caller)
+                    self._waiting += left
+                else:
+                    self._deliver(caller)
+            self._tally.batch_seconds.observe(time.perf_counter() - shares[0][0].arrival)
+            if self._callers:
+                await self._drain()
+        self._worker = None
+
+    def _take_batch(self) -> tuple[list[tuple[Caller, int]], list[ParsedRequest]]:
+        """The next requests, and how many are each caller's. Those for a slow version are spread over batches."""
+        shares: list[tuple[Caller, int]] = []
+        requests: list[ParsedRequest] = []
+        cost_s = 0.0
+        while self._callers and len(requests) < BATCH_SIZE and cost_s < BATCH_COST_S:
+            caller, taken = self._callers.popleft(), len(requests)
+            unanswered = caller.requests[len(caller.answers) :]
+            self._waiting -= len(unanswered)
+            for request in unanswered:
+                requests.append(request)
+                if request.served.slow:
+                    cost_s += self._rollouts.row_cost_s(request.served)
+                    if cost_s >= BATCH_COST_S:
+                        break
+            shares.append((caller, len(requests) - taken))
+        return shares, requests
+
+    async def _answer(self, requests: list[ParsedRequest]) -> list[Answer]:
+        lost = await self._recovery.recover({each.key for each in requests}) if self._recovery.is_needed else ()
+        records, answers = await self._decide_and_record(requests, History(self._devices.latest, time.time(), lost))
+        self._devices.remember(records)
+        return answers
+
+    async def _decide_and_record(
+        self, requests: list[ParsedRequest], history: History
+    ) -> tuple[list[Record], list[Answer]]:
+        """No learned action may leave without its record: while the disk fails, the fallback acts."""
+        recorder = self._recorder
+        while True:
+            batch = DecisionBatch(history, self._modes, self._rollouts, recorder)
+            answers = await batch.decide(requests)
+            if not batch.records:
+                return [], answers
+            if batch.logged and await recorder.append(batch.records, batch.outcomes):
+                break
+            if not batch.logged and not recorder.healthy:
+                await recorder.hold(batch.records, batch.outcomes)
+                break
+            # The disk has failed, or mended, meanwhile. A write that timed out may yet succeed, so its ids are spent.
+            recorder.clock.move_past(batch.log_time)
+        self._tally.count(batch.records)
+        for record in batch.records:
+            record.trim()
+        return batch.records, answers
+
+    def _deliver(self, caller: Caller) -> None:
+        if not caller.answered.done():
+            caller.answered.set_result(caller.answers)
+
+    async def _drain(self) -> None:
+        """Under load, the answers go out first, and what arrives meanwhile shares the next batch's fixed costs."""
+        await asyncio.sleep(0)
+        for _ in range(DRAINING_TURNS):
+            known = self._waiting
+            await asyncio.sleep(0)
+            if self._waiting == known:
+                return
