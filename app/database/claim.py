@@ -9,9 +9,9 @@ import time
 from contextlib import ExitStack, suppress
 
 from sqlalchemy import Connection, Engine
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import DBAPIError, OperationalError
 
-from bumpless.app.database.connection import IN_USE, LOCK_PATIENCE_S, configure, driver_of, lock_file, reaching
+from bumpless.app.database.connection import IN_USE, LOCK_PATIENCE_S, configure, driver_of, reaching, writing
 from bumpless.errors import ConflictError
 
 ADVISORY_LOCK = int.from_bytes(b"bumpless")
@@ -24,9 +24,15 @@ def claim(url: str, is_replica: bool) -> None:
     """Takes the lock, or checks that it is still held. Replicas share it."""
     with _claiming, reaching(url) as engine:
         if engine.dialect.name == "sqlite":
-            lock_file(engine)
+            _lock_sqlite(url)
         elif not _still_holds(url, engine):
             _lock_holders[url] = _lock_postgres(engine, is_replica)
+
+
+def _lock_sqlite(url: str) -> None:
+    with writing(url) as connection, suppress(OperationalError):
+        # While the disk has room for it. Should it fill, retention needs a write-ahead log that it can begin again.
+        connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").all()
 
 
 def _still_holds(url: str, engine: Engine) -> bool:

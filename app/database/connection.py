@@ -168,7 +168,7 @@ def writing(url: str, timeout_s: float = STATEMENT_TIMEOUT_S) -> Iterator[Connec
             yield connection
         return
     with _one_writer, reaching(url) as engine:
-        lock_file(engine)
+        _lock_file(engine)
         with engine.begin() as connection:
             connection.exec_driver_sql("PRAGMA query_only = OFF")
             connection.exec_driver_sql("PRAGMA max_page_count = 4294967294")  # lifts any limit of an earlier write
@@ -181,7 +181,7 @@ def configure(connection: Connection, timeout_s: float) -> None:
     connection.exec_driver_sql(POSTGRES_SETTINGS.format(timeout_ms=timeout_ms, idle_ms=2 * timeout_ms))
 
 
-def lock_file(engine: Engine) -> None:
+def _lock_file(engine: Engine) -> None:
     """Makes this process the only one that writes a SQLite database, for as long as it lives."""
     lock = _file_lock(f"{engine.url.database}.lock")
     try:

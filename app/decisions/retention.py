@@ -86,10 +86,10 @@ def _expire_postgres(connection: Connection, days: float, cutoff_ms: int) -> boo
 def _expire_sqlite(connection: Connection, cutoff_ms: int) -> bool:
     """Deleting takes room in the write-ahead log, so a full disk gets small steps, and the room that they free."""
     file, path = driver_of(connection), Path(str(connection.engine.url.database))
-    if is_short := space_at(path).spare < space_at(path).reserve:
-        file.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-    rows = min(max(space_at(path).free // 2 // LOG_BYTES_PER_ROW, 1), ROWS_AT_A_TIME)
-    if is_short and file.execute(CAN_SHRINK).fetchone()[0]:
+    file.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()  # the log is then written again from its start
+    space, log_bytes = space_at(path), Path(f"{path}-wal").stat().st_size
+    rows = min(max((log_bytes + space.free // 2) // LOG_BYTES_PER_ROW, 1), ROWS_AT_A_TIME)
+    if space.spare < space.reserve and file.execute(CAN_SHRINK).fetchone()[0]:
         file.executescript(f"PRAGMA incremental_vacuum({min(rows, PAGES_AT_A_TIME)})")
         return True
     if _delete(connection, cutoff_ms, rows):

@@ -115,18 +115,22 @@ def ship(
 
 def store_outcomes(connection: Connection, outcomes: list[Outcome], *, of_replica: bool) -> None:
     """A later report replaces an earlier one. Only between replicas does it take a clock to say which is later."""
-    merged: dict[str, tuple[float | None, bool | None, int]] = {}
+    merged: dict[str, tuple[float | None, bool | None, int | None]] = {}
     for outcome in outcomes:
-        reward, not_applied, _ = merged.get(outcome.id, (None, outcome.not_applied, 0))
-        reward = reward if outcome.reward is None else outcome.reward
-        merged[outcome.id] = reward, not_applied or outcome.not_applied, outcome.arrival
+        reward, not_applied, reported = merged.get(outcome.id, (None, None, None))
+        if outcome.reward is not None:
+            reward, reported = outcome.reward, outcome.arrival
+        merged[outcome.id] = reward, not_applied or outcome.not_applied, reported
 
-    wrong_date = time.time_ns() + MAX_LEAD_S * 10**9
-    is_stale = f"stored.reported BETWEEN excluded.reported + 1 AND {wrong_date}" if of_replica else "false"
-    changes = [
-        f"{name} = coalesce(CASE WHEN {is_stale} THEN stored.{name} END, excluded.{name}, stored.{name})"
-        for name in ("reward", "not_applied", "reported")
-    ]
+    stands = "excluded.reported IS NULL"  # whether the stored reward does, if there is one
+    if of_replica:
+        wrong_date = time.time_ns() + MAX_LEAD_S * 10**9
+        stands += f" OR stored.reported BETWEEN excluded.reported + 1 AND {wrong_date}"
+    changes = f"""
+        reward = coalesce(CASE WHEN {stands} THEN stored.reward END, excluded.reward),
+        reported = CASE WHEN {stands} THEN stored.reported ELSE excluded.reported END,
+        not_applied = coalesce(excluded.not_applied, stored.not_applied), arrival = excluded.arrival
+    """
     if is_postgres(connection):
         connection.execute(select(func.pg_advisory_xact_lock(OUTCOMES_LOCK)))  # so arrivals rise in commit order
     # By the clock if that is ahead, so that they go on rising after a restore, or when retention has removed them all.
@@ -135,7 +139,7 @@ def store_outcomes(connection: Connection, outcomes: list[Outcome], *, of_replic
         (key, reward, not_applied, arrival, reported)
         for arrival, (key, (reward, not_applied, reported)) in enumerate(merged.items(), first)
     ]
-    bulk.upsert(connection, schema.outcomes, rows, ", ".join([*changes, "arrival = excluded.arrival"]))
+    bulk.upsert(connection, schema.outcomes, rows, changes)
 
 
 def _store(

@@ -1,6 +1,7 @@
 """The database as users have it: pooled, shared, far away, restored from a backup, damaged, or short of room."""
 
 import secrets
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -145,9 +146,7 @@ def test_a_spell_of_read_only_and_a_failover_lose_nothing_and_advance_no_shadow(
         set_read_only(one, "off")
         steps(2)
         server.drain()
-        proposed = [
-            each["shadow"]["proposed"]["power"] for each in server.get("/decisions", order="oldest")["decisions"]
-        ]
+        proposed = [each["shadow"]["proposed"]["power"] for each in server.get("/decisions", order="oldest")["decisions"]]
         assert proposed == [1, 2, 3, 4, 5, 6, 7]
 
         set_read_only(one, "on")
@@ -216,9 +215,7 @@ def test_verify_shows_damage_to_the_spool_and_a_damaged_sqlite_file_has_its_reme
         server.kill()
     with closing(sqlite3.connect(server.data / "spool.db")) as spool, spool:
         for answer in answers[1], answers[4]:
-            spool.execute(
-                "UPDATE batches SET content = x'00ff00ff00ff00' WHERE instr(content, ?)", [answer["id"].encode()]
-            )
+            spool.execute("UPDATE batches SET content = x'00ff00ff00ff00' WHERE instr(content, ?)", [answer["id"].encode()])
     server.start().act("d", STATE)
     assert gaps(server) == [("damaged", 2, 2), ("damaged", 5, None)]
     assert len(server.get("/decisions")["decisions"]) == 4
@@ -233,3 +230,44 @@ def test_verify_shows_damage_to_the_spool_and_a_damaged_sqlite_file_has_its_reme
     for file in server.data.glob("bumpless.db*"):
         file.unlink()
     assert len(server.start().get("/decisions")["decisions"]) == 5
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=24m", "tmpfs", disk], capture_output=True).returncode:
+        pytest.skip("mounting a small disk takes root")
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def test_the_default_database_warns_leaves_room_for_control_and_can_be_emptied(small_disk, serve, plant):
+    server = serve(plant)
+    server.stop()
+    server.data = small_disk / "data"
+    server.start()
+    padded = {"temperature": 40, "target": 50, "note": "x" * 3000}
+    warned_with = None
+    while "database" not in (found := problems(server)):
+        answers = server.post("/act/batch", {"requests": [{"device": f"d{n}", "state": padded} for n in range(50)]})
+        assert "unlogged" not in answers["decisions"][0]["reasons"]
+        server.get("/decisions", limit=1)
+        if "disk" in found and warned_with is None:
+            warned_with = found["disk"], server.metric("bumpless_disk_seconds_left"), server.get("/plants")
+    assert "the log has room for less than ten minutes" in warned_with[0]
+    assert 0 <= warned_with[1] < 600
+    assert 0 <= warned_with[2]["disk_seconds_left"] < 600
+    assert "to leave the rest of the disk to control" in found["database"]
+    assert "unlogged" not in server.act("d", STATE)["reasons"]
+    assert server.set_mode("oven", "stop", device="burnt")["saved"]
+    report = server.get("/log/verify")
+    assert (report["ok"], report["gaps"], report["dammed_by"]) == (False, [], found["database"])
+
+    server.stop()
+    (small_disk / "rest").write_bytes(bytes(shutil.disk_usage(small_disk).free))
+    server.options = ["--retention-days", 1 / 86_400]
+    server.start()
+    eventually(lambda: shutil.disk_usage(small_disk).free > 5 << 20, timeout_s=60)
+    eventually(lambda: server.get("/log/verify")["ok"])
+    server.kill()
