@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from bumpless.app.audit.query import AuditQuery
 from bumpless.app.store import Store
-from bumpless.app.workers.priority import use_spare_time_only
+from bumpless.app.workers.child import use_spare_time_only
 from bumpless.audit.focus import focused
 from bumpless.audit.result import Finding
 from bumpless.audit.states import Plan, plan_visited

@@ -9,8 +9,7 @@ from sqlalchemy import Row
 
 from bumpless.app.audit.query import AuditQuery
 from bumpless.app.decisions.filters import Filter
-from bumpless.app.decisions.logged import logged_inputs
-from bumpless.app.decisions.queries import scan
+from bumpless.app.decisions.queries import logged_inputs, scan
 from bumpless.app.store import Store
 from bumpless.arrays import Floats
 from bumpless.control.reading import read

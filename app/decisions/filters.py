@@ -28,12 +28,12 @@ class Filter(BaseModel):
     until: Seconds | None = Field(default=None, description="Before this time.")
 
 
-class Page(Filter):
+class PageQuery(Filter):
     limit: int = Field(100, ge=1, le=MAX_PAGE)
     cursor: DecisionId | None = Field(default=None, description="The `next` of the page before.")
     order: Literal["newest", "oldest"] = "newest"
 
 
-class ReplayWanted(Filter):
+class ReplayQuery(Filter):
     with_version: Label | None = Field(default=None, description="Show what this version would have done.")
     examples: int = Field(20, ge=0, le=1000, description="How many of the largest differences to list.")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from bumpless.app.decisions import device_file
 from bumpless.app.decisions.recorder import Recorder
+from bumpless.app.decisions.rerun import StoredControllers
 from bumpless.app.decisions.room import DiskForecast, ResendWindow
 from bumpless.app.journal.journal import Journal
 from bumpless.app.problems import Problems
@@ -245,9 +246,10 @@ class DatabaseLink:
 
     async def _run_shadows(self, after: int, upto: int) -> bytes:
         valkey = self.replica.valkey if self.replica else None
+        controllers = StoredControllers(self._store, self._bundle_hashes())
         try:
             return await self._shadower.within(SHADOW_TIMEOUT_S).run(
-                shadow.shadow_spool, self._settings.spool, after, upto, self._store, self._bundle_hashes(), valkey
+                shadow.shadow_spool, self._settings.spool, after, upto, controllers, valkey
             )
         except (BumplessError, RuntimeError) as error:
             log.warning("a shadow was skipped: %s", error)

@@ -12,14 +12,17 @@ from sqlalchemy import ARRAY, Connection, Row, func, literal, select, true
 
 from bumpless.app.database.connection import is_postgres, transaction
 from bumpless.app.database.schema import Id, decisions, outcomes
-from bumpless.app.decisions.filters import Filter, Page
-from bumpless.app.decisions.record import CHECKPOINT_EVERY
+from bumpless.app.decisions.filters import Filter, PageQuery
+from bumpless.app.decisions.inputs import to_inputs
+from bumpless.app.decisions.record import CHECKPOINT_EVERY, Record
+from bumpless.app.decisions.request import parse_request
 from bumpless.app.decisions.search import find_ids
-from bumpless.app.decisions.stored import Stored
-from bumpless.app.decisions.table import plain_id
+from bumpless.app.decisions.table import plain_id, to_record
 from bumpless.app.store import Store
 from bumpless.control.reading import shown
+from bumpless.control.types import Inputs
 from bumpless.errors import NotFoundError
+from bumpless.plant import Plant
 
 SCAN_ROWS = 5000
 
@@ -40,7 +43,7 @@ def rows_of(connection: Connection, ids: Sequence[str]) -> list[Row[Any]]:
     return sorted(connection.execute(query).all(), key=attrgetter("id"), reverse=ids[0] > ids[-1])
 
 
-def page(url: str, store: Store, wanted: Page) -> bytes:
+def page(url: str, store: Store, wanted: PageQuery) -> bytes:
     newest_first = wanted.order == "newest"
     after, before = (None, wanted.cursor) if newest_first else (wanted.cursor, None)
     with transaction(url) as connection:
@@ -75,13 +78,13 @@ def not_of_plant(url: str, plant: str, ids: Collection[str]) -> list[str]:
     return sorted(set(ids) - own)
 
 
-def with_history(url: str, store: Store, decision_id: str) -> tuple[dict[str, Any], list[Stored]]:
+def with_history(url: str, store: Store, decision_id: str) -> tuple[dict[str, Any], list[Record]]:
     """One decision described, and what it takes to decide it again."""
     with transaction(url) as connection:
         rows = rows_of(connection, [decision_id])
     if not rows:
         raise NotFoundError(f"there is no decision {decision_id}")
-    return describe(rows[0], store), [stored(row) for row in (*since_checkpoint(url, rows[0]), *rows)]
+    return describe(rows[0], store), [to_record(row) for row in (*since_checkpoint(url, rows[0]), *rows)]
 
 
 def since_checkpoint(url: str, row: Row[Any]) -> list[Row[Any]]:
@@ -94,23 +97,11 @@ def since_checkpoint(url: str, row: Row[Any]) -> list[Row[Any]]:
         return rows_of(connection, ids[::-1])
 
 
-def stored(row: Row[Any], version: str | None = None) -> Stored:
-    """For `version` to decide, or else the one that did."""
-    version = version or row.version
-    return Stored(
-        plain_id(row),
-        row.plant,
-        row.plant_hash,
-        row.device,
-        version,
-        row.request.encode(),
-        row.mode,
-        row.manual,
-        row.clock,
-        row.elapsed_s,
-        row.memory,
-        row.checkpoint if version == row.version else None,
-    )
+def logged_inputs(plant: Plant, rows: Sequence[Row[Any]]) -> Inputs:
+    """`plant` is the file that they were sent under. Modes and elapsed times are no part of a request."""
+    requests, clocks = [parse_request(row.request) for row in rows], [row.clock for row in rows]
+    inputs, _ = to_inputs(plant, requests, clocks, elapsed_s=[0.0] * len(rows), modes=[])
+    return inputs
 
 
 def describe(row: Row[Any], store: Store) -> dict[str, Any]:

@@ -2,75 +2,66 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from typing import Any
 
-from sqlalchemy import Row
-
 from bumpless.app.decisions import queries
-from bumpless.app.decisions.filters import ReplayWanted
-from bumpless.app.decisions.rerun import Redone, Rerun
-from bumpless.app.decisions.table import plain_id
-from bumpless.app.store import Store
+from bumpless.app.decisions.filters import ReplayQuery
+from bumpless.app.decisions.record import Record
+from bumpless.app.decisions.rerun import Controllers, Recomputed, Rerun, as_if_by
+from bumpless.app.decisions.table import to_record
 from bumpless.errors import BumplessError
 
 # Of an action's range. float32 sums come out a little differently in batches of another size.
 TOLERANCE = 1e-4
 
 
-class Replayer:
-    """Rolls each device's learned memory forward from its last checkpoint, through rows that were not asked for."""
-
-    def __init__(self, url: str, store: Store, bundle_hashes: Mapping[str, str], version: str | None = None) -> None:
-        self._url, self._store, self._bundle_hashes, self._version = url, store, bundle_hashes, version
-        self._rerun = Rerun()
-
-    def run(self, rows: Sequence[Row[Any]]) -> Iterator[tuple[Row[Any], Redone | BumplessError]]:
-        """`rows` are in order, and leave out none of a device's decisions between its first and its last."""
-        firsts = {(row.plant, row.device): row for row in reversed(rows)}
-        unknown = [] if self._version else [row for key, row in firsts.items() if not self._rerun.knows(*key)]
-        lead_in = [earlier for row in unknown for earlier in queries.since_checkpoint(self._url, row)]
-        asked = {plain_id(row): row for row in rows}
-        entries = [queries.stored(row, self._version) for row in (*lead_in, *rows)]
-        for entry, result in self._rerun.run(entries, self._store, self._bundle_hashes):
-            if entry.id in asked:
-                yield asked[entry.id], result
-
-
-def replay(url: str, store: Store, bundle_hashes: Mapping[str, str], wanted: ReplayWanted) -> dict[str, Any]:
-    replayer = Replayer(url, store, bundle_hashes, wanted.with_version)
-    counts: Counter[str] = Counter()
+def replay(url: str, controllers: Controllers, wanted: ReplayQuery) -> dict[str, Any]:
+    replayed = different = 0
     errors: Counter[str] = Counter()
-    largest: list[tuple[float, str, dict[str, Any]]] = []
-    # Memory runs through every decision of a device, so version and source filter the report and not the scan.
-    for rows in queries.scan(url, wanted.model_copy(update={"version": None, "source": None})):
-        for row, result in replayer.run(rows):
-            if wanted.version not in (None, row.version) or wanted.source not in (None, row.source):
-                continue
-            if isinstance(result, BumplessError):
-                errors[str(result)] += 1
-                continue
-            counts["replayed"] += 1
-            actions = store.plant(row.plant_hash).action
-            change = max(abs(result.action[name] - row.action[name]) / (e.max - e.min) for name, e in actions.items())
-            if change > TOLERANCE or result.source != row.source:
-                counts["different"] += 1
-                largest.append((change, plain_id(row), _difference(row, result)))
-        largest = heapq.nlargest(wanted.examples, largest)
+    largest: list[tuple[float, str, dict[str, Any]]] = []  # a heap
+    for record, result in _recompute(url, controllers, wanted):
+        if isinstance(result, BumplessError):
+            errors[str(result)] += 1
+            continue
+        replayed += 1
+        actions = controllers(record.plant_hash, None).plant.action
+        change = max(abs(result.action[name] - record.action[name]) / (e.max - e.min) for name, e in actions.items())
+        if change > TOLERANCE or result.source != record.source:
+            different += 1
+            push = heapq.heappush if len(largest) < wanted.examples else heapq.heappushpop
+            push(largest, (change, record.id, _difference(record, result)))
     return {
-        "replayed": counts["replayed"],
-        "different": counts["different"],
+        "replayed": replayed,
+        "different": different,
         "failed": errors.total(),
         "errors": dict(errors.most_common(10)),
-        "differences": [difference for _, _, difference in largest],
+        "differences": [difference for _, _, difference in sorted(largest, reverse=True)],
     }
 
 
-def _difference(row: Row[Any], result: Redone) -> dict[str, Any]:
+def _difference(record: Record, result: Recomputed) -> dict[str, Any]:
     return {
-        "id": plain_id(row),
-        "plant": row.plant,
-        "device": row.device,
-        "logged": {"action": row.action, "source": row.source, "reasons": row.reasons},
+        "id": record.id,
+        "plant": record.plant,
+        "device": record.device,
+        "logged": {"action": record.action, "source": record.source, "reasons": record.reasons},
         "replayed": {"action": result.action, "source": result.source, "reasons": result.reasons},
     }
+
+
+def _recompute(
+    url: str, controllers: Controllers, wanted: ReplayQuery
+) -> Iterator[tuple[Record, Recomputed | BumplessError]]:
+    """Memory runs through every decision of a device from its last checkpoint, those that were not asked for too."""
+    rerun, version = Rerun(), wanted.with_version
+    for rows in queries.scan(url, wanted.model_copy(update={"version": None, "source": None})):
+        firsts = {(row.plant, row.device): row for row in reversed(rows)}
+        unknown = [] if version else [row for key, row in firsts.items() if not rerun.knows(*key)]
+        lead_in = [to_record(earlier) for row in unknown for earlier in queries.since_checkpoint(url, row)]
+        logged = {record.id: record for record in map(to_record, rows)}
+        records = [as_if_by(version, record) if version else record for record in logged.values()]
+        for decided, result in rerun.run([*lead_in, *records], controllers):
+            record = logged.get(decided.id)
+            if record and wanted.version in (None, record.version) and wanted.source in (None, record.source):
+                yield record, result

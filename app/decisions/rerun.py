@@ -1,23 +1,53 @@
-"""Decides stored requests again, with the code that decided them first. Replay and shadow mode both rest on this."""
+"""Decides logged requests again, with the code that first did. Replay, shadows and explanations rest on this."""
 
 import math
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import msgspec
 
 from bumpless.app.decisions import memory
 from bumpless.app.decisions.inputs import to_inputs
+from bumpless.app.decisions.record import Record
 from bumpless.app.decisions.request import parse_request
-from bumpless.app.decisions.stored import Stored
 from bumpless.app.store import Store
 from bumpless.arrays import Floats
+from bumpless.control.controller import Controller
 from bumpless.control.types import SOURCES, Decisions
 from bumpless.errors import BumplessError, NotFoundError
 
 MAX_DEVICES = 500_000
 
+Controllers = Callable[[str, str | None], Controller]  # by plant file's hash and version
 
-class Redone(NamedTuple):
+
+@dataclass(frozen=True)
+class StoredControllers:
+    """Loads them from the data folder, in any process."""
+
+    store: Store
+    bundle_hashes: Mapping[str, str]
+
+    def __call__(self, plant_hash: str, version: str | None) -> Controller:
+        if version is not None and version not in self.bundle_hashes:
+            raise NotFoundError(f"there is no version `{version}`")
+        return self.store.controller(plant_hash, self.bundle_hashes[version] if version else None)
+
+
+def version_run(record: Record) -> str | None:
+    """A version that did not load, or did not fit, has its name in a decision that was made without it."""
+    return None if "no_policy" in record.reasons else record.version
+
+
+def as_if_by(version: str | None, record: Record) -> Record:
+    """For another version to decide, from its own memory."""
+    checkpoint = record.checkpoint if version == version_run(record) else None
+    return msgspec.structs.replace(record, version=version, reasons=[], checkpoint=checkpoint)
+
+
+class Recomputed(NamedTuple):
     action: dict[str, float]
     proposed: dict[str, float] | None
     source: str
@@ -37,47 +67,45 @@ class Rerun:
         return (plant, device) in self.learned
 
     def run(
-        self, entries: Sequence[Stored], store: Store, bundle_hashes: Mapping[str, str]
-    ) -> Iterator[tuple[Stored, Redone | BumplessError]]:
-        for positions in memory.in_passes([(entry.plant, entry.device) for entry in entries]):
-            groups: defaultdict[tuple[str, str | None], list[Stored]] = defaultdict(list)
-            for entry in map(entries.__getitem__, positions):
-                groups[entry.plant_hash, entry.version].append(entry)
-            for group in groups.values():
+        self, records: Sequence[Record], controllers: Controllers
+    ) -> Iterator[tuple[Record, Recomputed | BumplessError]]:
+        for positions in memory.in_passes([(record.plant, record.device) for record in records]):
+            groups: defaultdict[tuple[str, str | None], list[Record]] = defaultdict(list)
+            for record in map(records.__getitem__, positions):
+                groups[record.plant_hash, version_run(record)].append(record)
+            for (plant_hash, version), group in groups.items():
                 try:
-                    yield from zip(group, self._decide(group, store, bundle_hashes), strict=True)
+                    yield from zip(group, self._decide(group, version, controllers(plant_hash, version)), strict=True)
                 except (BumplessError, OSError) as error:
-                    yield from ((entry, BumplessError(str(error))) for entry in group)
+                    yield from ((record, BumplessError(str(error))) for record in group)
 
-    def _decide(self, entries: list[Stored], store: Store, bundle_hashes: Mapping[str, str]) -> list[Redone]:
-        version = entries[0].version
-        if version is not None and version not in bundle_hashes:
-            raise NotFoundError(f"there is no version `{version}`")
-        controller = store.controller(entries[0].plant_hash, bundle_hashes[version] if version else None)
+    def _decide(self, records: list[Record], version: str | None, controller: Controller) -> list[Recomputed]:
         inputs, _ = to_inputs(
             controller.plant,
-            [parse_request(entry.request) for entry in entries],
-            [entry.clock for entry in entries],
-            [entry.elapsed_s for entry in entries],
-            [(entry.mode, entry.manual) for entry in entries],
+            [parse_request(record.request) for record in records],
+            [record.clock for record in records],
+            [record.elapsed_s for record in records],
+            [(record.mode, record.manual) for record in records],
         )
-        before = memory.unpack(controller, [entry.memory for entry in entries], list(map(self._recall, entries)))
+        before = memory.unpack(
+            controller, [record.memory_before for record in records], list(map(self._recall, records))
+        )
         decisions, after = controller.decide(inputs, before)
-        for entry, learned in zip(entries, memory.pack(after)[1], strict=True):
-            self.learned[entry.plant, entry.device] = version, learned
-            self.learned.move_to_end((entry.plant, entry.device))
+        for record, learned in zip(records, memory.pack(after)[1], strict=True):
+            self.learned[record.plant, record.device] = version, learned
+            self.learned.move_to_end((record.plant, record.device))
         while len(self.learned) > MAX_DEVICES:
             self.learned.popitem(last=False)
         return _by_row(decisions, controller.plant.actions)
 
-    def _recall(self, entry: Stored) -> bytes:
-        if entry.checkpoint is not None:
-            return entry.checkpoint
-        version, learned = self.learned.get((entry.plant, entry.device), (None, b""))
-        return learned if version == entry.version else b""
+    def _recall(self, record: Record) -> bytes:
+        if record.checkpoint is not None:
+            return record.checkpoint
+        version, learned = self.learned.get((record.plant, record.device), (None, b""))
+        return learned if version == version_run(record) else b""
 
 
-def _by_row(decisions: Decisions, actions: Sequence[str]) -> list[Redone]:
+def _by_row(decisions: Decisions, actions: Sequence[str]) -> list[Recomputed]:
     def named(table: Floats) -> list[dict[str, float]]:
         return [dict(zip(actions, row, strict=True)) for row in table.tolist()]
 
@@ -88,4 +116,22 @@ def _by_row(decisions: Decisions, actions: Sequence[str]) -> list[Redone]:
         decisions.reasons.lists(),
         [None if math.isnan(score) else score for score in decisions.anomaly.tolist()],
     )
-    return [Redone(*cells, decisions, row) for row, cells in enumerate(zip(*columns, strict=True))]
+    return [Recomputed(*cells, decisions, row) for row, cells in enumerate(zip(*columns, strict=True))]
+
+
+def explain(described: dict[str, Any], history: list[Record], controllers: Controllers) -> bytes:
+    """Adds the steps between request and action. `history` ends with the decision, and rebuilds the policy's memory."""
+    *_, (record, result) = Rerun().run(history, controllers)
+    steps = definition = None
+    if isinstance(result, Recomputed):
+        plant, decisions = controllers(record.plant_hash, None).plant, result.among
+        tables = {
+            "state": (plant.signals, decisions.state),
+            "start": (plant.actions, decisions.start),
+            "wanted": (plant.actions, decisions.wanted),
+        }
+        steps = {
+            step: dict(zip(names, table[result.row].tolist(), strict=True)) for step, (names, table) in tables.items()
+        }
+        definition = plant.model_dump(mode="json", by_alias=True)
+    return msgspec.json.encode({**described, "steps": steps, "definition": definition})

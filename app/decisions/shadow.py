@@ -2,16 +2,14 @@
 
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from bumpless.app.decisions.record import Record, encode
-from bumpless.app.decisions.rerun import Redone, Rerun
+from bumpless.app.decisions.rerun import Controllers, Recomputed, Rerun, as_if_by
 from bumpless.app.decisions.spool import read_batches
-from bumpless.app.decisions.stored import Stored
-from bumpless.app.store import Store
 
 # For each shipment. Past it the rest is skipped, so that a slow candidate cannot hold up the log either.
 BUDGET_S = 2.0
@@ -20,9 +18,7 @@ AT_A_TIME = 256
 _rerun = Rerun()
 
 
-def shadow_spool(
-    spool: Path, after: int, upto: int, store: Store, bundle_hashes: Mapping[str, str], valkey: tuple[str, str] | None
-) -> bytes:
+def shadow_spool(spool: Path, after: int, upto: int, controllers: Controllers, valkey: tuple[str, str] | None) -> bytes:
     """By decision id, packed. The candidate starts from the action really sent, and keeps its own memory.
 
     `valkey` is the replicas' URL and prefix.
@@ -30,7 +26,7 @@ def shadow_spool(
     batches = (batch for _, batch in read_batches(spool, after, upto, sys.maxsize) if batch)
     records = [record for batch in batches for record in batch.records if record.shadow_version]
     with _shared_memory(valkey, records):
-        return encode(dict(run_shadows(records, store, bundle_hashes)))
+        return encode(dict(run_shadows(records, controllers)))
 
 
 def _shared_memory(valkey: tuple[str, str] | None, records: list[Record]) -> AbstractContextManager[None]:
@@ -41,36 +37,17 @@ def _shared_memory(valkey: tuple[str, str] | None, records: list[Record]) -> Abs
     return shared(*valkey, _rerun, records)
 
 
-def run_shadows(
-    records: list[Record], store: Store, bundle_hashes: Mapping[str, str]
-) -> Iterator[tuple[str, dict[str, Any]]]:
+def run_shadows(records: list[Record], controllers: Controllers) -> Iterator[tuple[str, dict[str, Any]]]:
     deadline = time.thread_time() + BUDGET_S
     for start in range(0, len(records), AT_A_TIME):
-        entries = [_entry(record) for record in records[start : start + AT_A_TIME]]
-        for entry, result in _rerun.run(entries, store, bundle_hashes):
+        entries = [as_if_by(record.shadow_version, record) for record in records[start : start + AT_A_TIME]]
+        for entry, result in _rerun.run(entries, controllers):
             yield entry.id, {"version": entry.version, **_shown(result)}
             if time.thread_time() > deadline:
                 return
 
 
-def _shown(result: Redone | Exception) -> dict[str, Any]:
+def _shown(result: Recomputed | Exception) -> dict[str, Any]:
     if isinstance(result, Exception):
         return {"error": str(result)}
     return {name: getattr(result, name) for name in ("action", "proposed", "source", "reasons", "anomaly")}
-
-
-def _entry(record: Record) -> Stored:
-    return Stored(
-        record.id,
-        record.plant,
-        record.plant_hash,
-        record.device,
-        record.shadow_version,
-        record.request,
-        record.mode,
-        record.manual,
-        record.clock,
-        record.elapsed_s,
-        record.memory_before,
-        checkpoint=None,
-    )

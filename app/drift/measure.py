@@ -19,8 +19,7 @@ from sqlalchemy import Connection, Row
 
 from bumpless.app.database.connection import transaction
 from bumpless.app.decisions.filters import Filter
-from bumpless.app.decisions.logged import logged_inputs
-from bumpless.app.decisions.queries import rows_of
+from bumpless.app.decisions.queries import logged_inputs, rows_of
 from bumpless.app.decisions.search import find_ids
 from bumpless.app.drift.watch import Drift, RewardDrift, SignalDrift
 from bumpless.app.rollout.reader import latest_arrival

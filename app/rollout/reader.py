@@ -16,7 +16,7 @@ from sqlalchemy import ColumnElement, Select, Text, cast, func, select
 from bumpless.app.database.connection import transaction
 from bumpless.app.database.schema import decisions, outcomes
 from bumpless.app.decisions.ids import first_id_at
-from bumpless.app.decisions.logged import logged_inputs
+from bumpless.app.decisions.queries import logged_inputs
 from bumpless.app.rollout.evidence import ActionGap, Disagreement, Evidence, Measure, ShadowEvidence
 from bumpless.app.rollout.judge import MEASURES, NO_DECISIONS, NO_REWARDS, arm, judge, too_brief
 from bumpless.app.rollout.metrics import COLUMNS, REWARDED, Observation, Revision, StageMetrics, means, sums_by_unit

@@ -49,6 +49,12 @@ def call(target: str, args: tuple[Any, ...]) -> tuple[Any, Exception | None]:
         return None, RuntimeError(f"{target} failed:\n{traceback.format_exc()}")
 
 
+def use_spare_time_only() -> None:
+    """This thread, and those it starts, give way at once to a decision. Niceness alone lets them finish their turn."""
+    if sys.platform == "linux":
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+
+
 def _give_way() -> None:
     """On Linux this holds for the calling thread, and elsewhere for the process, so it must not add up."""
     with suppress(PermissionError):  # it was nicer still

@@ -10,6 +10,7 @@ from onnx import helper
 
 from bumpless.app.decisions import shadow
 from bumpless.app.decisions.record import Record
+from bumpless.app.decisions.rerun import StoredControllers
 from bumpless.app.rollout.metrics import StageMetrics
 from bumpless.app.rollout.reader import ShadowComparison
 from bumpless.app.rollout.stages import Rollout, Stage
@@ -87,13 +88,20 @@ def test_a_slow_shadow_is_cut_short(tmp_path, monkeypatch):
     for content in files:
         store.write(sha256(content), content)
     blank = dict.fromkeys(Record.__struct_fields__)
-    fixed = {"plant": "oven", "plant_hash": plant, "shadow_version": "oven-v2", "mode": "auto", "clock": 0.0}
+    fixed = {
+        "plant": "oven",
+        "plant_hash": plant,
+        "shadow_version": "oven-v2",
+        "mode": "auto",
+        "clock": 0.0,
+        "reasons": [],
+    }
     memory = store.controller(plant, None).fresh_memory().plant_part().astype(np.float64).tobytes()
     fixed |= {"request": b'{"device": "d", "state": [45, 50]}', "elapsed_s": 10.0, "memory_before": memory}
     records = [Record(**blank | fixed | {"id": str(n), "device": f"d{n}"}) for n in range(10)]
 
     seconds = iter(np.arange(100) * shadow.BUDGET_S / 2.5)
     monkeypatch.setattr(time, "thread_time", lambda: next(seconds))
-    found = dict(shadow.run_shadows(records, store, {"oven-v2": bundle}))
+    found = dict(shadow.run_shadows(records, StoredControllers(store, {"oven-v2": bundle})))
     assert found["0"]["action"] == {"power": pytest.approx(70)}
     assert "9" not in found
