@@ -22,7 +22,7 @@ from bumpless.app.decisions.filters import Filter
 from bumpless.app.decisions.queries import logged_inputs, rows_of
 from bumpless.app.decisions.search import find_ids
 from bumpless.app.drift.watch import Drift, RewardDrift, SignalDrift
-from bumpless.app.rollout.reader import latest_arrival
+from bumpless.app.rollout.reader import NO_EVIDENCE, any_of, latest_arrival
 from bumpless.app.rollout.stages import place
 from bumpless.app.store import Store
 from bumpless.arrays import Floats
@@ -90,6 +90,7 @@ def to_operation(rows: Rows, store: Store, reference: Reference, period_s: float
     states, sent, applied = (np.concatenate(part) for part in zip(*parts, strict=True))
     # Where the next request says what the actuator really did, that counts.
     sent[:-1] = np.where(np.isfinite(applied[1:]), applied[1:], sent[:-1])
+    states[[any_of(NO_EVIDENCE, row.reasons) for row in rows]] = np.nan
     rewards = np.array([row.reward if row.source == "policy" else None for row in rows], float)
     follows = np.abs(np.array([row.elapsed_s for row in rows]) - period_s) <= JITTER * period_s
     return Operation(states, sent, rewards, follows)

@@ -72,7 +72,7 @@ class Evidence(BaseModel):
     measures: list[Measure]
     shadow: ShadowEvidence | None = Field(default=None, description="While the candidate is in shadow.")
     left_out: int = Field(
-        default=0, description="Decisions in a mode other than auto, or for devices named beside a percent."
+        default=0, description="Decisions while idle, local or not in auto mode, or for devices named beside a percent."
     )
     looked: datetime | None = None
 

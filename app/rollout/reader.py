@@ -39,6 +39,7 @@ LARGEST_SHOWN = 10
 
 SLICE_ROWS = 10_000
 OWN_FAULTS = frozenset({"anomaly", "policy_error"})
+NO_EVIDENCE = frozenset({"idle", "local"})  # the plant is off, or a person at the panel has the actuator
 INTERVENTIONS = frozenset({"bound", "rate_limit", "interlock"})
 
 Rows = Sequence[Any]  # each begins with `_COLUMNS`
@@ -121,7 +122,7 @@ class EvidenceReader:
         rows, self._cursor, more = after(
             self._url, self.stage.plant_hash, self._cursor, until, shadow=rollout.in_shadow
         )
-        counted = [row for row in rows if row.mode == "auto"]
+        counted = [row for row in rows if row.mode == "auto" and is_evidence(row.reasons)]
         if rollout.percent and rollout.devices:  # someone chose these, so they would bias the comparison
             counted = [row for row in counted if not rollout.names(row.device, row.device_group)]
         self._left_out += len(rows) - len(counted)
@@ -150,8 +151,9 @@ class Baseline:
             return False
         stage = self._stage
         rows, self._cursor = up_to(self._url, stage.plant, self._cursor)
+        active = [row for row in rows if is_evidence(row.reasons)]
         # An earlier trial of the same version fell on the same devices.
-        decisions = [each for each in to_observations(rows, stage.rollout) if not each.on_candidate]
+        decisions = [each for each in to_observations(active, stage.rollout) if not each.on_candidate]
         for name, sums in sums_by_unit(decisions).items():
             self._sums[name] = self._sums.get(name, 0) + sums
         self._decisions, self._slices = self._decisions + len(decisions), self._slices + 1
@@ -276,6 +278,11 @@ def read_reasons(stored: str) -> tuple[bool, bool]:
     """Whether the version was at fault, and whether the envelope intervened."""
     reasons = msgspec.json.decode(stored)
     return any_of(OWN_FAULTS, reasons), any_of(INTERVENTIONS, reasons)
+
+
+@lru_cache(maxsize=1024)
+def is_evidence(stored: str) -> bool:
+    return not any_of(NO_EVIDENCE, msgspec.json.decode(stored))
 
 
 def to_observations(rows: Rows, rollout: Rollout) -> list[Observation]:

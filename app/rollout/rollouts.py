@@ -48,7 +48,9 @@ class Promotion(Section):
     expected: str | float | None = Field(
         None, alias="from", description="The stage that the version is thought to be at."
     )
-    force: bool = Field(False, description="Promote despite a failed expectation or a changed scale. Needs a `reason`.")
+    force: bool = Field(
+        False, description="Overrule a failed expectation, a loss to the fallback or a new scale. Needs a `reason`."
+    )
     reason: Reason | None = None
 
     @model_validator(mode="after")
@@ -244,12 +246,13 @@ class Rollouts:
         if version.name not in served.controllers:
             await self._load_or_raise(served, version.name)
         controller, cost_s = served.controllers[version.name], served.slow.get(version.name)
-        failed = list(filter(_violated, await self._versions.findings(served, version)))
-        if failed and not force:
-            causes = "; ".join(f"`{each.name}` ({each.detail})" for each in failed)
-            raise ConflictError(
-                f"`{version.name}` fails an expectation: {causes}. To overrule, send `force` and a `reason`"
-            )
+        failed = filter(_violated, await self._versions.findings(served, version))
+        objections = [f"fails an expectation: `{each.name}` ({each.detail})" for each in failed]
+        starts_to_act = beyond_shadow and version.name not in before.acting
+        if starts_to_act and (await self._versions.open(served, version)).manifest.beat_fallback is False:
+            objections.append("did not beat the fallback in training")
+        if objections and not force:
+            raise ConflictError(f"`{version.name}` {'; '.join(objections)}. To overrule, send `force` and a `reason`")
         if self.of(served.name) != before or self._catalog.get(served.name) is not served:
             raise ConflictError(
                 "the rollout or the plant file changed while this was being checked; look, then ask again"
@@ -257,7 +260,7 @@ class Rollouts:
         served.controllers[version.name] = controller  # a review may have let go of it meanwhile
         if cost_s:
             served.slow[version.name] = cost_s
-        return bool(failed)
+        return bool(objections)
 
     def now(self) -> float:
         """By the log's clock, which tells a stage's decisions from those before it."""

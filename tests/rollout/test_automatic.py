@@ -213,3 +213,12 @@ def test_time_blocks_that_end_early_on_the_candidate_hold_it_back(fleet):
         plant.devices = [device for device in everyone if device not in reached]
         plant.run(1, plant.earning(new=3))
     assert plant.lacks("fall silent")["verdict"] == "hold"
+
+
+def test_idle_and_local_steps_are_no_evidence(fleet):
+    rules = f"active_when: {{target: {{above: 30}}}}\nrollout: {{{SHORT_BLOCKS}}}"
+    plant = fleet("idle", rules).with_versions("new").with_devices(20)
+    plant.promote("new", percent=50, auto=True)
+    plant.run(5, plant.earning(new=-100), lambda device: {"state": [45, 20]})
+    plant.run(5, plant.earning(new=-100), lambda device: {"local": True, "applied": 10})
+    assert counted(plant.evidence(lambda evidence: evidence["left_out"] == 200)) == 0

@@ -1,5 +1,7 @@
 """Uploading versions, and signing them off."""
 
+import json
+
 import pytest
 
 from bumpless.bundle import archive
@@ -74,3 +76,16 @@ def test_a_required_sign_off_stands_before_every_step_beyond_shadow(fleet):
 @pytest.mark.parametrize("body", [{}, {"note": "  "}, {"note": "a\0"}, {"note": "x" * 2001}])
 def test_a_sign_off_needs_a_note(rollout_server, body):
     assert rollout_server.http.post("/policies/any/sign-off", json=body).status_code == 422
+
+
+def test_a_version_that_lost_to_its_fallback_needs_force_to_leave_shadow(fleet):
+    plant = fleet("lost")
+    files = archive.unzip(plant.bundle("new"))
+    manifest = json.loads(files[archive.MANIFEST]) | {"format": 2, "beat_fallback": False}
+    content = archive.zip_files(files | {archive.MANIFEST: json.dumps(manifest).encode()})
+    assert plant.server.http.put("/policies/lost-new", content=content).status_code == 201
+    assert plant.promote("new")["stage"] == "shadow"
+    assert "did not beat the fallback" in plant.post("new", "promote").json()["detail"]
+    assert plant.promote("new", force=True, reason="it travels less")["stage"] == "5%"
+    assert plant.promote("new")["stage"] == "25%"
+    assert [step["action"] for step in plant.steps()] == ["promote", "force", "promote"]
