@@ -186,7 +186,8 @@ async def show_limits(plant: str, service: TheService) -> dict[str, Any]:
     """In the plant file's own terms, for the caller's own check."""
     served = service.catalog.get(plant)
     limits = served.plant.model_dump(mode="json", include=set(Limits.model_fields), exclude_none=True)
-    return {**limits, "valid_for_s": served.plant.validity_s, "plant_hash": served.hash}
+    external = list(served.plant.external)  # the actions for which a caller may fall back on its own `baseline`
+    return {**limits, "valid_for_s": served.plant.validity_s, "external": external, "plant_hash": served.hash}
 
 
 @router.put("/{plant}/mode", summary="Set a mode")

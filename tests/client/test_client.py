@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from bumpless.client import AsyncClient, Client, ServiceError
+from bumpless.client.calls import is_this_machine
 from tests.support.plants import OVEN, oven
 from tests.support.relay import Relay
 from tests.support.waiting import eventually, free_port
@@ -178,6 +179,32 @@ def test_limits_that_were_widened_are_fetched_again(serve, tmp_path):
         (folder / "plant.yaml").write_text(OVEN)
         eventually(lambda: server.get("/plants/oven/limits")["action"]["power"]["max"] == 100)
         assert device.act(STATE, time=10).action == {"power": 70}
+
+
+def test_with_no_service_an_external_fallback_is_the_callers_own_baseline(serve, tmp_path):
+    server = serve(oven(tmp_path / "oven", OVEN[: OVEN.index("{pid")] + "external"), "--caller-clock")
+    server.promote("oven-v2")
+    with Relay(server.port) as relay, Client(f"http://127.0.0.1:{relay.port}", server.key) as client:
+        device = client.device("oven", "d")
+        device.act(STATE, baseline={"power": 35}, time=0)
+        relay.hang()
+        alone = [device.act(STATE, baseline={"power": 35}, time=clock, deadline_s=0.05) for clock in (20, 30, 40)]
+    assert [(each.source, each.action["power"]) for each in alone] == [("hold", 70), ("fallback", 50), ("fallback", 35)]
+
+
+def test_the_key_goes_through_no_proxy_to_a_service_on_this_machine(server, connect, monkeypatch):
+    for name in ("NO_PROXY", "no_proxy"):
+        monkeypatch.delenv(name, raising=False)
+    with pretending(lambda handler: handler.answer("the proxy was asked", 403)) as proxy:
+        for name in ("HTTP_PROXY", "http_proxy", "ALL_PROXY"):
+            monkeypatch.setenv(name, proxy)
+        assert connect(server.url, server.key)(STATE, time=0).source == "policy"
+
+
+def test_which_hosts_are_this_machine():
+    own = ["localhost", "LOCALHOST.", "a.localhost", "127.0.0.1", "127.9.9.9", "127.1", "[::1]", "0.0.0.0"]
+    others = ["localhost.example.org", "127.0.0.1.example.org", "example.org"]
+    assert [host for host in own + others if is_this_machine(f"http://{host}:8000")] == own
 
 
 def test_a_late_reward_reaches_its_decision(server):

@@ -57,6 +57,16 @@ def test_readings_beyond_the_training_range_flag_that_signal_alone(reference):
     assert (drift.drifted, drift.signals[1].cause, drift.signals[1].outside) == (["weather"], "range", 0.5)
 
 
+@pytest.mark.parametrize(("role", "drifted"), [("target", []), ("disturbance", ["weather"])])
+def test_a_target_may_be_anywhere_and_a_disturbance_is_judged_by_its_range_alone(reference, role, drifted):
+    far, ramping = tank(100, 50), tank(100, 50)
+    far.states[:, 1] += 20
+    ramping.states[:, 1] = np.arange(256) % 32 * 0.15 - 2.4
+    found = [summarize("v1", reference, [reference.compare(each, {"weather": role})]) for each in (far, ramping)]
+    assert [each.drifted for each in found] == [drifted, []]
+    assert found[1].signals[1].bias is None
+
+
 def test_a_change_that_the_controller_hides_beyond_its_usual_actions_is_flagged(reference):
     hidden = tank(100, 50)
     hidden.actions[:] *= 3

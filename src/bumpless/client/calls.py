@@ -1,6 +1,8 @@
 """One HTTP call and its reply, apart from how it is sent."""
 
+import ipaddress
 import os
+import socket
 import ssl
 from collections.abc import Mapping
 from pathlib import Path
@@ -54,13 +56,31 @@ def connection(url: str | None, key: str | None, ca: Path | str | None) -> dict[
     # httpx's own 5 s would open a new connection for every decision of a slower loop.
     limits = httpx.Limits(max_connections=None, max_keepalive_connections=100, keepalive_expiry=300)
     headers, trusted = {"Authorization": f"Bearer {key}"}, _trusting(ca or os.getenv("BUMPLESS_CA"))
-    return {"base_url": address, "headers": headers, "limits": limits, "verify": trusted}
+    by_proxy = not is_this_machine(address)  # httpx would hand HTTP_PROXY the key even for 127.0.0.1
+    return {"base_url": address, "headers": headers, "limits": limits, "verify": trusted, "trust_env": by_proxy}
 
 
-def _trusting(ca: Path | str | None) -> ssl.SSLContext | bool:
+def is_this_machine(url: httpx.URL | str) -> bool:
+    """Whether the URL names loopback, this host or one of its addresses. No name is looked up, and nothing is sent."""
+    host = httpx.URL(url).host.rstrip(".")
+    if host in ("localhost", socket.gethostname().lower()) or host.endswith(".localhost"):
+        return True
+    try:
+        family, kind, _, _, address = socket.getaddrinfo(host, 0, type=socket.SOCK_DGRAM, flags=socket.AI_NUMERICHOST)[
+            0
+        ]
+        if not ipaddress.ip_address(address[0]).is_loopback:
+            with socket.socket(family, kind) as probe:
+                probe.bind(address)  # only an address of our own can be bound
+    except (OSError, UnicodeError):
+        return False
+    return True
+
+
+def _trusting(ca: Path | str | None) -> ssl.SSLContext:
     """That CA alone, else the public ones."""
     try:
-        return ssl.create_default_context(cafile=ca) if ca else True
+        return ssl.create_default_context(cafile=ca) if ca else httpx.create_ssl_context()
     except OSError as error:
         raise BumplessError(f"{ca} is not a readable PEM certificate: {error.strerror}") from None
 

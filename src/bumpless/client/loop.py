@@ -37,6 +37,7 @@ class Extras(TypedDict, total=False):
     applied: Mapping[str, float] | None
     baseline: Mapping[str, float] | None
     reward: float | None
+    local: bool | None
     time: float | datetime | None  # for a service with --caller-clock; the client then goes by it too
     deadline_s: float | None
 
@@ -44,7 +45,9 @@ class Extras(TypedDict, total=False):
 class Loop:
     def __init__(self, plant: str, name: str, group: str | None, plant_file: Path | str | None) -> None:
         self._identity = {"plant": plant, "device": name, **({"group": group} if group else {})}
-        self._limits: Limits | None = load_plant(Path(plant_file)) if plant_file else None
+        own = load_plant(Path(plant_file)) if plant_file else None
+        self._limits: Limits | None = own
+        self._external = list(own.external) if own else []
         self._limits_due = math.inf if plant_file else -math.inf
         self._watchdog = Watchdog()
         if self._limits and self._limits.plant != plant:
@@ -65,7 +68,7 @@ class Loop:
             if self._watchdog.last is None and not error.may_pass:
                 raise  # a wrong key or name, found before anything depends on this loop
             log.warning("%s: %s", self._identity["device"], error)
-            return self._watchdog.keep(self._watchdog.stand_in(self._limits, str(error), now), now)
+            return self._watchdog.keep(self._limits, self._watchdog.stand_in(self._limits, str(error), now), now)
 
         decision = self._watchdog.check(self._limits, answer, now)
         is_doubtful = decision.action != answer.action and self._limits_due < math.inf
@@ -75,12 +78,13 @@ class Loop:
                 decision = self._watchdog.check(self._limits, answer, now)
             except ServiceError as error:
                 log.warning("%s: %s", self._identity["device"], error)
-        return self._watchdog.keep(decision, now)
+        return self._watchdog.keep(self._limits, decision, now)
 
     def _fetch_limits(self, deadline: float) -> Steps[None]:
         sent = yield from _persist(Call("GET", f"/plants/{segment(self._identity['plant'])}/limits"), deadline)
         try:
             self._limits = Limits.model_validate({name: sent[name] for name in Limits.model_fields if name in sent})
+            self._external = list(sent.get("external", []))
         except (TypeError, ValueError) as error:
             raise ServiceError(f"the plant's limits cannot be read: {error}") from None
         self._limits_due = time.monotonic() + LIMITS_MAX_AGE_S
@@ -94,15 +98,23 @@ class Loop:
                 sent.pop("reward", None)  # it would be credited to a decision that did not earn it
         return encode({**self._identity, "state": state, **sent, "request_id": secrets.token_hex(8)})
 
-    @staticmethod
-    def _situation(limits: Limits, state: State, extras: Extras, started: float) -> Situation:
+    def _situation(self, limits: Limits, state: State, extras: Extras, started: float) -> Situation:
         named = state if isinstance(state, Mapping) else dict(zip(limits.signals, state, strict=False))
         if not isinstance(state, Mapping) and len(list(state)) != len(limits.signals):
             named = {}  # no telling which reading is which
-        applied = extras.get("applied") or {}
-        if (given := extras.get("time")) is None:
-            return Situation(named, applied, time.time(), started)
-        return Situation(named, applied, to_seconds(given), to_seconds(given))
+        applied, baseline = (_by_action(limits, extras.get(field)) for field in ("applied", "baseline"))
+        baseline = {name: baseline.get(name) for name in self._external}
+        given = extras.get("time")
+        epoch_s, clock_s = (time.time(), started) if given is None else (to_seconds(given),) * 2
+        return Situation(named, applied, baseline, bool(extras.get("local")), epoch_s, clock_s)
+
+
+def _by_action(limits: Limits, sent: Any) -> Mapping[str, Any]:
+    """As the service reads it: by name, in the plant's order, or one action's bare value."""
+    if isinstance(sent, Mapping):
+        return sent
+    values = list(sent) if isinstance(sent, Iterable) and not isinstance(sent, str) else [sent]
+    return dict(zip(limits.actions, values, strict=True)) if len(values) == len(limits.actions) else {}
 
 
 def _persist(call: Call, deadline: float) -> Steps[Any]:

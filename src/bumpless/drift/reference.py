@@ -1,6 +1,6 @@
 """A compact account of a bundle's training data: where signals ranged, how they moved, and what was earned."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -141,7 +141,8 @@ class Reference:
             measures += [Measure(f"action.{name}", None, (low, high)) for name, (low, high) in actions]
         return measures
 
-    def compare(self, operation: Operation) -> Departure:
+    def compare(self, operation: Operation, roles: Mapping[str, str] | None = None) -> Departure:
+        """By its role, a target may be anywhere, and neither it nor a disturbance is the plant's response."""
         response, earnings = self.response, self.earnings
         values = np.hstack([operation.states, operation.actions])[:, : len(self.measures)]
         strange = [
@@ -151,9 +152,15 @@ class Reference:
             for each, column in zip(self.measures, values.T, strict=True)
         ]
         outside = _mean(np.where(np.isnan(values), np.nan, np.transpose(strange)))
+        role = [(roles or {}).get(name, "measurement") for name in self.signals]
+        outside[[column for column, each in enumerate(role) if each == "target"]] = np.nan
         bias, response_score = np.full((2, len(self.measures)), np.nan)
         if response:
-            numeric = [column for column, name in enumerate(self.signals) if name not in self.seen]
+            numeric = [
+                column
+                for column, name in enumerate(self.signals)
+                if name not in self.seen and role[column] == "measurement"
+            ]
             bias[numeric] = _mean(response.errors(operation))[numeric]
             response_score[numeric] = np.abs(bias[numeric]) / response.tolerance[numeric]
         shortfall = np.nan
