@@ -339,3 +339,35 @@ def test_weights_are_read_from_beside_the_model_alone(import_model, tmp_path, lo
         assert (result.exit_code, cause in result.output) == (1, True), result.output
     else:
         assert actions(tmp_path) == [70, 40, 4]
+
+
+def correction(name):
+    """A tenth of the error on top of the input `name`, less half of the last action."""
+    nodes = [
+        node("MatMul", ["x", "w"], ["error"]),
+        node("Mul", ["previous", "half"], ["drag"]),
+        node("Sum", ["error", "drag", name], ["y"]),
+    ]
+    return onnx_model(
+        nodes, {"x": [1, 2], "previous": [1, 1], name: [1, 1]}, {"y": [1, 1]}, w=[[-0.1], [0.1]], half=[-0.5]
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "expected"),
+    [
+        ("fallback", ["--action-range", "plant"], 30 + 1 - 10),
+        ("base", ["--action-range", "plant", "--input", "base=fallback"], 30 + 1 - 10),
+        ("fallback", ["--action-range", "-2..2"], 50 + 25 * (-0.8 + 1 + 0.6)),
+    ],
+)
+def test_a_correction_is_given_the_fallback(import_model, tmp_path, name, options, expected):
+    result = import_model(correction(name), "--statistics", "none", *options)
+    assert "a correction on top of the fallback" in result.output
+    actor = load_bundle(tmp_path / "imported").actor
+    assert actor.run(STATES[:1], np.array([[20.0]]), fallback=np.array([[30.0]]))[0].item() == pytest.approx(expected)
+
+
+def test_a_correction_needs_a_fallback_to_correct(import_model):
+    result = import_model(correction("fallback"), plant=None)
+    assert (result.exit_code, "needs a plant file" in result.output) == (1, True)

@@ -1,7 +1,8 @@
 """An `expect` rule as a claim over a box of the policy's inputs, and the search for a point that breaks it."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +11,9 @@ from bumpless.arrays import Flags, Floats
 from bumpless.audit.result import Counterexample
 from bumpless.audit.states import Examples, examples_of, shown_state, signal_range, wobble
 from bumpless.bundle import Bundle
+from bumpless.control.controller import Controller
 from bumpless.control.learned import Learned
-from bumpless.control.types import Reasons
+from bumpless.control.types import Inputs
 from bumpless.plant import Expectation, Plant
 from bumpless.plant.limits import FromSignal, Limit, Span, When
 from bumpless.plant.schema import Trend
@@ -30,6 +32,7 @@ class PolicyInputs(NamedTuple):
     state: Floats
     previous: Floats
     missing: Flags
+    fallback: Floats | None = None  # the base, where the policy has one
 
 
 class Proposer(NamedTuple):
@@ -38,44 +41,76 @@ class Proposer(NamedTuple):
     propose: Callable[[PolicyInputs], Floats]
     takes: Collection[str]  # the names of its inputs
     examples: Examples
+    max_correction: Floats | None = None  # of each action, if it takes `fallback`
 
     @classmethod
     def of(cls, plant: Plant, bundle: Bundle) -> "Proposer":
         policy = Learned(replace(bundle, monitor=None), plant)
 
         def propose(given: PolicyInputs) -> Floats:
-            count = len(given.state)
-            clean, memory = np.ones(count, bool), np.zeros((count, policy.memory_size), np.float32)
-            return policy.run(given.state, given.missing, clean, given.previous, memory, Reasons(count)).proposed
+            memory = np.zeros((len(given.state), policy.memory_size), np.float32)
+            return policy.propose(given.state, given.missing, given.previous, memory, given.fallback)[0]
 
-        return cls(propose, bundle.actor.inputs, examples_of(bundle.manifest))
+        return cls(propose, bundle.actor.inputs, examples_of(bundle.manifest), policy.max_correction)
+
+
+class Base:
+    """The fallback's output under a policy, as `/act` works it out for a new device: a PID is at its bias."""
+
+    def __init__(self, plant: Plant, policy: Proposer) -> None:
+        self._controller = Controller(plant)
+        self.sizes = np.array([action.max_correction or np.inf for action in plant.action.values()])
+        self.corrected = np.isfinite(self.sizes) | ("fallback" in policy.takes)
+        if policy.max_correction is not None:
+            self.sizes = np.minimum(self.sizes, policy.max_correction)
+        self.actions = list(compress(plant.actions, self.corrected))
+        self._low, self._high = np.array([(action.min, action.max) for action in plant.action.values()]).T
+        largest = np.minimum(self.sizes, self._high - self._low)
+        self.lowest, self.highest = self._low - largest, self._high + largest
+
+    def at(self, state: Floats, baseline: Floats) -> Floats:
+        memory = self._controller.fresh_memory(len(state))
+        output = self._controller.decide(Inputs(state, baseline=baseline), memory)[0].wanted
+        return np.asarray(output.clip(self.lowest, self.highest))
+
+    def whole_action(self, proposed: Floats, base: Floats) -> Floats:
+        """No further from the base than a correction may be. A base may pass the bounds, and the sum stops at them."""
+        whole = proposed.clip(base - self.sizes, base + self.sizes).clip(self._low, self._high)
+        return np.where(self.corrected & np.isfinite(proposed), whole, proposed)
 
 
 class Region:
-    """All that a policy may be given while a `when` holds, as one box.
+    """All that a policy may be given while a `when` holds and the plant is not idle, as one box.
 
-    A point holds the plant's signals, then `previous` and the `missing` flags if the policy takes them.
+    A point holds the plant's signals. Then come `previous`, each `baseline` and the `missing` flags, where they matter.
     """
 
     def __init__(self, plant: Plant, policy: Proposer, when: When) -> None:
         self.plant, self.policy = plant, policy
-        ranges = {name: signal_range(plant, policy.examples, name, when.get(name)) for name in plant.signals}
+        self.base = base if (base := Base(plant, policy)).actions else None
+        self.is_idle = not all(_can_both_hold(plant, name, when) for name in plant.active_when.keys() & when.keys())
+        conditions = [when] if self.is_idle else [when, plant.active_when]
+        ranges = {
+            name: signal_range(plant, policy.examples, name, *(each.get(name) for each in conditions))
+            for name in plant.signals
+        }
         self.guessed = {name: each for name, each in ranges.items() if each.guessed}
 
-        takes = policy.takes
-        self.previous = plant.actions if "previous" in takes else ()
-        self.flagged = [name for name in policy.examples if plant.state[name].impute] if "missing" in takes else []
-        ends = [(each.low, each.high) for each in ranges.values()]
-        ends += [(plant.action[name].min, plant.action[name].max) for name in self.previous]
-        self._first_flag = len(ends)
-        ends += [(0.0, 1.0)] * len(self.flagged)
-        kinds = {"state": plant.signals, "previous": self.previous, "missing": self.flagged}
-        self.coordinates = [(kind, name) for kind, names in kinds.items() for name in names]
-        self.low, self.high = np.array(ends).T.copy()
+        ends = {("state", name): (each.low, each.high) for name, each in ranges.items()}
+        for column, (name, action) in enumerate(plant.action.items()):
+            if "previous" in policy.takes:
+                ends["previous", name] = action.min, action.max
+            if name in base.actions and name in plant.external:
+                ends["fallback", name] = base.lowest[column], base.highest[column]
+        if "missing" in policy.takes:
+            ends |= {("missing", name): (0.0, 1.0) for name in policy.examples if plant.state[name].impute}
+        self.coordinates = list(ends)
+        self.low, self.high = np.array(list(ends.values())).T.copy()
         # The coordinates that take only some whole numbers: flags, and the positions of categories.
-        self.levels = {column: np.array([0.0, 1.0]) for column in range(self._first_flag, len(ends))}
+        self.levels = {column: np.array([0.0, 1.0]) for column in self._columns("missing").values()}
         for name, values in plant.categories.items():
-            positions = when[name].positions if name in when else range(len(values))
+            allowed = (each[name].positions for each in conditions if name in each)
+            positions = sorted(set[float](range(len(values))).intersection(*allowed))
             self.levels[plant.signals.index(name)] = np.array(positions, np.float64)
 
     def nearest(self, points: Floats) -> Floats:
@@ -85,32 +120,54 @@ class Region:
             points[..., column] = levels[np.searchsorted((levels[:-1] + levels[1:]) / 2, points[..., column])]
         return points
 
+    def inputs(self, points: Floats) -> PolicyInputs:
+        signals, actions = self.plant.signals, self.plant.actions
+        state, missing = points[:, : len(signals)], self._table(points, "missing", signals) > 0
+        base = self.base.at(state, self._table(points, "fallback", actions)) if self.base else None
+        return PolicyInputs(state, self._table(points, "previous", actions), missing, base)
+
     def propose(self, points: Floats) -> Floats:
-        """The policy's own proposals, with empty memory, in the plant's order."""
-        starts = range(0, len(points), ROWS_AT_ONCE)
-        return np.concatenate([self.policy.propose(self.inputs(points[at : at + ROWS_AT_ONCE])) for at in starts])
+        """The actions that a rule judges, in the plant's order: the policy's own, or with a base the whole action."""
+        actions = []
+        for start in range(0, len(points), ROWS_AT_ONCE):
+            proposed = self.policy.propose(given := self.inputs(points[start : start + ROWS_AT_ONCE]))
+            if self.base and given.fallback is not None:
+                proposed = self.base.whole_action(proposed, given.fallback)
+            actions.append(proposed)
+        return np.concatenate(actions)
 
     def describe(self, point: Floats) -> Counterexample:
-        state, previous, flags = np.split(point, [len(self.plant.signals), self._first_flag])
-        proposed = [value if np.isfinite(value) else None for value in self.propose(point[None])[0].tolist()]
+        """With every input of the policy, and what it gives for them."""
+        given, actions = self.inputs(point[None]), self.plant.actions
+        proposed = [value if np.isfinite(value) else None for value in self.policy.propose(given)[0].tolist()]
         described = Counterexample(
-            state=shown_state(self.plant, state),
-            proposed=dict(zip(self.plant.actions, proposed, strict=True)),
+            state=shown_state(self.plant, given.state[0]), proposed=dict(zip(actions, proposed, strict=True))
         )
-        if self.previous:
-            described["previous"] = dict(zip(self.previous, previous.tolist(), strict=True))
-        if self.flagged:
-            described["missing"] = [name for name, flag in zip(self.flagged, flags, strict=True) if flag]
+        if self._columns("previous"):
+            described["previous"] = dict(zip(actions, given.previous[0].tolist(), strict=True))
+        if self.base and given.fallback is not None:
+            bases = zip(actions, given.fallback[0].tolist(), strict=True)
+            described["fallback"] = dict(compress(bases, self.base.corrected))
+        if self._columns("missing"):
+            described["missing"] = list(compress(self.plant.signals, given.missing[0]))
         return described
 
-    def inputs(self, points: Floats) -> PolicyInputs:
-        count, signals = len(points), self.plant.signals
-        state, previous, flags = np.split(points, [len(signals), self._first_flag], axis=1)
-        if not self.previous:
-            previous = np.zeros((count, len(self.plant.actions)))
-        imputed = np.zeros(state.shape, bool)
-        imputed[:, [signals.index(name) for name in self.flagged]] = flags
-        return PolicyInputs(state, previous, imputed)
+    def _columns(self, kind: str) -> dict[str, int]:
+        return {name: column for column, (each, name) in enumerate(self.coordinates) if each == kind}
+
+    def _table(self, points: Floats, kind: str, names: Sequence[str]) -> Floats:
+        """With zeros for the names that are no coordinate."""
+        table, columns = np.zeros((len(points), len(names))), self._columns(kind)
+        table[:, [names.index(name) for name in columns]] = points[:, list(columns.values())]
+        return table
+
+
+def _can_both_hold(plant: Plant, name: str, when: When) -> bool:
+    asked, active = when[name], plant.active_when[name]
+    if asked.among:
+        return not set(asked.positions).isdisjoint(active.positions)
+    low, high, _ = signal_range(plant, {}, name, asked, active)
+    return low <= high
 
 
 class Violation(NamedTuple):
@@ -134,11 +191,15 @@ class LimitClaim:
 
     def __init__(self, region: Region, then: Mapping[str, Span]) -> None:
         self.region = region
+        corrected = region.base.actions if region.base else []  # a base plus its correction may just reach either bound
         self.sides = [
-            Side(name, sign, limit, wobble(action) if limit == bound else 0.0)
+            Side(name, sign, limit, wobble(action) * (limit == bound or (name in corrected and limit == opposite)))
             for name, action in region.plant.action.items()
             if name in then
-            for sign, limit, bound in ((-1, then[name].min, action.min), (1, then[name].max, action.max))
+            for sign, limit, bound, opposite in (
+                (-1, then[name].min, action.min, action.max),
+                (1, then[name].max, action.max, action.min),
+            )
             if limit is not None
         ]
 
@@ -154,7 +215,10 @@ class LimitClaim:
         action, sign, limit, _ = self.sides[self._excess_by_side(point[None]).argmax()]
         end = f"`{limit.signal}` ({found['state'][limit.signal]:g})" if isinstance(limit, FromSignal) else f"{limit:g}"
         side = "above" if sign > 0 else "below"
-        return Violation(found, f"proposes {action} = {found['proposed'][action]:.8g}, {side} {end}")
+        proposed = found["proposed"][action]
+        whole = self.region.propose(point[None])[0, self.region.plant.actions.index(action)]
+        limited = "" if whole == proposed else f", which its limits make {whole:.8g}"
+        return Violation(found, f"proposes {action} = {proposed:.8g}{limited}, {side} {end}")
 
     def limits(self, points: Floats) -> tuple[Floats, Floats]:
         """The least and the most that each action may be, infinite where the rule leaves it open."""

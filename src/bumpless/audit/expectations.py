@@ -1,7 +1,7 @@
-"""Judges a plant's `expect` rules on a version's own proposals, before any guard."""
+"""Judges a plant's `expect` rules on a version's own proposals, or for a correction on the whole action."""
 
 from bumpless.arrays import Floats
-from bumpless.audit.claims import Claim, Proposer, TrendClaim, claim_of, search
+from bumpless.audit.claims import Claim, Proposer, Region, TrendClaim, claim_of, search
 from bumpless.audit.proof.network import UnprovableError
 from bumpless.audit.proof.prover import Budget, Prover
 from bumpless.audit.result import Finding
@@ -21,7 +21,8 @@ def judge_expectations(plant: Plant, bundle: Bundle, *, effort: float = 1) -> li
     """`effort` multiplies the work allowed for proofs."""
     proofs = max(1, sum(bool(expectation.then) for expectation in plant.expect))
     policy, work = Proposer.of(plant, bundle), effort * PROOF_WORK / proofs
-    return [_judge(rule.name, claim_of(rule, plant, policy), bundle, work) for rule in plant.expect]
+    claims = {rule.name: claim_of(rule, plant, policy) for rule in plant.expect}
+    return [_with_its_terms(_judge(name, claim, bundle, work), claim.region) for name, claim in claims.items()]
 
 
 def direction_rules(plant: Plant, tolerance: float = WRONG_WAY) -> list[Expectation]:
@@ -44,7 +45,20 @@ def judge_directions(plant: Plant, bundle: Bundle, tolerance: float = WRONG_WAY)
     return judge_expectations(plant.model_copy(update={"expect": direction_rules(plant, tolerance)}), bundle)
 
 
+def _with_its_terms(finding: Finding, region: Region) -> Finding:
+    """Says what the verdict on a correction takes its base to be."""
+    plant, terms = region.plant, []
+    corrected = region.base.actions if region.base and not region.is_idle else []
+    if any(isinstance(plant.fallback[name], Pid) for name in corrected):
+        terms.append("with the PID at its bias")
+    if finding.verdict != "violated" and any(name in plant.external for name in corrected):
+        terms.append("for every `baseline`" if finding.verdict == "proved" else "with any `baseline`")
+    return finding.model_copy(update={"detail": f"{finding.detail} ({' and '.join(terms)})"}) if terms else finding
+
+
 def _judge(name: str, claim: Claim, bundle: Bundle, proof_work: float) -> Finding:
+    if claim.region.is_idle:
+        return Finding(name=name, verdict="proved", detail="the plant is idle wherever this applies, so no policy acts")
     work_per_state = 50 * len(claim.region.low) + len(bundle.actor.model) / 200
     states = SEARCH_WORK / len(claim.region.plant.expect) / work_per_state
     point, tried = search(claim, int(min(max(states, FEWEST_STATES), MOST_STATES)))
@@ -67,7 +81,8 @@ def _judge(name: str, claim: Claim, bundle: Bundle, proof_work: float) -> Findin
         )
     allowance = max(side.allowance for side in claim.sides)
     within = f", to within {allowance:.2g} at an action's own bound" if allowance else ""
-    detail = f"holds over the whole region{within}; boxes examined: {budget.boxes:,}"
+    how = f"boxes examined: {budget.boxes:,}" if budget.boxes else "no correction of the size allowed can break it"
+    detail = f"holds over the whole region{within}; {how}"
     return Finding(name=name, verdict="proved", detail=detail)
 
 

@@ -45,14 +45,15 @@ def examples_of(manifest: Manifest | None) -> Examples:
     return dict(zip(manifest.signals, zip(*(each.state for each in manifest.examples), strict=True), strict=True))
 
 
-def signal_range(plant: Plant, examples: Examples, name: str, condition: Condition | None = None) -> Range:
-    """Both ends are included. An open end lies as far beyond the examples as they are wide."""
+def signal_range(plant: Plant, examples: Examples, name: str, *conditions: Condition | None) -> Range:
+    """Where all of the conditions hold, both ends included. An open end lies the examples' span beyond them."""
     low, high = plant.state[name].range
-    if condition and condition.among:
-        low, high = condition.positions[0], condition.positions[-1]
-    elif condition:
-        above, below = condition.range
-        low, high = max(low, math.nextafter(above, math.inf)), min(high, math.nextafter(below, -math.inf))
+    for condition in filter(None, conditions):
+        if condition.among:
+            low, high = max(low, condition.positions[0]), min(high, condition.positions[-1])
+        else:
+            above, below = condition.range
+            low, high = max(low, math.nextafter(above, math.inf)), min(high, math.nextafter(below, -math.inf))
     no_low, no_high = low == -LARGEST, high == LARGEST
     if not (no_low or no_high):
         return Range(low, high, guessed=False)

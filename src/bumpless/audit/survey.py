@@ -13,12 +13,14 @@ from bumpless.audit.states import Plan, most_listed, shown_state, signal_range, 
 from bumpless.audit.target import FALLBACK, AuditTarget, Decided, as_grid, points
 from bumpless.control.types import SOURCES, Source
 from bumpless.errors import TooLargeError, listed
+from bumpless.plant.schema import Pid
 
 THREADS = 2
 MAX_WORK = 5e12  # states times the bytes of the models: about half a minute
 
 SATURATION = 0.01  # a proposal this near a bound, as a share of the action's range, is saturated
-REASON_CODES = ("missing", "invalid", "out_of_range", "imputed", "anomaly", "policy_error", "bound", "interlock")
+ASIDE_CODES = ("missing", "invalid", "out_of_range", "imputed", "anomaly", "policy_error", "idle")
+REASON_CODES = (*ASIDE_CODES, "bound", "interlock", "correction_limit")
 
 STEEPEST_KEPT = 20
 STEP = 0.01  # of the signal's range, unless an axis has steps of its own
@@ -93,7 +95,11 @@ def _notes(target: AuditTarget, plan: Plan) -> Iterator[str]:
             yield f"`{each.version}` reads its previous action, which here is each action's `safe` value."
     if bundle and (unread := [name for name in plant.signals if name not in bundle.signals]):
         yield f"`{bundle.version}` does not read {listed(unread)}."
-    if external := plant.external:
+    if target.needs_base and any(isinstance(each, Pid) for each in plant.fallback.values()):
+        yield "A correction is shown on top of a PID at its bias. Once that has integrated, the whole action differs."
+    if (external := plant.external) and target.needs_base:
+        yield f"The `baseline` of {listed(external)} is here the middle of its range. Expectations try every one."
+    elif external:
         whose = "The comparison is with" if target.against == FALLBACK else "Where the fallback acts, this shows"
         yield f"The fallback of {listed(external)} is external and has no value here. {whose} `safe`."
     if guessed := [axis.signal for axis in plan.layout.axes if signal_range(plant, {}, axis.signal).guessed]:
@@ -244,7 +250,9 @@ class WorstStates:
     def add(self, decided: Decided) -> None:
         own, other = decided.own, decided.against
         # A PID asks for far more than the bounds as a matter of course, and would crowd out all else.
-        wanted = np.where((own.source == Source.POLICY)[:, None], own.wanted, own.wanted.clip(self._low, self._high))
+        wanted = np.where((own.source == Source.POLICY)[:, None], own.proposed, own.wanted)
+        has_no_base = (own.source == Source.POLICY)[:, None] & (own.base is None)
+        wanted = np.where(has_no_base, wanted, wanted.clip(self._low, self._high))
         scores = {
             "envelope": self._largest_share(np.where(decided.enveloped, own.action - wanted, 0)),
             "anomaly": np.where(own.anomaly > 1, own.anomaly, 0),

@@ -43,6 +43,8 @@ class AuditTarget:
         self._wobble = np.array([wobble(action) for action in plant.action.values()])
         self._own = Controller(plant, bundle)
         self._other = Controller(plant, against if isinstance(against, Bundle) else None) if against else None
+        is_bounded = any(action.max_correction for action in plant.action.values())
+        self.needs_base = any(is_bounded or "fallback" in each.actor.inputs for each in self.bundles)
         remembered = sum(each.learned_memory_size for each in (self._own, self._other) if each)
         self.rows_at_once = min(MOST_ROWS, MOST_CELLS // (len(plant.signals) + len(plant.actions) + remembered))
 
@@ -51,22 +53,25 @@ class AuditTarget:
         return Controller(self.plant, self.bundle and replace(self.bundle, monitor=None))
 
     def decide(self, states: Floats) -> Decided:
-        own = _decide(self._own, states)
+        own = self._decide(self._own, states)
         changed = ~(np.abs(own.action - own.wanted) <= self._wobble)
         enveloped = changed & own.reasons.any_of("bound", "interlock")[:, None]
-        return Decided(states, own, _decide(self._other, states) if self._other else None, enveloped)
+        held_to_base = own.reasons.any_of("correction_limit")[:, None]
+        enveloped |= held_to_base & (np.abs(own.wanted - own.proposed) > self._wobble)
+        return Decided(states, own, self._decide(self._other, states) if self._other else None, enveloped)
 
     def propose(self, states: Floats) -> Floats:
         """The monitor, which costs most, bears on a proposal only where it fills in a reading."""
         controller = self._own if np.isnan(states).any() else self._unwatched
         chunks = np.split(states, range(self.rows_at_once, len(states), self.rows_at_once))
-        return np.concatenate([_decide(controller, chunk).proposed for chunk in chunks])
+        return np.concatenate([self._decide(controller, chunk).proposed for chunk in chunks])
 
-
-def _decide(controller: Controller, states: Floats) -> Decisions:
-    decisions, _ = controller.decide(Inputs(states), controller.fresh_memory(len(states)))
-    proposed = decisions.proposed if controller.version else decisions.wanted
-    return replace(decisions, proposed=np.where(np.isfinite(proposed), proposed, np.nan))
+    def _decide(self, controller: Controller, states: Floats) -> Decisions:
+        """With no `baseline`, a policy that needs a base would never act."""
+        baseline = np.tile((self.low + self.high) / 2, (len(states), 1)) if self.needs_base else None
+        decisions, _ = controller.decide(Inputs(states, baseline=baseline), controller.fresh_memory(len(states)))
+        proposed = decisions.proposed if controller.version else decisions.wanted
+        return replace(decisions, proposed=np.where(np.isfinite(proposed), proposed, np.nan))
 
 
 def as_grid(plant: Plant, chunks: Sequence[Decided]) -> Grid:

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     "inputs",
     metavar="NAME=ROLE",
     multiple=True,
-    help="`state`, `previous`, a number, or the output that feeds it.",
+    help="`state`, `previous`, `fallback`, a number, or the output that feeds it.",
 )
 def import_(
     model: Path,

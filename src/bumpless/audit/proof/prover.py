@@ -1,18 +1,20 @@
 """Splits a region until the bounds settle every box, the real model breaks the claim, or the work runs out."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from bumpless.arrays import Floats
-from bumpless.audit.claims import LimitClaim, Side, confirmed
+from bumpless.audit.claims import Base, LimitClaim, Region, Side, confirmed
 from bumpless.audit.proof.bounds import Ceiling, Range, Relaxation, ceiling_of
-from bumpless.audit.proof.network import HUGE, Layer, Linear, UnprovableError
-from bumpless.audit.proof.trace import trace
+from bumpless.audit.proof.network import HUGE, Clamp, Layer, Linear, UnprovableError
+from bumpless.audit.proof.trace import Network, trace
 from bumpless.bundle import Bundle
-from bumpless.plant.limits import FromSignal
+from bumpless.plant.limits import Condition, FromSignal
+from bumpless.plant.schema import Constant, FallbackSpec, Pid, Rules
 
 NUMBERS_AT_ONCE = 60_000  # in one layer's planes; more would leave the processor's cache
 MOST_INPUTS = 256
@@ -77,48 +79,116 @@ def peeled(goal: Goal, layers: Sequence[Layer]) -> Goal:
 
 
 class Prover:
-    """Raises `UnprovableError` where it can give neither a proof nor a counterexample."""
+    """Raises `UnprovableError` where it can give neither a proof nor a counterexample.
+
+    `signals` are those whose ranges the proof has rested on.
+    """
 
     def __init__(self, claim: LimitClaim, bundle: Bundle) -> None:
-        self._claim, self._actions, region = claim, bundle.actions, claim.region
-        if bundle.actor.memory_size:
-            raise UnprovableError("the policy has memory, which was empty in every trial")
-        limits = [side.limit.signal for side in claim.sides if isinstance(side.limit, FromSignal)]
-        self.signals = [name for name in region.plant.signals if name in bundle.signals or name in limits]
+        self._claim, self._bundle, self._region = claim, bundle, claim.region
+        region, plant = claim.region, claim.region.plant
+        corrected = region.base.actions if region.base else []
+        self.signals = {side.limit.signal for side in claim.sides if isinstance(side.limit, FromSignal)}
+        self.signals.update(*(_signals_read(plant.fallback[name]) for name in corrected))
         # The network's inputs are the coordinates of a point that matter to the claim.
-        self._inputs = [("state", name) for name in self.signals]
-        self._inputs += [each for each in region.coordinates if each[0] != "state"]
-        if len(self._inputs) > MOST_INPUTS:
-            raise UnprovableError(f"the policy has more than {MOST_INPUTS} inputs")
-        self._columns = np.array([region.coordinates.index(each) for each in self._inputs])
+        read = self.signals.union(bundle.signals)
+        self._columns = [at for at, (kind, name) in enumerate(region.coordinates) if kind != "state" or name in read]
         self._levels = {at: region.levels[each] for at, each in enumerate(self._columns) if each in region.levels}
-
-        names = {"state": bundle.signals, "previous": bundle.actions, "missing": bundle.signals}
-        self._network = trace(
-            bundle.actor.model, {kind: self._pick(kind, *names[kind]) for kind in bundle.actor.inputs}
-        )
+        ends = {region.coordinates[at]: (region.low[at], region.high[at]) for at in self._columns}
+        # Rules jump from value to value, so their output counts as one more input, anywhere between those.
+        for name in corrected:
+            if isinstance(fallback := plant.fallback[name], Rules):
+                ends["fallback", name] = _values_set(fallback, region)
+        self._inputs = list(ends)
         # The model is given each number rounded to float32, which keeps their order.
-        ends = (end[None, self._columns].astype(np.float32).astype(np.float64) for end in (region.low, region.high))
-        self._whole = Range(*ends)
-        with np.errstate(over="ignore", invalid="ignore"):
-            if not all((each.largest < HUGE).all() for each in Relaxation(self._network.layers, self._whole).ranges):
-                raise UnprovableError("the graph's numbers may overflow float32")
+        self._whole = Range(*np.array(list(ends.values()), np.float32).astype(np.float64).T[:, None])
+        self._base_layers = [self._base_layer(region.base)] if region.base else []
 
     def counterexample(self, budget: Budget) -> Floats | None:
         """None once it is proved that there is none."""
-        found = (self._refute(peeled(self._goal(side), self._network.layers), budget) for side in self._claim.sides)
-        return next((point for point in found if point is not None), None)
+        for side in self._claim.sides:
+            for goal in self._goals(side):
+                if (point := self._refute(peeled(goal, self._network.layers), budget)) is not None:
+                    return point
+        return None
+
+    @cached_property
+    def _network(self) -> Network:
+        bundle = self._bundle
+        if bundle.actor.memory_size:
+            raise UnprovableError("the policy has memory, which was empty in every trial")
+        if len(self._inputs) > MOST_INPUTS:
+            raise UnprovableError(f"the policy has more than {MOST_INPUTS} inputs")
+        self.signals.update(bundle.signals)
+        names = {"state": bundle.signals, "previous": bundle.actions, "missing": bundle.signals}
+        given = {
+            kind: self._base(*bundle.actions) if kind == "fallback" else self._pick(kind, *names[kind])
+            for kind in bundle.actor.inputs
+        }
+        network = trace(bundle.actor.model, given, self._base_layers)
+        with np.errstate(over="ignore", invalid="ignore"):
+            if not all((each.largest < HUGE).all() for each in Relaxation(network.layers, self._whole).ranges):
+                raise UnprovableError("the graph's numbers may overflow float32")
+        return network
 
     def _pick(self, kind: str, *names: str) -> Linear:
         """These inputs as columns. One that cannot vary, such as the flag of a signal never imputed, is zero."""
         return Linear.of(0, np.array([[each == (kind, name) for name in names] for each in self._inputs], np.float64))
 
-    def _goal(self, side: Side) -> Goal:
-        value, limit = self._network.output.columns([self._actions.index(side.action)]), side.limit
+    def _base_layer(self, base: Base) -> Layer:
+        """What `Base.at` works out."""
+        plant = self._region.plant
+        gains, offsets = np.zeros((len(plant.signals), len(plant.actions))), np.zeros(len(plant.actions))
+        for column, (name, action) in enumerate(plant.action.items()):
+            match plant.fallback[name]:
+                case Constant(constant=value):
+                    offsets[column] = value
+                case Pid(pid=pid):
+                    gain = pid.kp + pid.ki * min(plant.period_s, plant.validity_s)  # its first step integrates too
+                    offsets[column] = action.safe if pid.bias is None else pid.bias
+                    gains[plant.signals.index(pid.measure), column] -= gain
+                    if isinstance(pid.target, str):
+                        gains[plant.signals.index(pid.target), column] += gain
+                    else:
+                        offsets[column] += gain * pid.target
+        output = self._pick("state", *plant.signals).times(gains).plus(Linear.constant(offsets))
+        return Layer(output.plus(self._pick("fallback", *plant.actions)), Clamp(base.lowest, base.highest))
+
+    def _base(self, *actions: str) -> Linear:
+        """Scaling by one counts the rounding to float32."""
+        everything = self._region.plant.actions
+        return Linear.of(1, np.eye(len(everything))).columns([everything.index(name) for name in actions]).scaled(1.0)
+
+    def _goals(self, side: Side) -> Iterator[Goal]:
+        """If they all hold, so does that side."""
+        plant, base = self._region.plant, self._region.base
+        if base and side.action in base.actions:
+            action, size = plant.action[side.action], base.sizes[plant.actions.index(side.action)]
+            near, far = (action.min, action.max)[:: side.sign]
+            own, nothing = self._base(side.action), self._pick("none", side.action)
+            # The whole action goes no further than the bound, nor than the largest correction, whatever the network.
+            furthest = [_shifted(nothing, far)] + ([_shifted(own, side.sign * size)] if size < np.inf else [])
+            if self._is_plain(side, _shifted(nothing, near)) and any(self._is_plain(side, each) for each in furthest):
+                return
+            # Those same limits may hold it back on the wrong side.
+            if not self._is_plain(side, _shifted(nothing, near)):
+                yield self._goal(side, _shifted(nothing, near))
+            if size < np.inf:
+                yield self._goal(side, _shifted(own, -side.sign * size))
+        yield self._goal(side, self._network.output.columns([self._bundle.actions.index(side.action)]))
+
+    def _goal(self, side: Side, value: Linear) -> Goal:
+        limit = side.limit
         if isinstance(limit, FromSignal):
             # The rounding counted for this sum covers the reading's own, from float64 to float32.
             value, limit = value.plus(self._pick("state", limit.signal).scaled(-1)), 0.0
         return Goal(value if side.sign > 0 else value.negated(), side.sign * limit + side.allowance)
+
+    def _is_plain(self, side: Side, value: Linear) -> bool:
+        """Whether one bound over the whole region shows that `value`, which needs no network, keeps to that side."""
+        goal = peeled(self._goal(side, value), self._base_layers)
+        relaxation = Relaxation(self._base_layers[: max(goal.value.weights)], self._whole)
+        return bool(ceiling_of(goal.value, relaxation).peak[0] <= goal.most)
 
     def _refute(self, goal: Goal, budget: Budget) -> Floats | None:
         layers = self._network.layers[: max(goal.value.weights)]
@@ -147,10 +217,10 @@ class Prover:
 
     def _try(self, boxes: Boxes, slopes: Floats) -> Floats | None:
         """Runs the real model in the middle of each box and at the corner where its plane peaks."""
-        region = self._claim.region
+        region = self._region
         middles, corners = (boxes.low + boxes.high) / 2, np.where(slopes > 0, boxes.high, boxes.low)
         points = np.tile(region.low, (2 * len(middles), 1))
-        points[:, self._columns] = np.concatenate([middles, corners])
+        points[:, self._columns] = np.concatenate([middles, corners])[:, : len(self._columns)]
         points = region.nearest(points)
         return confirmed(self._claim, points, self._claim.excess(points))
 
@@ -171,3 +241,35 @@ class Prover:
             high[:, at] = np.append(-np.inf, levels)[np.searchsorted(levels, high[:, at], side="right")]
         possible = (low[:, whole] <= high[:, whole]).all(axis=1)
         return Boxes(np.minimum(low, high)[possible], high[possible], np.tile(ceiling.peak, 2)[possible])
+
+
+def _shifted(value: Linear, by: float) -> Linear:
+    return value.plus(Linear.constant(np.array([by])))
+
+
+def _signals_read(fallback: FallbackSpec) -> list[str]:
+    if isinstance(fallback, Pid):
+        return [each for each in (fallback.pid.measure, fallback.pid.target) if isinstance(each, str)]
+    return [name for rule in fallback.rules for name in rule.when] if isinstance(fallback, Rules) else []
+
+
+def _values_set(fallback: Rules, region: Region) -> tuple[float, float]:
+    """The least and the most that the rules may set in the region."""
+
+    def holds(name: str, condition: Condition) -> tuple[bool, bool]:
+        """Somewhere, and everywhere."""
+        column = region.plant.signals.index(name)
+        if condition.among:
+            named = np.isin(region.levels[column], condition.positions)
+            return bool(named.any()), bool(named.all())
+        (above, below), low, high = condition.range, region.low[column], region.high[column]
+        return high > above and low < below, low > above and high < below
+
+    values = []
+    for rule in fallback.rules:
+        held = [holds(name, condition) for name, condition in rule.when.items()]
+        if all(somewhere for somewhere, _ in held):
+            values.append(rule.set)
+        if all(everywhere for _, everywhere in held):
+            break
+    return min(values), max(values)

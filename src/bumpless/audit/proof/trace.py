@@ -41,8 +41,8 @@ class Network:
         return sum(weights.size for linear in maps for weights in linear.weights.values())
 
 
-def trace(model_bytes: bytes, inputs: Mapping[str, Linear]) -> Network:
-    """`inputs` gives each of the graph's inputs in terms of source 0."""
+def trace(model_bytes: bytes, inputs: Mapping[str, Linear], before: Sequence[Layer] = ()) -> Network:
+    """`inputs` gives each of the graph's inputs in terms of source 0 and the layers `before`."""
     model = onnx.ModelProto.FromString(model_bytes)
     if model.functions:
         raise UnprovableError("the graph defines operators of its own")
@@ -54,7 +54,7 @@ def trace(model_bytes: bytes, inputs: Mapping[str, Linear]) -> Network:
     needed = {name for node in varying for name in node.input if name} - computed
     values: dict[str, Any] = {**_constants(model, fixed, sorted(needed)), **inputs}
 
-    layers: list[Layer] = []
+    layers = list(before)
     for node in varying:
         attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
         call = Call(node.op_type, [values.get(name) for name in node.input], attributes, len(node.output), layers)

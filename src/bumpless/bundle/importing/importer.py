@@ -17,7 +17,7 @@ from bumpless.bundle.importing.interview import Interview
 from bumpless.bundle.importing.original import Original, Runner
 from bumpless.bundle.importing.parity import Trial
 from bumpless.bundle.importing.units import RANGE_OPTION, STATISTICS_OPTION, Statistics, StatisticsReader, Units
-from bumpless.bundle.importing.wiring import wire
+from bumpless.bundle.importing.wiring import ACTION_INPUTS, wire
 from bumpless.bundle.importing.wrapping import Batching, OneByOne, batchings, essentials, wrap
 from bumpless.control.monitor import Monitor
 from bumpless.drift import Operation, Reference
@@ -64,8 +64,9 @@ class Importer:
 
         scaling, (low, high) = Units(self._statistics, stretch), units.bounds_of(plant)
         states = parity.trial_states(signals, readings, self._statistics)
-        previous = np.random.default_rng(0).uniform(low, high, (*states.shape[:2], len(low)))
-        trial = parity.run_original(self._original, self._runner, self._wiring, scaling, states, previous)
+        random = np.random.default_rng(0)
+        given = {role: random.uniform(low, high, (*states.shape[:2], len(low))) for role in ACTION_INPUTS}
+        trial = parity.run_original(self._original, self._runner, self._wiring, scaling, states, given)
         model, found = self._matching(trial, scaling, high - low)
 
         monitor = reference = None
@@ -84,8 +85,9 @@ class Importer:
     def _own_actions(self, signals: list[Signal], normal: Floats | None) -> tuple[Floats, Floats]:
         """Trial states, and the model's actions for them in its own units, whatever those are."""
         states = parity.trial_states(signals, normal, self._statistics)
-        previous, scaling = np.zeros((*states.shape[:2], self._wiring.actions)), Units(self._statistics)
-        trial = parity.run_original(self._original, self._runner, self._wiring, scaling, states, previous)
+        given = dict.fromkeys(ACTION_INPUTS, np.zeros((*states.shape[:2], self._wiring.actions)))
+        scaling = Units(self._statistics)
+        trial = parity.run_original(self._original, self._runner, self._wiring, scaling, states, given)
         return states, trial.actions.reshape(-1, self._wiring.actions)
 
     def _matching(self, trial: Trial, scaling: Units, ranges: Floats) -> tuple[bytes, dict[str, Any]]:
@@ -121,6 +123,8 @@ class Importer:
         tell(f"State:   {'normalized with the statistics' if scaling.statistics else 'passed as it is'}")
         how = f"stretched from {stretch.low:g}..{stretch.high:g} over the bounds" if stretch else "in the plant's units"
         tell(f"Action:  `{wiring.action}`, {how}")
+        if "fallback" in wiring.given.values():
+            tell("Form:    a correction on top of the fallback; only the plant's `max_correction` bounds it")
         tell(f"Batches: {'all devices at once' if found['batched'] else 'one device at a time, as its graph demands'}")
         tell(f"Parity:  within {found['parity']:.1g} of an action's range, over {parity.STEPS * parity.DEVICES} states")
 

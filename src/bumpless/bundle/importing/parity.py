@@ -23,7 +23,7 @@ class Trial(NamedTuple):
     """Arrays of (steps, devices, numbers), in the plant's units."""
 
     states: Floats
-    previous: Floats
+    given: dict[str, Floats]  # `previous` and `fallback`
     actions: Floats
 
 
@@ -46,19 +46,21 @@ def trial_states(signals: list[Signal], normal: Floats | None, statistics: Stati
 
 
 def run_original(
-    original: Original, runner: Runner, wiring: Wiring, units: Units, states: Floats, previous: Floats
+    original: Original, runner: Runner, wiring: Wiring, units: Units, states: Floats, given: dict[str, Floats]
 ) -> Trial:
     """The scaling is done here in NumPy, so that the graph's own is checked against it."""
     rows = states.reshape(STEPS * DEVICES, -1)
     rows = units.statistics.apply(rows) if units.statistics else rows
     if original.checkpoint:
-        actions = original.checkpoint.predict(rows).reshape(previous.shape)
+        actions = original.checkpoint.predict(rows).reshape(STEPS, DEVICES, -1)
     else:
-        seen, last = rows.reshape(states.shape), units.stretch.to_model(previous) if units.stretch else previous
-        actions = np.stack([_steps(runner, wiring, seen[:, each], last[:, each]) for each in range(DEVICES)], axis=1)
+        seen = rows.reshape(states.shape)
+        fed = {name: given[role] for name, role in wiring.given.items()}
+        fed = {name: units.stretch.to_model(each) for name, each in fed.items()} if units.stretch else fed
+        actions = np.stack([_steps(runner, wiring, seen, fed, device) for device in range(DEVICES)], axis=1)
     if (broken := ~np.isfinite(actions).all(axis=2)).any():
         raise BumplessError(f"the model's action is not finite for the state {states[broken][0].tolist()}")
-    return Trial(states, previous, units.stretch.to_plant(actions) if units.stretch else actions)
+    return Trial(states, given, units.stretch.to_plant(actions) if units.stretch else actions)
 
 
 def difference(actor: Actor, trial: Trial, ranges: Floats) -> float:
@@ -68,19 +70,23 @@ def difference(actor: Actor, trial: Trial, ranges: Floats) -> float:
         for devices in BATCHES:
             memory = None
             for step in range(STEPS):
-                given = trial.states[step, devices], trial.previous[step, devices]
-                actions[step, devices], memory = actor.run(*given, memory=memory, options=options)
+                state = trial.states[step, devices]
+                previous, base = (trial.given[role][step, devices] for role in ("previous", "fallback"))
+                actions[step, devices], memory = actor.run(
+                    state, previous, memory=memory, options=options, fallback=base
+                )
     return float((np.abs(actions - trial.actions) / np.maximum(ranges, np.abs(trial.actions))).max())
 
 
-def _steps(runner: Runner, wiring: Wiring, states: Floats, previous: Floats) -> Floats:
+def _steps(runner: Runner, wiring: Wiring, states: Floats, fed: dict[str, Floats], device: int) -> Floats:
     cuts = np.cumsum([wiring.inputs[name].size for name in wiring.state])[:-1]
     actions = []
     memory: dict[str, object] = {}
     with time_limit(TRIAL_LIMIT_S) as options:
-        for state, last in zip(states, previous, strict=True):
-            parts = dict(zip(wiring.state, np.split(state, cuts), strict=True))
-            results = runner.run(parts | dict.fromkeys(wiring.previous, last) | wiring.constants | memory, options)
+        for step in range(STEPS):
+            parts = dict(zip(wiring.state, np.split(states[step, device], cuts), strict=True))
+            parts |= {name: each[step, device] for name, each in fed.items()}
+            results = runner.run(parts | wiring.constants | memory, options)
             memory = {name: results[output] for name, output in wiring.memory.items()}
             actions.append(results[wiring.action].ravel())
-        return np.array(actions, np.float64).reshape(previous.shape)
+        return np.array(actions, np.float64).reshape(STEPS, wiring.actions)

@@ -12,9 +12,10 @@ from bumpless.bundle.importing.interview import Interview
 from bumpless.bundle.importing.original import End
 from bumpless.control.reading import to_number
 from bumpless.errors import BumplessError, listed
-from bumpless.plant import Limits
+from bumpless.plant import Plant
 
 ACTION_OPTION, INPUT_OPTION = "--action-output=", "--input="
+ACTION_INPUTS = {"previous": "the last action", "fallback": "the fallback's output, which the model corrects"}
 # What tells the two ends of a recurrent state apart: `state_ins` and `state_outs`, `h` and `next_h`, `c0` and `cn`.
 DIRECTION = re.compile(r"(?<![a-z])(ins?|input|outs?|output|next|new)(?![a-z])|(?<=^[hc])[0n]$|[^a-z0-9]")
 
@@ -27,7 +28,7 @@ class Wiring:
     outputs: dict[str, End]
     action: str = ""
     state: list[str] = field(default_factory=list)  # these share out the signals, in order
-    previous: list[str] = field(default_factory=list)
+    given: dict[str, str] = field(default_factory=dict)  # for each, which of `ACTION_INPUTS` it is
     memory: dict[str, str] = field(default_factory=dict)  # the output that is each one's next value
     constants: dict[str, float] = field(default_factory=dict)
 
@@ -43,11 +44,11 @@ class Wiring:
     def roles(self) -> dict[str, str]:
         """Of each input that is used, in the words of `--input`."""
         numbers = {name: f"{value:g}" for name, value in self.constants.items()}
-        return dict.fromkeys(self.state, "state") | dict.fromkeys(self.previous, "previous") | self.memory | numbers
+        return dict.fromkeys(self.state, "state") | self.given | self.memory | numbers
 
 
 def wire(
-    graph: onnx.GraphProto, inputs: dict[str, End], outputs: dict[str, End], plant: Limits | None, interview: Interview
+    graph: onnx.GraphProto, inputs: dict[str, End], outputs: dict[str, End], plant: Plant | None, interview: Interview
 ) -> Wiring:
     for option in interview.answers:
         if option.startswith(INPUT_OPTION) and (name := option[len(INPUT_OPTION) : -1]) not in inputs:
@@ -81,7 +82,7 @@ def _same_size(wiring: Wiring, end: End) -> list[str]:
 
 
 def _choose_action(
-    wiring: Wiring, graph: onnx.GraphProto, flow: Flow, memory: set[str], plant: Limits | None, interview: Interview
+    wiring: Wiring, graph: onnx.GraphProto, flow: Flow, memory: set[str], plant: Plant | None, interview: Interview
 ) -> str:
     outputs = wiring.outputs
     sampled = {name for node in all_nodes(graph) if node.op_type in RANDOM_OPERATORS for name in node.output}
@@ -109,13 +110,18 @@ def _choose_action(
 
 
 def _evident_role(
-    wiring: Wiring, name: str, unsettled: set[str], partners: dict[str, str], plant: Limits | None, interview: Interview
+    wiring: Wiring, name: str, unsettled: set[str], partners: dict[str, str], plant: Plant | None, interview: Interview
 ) -> str | None:
     if interview.has(f"{INPUT_OPTION}{name}="):
         return None
     if name in partners:
         return partners[name]
+    # Beside another input, one that is named as in a bundle is taken at its word.
+    named = {each for each in wiring.inputs.keys() & ACTION_INPUTS if wiring.inputs[each].size == wiring.actions}
+    if name in named and len(wiring.inputs) > 1:
+        return name
     rivals = [each for each in unsettled - partners.keys() if not interview.has(f"{INPUT_OPTION}{each}=")]
+    rivals = [each for each in rivals if each not in named] or rivals
     if plant and len(rivals) > 1:
         rivals = [each for each in rivals if wiring.inputs[each].size == len(plant.signals)]
     has_state = wiring.state or "state" in interview.answers.values()
@@ -128,7 +134,7 @@ def _settle(wiring: Wiring, name: str, evident: str | None, interview: Interview
     end = wiring.inputs[name]
     choices = {
         "state": "the signals, or the next part of them",
-        **({"previous": "the last action"} if end.size == wiring.actions else {}),
+        **(ACTION_INPUTS if end.size == wiring.actions else {}),
         **dict.fromkeys(_same_size(wiring, end), "recurrent: that output's last value, and zeros at first"),
         "NUMBER": "always that number",
     }
@@ -140,19 +146,23 @@ def _assign(wiring: Wiring, name: str, role: str) -> None:
     end = wiring.inputs[name]
     if role == "state":
         wiring.state.append(name)
-    elif role == "previous" and end.size == wiring.actions:
-        wiring.previous.append(name)
+    elif role in ACTION_INPUTS and end.size == wiring.actions:
+        wiring.given[name] = role
     elif role in _same_size(wiring, end):
         wiring.memory[name] = role
     elif math.isfinite(number := to_number(role)):
         wiring.constants[name] = number
     else:
-        raise BumplessError(f"expected `state`, a number, or `previous` or an output of {end.size} number(s)")
+        raise BumplessError(
+            f"expected `state`, a number, or `previous`, `fallback` or an output of {end.size} number(s)"
+        )
 
 
-def _check(wiring: Wiring, plant: Limits | None) -> None:
+def _check(wiring: Wiring, plant: Plant | None) -> None:
     if not wiring.state:
         raise BumplessError(f"no input that bears on `{wiring.action}` is the state; name one as --input=NAME=state")
+    if "fallback" in wiring.given.values() and (plant is None or "hold" in plant.fallback.values()):
+        raise BumplessError("the model corrects a fallback, so it needs a plant file with one other than `hold`")
     if plant is None:
         return
     for verb, size, names in (("reads", wiring.signals, plant.signals), ("gives", wiring.actions, plant.actions)):

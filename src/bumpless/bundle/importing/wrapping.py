@@ -137,8 +137,7 @@ def wrap(inner: onnx.ModelProto, wiring: Wiring, units: Units, batching: Batchin
     graph.add("action", "Identity", action)
 
     inputs, outputs = {"state": wiring.signals}, {"action": wiring.actions}
-    if wiring.previous:
-        inputs["previous"] = wiring.actions
+    inputs |= dict.fromkeys(wiring.given.values(), wiring.actions)
     if memory:
         graph.add("next_memory", "Concat", *memory, axis=1)
         inputs["memory"] = outputs["next_memory"] = sum(wiring.inputs[name].size for name in wiring.memory)
@@ -149,19 +148,20 @@ def wrap(inner: onnx.ModelProto, wiring: Wiring, units: Units, batching: Batchin
 
 def _input_tables(graph: Graph, wiring: Wiring, units: Units) -> dict[str, str]:
     """For each of the model's inputs, in its units, with a row for each device."""
-    state, previous = "state", "previous"
+    state, given = "state", wiring.given
     if statistics := units.statistics:
         state = graph.apply("Mul", graph.apply("Sub", state, statistics.mean), 1 / statistics.deviation)
         if np.isfinite(statistics.clip).any():
             reach = statistics.clip.clip(max=np.finfo(np.float32).max)
             state = graph.clipped(state, -reach, reach)
-    if wiring.previous and (stretch := units.stretch):
-        previous = graph.scaled(previous, 1 / stretch.gain, -stretch.offset / stretch.gain)
+    if stretch := units.stretch:
+        gain, offset = 1 / stretch.gain, -stretch.offset / stretch.gain
+        given = {name: graph.scaled(role, gain, offset) for name, role in given.items()}
     tables = _shared_out(graph, state, wiring.state, wiring) | _shared_out(graph, "memory", list(wiring.memory), wiring)
     for name, value in wiring.constants.items():
         row = np.full((1, wiring.inputs[name].size), value)
         tables[name] = graph.apply("Expand", row, graph.apply("Shape", graph.apply("Gather", "state", [0], axis=1)))
-    return tables | dict.fromkeys(wiring.previous, previous)
+    return tables | given
 
 
 def _shared_out(graph: Graph, whole: str, names: list[str], wiring: Wiring) -> dict[str, str]:
