@@ -118,7 +118,7 @@ class DecisionBatch:
         requests, lasts = [each.request for each in contexts], [each.last for each in contexts]
         clocks = [each.clock for each in contexts]
         elapsed_s = [plant.period_s if each.last is None else each.clock - each.last.clock for each in contexts]
-        unsure = self._rows_among(history.lost, requests) + self._rows_among(history.unsure, requests)
+        lost, unsure = self._rows_among(history.lost, requests), self._rows_among(history.unsure, requests)
         unsure = [row for row in unsure if requests[row].fields.get("applied") is None]
         settings = [_without_policy(each.setting) if self._faults else each.setting for each in contexts]
         for row in unsure:
@@ -126,7 +126,7 @@ class DecisionBatch:
         if served.other_scales:  # an action from under such a plant file means nothing now
             lasts = [None if last and last.plant_hash in served.other_scales else last for last in lasts]
 
-        before, learned = memory.recall(controller, served.hash, lasts)
+        before, learned = memory.recall(controller, served.hash, lasts, lost)
         inputs, notes = to_inputs(plant, [request.fields for request in requests], clocks, elapsed_s, settings)
         decisions, new_memory = controller.decide(inputs, memory.unpack(controller, before, learned))
         after, learned_after = memory.pack(new_memory)
@@ -201,18 +201,22 @@ class DecisionBatch:
     ) -> None:
         """What each request tells of its device's decision before. A retry has told that already, of another."""
         not_applied = decisions.reasons.any_of("not_applied").tolist()
+        defaults = [math.nan] * len(contexts) if decisions.reward is None else decisions.reward.tolist()
         for row, context in enumerate(contexts):
-            reward = context.request.fields.get("reward")
-            if (reward is None and not not_applied[row]) or not seqs[row] or context.is_retry:
+            sent = context.request.fields.get("reward")
+            number = defaults[row] if sent is None else to_number(sent)
+            if (sent is None and math.isnan(number) and not not_applied[row]) or not seqs[row] or context.is_retry:
                 continue
-            if reward is not None and not math.isfinite(reward := to_number(reward)):
+            reward = number if math.isfinite(number) else None
+            if reward is None and sent is not None:
                 reasons[row].append("invalid:reward")
-                reward = None
-            if reward is not None or not_applied[row]:
-                if context.last is None:
-                    reasons[row].append("ignored:reward")
-                else:
-                    self.outcomes.append(Outcome(context.last.id, reward, not_applied[row] or None))
+            if reward is None and not not_applied[row]:
+                continue
+            if context.last is None:
+                reasons[row].append("ignored:reward")
+            else:
+                outcome = Outcome(context.last.id, reward, not_applied[row] or None, is_default=sent is None)
+                self.outcomes.append(outcome)
 
 
 def _without_policy(setting: Setting) -> Setting:

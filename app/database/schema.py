@@ -98,7 +98,7 @@ writers = Table(
     Column("position", BigInteger, nullable=False),  # of the last batch shipped
     Column("last_seq", BigInteger, nullable=False),
     Column("expired_seq", BigInteger, nullable=False),  # the last one that retention removed
-    Column("unshared", BigInteger, nullable=False, server_default="0"),  # decisions made while Valkey was down
+    Column("unshared", BigInteger, nullable=False, server_default="0"),  # only 0.1.0 counted these
     Column("known_seq", BigInteger, nullable=False, server_default="0"),  # once stored, says its data folder
 )
 

@@ -71,6 +71,7 @@ class Outcome(msgspec.Struct, array_like=True, gc=False):
     reward: float | None
     not_applied: bool | None = None
     arrival: int = 0  # nanoseconds, by the log's clock; the recorder sets it
+    is_default: bool = False  # the reward is the plant file's, which gives way to any that a caller sends
 
 
 class SpoolBatch(msgspec.Struct, array_like=True):

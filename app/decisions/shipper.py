@@ -24,7 +24,7 @@ from bumpless.app.database.connection import (
 )
 from bumpless.app.database.schema import writers
 from bumpless.app.decisions.ids import MAX_LEAD_S
-from bumpless.app.decisions.record import UNSHARED, Outcome, SpoolBatch
+from bumpless.app.decisions.record import Outcome, SpoolBatch
 from bumpless.app.decisions.room import space_at
 from bumpless.app.decisions.spool import read_batches
 from bumpless.app.decisions.table import append_decisions
@@ -118,7 +118,9 @@ def store_outcomes(connection: Connection, outcomes: list[Outcome], *, of_replic
     merged: dict[str, tuple[float | None, bool | None, int | None]] = {}
     for outcome in outcomes:
         reward, not_applied, reported = merged.get(outcome.id, (None, None, None))
-        if outcome.reward is not None:
+        if outcome.is_default:
+            reward = outcome.reward if reward is None else reward
+        elif outcome.reward is not None:
             reward, reported = outcome.reward, outcome.arrival
         merged[outcome.id] = reward, not_applied or outcome.not_applied, reported
 
@@ -163,8 +165,7 @@ def _store(
     lost = [{"writer": writer, "first_seq": batch.lost[0], "last_seq": batch.lost[1]} for batch in fresh if batch.lost]
     bulk.insert_new(connection, schema.gaps, lost)
     bulk.insert_new(connection, schema.damaged_batches, damaged)
-    unshared = progress.unshared + sum(UNSHARED in record.reasons for record in records if of_replica)
-    reached = {"position": max(batches[-1][0], progress.position), "last_seq": last_seq, "unshared": unshared}
+    reached = {"position": max(batches[-1][0], progress.position), "last_seq": last_seq}
     connection.execute(writers.update().where(writers.c.writer == writer), reached)
     return last_seq, fresh
 

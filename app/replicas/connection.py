@@ -70,7 +70,7 @@ class Connection:
         if epoch.decode() != self.epoch:
             self.epoch, self._calls, self.breaks = epoch.decode(), 0, self.breaks + 1
         self._calls = max(self._calls, calls)
-        return reply
+        return list(reply)
 
     async def ask(self, command: Awaitable[Any]) -> Any:
         try:

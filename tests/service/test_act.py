@@ -8,6 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support.plants import OVEN, oven
+
 STATE = {"temperature": 40, "target": 50}  # oven-v1 proposes 70
 
 
@@ -135,6 +137,20 @@ def test_the_rate_limit_goes_by_the_time_elapsed_and_a_clock_that_steps_back_cos
     server.act(device, STATE, applied=0, time=1000)
     actions = [server.act(device, STATE, time=time)["action"]["power"] for time in (1005, 1005, 500, 510)]
     assert actions == [30, 30, 30, 50]
+
+
+def test_the_plant_files_reward_gives_way_to_a_callers_whenever_that_comes(serve, tmp_path):
+    server = serve(oven(tmp_path / "oven", OVEN + "reward: {tracking: {temperature: {target: target}}}\n"))
+    ids = [server.act("d", [40, 50])["id"]]
+    for is_shipped in (False, True):
+        server.post("/outcomes", [{"id": ids[-1], "reward": len(ids)}])
+        if is_shipped:
+            server.drain()
+        ids.append(server.act("d", [40, 50])["id"])
+    ids += [server.act("d", [40, 50], **fields)["id"] for fields in ({"reward": 3}, {}, {})]
+    server.post("/outcomes", [{"id": ids[3], "reward": 4}])
+    *sent, worked_out, last = (each["reward"] for each in server.get("/decisions", order="oldest")["decisions"])
+    assert (sent, worked_out < 0, last) == ([1, 2, 3, 4], True, None)
 
 
 def test_without_the_option_the_callers_clock_counts_for_nothing(serve, plant):
