@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -232,6 +234,28 @@ def test_normalization_suits_any_unit_and_ignores_what_never_varied():
     np.testing.assert_allclose(normalize(rows).mean(axis=0), 0, atol=1e-3)
     np.testing.assert_allclose(normalize(rows).std(axis=0), [1, 1, 0], atol=1e-3)
     assert normalize(np.array([1e9, -1.0, 99.0])).tolist() == [10, -10, 0]
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.script_method` is deprecated")  # raised as torch imports its compiler
+@pytest.mark.filterwarnings("ignore:The .grad attribute of a Tensor")  # its tracer reads that, and hides the warning
+def test_compiled_networks_learn_as_plain_ones_do(monkeypatch):
+    monkeypatch.setenv("CXX", sys.executable)  # never called
+    traced = []
+    plain, compiled = agent(), agent(compile=True)
+    # A backend that runs the traced graph as it is, since building kernels would take half a minute.
+    with torch.compiler.set_stance(force_backend=lambda graph, _: traced.append(graph) or graph):
+        for td3 in (plain, compiled) * 4:
+            td3.update(batch())
+    assert traced
+    for ours, theirs in zip(compiled.networks, plain.networks, strict=True):
+        np.testing.assert_allclose(weights(ours), weights(theirs), atol=1e-6)
+
+
+def test_compiling_without_a_compiler_is_refused(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.delenv("CXX", raising=False)
+    with pytest.raises(BumplessError, match=r"needs a C\+\+ compiler"):
+        agent(compile=True)
 
 
 def test_a_gpu_that_is_not_there_is_refused():

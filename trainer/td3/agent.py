@@ -1,6 +1,8 @@
 """TD3 (Fujimoto, van Hoof and Meger, 2018): its losses, and the whole update."""
 
 import math
+import os
+import shutil
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from typing import NamedTuple
@@ -8,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from torch.optim.adam import adam
 
 from bumpless.arrays import Floats32
@@ -68,41 +71,52 @@ def smoothness_loss(action: Tensor, next_action: Tensor) -> Tensor:
     return (next_action - action).square().mean()
 
 
-@torch.no_grad()
-def soft_update(target: EnsembleMLP, live: EnsembleMLP, tau: float) -> None:
+def soft_update(target: Tensor, live: Tensor, tau: float) -> None:
     """Polyak averaging."""
-    for old, new in zip(target.tensors, live.tensors, strict=True):
-        old.lerp_(new, tau)
+    target.lerp_(live, tau)
+
+
+def packed(network: EnsembleMLP) -> Tensor:
+    """Makes the network's parameters views of one vector, so that a step of Adam or of a target is one call."""
+    vector = parameters_to_vector(network.tensors).detach()
+    vector_to_parameters(vector, network.tensors)
+    return vector
 
 
 class Adam:
     """`torch.optim`'s fused Adam in its functional form, since the class imports the compiler, which takes seconds."""
 
     def __init__(self, network: EnsembleMLP) -> None:
-        self.network = network
-        self._mean, self._square = ([torch.zeros_like(each) for each in network.tensors] for _ in range(2))
-        self._steps = [each.new_zeros(()) for each in network.tensors]
+        self.network, self.weights = network, packed(network)
+        self._mean, self._square = torch.zeros_like(self.weights), torch.zeros_like(self.weights)
+        self._steps = self.weights.new_zeros(())
 
-    def step(self, lr: float) -> None:
-        """Uses the gradients up."""
-        tensors = self.network.tensors
-        grads = [each.grad for each in tensors if each.grad is not None]
-        with torch.no_grad():
-            adam(
-                list(tensors), grads, self._mean, self._square, [], self._steps,
-                fused=True, lr=lr, beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0, amsgrad=False, maximize=False,
-            )  # fmt: skip
-        for each in tensors:
-            each.grad = None
+    def step(self, grads: Sequence[Tensor], lr: float) -> None:
+        grad = parameters_to_vector(grads)
+        adam(
+            [self.weights], [grad], [self._mean], [self._square], [], [self._steps],
+            fused=True, lr=lr, beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0, amsgrad=False, maximize=False,
+        )  # fmt: skip
 
     def state(self) -> State:
-        return {"mean": flatten(self._mean), "square": flatten(self._square), "steps": self._steps[0]}
+        mean, square = (flatten(self._shaped(each)) for each in (self._mean, self._square))
+        return {"mean": mean, "square": square, "steps": self._steps}
 
     def restore(self, state: State) -> None:
-        unflatten(state["mean"], self._mean)
-        unflatten(state["square"], self._square)
-        for steps in self._steps:
-            steps.fill_(float(state["steps"]))
+        unflatten(state["mean"], self._shaped(self._mean))
+        unflatten(state["square"], self._shaped(self._square))
+        self._steps.fill_(float(state["steps"]))
+
+    def _shaped(self, vector: Tensor) -> list[Tensor]:
+        parts = torch.split(vector, [each.numel() for each in self.network.tensors])
+        return [part.view_as(each) for part, each in zip(parts, self.network.tensors, strict=True)]
+
+
+def minimize(loss: Tensor, lr: float, *optimizers: Adam) -> None:
+    """One step for each optimizer's network. No other network gets a gradient."""
+    grads = iter(torch.autograd.grad(loss, [tensor for each in optimizers for tensor in each.network.tensors]))
+    for each in optimizers:
+        each.step([next(grads) for _ in each.network.tensors], lr)
 
 
 class Update(NamedTuple):
@@ -122,7 +136,7 @@ class TD3:
         config: TrainConfig,
         actor_penalties: Sequence[Callable[[Minibatch[Tensor]], Tensor]] = (),
     ) -> None:
-        _check_available(config.device)
+        _check_available(config)
         self.config, self.actor_penalties = config, actor_penalties
         self.rng = rng = np.random.default_rng(config.seed)
         self.reward_scale = config.reward_scale or 1.0
@@ -133,13 +147,14 @@ class TD3:
         critic_sizes = [seen + actions, *hidden, 1]
         self.critics = EnsembleMLP.random(config.critic_count, critic_sizes, rng, config.layer_norm).to(device)
         self.recurrence = Recurrence(inputs, config.memory_cells).to(device) if config.recurrent else None
-        self.first_critic = self.critics.first()
         self.target_actor = deepcopy(self.actor).requires_grad_(False)
         self.target_critics = deepcopy(self.critics).requires_grad_(False)
 
         self._actor_optimizer = Adam(self.actor.network)
         # The critics alone shape the memory: the actor would bend it to flatter them.
         self._critic_optimizers = [Adam(self.critics), *([Adam(self.recurrence.network)] if self.recurrence else [])]
+        self._target_weights = packed(self.target_actor.network), packed(self.target_critics)
+        self.first_critic = self.critics.first()  # a view, so only once the weights have been packed
         if config.compile:
             for module in (self.critics, self.first_critic, self.target_actor, self.target_critics):
                 module.compile(dynamic=False)
@@ -162,17 +177,15 @@ class TD3:
         # The critics move towards it.
         values = self.critics(torch.cat([batch.inputs, batch.action], dim=1))
         update = self._measured((values.detach() - target).numpy(force=True), sample.weight)
-        torch.autograd.backward(critic_loss(values, target, batch.weight, robust=self.updates < config.clipped_updates))
-        for optimizer in self._critic_optimizers:
-            optimizer.step(critic_lr)
+        loss = critic_loss(values, target, batch.weight, robust=self.updates < config.clipped_updates)
+        minimize(loss, critic_lr, *self._critic_optimizers)
         self.updates += 1
 
         # The actor and the targets wait for the critics to settle (the third).
         if self.updates % config.actor_delay == 0:
-            torch.autograd.backward(self._actor_loss(batch))
-            self._actor_optimizer.step(actor_lr)
-            soft_update(self.target_actor.network, self.actor.network, config.tau)
-            soft_update(self.target_critics, self.critics, config.tau)
+            minimize(self._actor_loss(batch), actor_lr, self._actor_optimizer)
+            for target_weights, optimizer in zip(self._target_weights, self._optimizers, strict=False):
+                soft_update(target_weights, optimizer.weights, config.tau)
         return update
 
     def _actor_loss(self, batch: Minibatch[Tensor]) -> Tensor:
@@ -230,9 +243,11 @@ class TD3:
         self.reward_scale, self.updates = state["reward_scale"], state["updates"]
 
 
-def _check_available(device: str) -> None:
-    found = torch.cuda.device_count()
+def _check_available(config: TrainConfig) -> None:
+    device, found = config.device, torch.cuda.device_count()
     if device.startswith("cuda") and (torch.device(device).index or 0) >= found:
         raise BumplessError(
             f"`device: {device}` was asked for, but torch {torch.__version__} sees {found} CUDA devices"
         )
+    if config.compile and not any(map(shutil.which, (os.environ.get("CXX", "g++"), "clang++", "cl"))):
+        raise BumplessError("`compile: true` needs a C++ compiler: install g++, or name one in CXX")
