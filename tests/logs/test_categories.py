@@ -127,7 +127,7 @@ def test_the_decision_log_is_learned_from_as_it_was_applied(server, tmp_path, mo
     act(0, "eco")
     late = act(1, "boost", reward=-1)
     act(2, "boost", applied={"speed": 55})
-    act(3, "eco", applied=[60], reward=-3)
+    act(3, "eco", applied=[60], baseline={"speed": 12}, reward=-3)
     act(4, "eco", applied=999, reward=-4)
     act(5, {"value": "eco", "good": False}, reward=-5)
     server.post("/outcomes", [{"id": late["id"], "reward": -2}])
@@ -145,6 +145,7 @@ def test_the_decision_log_is_learned_from_as_it_was_applied(server, tmp_path, mo
     for episode in logs.episodes:
         assert episode.states.tolist() == [[0, 0], [1, 1], [2, 1], [3, 0], [4, 0]]
         assert episode.actions[:, 0].tolist() == [10, 55, 60, 10]
+        np.testing.assert_equal(episode.baseline[:, 0], [np.nan, np.nan, np.nan, 12])
         assert episode.rewards.tolist() == [-1, -2, -3, -4]
     assert logs.account.dropped == {"`mode` has no good value in this period": 4}
 

@@ -1,4 +1,5 @@
 import json
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import numpy as np
@@ -128,6 +129,85 @@ def test_a_price_log_with_devices_categories_and_awkward_names(init, tmp_path):
     logs = reloaded(report, plant)
     assert [len(each) for each in logs.episodes] == [27] * 12
     assert logs.has_rewards
+
+
+def coil(path, *, kp=-2.5, ki=-0.01, target="steps", names="time,supply,setpoint,outdoor,Fan,valve"):
+    """Three days of a cooling coil under a PI, with a delay, a load that no one measures, and nights off."""
+    random, supply, load, integral, pipe = np.random.default_rng(1), 24.0, 0.0, 40.0, [0.0] * 2
+    lines = [names]
+    for minute in range(3 * 1440):
+        is_on, outdoor = 360 <= minute % 1440 < 1200, 26 + 4 * np.sin(minute / 229) + random.normal(0, 0.1)
+        setpoint = 16 + (minute // 200 % 3 if target == "steps" else 0)
+        reading = round(supply + random.normal(0, 0.05), 2)
+        integral = np.clip(integral + ki * 60 * (setpoint - reading), 0, 100) if is_on else 40.0
+        valve = round(float(np.clip(integral + kp * (setpoint - reading), 0, 100)), 1) * is_on
+        time = f"{datetime(2025, 6, 2) + timedelta(minutes=minute)}"
+        lines.append(f"{time},{reading},{setpoint if target else ''},{outdoor:.1f},{'On' if is_on else 'Off'},{valve}")
+        pipe, load = [*pipe[1:], valve], 0.98 * load + random.normal(0, 0.15)
+        supply += (0.5 * outdoor + 12 + load - 0.2 * pipe[0] - supply) / 5
+    path.write_text("\n".join(lines))
+    return path
+
+
+@pytest.mark.parametrize("target", ["steps", "constant", None])
+def test_a_loop_is_drafted_as_it_is_run(init, tmp_path, target):
+    report, plant = init(coil(tmp_path / "log.csv", target=target))
+    name = "setpoint" if target else "supply_target"
+    assert (plant.actions, plant.period_s) == (("valve",), 60)
+    assert (plant.with_role("target"), plant.with_role("disturbance")) == ((name,), ("outdoor",))
+    assert (plant.categories, plant.active_when["Fan"].among) == ({"Fan": ("Off", "On")}, ["On"])
+    valve, pid = plant.action["valve"], plant.fallback["valve"].pid
+    assert (valve.min, valve.max, valve.idle) == (0, 100, 0)
+    assert (pid.measure, pid.target, plant.reward.tracking["supply"].target) == ("supply", name, name)
+    assert (pid.kp, pid.ki, pid.kd) == pytest.approx((-2.5, -0.01, 0), rel=0.03)
+    assert pid.bias == pytest.approx(40, abs=1)
+
+    episodes = reloaded(report, plant).episodes
+    assert [len(each) for each in episodes] == [839] * 3
+    assert episodes[0].states[100, plant.signals.index(name)] == pytest.approx(
+        18 if target == "steps" else 16, abs=0.02
+    )
+
+
+def test_names_are_not_needed_and_stay_text_on_the_page(init, tmp_path):
+    report, plant = init(coil(tmp_path / "log.csv", names="time,a,b,c,<img src=x>,e"))
+    assert (plant.fallback["e"].pid.target, list(plant.active_when)) == ("b", ["<img src=x>"])
+    assert "<img src=x>" not in Path(report["files"][2]).read_text()
+
+
+def test_options_say_how_the_loop_is_run(init, tmp_path):
+    log = coil(tmp_path / "log.csv", names="time,supply,setpoint,x,Fan,valve")
+    options = "--active-when", "fan=ON", "--active-when", "x>24", "--disturbance", "x", "--timezone", "Asia/Tokyo"
+    report, plant = init(log, *options)
+    assert (plant.active_when["x"].above, plant.with_role("disturbance")) == (24, ("x",))
+    assert reloaded(report, plant).episodes[0].start_s % 86_400 == 21 * 3600
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--action", "Fan"], "`Fan` is a status"),
+        (["--active-when", "Fan=Auto"], "`Fan` is only ever Off, On"),
+        (["--active-when", "outdoor=3"], "write outdoor>NUMBER"),
+        (["--active-when", "outdoor>99"], "never holds"),
+        (["--timezone", "Central"], "`Central` is no time zone"),
+    ],
+)
+def test_options_that_do_not_fit_the_logs_are_refused(tmp_path, options, cause):
+    result = CliRunner().invoke(main, ["init", str(coil(tmp_path / "log.csv")), "--out", tmp_path / "out", *options])
+    assert cause in result.output
+
+
+@needs_data
+@pytest.mark.parametrize(("action", "reading"), [("SF_O", "duct_static"), ("CLG-O", "S-7_DA-T")])
+def test_the_air_handler_unedited(init, action, reading):
+    report, plant = init(*sorted(DATA.glob("air_handler/*.csv")), "--action", action)
+    [(name, bounds)] = plant.action.items()
+    assert (list(plant.reward.tracking), plant.period_s, plant.fallback[name]) == ([reading], 300, "external")
+    assert (bounds.min, bounds.max, bounds.idle, len(plant.active_when)) == (0, 100, 0, 1)
+    assert "S-7_OA-T" in plant.with_role("disturbance")
+    starts = [each.start_s % 86_400 / 3600 for each in reloaded(report, plant).episodes]
+    assert np.median(starts) == pytest.approx(12, abs=0.1)  # seven in the morning, in Chicago's summer
 
 
 @needs_data

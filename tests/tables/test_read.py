@@ -1,5 +1,4 @@
 import contextlib
-import zipfile
 from pathlib import Path
 
 import duckdb
@@ -10,6 +9,7 @@ from hypothesis import strategies as st
 
 from bumpless.errors import BumplessError
 from bumpless.tables import read_table
+from tests.support.tables import write_workbook
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
 PLAIN = "time,flow,level\n0,1.5,-2\n1,1234.25,3\n2,0.5,4\n"
@@ -132,27 +132,6 @@ def test_labels_that_start_with_a_number_stay_labels_and_an_accent_has_one_spell
     table = read("time,fan,shop\n0,1 Low,Caf\u00e9\n1,2 High,Cafe\u0301\n")
     assert np.isnan(table.numbers(["fan"])).all()
     assert table.column("shop").distinct()[0] == ["Caf\u00e9"]
-
-
-def write_workbook(path, **sheets):
-    """The least that an OpenDocument spreadsheet needs."""
-
-    def cell(value):
-        kind = "string" if isinstance(value, str) else "float"
-        key = "string-value" if isinstance(value, str) else "value"
-        return f'<table:table-cell office:value-type="{kind}" office:{key}="{value}"/>'
-
-    tables = "".join(
-        f'<table:table table:name="{name}">'
-        + "".join(f"<table:table-row>{''.join(map(cell, row))}</table:table-row>" for row in rows)
-        + "</table:table>"
-        for name, rows in sheets.items()
-    )
-    with zipfile.ZipFile(path, "w") as book:
-        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
-        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
-        book.writestr("content.xml", f"<office:spreadsheet>{tables}</office:spreadsheet>")
-    return path
 
 
 def test_a_workbook_is_read_from_its_sheet_of_data(read, tmp_path):

@@ -136,15 +136,16 @@ def _find_targets(sample: LogSample, fields: Sequence[Field]) -> dict[Field, Fie
         misses = {
             each: np.abs(sample[each] - sample[target])
             for each in readings
-            if not each.is_like(ACTION_WORDS) and (is_named or not is_set[each])
+            if not each.is_like(f"{ACTION_WORDS}|{WEATHER_WORDS}") and (is_named or not is_set[each])
         }
         # The lower quartile, since the unit may be off for most of the day.
         near = {each: np.nanquantile(miss, 0.25) for each, miss in misses.items() if not np.isnan(miss).all()}
         if nearest := min(namesakes or near, key=lambda each: near.get(each, np.inf), default=None):
-            within = max(spread, sample.known(nearest).std() * (not spread)) if is_named else 0.15 * spread
+            within = max(spread, sample.known(nearest).std() * (not spread)) if is_named else 0.3 * spread
             if namesakes or near[nearest] < within:
                 found[target] = nearest
-    return found
+    sure = [measure for target, measure in found.items() if _are_namesakes(target, measure)]
+    return {t: m for t, m in found.items() if t not in sure and (m not in sure or _are_namesakes(t, m))}
 
 
 def _are_namesakes(target: Field, reading: Field) -> bool:
@@ -274,9 +275,11 @@ def _goals(
 
     def serves(action: Field, target: Field) -> float:
         """A start-up moves many readings at once, and a tight loop hardly moves its own: each view needs the other."""
-        together = sample.move_together(action, pairs[target]) + running.move_together(action, pairs[target])
+        together = sample.move_together(action, pairs[target]) + 2 * settled.move_together(action, pairs[target])
         return together * (1 if _are_namesakes(target, pairs[target]) else 0.5)
 
+    ends = np.isnan(running.moves(running.times, 3) + np.roll(running.moves(running.times, 3), -3))
+    settled = running.where(~ends)
     scores = {target: max(serves(action, target) for action in actions) for target in pairs}
     ranked = sorted(pairs, key=scores.__getitem__, reverse=True)
     if selection.tracked:

@@ -1,0 +1,243 @@
+"""One room, as historians export it. Each layout must give the episodes of the plain table, or name its fault."""
+
+import json
+from datetime import datetime, timedelta
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pytest
+
+from bumpless.errors import BumplessError
+from bumpless.plant import Plant
+from bumpless.trainer.logs import LogsSection, load_logs
+from tests.logs.exports import episodes_of, exports
+from tests.support.tables import write_workbook
+
+RELEASED = json.loads(Path(__file__).with_name("released.json").read_text())
+ROOM = {
+    "plant": "room",
+    "period_s": 300,
+    "state": {"temp": {}},
+    "action": {"valve": {"min": 0, "max": 100, "safe": 0}},
+    "fallback": {"valve": "hold"},
+}
+START = datetime.fromisoformat("2025-11-02T01:00Z")  # six hours before Chicago's clocks go back
+STEPS = range(120)
+TEMP, VALVE = [20 + step / 100 for step in STEPS], [step * 7 % 100 for step in STEPS]
+
+
+def utc(step):
+    return f"{START + timedelta(minutes=5 * step):%Y-%m-%d %H:%M:%S}"
+
+
+def chicago(step, spelling="%Y-%m-%d %H:%M:%S"):
+    return f"{(START + timedelta(minutes=5 * step)).astimezone(ZoneInfo('America/Chicago')):{spelling}}"
+
+
+def table(header, row, steps=STEPS):
+    return [header, *(",".join(map(str, row(step))) for step in steps)]
+
+
+def long(time, mark=lambda name, step: ()):
+    return [
+        ",".join(map(str, (name, time(step), values[step], *mark(name, step))))
+        for name, values in (("temp", TEMP), ("valve", VALVE))
+        for step in STEPS
+    ]
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(files, plant=None, /, **section):
+        for name, lines in (files if isinstance(files, dict) else {"log": files}).items():
+            (tmp_path / f"{name}.csv").write_text("\n".join(lines))
+        section = LogsSection.model_validate({"files": "*.csv", **section}).relative_to(tmp_path)
+        return load_logs(section, Plant.model_validate(ROOM | (plant or {})))
+
+    return load
+
+
+def spans(logs):
+    """The first and last step of each episode, once its actions are known to go with its readings."""
+    found = []
+    for episode in logs.episodes:
+        first = TEMP.index(episode.states[0, 0])
+        assert episode.states[:, 0].tolist() == TEMP[first : first + len(episode) + 1]
+        assert episode.actions[:, 0].tolist() == VALVE[first : first + len(episode)]
+        found.append((first, first + len(episode)))
+    return found
+
+
+@pytest.mark.parametrize("name", RELEASED)
+def test_a_released_config_gives_the_released_episodes(name, tmp_path):
+    found = episodes_of(*exports()[name], tmp_path)
+    assert [each[:3] for each in found] == [each[:3] for each in RELEASED[name]]
+    np.testing.assert_allclose([each[3:] for each in found], [each[3:] for each in RELEASED[name]], rtol=1e-12)
+
+
+LAYOUTS = {
+    "a clock for each signal": (
+        table("Time,temp,Time,valve", lambda i: (utc(i), TEMP[i], utc(119 - i), VALVE[119 - i])),
+        {},
+    ),
+    "clocks in seconds, after their signals": (
+        table(
+            "temp,temp time,valve,valve time",
+            lambda i: (TEMP[i], 300 * i, *((VALVE[i - 9], 300 * (i - 9)) if i > 8 else ("", ""))),
+        )
+        + [f",,{VALVE[i]},{300 * i}" for i in range(111, 120)],
+        {},
+    ),
+    "files for each point and month, in two zones": (
+        {
+            "temp_2025-10": table("Timestamp,Value", lambda i: (chicago(i), TEMP[i]), STEPS[:40]),
+            "temp_2025-11": table("Timestamp,Value", lambda i: (chicago(i), TEMP[i]), STEPS[40:]),
+            "other": table("Date,valve", lambda i: (chicago(i, "%d-%b-%y %I:%M:%S %p %Z"), VALVE[i])),
+            "none": ["Timestamp,Value"],
+        },
+        {"join": True},
+    ),
+    "local time, wide": (
+        table("time,temp,valve", lambda i: (chicago(i), TEMP[i], VALVE[i]), STEPS[::-1]),
+        {"timezone": "America/Chicago"},
+    ),
+    "local time, long": (["tag,time,value", *long(chicago)], {"timezone": "America/Chicago"}),
+    "a unit in each cell of a long table": (
+        ["tag,time,value", *(line + (" °C" if "temp" in line else " %") for line in long(utc))],
+        {},
+    ),
+}
+
+
+@pytest.mark.parametrize(("files", "section"), LAYOUTS.values(), ids=LAYOUTS)
+def test_a_layout_gives_one_whole_episode(load, files, section):
+    assert spans(load(files, **section)) == [(0, 119)]
+
+
+@pytest.mark.parametrize(
+    ("lines", "kept"),
+    [
+        (["tag,time,value", *long(chicago)], [(0, 59), (84, 119)]),
+        (sorted(table("0time,temp,valve", lambda i: (chicago(i), TEMP[i], VALVE[i]))), [(0, 59), (84, 119)]),
+        (table("time,temp,valve", lambda i: (chicago(i), TEMP[i], VALVE[i])), [(0, 71), (72, 119)]),
+    ],
+    ids=["tag after tag", "sorted", "as written"],
+)
+def test_no_step_spans_an_hour_that_came_twice(load, lines, kept):
+    logs = load(lines)
+    assert spans(logs) == kept
+    assert "The hour from 2025-11-02 01:00 comes twice" in logs.account.notes[0]
+
+
+def is_bad(step):
+    return 50 <= step < 60
+
+
+@pytest.mark.parametrize(
+    ("column", "good", "bad"),
+    [
+        ("Good", "True", "False"),
+        ("Quality", 192, 24),
+        ("quality", 1, 0),
+        ("StatusCode", 0, 2150694912),
+        ("Status", "{ok}", "{fault}"),
+        ("Questionable", "false", "true"),
+    ],
+)
+def test_marks_of_quality_in_a_long_table(load, column, good, bad):
+    lines = long(utc, lambda name, step: [bad if name == "temp" and is_bad(step) else good])
+    assert spans(load([f"tag,time,value,{column}", *lines])) == [(0, 49), (60, 119)]
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["time,temp,temp.Quality,valve,valve.Quality", "time,temp,Quality,valve,Quality", "time,temp,Status,valve,note"],
+)
+def test_marks_of_quality_beside_the_signals(load, header):
+    lines = table(header, lambda i: (utc(i), *((0, "Bad") if is_bad(i) else (TEMP[i], "Good")), VALVE[i], "Good"))
+    assert spans(load(lines)) == [(0, 49), (60, 119)]
+
+
+def test_signals_that_are_named_like_marks_are_none(load):
+    header = "time,temp,valve,air_quality,valve_status,status"
+    lines = table(header, lambda i: (utc(i), TEMP[i], VALVE[i], ["Good", "Bad"][i % 2], i % 2, ["Run", "OK"][i % 2]))
+    assert spans(load(lines)) == [(0, 119)]
+
+
+def test_marks_that_could_mean_either_are_asked_about(load):
+    lines = ["tag,time,value,status", *long(utc, lambda name, step: [int(is_bad(step))])]
+    with pytest.raises(BumplessError, match="which of the marks in 'status' mean good"):
+        load(lines)
+    assert spans(load(lines, quality={"status": 0})) == [(0, 49), (60, 119)]
+
+
+def test_losing_many_rows_is_a_refusal(load):
+    lines = ["tag,time,value,quality", *long(utc, lambda name, step: [int(step < 40)])]
+    with pytest.raises(BumplessError, match=r"(?s)67% of the rows cannot be used.*`temp` has no good value"):
+        load(lines)
+    assert spans(load(lines, max_dropped=0.7)) == [(0, 39)]
+
+
+@pytest.mark.parametrize("wild", [1e30, -9999, 32767, 5e4])
+def test_a_wild_value_is_named_and_set_aside(load, wild):
+    count = 10 if wild < 0 else 2
+    logs = load(table("time,temp,valve", lambda i: (utc(i), wild if 50 <= i < 50 + count else TEMP[i], VALVE[i])))
+    assert spans(logs) == [(0, 49), (50 + count, 119)]
+    assert f"`temp` of {wild:g} at {utc(50)}, and {count - 1} more" in logs.account.notes[0]
+
+
+def test_a_rare_value_is_not_wild_and_a_constant_is_named(load):
+    lines = table("time,temp,valve,pump,goal", lambda i: (utc(i), TEMP[i], VALVE[i], 1500 * (i == 7), 21))
+    logs = load(lines, {"state": {"temp": {}, "pump": {}, "goal": {}}})
+    assert logs.episodes[0].states[:, 1].max() == 1500
+    assert logs.account.notes == ["`goal` never varied, so the logs cannot show what to do at another value of it."]
+
+
+def test_idle_and_local_steps_are_left_out_and_the_baseline_is_kept(load):
+    files = {
+        "loop": table("time,temp,valve,baseline,hand", lambda i: (utc(i), TEMP[i], VALVE[i], i, 100 <= i < 105)),
+        "fan": ["time,fan", f"{utc(-900)},On", f"{utc(20.1)},Off", f"{utc(80.1)},On", f"{utc(80.2)},On"],
+    }
+    plant = {
+        "state": {"temp": {}, "fan": {"values": ["off", "on"]}},
+        "active_when": {"fan": {"is": "on"}},
+        "reward": {"effort": {"valve": 2}},
+    }
+    logs = load(files, plant, join=True, local="hand")
+    assert spans(logs) == [(0, 20), (81, 100), (105, 119)]
+    assert logs.episodes[1].baseline[:, 0].tolist() == list(range(81, 100))
+    assert logs.episodes[0].rewards.tolist() == (-2 * np.array(VALVE[:20])).tolist()
+
+
+PLAIN = table("time,temp,valve", lambda i: (utc(i), TEMP[i], VALVE[i]))
+POINTS = {"temp": table("time,temp", lambda i: (utc(i), 1)), "valve": table("time,valve", lambda i: (utc(i) + "Z", 1))}
+
+
+@pytest.mark.parametrize(
+    ("files", "section", "cause"),
+    [
+        (POINTS, {}, "set `logs.join: true`"),
+        (POINTS, {"join": True}, "Say where those were written with --timezone"),
+        (PLAIN, {"guess": False, "time": "stamp"}, "has no column 'stamp'"),
+        (["tag,time,value", *long(utc)], {"guess": False, "time": "time"}, "no column for `temp`"),
+        (["time,temp,valve", "0,1,1", "300,1,1"], {"guess": False, "time": "time"}, "no unit is given"),
+        (["time,temp,valve", "01/02/24,1,1", "01/03/24,1,1"], {"guess": False, "time": "time"}, "Set `logs.day_first`"),
+        (["Time (ticks),temp,valve", "0,1,1", "300,1,1"], {}, "the unit 'ticks' is not known"),
+        (["time,temp,valve", "2025-01-01 10:00 XYZT,1,1"], {}, "the zone 'XYZT' is not known"),
+        (["time,temp,valve", "0,70.5 °F,1", "300,71.5 °F,1"], {}, "is in °F, and the plant's `temp` in degC"),
+    ],
+)
+def test_what_cannot_be_obeyed_or_known_is_refused(load, files, section, cause):
+    with pytest.raises(BumplessError) as error:
+        load(files, {"state": {"temp": {"unit": "degC"}}}, **section)
+    assert cause in str(error.value)
+
+
+def test_sheets_of_a_workbook_are_joined(load, tmp_path):
+    sheets = {
+        name: [["time", "Value"], *zip(map(utc, STEPS), values, strict=True)]
+        for name, values in (("temp", TEMP), ("valve", VALVE))
+    }
+    write_workbook(tmp_path / "room.ods", **sheets)
+    assert spans(load({}, join=True, files=[{"path": "room.ods", "sheet": name} for name in sheets])) == [(0, 119)]
