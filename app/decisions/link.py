@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Protocol
 
-from bumpless.app.decisions import device_file
+from bumpless.app.decisions import device_file, shadow
 from bumpless.app.decisions.recorder import Recorder
 from bumpless.app.decisions.rerun import StoredControllers
 from bumpless.app.decisions.room import DiskForecast, ResendWindow
@@ -21,14 +21,13 @@ from bumpless.errors import BumplessError, UnavailableError
 
 if TYPE_CHECKING:
     from bumpless.app.database import claim, connection, migration
-    from bumpless.app.decisions import retention, shadow, shipper
+    from bumpless.app.decisions import retention, shipper
     from bumpless.app.journal import mirror
 else:
     claim = WorkerModule("bumpless.app.database.claim")
     connection = WorkerModule("bumpless.app.database.connection")
     migration = WorkerModule("bumpless.app.database.migration")
     retention = WorkerModule("bumpless.app.decisions.retention")
-    shadow = WorkerModule("bumpless.app.decisions.shadow")
     shipper = WorkerModule("bumpless.app.decisions.shipper")
     mirror = WorkerModule("bumpless.app.journal.mirror")
 
@@ -47,11 +46,9 @@ MOST_LEAD, LONGEST_PACING_S = 50_000, 0.5
 log = logging.getLogger("bumpless")
 
 
-class Peers(Protocol):
-    """The other replicas."""
-
+class OtherReplicas(Protocol):
     @property
-    def valkey(self) -> tuple[str, str] | None: ...
+    def shadow_memory(self) -> shadow.SharedShadowMemory | None: ...
 
     def others_shipped_until(self) -> float: ...
 
@@ -88,7 +85,7 @@ class DatabaseLink:
         self.is_connected = False  # whether there has been contact since the start
         self.disk = DiskForecast(settings)
         self.shipped_until = 0.0  # all that was answered before this time is in the database
-        self.replica: Peers | None = None
+        self.replica: OtherReplicas | None = None
 
     @property
     def backlog(self) -> int:
@@ -245,11 +242,11 @@ class DatabaseLink:
         self._shipment_bytes = min(2 * self._shipment_bytes, LARGE_SHIPMENT_BYTES)
 
     async def _run_shadows(self, after: int, upto: int) -> bytes:
-        valkey = self.replica.valkey if self.replica else None
+        shared = self.replica.shadow_memory if self.replica else None
         controllers = StoredControllers(self._store, self._bundle_hashes())
         try:
             return await self._shadower.within(SHADOW_TIMEOUT_S).run(
-                shadow.shadow_spool, self._settings.spool, after, upto, controllers, valkey
+                shadow.shadow_spool, self._settings.spool, after, upto, controllers, shared
             )
         except (BumplessError, RuntimeError) as error:
             log.warning("a shadow was skipped: %s", error)

@@ -97,7 +97,9 @@ class DiskForecast:
             self._sizes.popleft()
         since, size_then = self._sizes[0]
         self.seconds_left = max(room, 0) * (now - since) / (size - size_then) if size > size_then else None
-        if self.seconds_left is None:
+        retention_s = (self._settings.retention_days or math.inf) * DAY_S
+        if self.seconds_left is None or (self.seconds_left > retention_s and self._file != self._settings.spool):
+            self.seconds_left = None  # retention ends the growth first
             return
         # A burst says little about the days to come, so a disk with plenty of room is judged only after a while.
         is_sure = space.spare < space.reserve or now - since >= SURE_AFTER_S

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -15,26 +15,20 @@ from bumpless.app.decisions.spool import read_batches
 BUDGET_S = 2.0
 AT_A_TIME = 256
 
+# Among replicas: fetches the memory for these records before the block, and hands it on after.
+SharedShadowMemory = Callable[[Rerun, list[Record]], AbstractContextManager[None]]
+
 _rerun = Rerun()
 
 
-def shadow_spool(spool: Path, after: int, upto: int, controllers: Controllers, valkey: tuple[str, str] | None) -> bytes:
-    """By decision id, packed. The candidate starts from the action really sent, and keeps its own memory.
-
-    `valkey` is the replicas' URL and prefix.
-    """
+def shadow_spool(
+    spool: Path, after: int, upto: int, controllers: Controllers, shared: SharedShadowMemory | None
+) -> bytes:
+    """By decision id, packed. The candidate starts from the action really sent, and keeps its own memory."""
     batches = (batch for _, batch in read_batches(spool, after, upto, sys.maxsize) if batch)
     records = [record for batch in batches for record in batch.records if record.shadow_version]
-    with _shared_memory(valkey, records):
+    with shared(_rerun, records) if shared else nullcontext():
         return encode(dict(run_shadows(records, controllers)))
-
-
-def _shared_memory(valkey: tuple[str, str] | None, records: list[Record]) -> AbstractContextManager[None]:
-    if valkey is None:
-        return nullcontext()
-    from bumpless.app.replicas.shadows import shared
-
-    return shared(*valkey, _rerun, records)
 
 
 def run_shadows(records: list[Record], controllers: Controllers) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -1,6 +1,7 @@
 """Alive, ready, and the metrics. No label of a metric holds a device or a caller's text."""
 
 import asyncio
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -78,6 +79,8 @@ class ServiceMetrics(Collector):
         yield _gauge("spool_up", "1 while records reach the disk.", [], {(): service.recorder.healthy})
         yield _gauge("database_up", "1 while shipping works.", [], {(): "database" not in service.problems.current})
         yield _gauge("backlog", "Decisions of this run not yet in the database.", [], {(): service.database.backlog})
+        left = math.inf if service.database.disk.seconds_left is None else service.database.disk.seconds_left
+        yield _gauge("disk_left_seconds", "Until the log has no more room, at its recent growth.", [], {(): left})
         yield _counter("records_lost", "Unlogged records that overflowed the buffer.", [], {(): service.recorder.lost})
 
     def _replicas(self) -> Iterator[Metric]:

@@ -147,6 +147,9 @@ def _device(service: Service, record: Record, oldest_heard: float) -> DeviceView
 class PlantList(BaseModel):
     plants: list[PlantSummary]
     problems: dict[str, str]
+    disk_left_s: float | None = Field(
+        default=None, description="Until the log has no more room; null if it does not grow."
+    )
 
 
 class ModeChange(Section):
@@ -168,7 +171,9 @@ class ModeSet(Saved):
 async def list_plants(service: TheService, key: ScopedViewer) -> PlantList:
     """A key for one plant sees that plant, and none of the service's own `problems`."""
     plants = [each for each in await asyncio.to_thread(summarize_all, service) if key.sees(each.plant)]
-    return PlantList(plants=plants, problems={} if key.plant else service.problems.current)
+    if key.plant:
+        return PlantList(plants=plants, problems={})
+    return PlantList(plants=plants, problems=service.problems.current, disk_left_s=service.database.disk.seconds_left)
 
 
 @router.get("/{plant}", summary="Show a plant", dependencies=[VIEW])

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -11,10 +12,12 @@ from bumpless.app.act.batcher import Batcher
 from bumpless.app.act.devices import Devices, Recovery
 from bumpless.app.decisions.link import DatabaseLink
 from bumpless.app.decisions.recorder import Recorder
+from bumpless.app.decisions.shadow import SharedShadowMemory
 from bumpless.app.journal.event import Event
 from bumpless.app.journal.journal import Journal
 from bumpless.app.plants.catalog import Catalog
 from bumpless.app.problems import Problems
+from bumpless.app.replicas import shadows
 from bumpless.app.replicas.connection import Connection
 from bumpless.app.replicas.memory import SharedBatcher, SharedMemory
 from bumpless.app.replicas.peers import BEAT_S, DATABASE_BEAT_S, Peers, Progress
@@ -77,9 +80,9 @@ class Replica:
         every(1.0, "plant files of replicas", self._compare_plant_files)
 
     @property
-    def valkey(self) -> tuple[str, str] | None:
-        """The URL and the prefix, for another process, while it is worth trying."""
-        return (self._url, self.connection.prefix) if self.connection.up else None
+    def shadow_memory(self) -> SharedShadowMemory | None:
+        """For another process, while Valkey is worth trying."""
+        return partial(shadows.shared, self._url, self.connection.prefix) if self.connection.up else None
 
     @property
     def judges(self) -> bool:

@@ -1,4 +1,4 @@
-"""A shadow candidate's memory of each device, which must follow the device too. Runs in the database process."""
+"""A shadow candidate's memory of each device, which must follow the device too. Runs in the shadow process."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -10,13 +10,14 @@ from valkey.exceptions import ValkeyError
 
 from bumpless.app.decisions.record import Record
 from bumpless.app.decisions.rerun import Rerun
+from bumpless.app.replicas.connection import client_options
 
 KEEP_S = 86_400
 
 
 @cache
 def _client(url: str) -> Any:
-    return Valkey.from_url(url, socket_timeout=1, lib_name=None)
+    return Valkey.from_url(url, socket_timeout=1, **client_options(url))
 
 
 @contextmanager

@@ -25,6 +25,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} cannot reach the database. Control goes on while the spool has room."
+      - alert: BumplessDiskFilling
+        expr: bumpless_disk_left_seconds < 3 * 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The log of {{ $labels.instance }} has room for {{ $value | humanizeDuration }} more."
       - alert: BumplessBacklogGrowing
         expr: bumpless_backlog > 100000 and deriv(bumpless_backlog[10m]) > 0
         for: 10m

@@ -25,6 +25,7 @@ HEALTHY = {
     "bumpless_spool_up": "1x30",
     "bumpless_database_up": "1x20 0 0 1x8",  # a restart of the database wakes nobody
     "bumpless_backlog": "900000-20000x30",  # nor does catching up
+    "bumpless_disk_left_seconds": "900000x20 9000 9000 900000x8",  # nor does a burst
     "bumpless_records_lost_total": "7x30",
     "bumpless_shed_total": "7x30",
     "bumpless_devices_forgotten_total": "0x30",
@@ -53,6 +54,7 @@ FAULTS = [
     ("SpoolFailing", {"bumpless_spool_up": "1x27 0x2"}),
     ("RecordsLost", {"bumpless_records_lost_total": "7x25 8x4"}),
     ("DatabaseDown", {"bumpless_database_up": "1x20 0x9"}),
+    ("DiskFilling", {"bumpless_disk_left_seconds": "90000x30"}),
     ("BacklogGrowing", {"bumpless_backlog": "0+20000x30"}),
     ("Overloaded", {"bumpless_shed_total": "0+1x30"}),
     ("Slow", {'bumpless_batch_seconds_bucket{le="1"}': "0+90x30"}),

@@ -258,8 +258,10 @@ def test_the_default_database_warns_leaves_room_for_control_and_can_be_emptied(s
         assert "unlogged" not in answers["decisions"][0]["reasons"]
         server.get("/decisions", limit=1)
         if "disk" in found and warned_with is None:
-            warned_with = found["disk"], server.metric("bumpless_disk_seconds_left"), server.get("/plants")
+            warned_with = found["disk"], server.metric("bumpless_disk_left_seconds"), server.run("status").stdout
     assert "the log has room for less than ten minutes" in warned_with[0]
+    assert 0 <= warned_with[1] < 600
+    assert "At its recent growth, the log has room for" in warned_with[2]
     assert "to leave the rest of the disk to control" in found["database"]
     assert "unlogged" not in server.act("d", STATE)["reasons"]
     assert server.set_mode("oven", "stop", device="burnt")["saved"]

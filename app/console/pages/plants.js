@@ -2,10 +2,12 @@
 
 import { get } from "./parts/api.js";
 import { controlShares, plantFacts } from "./parts/control.js";
-import { atRight, card, columns, fill, h, link, notice, row, setTitle } from "./parts/dom.js";
+import { atRight, card, columns, fill, h, link, notice, quiet, row, setTitle } from "./parts/dom.js";
 import { TABS, plantNotices } from "./parts/heading.js";
 import { keepFresh } from "./parts/live.js";
-import { mode, prose } from "./parts/words.js";
+import { duration, mode, prose } from "./parts/words.js";
+
+const YEAR_S = 365 * 86_400;
 
 function plantCard(summary) {
   const { plant } = summary;
@@ -28,10 +30,15 @@ function serviceNotices({ plants, problems }) {
   return others.map(([topic, text]) => notice("bad", h("strong", {}, `${topic}: `), prose(text)));
 }
 
+function roomLeft({ disk_left_s: seconds }) {
+  if (seconds == null || seconds >= YEAR_S) return null;
+  return h("p", {}, quiet(`At its recent growth, the log has room for ${duration(seconds)} more.`));
+}
+
 export default async function showPlants(main) {
   setTitle("Plants");
   await keepFresh(
     () => get("/plants"),
-    (all) => fill(main, h("h1", {}, "Plants"), serviceNotices(all), columns(all.plants.map(plantCard))),
+    (all) => fill(main, h("h1", {}, "Plants"), serviceNotices(all), roomLeft(all), columns(all.plants.map(plantCard))),
   );
 }

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 DEVICES_SHOWN = 20
 EVENTS_SHOWN = 8
 SIGNALS_SHOWN = 12
+UNITS, YEAR_S = [(86_400, "d"), (3600, "h"), (60, "min")], 365 * 86_400
 
 
 @main.command()
@@ -26,7 +27,9 @@ def status(client: "Client", plant: str | None) -> Report:
     if plant is None:
         reply = client.get("/plants")
         general = [f"{topic}: {problem}" for topic, problem in reply["problems"].items()]
-        return reply, "\n".join([_plants(reply["plants"]), *_problems(reply["plants"], general)])
+        return reply, "\n".join(
+            [_plants(reply["plants"]), *_room(reply.get("disk_left_s")), *_problems(reply["plants"], general)]
+        )
     reply = client.status(plant)
     versions = client.get("/policies", plant=plant)["policies"]
     parts = [
@@ -49,6 +52,12 @@ def _plants(plants: list[dict[str, Any]]) -> str:
         return plant["plant"], plant["mode"], rollout["live"], candidate, devices or None, drifted
 
     return table(["PLANT", "MODE", "LIVE", "CANDIDATE", "DEVICES", "DRIFTED"], map(row, plants))
+
+
+def _room(seconds: float | None) -> Iterator[str]:
+    if seconds is not None and seconds < YEAR_S:
+        size, unit = next((size, unit) for size, unit in UNITS if seconds >= size or size == 60)
+        yield f"At its recent growth, the log has room for {seconds // size:.0f} {unit} more."
 
 
 def _problems(plants: list[dict[str, Any]], general: list[str]) -> Iterator[str]:

@@ -52,14 +52,18 @@ export function localTime(moment) {
 
 export const time = (moment) => h("time", { datetime: moment, title: moment }, localTime(moment).slice(0, 19));
 
-export function ago(moment) {
-  const seconds = Math.max(0, (Date.now() - new Date(moment)) / 1000);
+export function duration(seconds) {
   const [size, unit] = [
     [86_400, "d"],
     [3600, "h"],
     [60, "min"],
   ].find(([each]) => seconds >= each) ?? [1, "s"];
-  return h("time", { datetime: moment, title: localTime(moment) }, `${Math.floor(seconds / size)} ${unit} ago`);
+  return `${Math.floor(seconds / size)} ${unit}`;
+}
+
+export function ago(moment) {
+  const seconds = Math.max(0, (Date.now() - new Date(moment)) / 1000);
+  return h("time", { datetime: moment, title: localTime(moment) }, `${duration(seconds)} ago`);
 }
 
 /** A message of the service's, which marks names with backticks. */
