@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 from bumpless.errors import NotFoundError
 from bumpless.files import write_atomically
-from bumpless.plant import Plant, parse_plant
 
 if TYPE_CHECKING:
     from bumpless.bundle import Bundle
     from bumpless.control.controller import Controller
+    from bumpless.plant import Plant
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Store:
             self.folder.mkdir(exist_ok=True)
             write_atomically(self.folder / digest, content, private=True)
 
-    def plant(self, digest: str) -> Plant:
+    def plant(self, digest: str) -> "Plant":
         return _plant(self, digest)
 
     def bundle(self, digest: str) -> "Bundle":
@@ -56,12 +56,14 @@ def _hash_of(path: Path, _changed_ns: int, _size: int) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+# The imports are late, since the shipping process needs none of them and the query process only the first.
 @lru_cache(maxsize=256)
-def _plant(store: Store, digest: str) -> Plant:
+def _plant(store: Store, digest: str) -> "Plant":
+    from bumpless.plant import parse_plant
+
     return parse_plant(store.read(digest))
 
 
-# The shipping process needs NumPy and ONNX Runtime only while a version is in shadow, hence the late imports.
 @lru_cache(maxsize=16)
 def _bundle(store: Store, digest: str) -> "Bundle":
     from bumpless.bundle import archive, open_bundle

@@ -17,9 +17,10 @@ from bumpless.app.workers.worker import WorkerModule
 from bumpless.errors import BumplessError
 
 if TYPE_CHECKING:
-    from bumpless.app.decisions import recall
+    from bumpless.app.decisions import recall, shipper
 else:
     recall = WorkerModule("bumpless.app.decisions.recall")
+    shipper = WorkerModule("bumpless.app.decisions.shipper")
 
 REMEMBER_S = 7 * 86_400  # a device that only Valkey or the log knows of counts as new after so long
 LOOK_UP_S, REST_AFTER_FAILURE_S = 2.0, 3.0
@@ -102,7 +103,7 @@ class Recovery:
         if self._is_checked or not self._database.is_connected:
             return
         own = self._notes.writers | {self._recorder.writer: ids.LAST_SEQ}
-        newest = await self._database.write(recall.newest_of_others, own, ids.horizon())
+        newest = await self._database.write(shipper.newest_of_others, own, ids.horizon())
         self._log_ahead, self._is_checked = newest if newest > self._notes.upgraded_at else "", True
         with suppress(*DISK_ERRORS):
             await self._disk.run(

@@ -40,7 +40,7 @@ LONGEST_REST_S = 15.0
 GLANCE_S, PATIENCE_S = 1.0, 15.0  # how long a reader of the log waits for the latest decisions
 GATHERING_S, RETRY_S, WORTH_SHIPPING = 0.1, 0.4, 5_000
 CHECK_EVERY_S = 1.0
-SMALL_SHIPMENT_BYTES, LARGE_SHIPMENT_BYTES = 256 << 10, 8 << 20
+SMALL_SHIPMENT_BYTES, LARGE_SHIPMENT_BYTES = 256 << 10, 4 << 20
 MOST_LEAD, LONGEST_PACING_S = 50_000, 0.5
 
 log = logging.getLogger("bumpless")

@@ -1,14 +1,12 @@
 """What the log knows of devices that this data folder does not. Runs in a database process."""
 
-from collections.abc import Mapping
 from typing import Any
 
-from sqlalchemy import Row, func, select, text
+from sqlalchemy import Row, text
 
 from bumpless.app.database.connection import is_postgres, transaction
-from bumpless.app.database.schema import spans, writers
 from bumpless.app.decisions.filters import Filter
-from bumpless.app.decisions.ids import first_id, ms_of
+from bumpless.app.decisions.ids import ms_of
 from bumpless.app.decisions.queries import rows_of
 from bumpless.app.decisions.record import Record, retry_key_of
 from bumpless.app.decisions.request import parse_request
@@ -32,16 +30,6 @@ NEWER = text("""
         ORDER BY id DESC LIMIT 1
     ) AS newest
 """)
-
-
-def newest_of_others(url: str, own: Mapping[str, int], before: str) -> str:
-    """An id just past the decisions that go beyond these writers' last numbers, or "" if there are none."""
-    with transaction(url) as connection:
-        shipped = connection.execute(select(writers.c.writer, writers.c.last_seq))
-        others = {writer for writer, last_seq in shipped if last_seq > own.get(writer, 0)}
-        latest = select(spans.c.writer, func.max(spans.c.last_ms)).where(spans.c.first_ms < ms_of(before))
-        ends = [ms for writer, ms in connection.execute(latest.group_by(spans.c.writer)) if writer in others]
-    return first_id(max(ends) + 1) if ends else ""
 
 
 def latest_records(url: str, known: list[tuple[str, str, str]], before: str) -> list[Record]:

@@ -22,8 +22,8 @@ from bumpless.app.database.connection import (
     transaction,
     writing,
 )
-from bumpless.app.database.schema import writers
-from bumpless.app.decisions.ids import MAX_LEAD_S
+from bumpless.app.database.schema import spans, writers
+from bumpless.app.decisions.ids import MAX_LEAD_S, first_id, ms_of
 from bumpless.app.decisions.record import Outcome, SpoolBatch
 from bumpless.app.decisions.room import space_at
 from bumpless.app.decisions.spool import read_batches
@@ -62,6 +62,16 @@ def resume(url: str, spool: Path, upto: int) -> Progress:
             break
         position, last, last_seqs[row.writer] = row.position, row.writer, row.last_seq
     return position, last, last_seqs
+
+
+def newest_of_others(url: str, own: Mapping[str, int], before: str) -> str:
+    """An id just past the decisions that go beyond these writers' last numbers, or "" if there are none."""
+    with transaction(url) as connection:
+        shipped = connection.execute(select(writers.c.writer, writers.c.last_seq))
+        others = {writer for writer, last_seq in shipped if last_seq > own.get(writer, 0)}
+        latest = select(spans.c.writer, func.max(spans.c.last_ms)).where(spans.c.first_ms < ms_of(before))
+        ends = [ms for writer, ms in connection.execute(latest.group_by(spans.c.writer)) if writer in others]
+    return first_id(max(ends) + 1) if ends else ""
 
 
 def note_shipped(url: str, spool: Path, last_seqs: dict[str, int]) -> None:

@@ -8,7 +8,7 @@ import hashlib
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from datetime import UTC, date, timedelta
+from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
 from operator import attrgetter
 from typing import Any
@@ -21,7 +21,6 @@ from bumpless.app.database.connection import is_postgres
 from bumpless.app.database.schema import decisions, partitions
 from bumpless.app.decisions.ids import first_id, ms_of
 from bumpless.app.decisions.record import Record
-from bumpless.app.times import moment
 
 DAY_MS = 86_400_000  # days count from 1970
 SHARE_OF_AGE, LONGEST_DAYS = 1 / 16, 32
@@ -160,4 +159,4 @@ def _json(value: object) -> str:
 @lru_cache(maxsize=1)
 def _timestamp(seconds: float) -> str:
     """In UTC, as SQLAlchemy stores times in SQLite."""
-    return f"{moment(seconds):%Y-%m-%d %H:%M:%S.%f}"
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S.%f}"

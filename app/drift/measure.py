@@ -21,7 +21,7 @@ from bumpless.app.database.connection import transaction
 from bumpless.app.decisions.filters import Filter
 from bumpless.app.decisions.queries import logged_inputs, rows_of
 from bumpless.app.decisions.search import find_ids
-from bumpless.app.drift.watch import Drift, RewardDrift, SignalDrift
+from bumpless.app.drift.views import Drift, RewardDrift, SignalDrift
 from bumpless.app.rollout.reader import NO_EVIDENCE, any_of, latest_arrival
 from bumpless.app.rollout.stages import place
 from bumpless.app.store import Store

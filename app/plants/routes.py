@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 from bumpless.app.access.guard import ACT, VIEW, Admin, ScopedViewer, TheService
 from bumpless.app.decisions.record import Record
 from bumpless.app.decisions.request import Label
-from bumpless.app.drift.watch import Drift
+from bumpless.app.drift.views import Drift
 from bumpless.app.journal.views import EventView, Reason, Saved
 from bumpless.app.plants.catalog import ServedPlant
 from bumpless.app.plants.modes import ModeName, Setting

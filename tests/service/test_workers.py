@@ -83,7 +83,19 @@ def test_each_stand_in_names_the_module_that_type_checkers_see():
     assert checked
 
 
-def test_the_deciding_process_imports_no_database_driver():
-    code = "import sys, bumpless.app.server, bumpless.app.replicas.replica; print(*sys.modules)"
-    modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"sqlalchemy", "psycopg", "alembic"} & set(modules)
+@pytest.mark.parametrize(
+    ("modules", "unwanted"),
+    [
+        (["server", "replicas.replica"], {"sqlalchemy", "psycopg", "alembic"}),
+        (
+            ["decisions.shipper", "decisions.retention", "decisions.device_file", "journal.mirror"],
+            {"numpy", "pydantic"},
+        ),
+        (["decisions.recall", "rollout.reader", "drift.measure"], {"onnxruntime", "fastapi"}),
+    ],
+    ids=["deciding", "shipping", "query"],
+)
+def test_each_process_imports_only_what_it_needs(modules, unwanted):
+    code = f"import sys, {', '.join(f'bumpless.app.{name}' for name in modules)}; print(*sys.modules)"
+    imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert not unwanted & set(imported)
