@@ -20,6 +20,7 @@ class Whereabouts(NamedTuple):
     previous: Floats  # that, or `safe`: what the policy is told
     held: Floats  # the action that leaves an actuator where it is
     any_unknown: bool
+    all_follow: bool  # there is nothing to report of `applied`
 
 
 class Confined(NamedTuple):
@@ -39,6 +40,7 @@ class BatchEnvelope:
         self.high: Floats = each.high[0]
         self.safe = np.array([action.safe for action in actions])
         self._well_below, self._well_above = each.low - each.rounding, each.high + each.rounding
+        self._tolerance = np.array([[action.follows_within for action in actions]])
         self._stepped = [(column, one, one.resolution) for column, one in enumerate(actions) if one.resolution]
         self.saves_up = any(action.resolution and action.max_step for action in actions)
         self.has_deadband = any(action.deadband for action in actions)
@@ -46,21 +48,26 @@ class BatchEnvelope:
         self._interlocked = {column: name for column, name in enumerate(limits.actions) if name in interlocked}
 
     def locate(self, applied: Floats | None, last: Floats, local: Flags | None = None) -> Whereabouts:
-        position, start = None, last
-        if applied is not None:
-            position = envelope.position(np, self._actuators, applied)
-            for column, action, resolution in self._stepped:
-                position[:, column] = envelope.at_its_step(np, action, resolution, position[:, column])
-            start = envelope.starting_point(np, self._actuators, position, last)
-            if local is not None:
-                start = np.where(local[:, None] & ~np.isnan(position), position, start)
+        if applied is None:
+            return self._with_unknowns(None, last)
+        actuators = self._actuators
+        if local is None and not self._stepped and _everywhere(np.abs(applied - last) <= self._tolerance):
+            return Whereabouts(clip(np, applied, actuators.low, actuators.high), last, last, last, False, True)
+
+        position = envelope.position(np, actuators, applied)
+        for column, action, resolution in self._stepped:
+            position[:, column] = envelope.at_its_step(np, action, resolution, position[:, column])
+        start = envelope.starting_point(np, actuators, position, last)
+        if local is not None:
+            start = np.where(local[:, None] & ~np.isnan(position), position, start)
+        at = self._with_unknowns(position, start)
+        return at._replace(held=np.where(np.abs(position - start) > actuators.offset, position, at.previous))
+
+    def _with_unknowns(self, position: Floats | None, start: Floats) -> Whereabouts:
         unknown = np.isnan(start)
         any_unknown = bool(np.count_nonzero(unknown))
         previous: Floats = np.where(unknown, self.safe, start) if any_unknown else start
-        held = previous
-        if position is not None:
-            held = np.where(np.abs(position - start) > self._actuators.offset, position, previous)
-        return Whereabouts(position, start, previous, held, any_unknown)
+        return Whereabouts(position, start, previous, previous, any_unknown, position is None)
 
     def near_base(self, proposed: Floats, base: Floats, sizes: Floats, acting: Flags, reasons: Reasons) -> Floats:
         """Each proposal within its size of the base, so that rounding to the resolution keeps it there too.
@@ -93,27 +100,26 @@ class BatchEnvelope:
         still_s: Floats | None = None,
     ) -> Confined:
         """`start` is NaN where no rate limit applies. `still_s` is the time since each action last changed."""
-        actuators, period_s, forced_safe = self._actuators, self.limits.period_s, None
-        within_bounds = (wanted >= self._well_below) & (wanted <= self._well_above)
-        if np.count_nonzero(~within_bounds):
-            forced_safe = ~np.isfinite(wanted)
-            reasons.add("bound", ~within_bounds & ~forced_safe, self.limits.actions)
-            wanted = envelope.finite_or_safe(np, wanted, self.safe)
-
+        actuators, period_s = self._actuators, self.limits.period_s
         low, high = actuators.low, actuators.high
+        move = envelope.allowed_move(np, actuators.max_step, elapsed_s[:, None], period_s)
         ranges = {
             column: allowed
             for column, name in self._interlocked.items()
             if (allowed := envelope.allowed_range(np, self.limits, name, readings)).imposed
         }
+        if not ranges and not self._stepped and self._clear_of_limits(wanted, start, move, position):
+            return Confined(wanted, np.zeros(wanted.shape), None)
+
+        forced_safe = ~np.isfinite(wanted)
+        wanted = envelope.finite_or_safe(np, wanted, self.safe)
+        reasons.add("bound", (wanted < self._well_below) | (wanted > self._well_above), self.limits.actions)
         if ranges:
             low, high = low.repeat(len(wanted), axis=0), high.repeat(len(wanted), axis=0)
-            forced_safe = np.zeros(wanted.shape, bool) if forced_safe is None else forced_safe
             for column, allowed in ranges.items():
                 low[:, column], high[:, column] = allowed.low, allowed.high
                 forced_safe[:, column] |= allowed.doubt
 
-        move = envelope.allowed_move(np, actuators.max_step, elapsed_s[:, None], period_s)
         if still_s is not None:
             since_change = envelope.allowed_move(np, actuators.max_step, still_s, period_s)
             for column, _, resolution in self._stepped:
@@ -125,13 +131,21 @@ class BatchEnvelope:
         action = clip(np, wanted, nearest, farthest)
 
         excess = wanted - action
-        if np.count_nonzero(excess):
-            reasons.add("rate_limit", action != clip(np, wanted, low, high), self.limits.actions)
+        reasons.add("rate_limit", action != clip(np, wanted, low, high), self.limits.actions)
         self._name_interlocks(ranges, action, reasons)
         for column, _, resolution in self._stepped:
             ends = nearest[:, column], farthest[:, column]
             action[:, column] = envelope.rounded(np, action[:, column], *ends, resolution)
         return Confined(action, excess, forced_safe)
+
+    def _clear_of_limits(self, wanted: Floats, start: Floats, move: Floats, position: Floats | None) -> bool:
+        """Most actions are, and finding that out takes a third of the time. A NaN start or limit holds none back."""
+        actuators = self._actuators
+        return (
+            _everywhere((wanted >= actuators.low) & (wanted <= actuators.high))
+            and not np.count_nonzero(np.abs(wanted - start) >= move)
+            and (position is None or not np.count_nonzero(np.abs(wanted - position) >= actuators.lead))
+        )
 
     def _name_interlocks(self, ranges: dict[int, envelope.AllowedRange], action: Floats, reasons: Reasons) -> None:
         """An interlock is named where the action stands at its limit, or it had a part in forcing `safe`."""
@@ -143,3 +157,8 @@ class BatchEnvelope:
                 binding[name] = holds | binding.get(name, False)
         for name, holds in binding.items():
             reasons.add("interlock", holds, [name])
+
+
+def _everywhere(flags: Flags) -> bool:
+    """Several times as quick as `all` on a small array."""
+    return bool(np.count_nonzero(flags) == flags.size)

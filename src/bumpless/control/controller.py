@@ -3,17 +3,47 @@
 A part that the plant file does not ask for is None, and costs nothing.
 """
 
+from dataclasses import dataclass, field
+
 import numpy as np
 
 from bumpless.arrays import Codes, Flags, Floats, Floats32
 from bumpless.control.batch_envelope import BatchEnvelope, Confined, Whereabouts
 from bumpless.control.correction import BaselineWatch, Correction
-from bumpless.control.fallback import Fallbacks
+from bumpless.control.fallback import Fallbacks, Terms
 from bumpless.control.learned import Learned, PolicyOutput, Version
 from bumpless.control.screen import Columns, FrozenWatch, Idling, Screen, Screened
 from bumpless.control.types import Decisions, Inputs, Memory, Mode, Reasons, Source
 from bumpless.plant import Plant
 from bumpless.plant.reward import Reward
+
+
+@dataclass(slots=True)
+class _Step:
+    """One decision in the making. Each stage of `Controller.decide` fills in its own fields."""
+
+    inputs: Inputs
+    before: Memory
+    after: Memory
+    elapsed_s: Floats
+    at: Whereabouts
+    reasons: Reasons
+
+    screened: Screened = field(init=False)
+    idle: Flags | None = None
+    unsure: Flags | None = None  # active only for want of a good reading
+    starting: Flags | None = None  # active again after a long time idle
+
+    pid: Terms | None = None
+    fallback: Floats | None = None
+    base: Floats | None = None
+    output: PolicyOutput = field(init=False)
+
+    source: Codes = field(init=False)
+    lost: Flags | None = None  # known devices with no memory
+    resuming: Flags | None = None  # where a correction takes over from another source or version
+    wanted: Floats = field(init=False)
+    confined: Confined = field(init=False)
 
 
 class Controller:
@@ -79,167 +109,180 @@ class Controller:
         return Memory(learned, **{name: plant_part[part] for name, part in self._memory_parts.items()})
 
     def decide(self, inputs: Inputs, memory: Memory) -> tuple[Decisions, Memory]:
-        count, envelope, correction = len(inputs.state), self._envelope, self._correction
-        reasons, after = Reasons(count), memory.copy()  # each step puts its own part of `after`
-        period_s = self.plant.period_s
-        elapsed_s = np.full(count, period_s) if inputs.elapsed_s is None else np.maximum(inputs.elapsed_s, 0.0)
-
-        # 1. Screen: where the actuators are, whether the unit runs, and which readings can be used.
-        at = envelope.locate(inputs.applied, memory.action, inputs.local)
-        idle = unsure = starting = frozen = None
-        if self._idling:
-            idle, unsure, starting = self._idling.step(self._screen.measured(inputs), elapsed_s, after)
-        if self._frozen:
-            frozen = self._frozen.step(self._screen.measured(inputs), at, elapsed_s, idle, after)
-        screened = self._screen.readings(
-            inputs, memory, elapsed_s, lambda state: self._predict(state, after.learned), reasons, frozen
+        count = len(inputs.state)
+        elapsed_s = (
+            np.full(count, self.plant.period_s) if inputs.elapsed_s is None else np.maximum(inputs.elapsed_s, 0.0)
         )
-        after.last_good, after.gap_s = screened.last_good, screened.gap_s
-        self._screen.explain_applied(inputs, at.position, memory.action, reasons)
+        at = self._envelope.locate(inputs.applied, memory.action, inputs.local)
+        step = _Step(inputs, memory, memory.copy(), elapsed_s, at, Reasons(count))
 
-        # 2. The fallback always works its output out: a correction is built on it, and a PID must be ready.
-        pids, terms, fallback, base = self._fallbacks.pids, None, None, None
-        if pids.columns.size:
-            terms = pids.terms(screened.usable.table, at.start, memory, elapsed_s, idle, starting)
-        asked = screened.clean if idle is None else screened.clean & ~idle
-        if correction:
-            fallback = self._fallbacks.propose(screened.usable, at.held, inputs.baseline, terms)
-            base, has_base = correction.base(fallback, memory.correction)
-            asked = asked & has_base
+        self._screen_readings(step)
+        self._run_fallback(step)
+        self._choose_source(step, sound=self._run_version(step))
+        self._gather_wanted(step)
+        self._confine(step)
+        self._remember(step)
 
-        # 3. The monitor and the policy, and with that the source.
-        learned = after.learned
-        output, sound = self._run_version(screened, asked, at.previous, base, learned, reasons)
-        if unsure is not None:
-            sound = sound & ~unsure
-        if self._baselines and fallback is not None:
-            sound = sound & ~self._baselines.step(fallback, elapsed_s, starting, after, reasons)
-        source, lost = self._choose(sound, idle, inputs, after, reasons)
-
-        # 4. What that source wants.
-        wanted = asks = output.proposed
-        if correction and base is not None:
-            resuming = correction.resuming((source == Source.POLICY) & (not inputs.shadow), memory, starting)
-            base, wanted = correction.reset(resuming, base, wanted, screened, at.previous, learned)
-            wanted = asks = correction.limit(wanted, base, source == Source.POLICY, reasons)
-        if np.count_nonzero(source):
-            if fallback is None:
-                fallback = self._fallbacks.propose(screened.usable, at.held, inputs.baseline, terms)
-            wanted = asks = self._wanted(source, wanted, fallback, at.held, idle, inputs, reasons)
-        if envelope.has_deadband:
-            applies = (source <= Source.FALLBACK)[:, None] & (True if idle is None else ~idle[:, None])
-            if correction and base is not None:
-                applies = applies & correction.allows(at.start, base, source)
-            asks = envelope.apply_deadband(wanted, at.start, memory.heading, applies)
-
-        # 5. The envelope has the last word.
-        start = at.start if inputs.mode is None else np.where((source == Source.SAFE)[:, None], np.nan, at.start)
-        still_s = np.fmax(memory.still_s, 0.0) + elapsed_s[:, None] if envelope.saves_up else None
-        confined = envelope.confine(asks, screened.measured, start, elapsed_s, reasons, at.position, still_s)
-        if at.any_unknown or lost is not None:
-            unknown = np.logical_or.reduce(np.isnan(at.start), axis=1)
-            reasons.add("no_history", unknown if lost is None else unknown | lost)
-        by_fallback = source == Source.FALLBACK
-        if confined.forced_safe is not None:
-            source[confined.forced_safe.all(axis=1)] = Source.SAFE
-
-        # 6. What the next decision needs to know.
-        after.action, after.learned = confined.action, output.memory
-        if still_s is not None:
-            after.still_s = np.where(confined.action == memory.action, still_s, 0.0)
-        if envelope.has_deadband:
-            after.heading = np.sign(confined.excess)
-        if terms is not None:
-            after.integral, after.measured = pids.next_integral(terms, by_fallback, confined), terms.measured
-        if correction and base is not None:
-            correction.remember(source == Source.POLICY, base, resuming, wanted, confined, terms, memory, after)
-        if self._baselines:
-            self._baselines.remember(source == Source.POLICY, after)
-        if self._learned and self._learned.integrators:
-            in_charge = (source == Source.POLICY) & ~reasons.any_of("interlock")
-            after.learned = self._learned.hold_integrators(learned, output.memory, in_charge)
-        reward = (
-            self._rewards.step(screened.measured, at, confined, elapsed_s, idle, memory, after)
-            if self._rewards
-            else None
-        )
-
-        state = screened.usable.table
+        output, state, action = step.output, step.screened.usable.table, step.confined.action
+        reward = self._rewards.earned(step) if self._rewards else None
         return Decisions(
-            confined.action, output.proposed, wanted, source, output.anomaly, state, at.start, reasons, base, reward
-        ), after
+            action,
+            output.proposed,
+            step.wanted,
+            step.source,
+            output.anomaly,
+            state,
+            at.start,
+            step.reasons,
+            step.base,
+            reward,
+        ), step.after
 
-    def _predict(self, state: Floats, learned: Floats32) -> Floats:
-        return self._learned.predict(state, learned) if self._learned else state
+    def _screen_readings(self, step: _Step) -> None:
+        """Whether the unit runs, and which readings can be used."""
+        inputs, after, screen, frozen = step.inputs, step.after, self._screen, None
+        if self._idling:
+            step.idle, step.unsure, step.starting = self._idling.step(screen.measured(inputs), step.elapsed_s, after)
+        if self._frozen:
+            frozen = self._frozen.step(screen.measured(inputs), step.at, step.elapsed_s, step.idle, after)
 
-    def _run_version(
-        self,
-        screened: Screened,
-        asked: Flags,
-        previous: Floats,
-        base: Floats | None,
-        learned: Floats32,
-        reasons: Reasons,
-    ) -> tuple[PolicyOutput, Flags]:
-        """What the version makes of the states that it is `asked` about, and the devices with nothing wrong."""
+        def predict(state: Floats) -> Floats:
+            return self._learned.predict(state, after.learned) if self._learned else state
+
+        step.screened = screen.readings(inputs, step.before, step.elapsed_s, predict, step.reasons, frozen)
+        after.last_good, after.gap_s = step.screened.last_good, step.screened.gap_s
+        if not step.at.all_follow:
+            screen.explain_applied(inputs, step.at.position, step.before.action, step.reasons)
+
+    def _run_fallback(self, step: _Step) -> None:
+        """A PID runs whoever acts, to be ready. The other fallbacks are asked only when they are needed."""
+        if self._fallbacks.pids.columns.size:
+            state = step.screened.usable.table
+            step.pid = self._fallbacks.pids.terms(
+                state, step.at.start, step.before, step.elapsed_s, step.idle, step.starting
+            )
+
+    def _fallback(self, step: _Step) -> Floats:
+        if step.fallback is None:
+            step.fallback = self._fallbacks.propose(step.screened.usable, step.at.held, step.inputs.baseline, step.pid)
+        return step.fallback
+
+    def _run_version(self, step: _Step) -> Flags:
+        """The monitor and the policy. Returns the devices with nothing wrong."""
+        screened, previous, learned = step.screened, step.at.previous, step.after.learned
+        sound = asked = screened.clean if step.idle is None else screened.clean & ~step.idle
         if self._learned is None:
-            return PolicyOutput(np.full_like(previous, np.nan), np.full(len(previous), np.nan), learned), asked
-        output = self._learned.run(screened.usable.table, screened.imputed, asked, previous, learned, reasons, base)
-        sound = np.logical_and.reduce(np.isfinite(output.proposed), axis=1)
-        if np.count_nonzero(sound) < len(sound):
-            reasons.add("policy_error", asked & ~sound)
-        return output, sound & ~(output.anomaly > 1)
+            step.output = PolicyOutput(np.full_like(previous, np.nan), np.full(len(previous), np.nan), learned)
+        else:
+            if self._correction:
+                step.base, has_base = self._correction.base(self._fallback(step), step.before.correction)
+                asked = asked & has_base
+            state, imputed = screened.usable.table, screened.imputed
+            step.output = self._learned.run(state, imputed, asked, previous, learned, step.reasons, step.base)
+            sound = np.logical_and.reduce(np.isfinite(step.output.proposed), axis=1)
+            if np.count_nonzero(sound) < len(sound):
+                step.reasons.add("policy_error", asked & ~sound)
+            sound &= ~(step.output.anomaly > 1)
+        if self._baselines:
+            sound &= ~self._baselines.step(
+                self._fallback(step), step.elapsed_s, step.starting, step.after, step.reasons
+            )
+        return sound if step.unsure is None else sound & ~step.unsure
 
-    def _choose(
-        self, sound: Flags, idle: Flags | None, inputs: Inputs, after: Memory, reasons: Reasons
-    ) -> tuple[Codes, Flags | None]:
-        """The source, and the devices whose memory was lost."""
-        source, lost = np.zeros(len(sound), np.int8), None
-        if np.count_nonzero(after.recovering) or np.count_nonzero(sound) < len(sound):
-            lost = np.isnan(after.recovering[:, 0])
-            no_fault = sound if idle is None else sound | idle
-            recovering = np.where(no_fault, np.fmax(after.recovering[:, 0] - 1, 0), self.plant.recover_after)
-            after.recovering = recovering[:, None]
-            source[(recovering > 0) | lost] = Source.FALLBACK
+    def _choose_source(self, step: _Step, sound: Flags) -> None:
+        inputs, reasons, recovering = step.inputs, step.reasons, step.before.recovering[:, 0]
+        step.source = source = np.zeros(len(sound), np.int8)
+        if np.count_nonzero(recovering) or np.count_nonzero(sound) < len(sound):
+            step.lost = np.isnan(recovering)
+            no_fault = sound if step.idle is None else sound | step.idle
+            recovering = np.where(no_fault, np.fmax(recovering - 1, 0), self.plant.recover_after)
+            step.after.recovering = recovering[:, None]
+            source[(recovering > 0) | step.lost] = Source.FALLBACK
             if self._learned:
                 reasons.add("recovering", sound & (recovering > 0))
         if self._learned is None:
-            source[:] = Source.FALLBACK
-            reasons.add("no_policy", np.ones_like(sound))
-        # Modes and sources are ranked alike, so the most restrictive has the say.
-        if idle is not None:
-            reasons.add("idle", idle)
-            source[idle] = Source.FALLBACK
+            source.fill(Source.FALLBACK)
+            reasons.add("no_policy", source.astype(bool))
+        # From here on each outranks the one before. Modes and sources are ranked alike.
+        if step.idle is not None:
+            reasons.add("idle", step.idle)
+            source[step.idle] = Source.FALLBACK
         if inputs.local is not None:
             reasons.add("local", inputs.local)
             source[inputs.local] = Source.MANUAL
         if inputs.mode is not None:
             reasons.add("mode", inputs.mode != Mode.AUTO)
-            source = np.maximum(source, inputs.mode)
-        return source, lost
+            np.maximum(source, inputs.mode, out=source)
 
-    def _wanted(
-        self,
-        source: Codes,
-        policy: Floats,
-        fallback: Floats,
-        held: Floats,
-        idle: Flags | None,
-        inputs: Inputs,
-        reasons: Reasons,
-    ) -> Floats:
-        if idle is not None and self._idling:
-            fallback = self._idling.park(idle, fallback)
-        by_fallback = (source == Source.FALLBACK)[:, None]
-        self._fallbacks.explain_baselines(fallback, by_fallback, reasons)
-        wanted = np.where(by_fallback, fallback, policy)
-        if inputs.mode is None and inputs.local is None:
-            return wanted
-        manual = held if inputs.manual is None else np.where(np.isnan(inputs.manual), held, inputs.manual)
-        if inputs.local is not None:
-            manual = np.where(inputs.local[:, None], held, manual)
-        wanted = np.where((source == Source.MANUAL)[:, None], manual, wanted)
-        return np.where((source == Source.SAFE)[:, None], self._envelope.safe, wanted)
+    def _gather_wanted(self, step: _Step) -> None:
+        """What each device's source asks for."""
+        inputs, source, held, wanted = step.inputs, step.source, step.at.held, step.output.proposed
+        if (correction := self._correction) and step.base is not None:
+            by_policy = source == Source.POLICY
+            step.resuming = None if inputs.shadow else correction.resuming(by_policy, step.before, step.starting)
+            if step.resuming is not None:
+                given = step.screened, step.at.previous, step.after.learned
+                step.base, wanted = correction.reset(step.resuming, step.base, wanted, *given)
+            wanted = correction.limit(wanted, step.base, by_policy, step.reasons)
+        if np.count_nonzero(source):
+            fallback, by_fallback = self._fallback(step), (source == Source.FALLBACK)[:, None]
+            if self._idling and step.idle is not None:
+                fallback = self._idling.park(step.idle, fallback)
+            self._fallbacks.explain_baselines(fallback, by_fallback, step.reasons)
+            wanted = np.where(by_fallback, fallback, wanted)
+        if inputs.mode is not None or inputs.local is not None:
+            manual = held if inputs.manual is None else np.where(np.isnan(inputs.manual), held, inputs.manual)
+            if inputs.local is not None:
+                manual = np.where(inputs.local[:, None], held, manual)
+            wanted = np.where((source == Source.MANUAL)[:, None], manual, wanted)
+            wanted = np.where((source == Source.SAFE)[:, None], self._envelope.safe, wanted)
+        step.wanted = wanted
+
+    def _confine(self, step: _Step) -> None:
+        """The envelope has the last word."""
+        envelope, at, source, before, after = self._envelope, step.at, step.source, step.before, step.after
+        wanted, start, still_s = step.wanted, at.start, None
+        if envelope.has_deadband:
+            automatic = source <= Source.FALLBACK
+            applies = (automatic if step.idle is None else automatic & ~step.idle)[:, None]
+            if self._correction and step.base is not None:
+                applies = applies & self._correction.allows(start, step.base, source)
+            wanted = envelope.apply_deadband(wanted, start, before.heading, applies)
+        if step.inputs.mode is not None:
+            start = np.where((source == Source.SAFE)[:, None], np.nan, start)  # a stop skips the rate limit
+        if envelope.saves_up:
+            still_s = np.fmax(before.still_s, 0.0) + step.elapsed_s[:, None]
+
+        step.confined = action, excess, _ = envelope.confine(
+            wanted, step.screened.measured, start, step.elapsed_s, step.reasons, at.position, still_s
+        )
+        after.action = action
+        if still_s is not None:
+            after.still_s = np.where(action == before.action, still_s, 0.0)
+        if envelope.has_deadband:
+            after.heading = np.sign(excess)
+        if at.any_unknown or step.lost is not None:
+            unknown = np.logical_or.reduce(np.isnan(at.start), axis=1)
+            step.reasons.add("no_history", unknown if step.lost is None else unknown | step.lost)
+
+    def _remember(self, step: _Step) -> None:
+        """Advances the integrators, each by who acted and what the limits took off."""
+        source, confined, after = step.source, step.confined, step.after
+        if step.pid is not None:
+            after.integral = self._fallbacks.pids.next_integral(step.pid, source == Source.FALLBACK, confined)
+            after.measured = step.pid.measured
+        if confined.forced_safe is not None:
+            source[np.logical_and.reduce(confined.forced_safe, axis=1)] = Source.SAFE
+        if self._correction and step.base is not None:
+            asked = step.base, step.resuming, step.wanted
+            self._correction.remember(source == Source.POLICY, *asked, confined, step.pid, step.before, after)
+        if self._baselines:
+            self._baselines.remember(source == Source.POLICY, after)
+        if self._learned and self._learned.integrators:
+            in_charge = (source == Source.POLICY) & ~step.reasons.any_of("interlock")
+            after.learned = self._learned.hold_integrators(after.learned, step.output.memory, in_charge)
+        else:
+            after.learned = step.output.memory
 
 
 class _Rewards:
@@ -254,22 +297,15 @@ class _Rewards:
         self._targets = {name: len(plant.actions) + place for place, name in enumerate(dict.fromkeys(reward.targets))}
         self.memory_size = len(self._actions) + len(self._targets)
 
-    def step(
-        self,
-        readings: Columns,
-        at: Whereabouts,
-        confined: Confined,
-        elapsed_s: Floats,
-        idle: Flags | None,
-        memory: Memory,
-        after: Memory,
-    ) -> Floats:
-        """The reward of the decision before this one. Readings that come after it has expired are not its doing."""
-        state, previous = Columns(memory.reward, self._targets), Columns(memory.reward, self._actions)
-        earned = self._reward(state, Columns(memory.action, self._actions), previous, readings)
-        before = np.where(np.isnan(memory.action), at.start, memory.action)
-        before = np.where(np.isnan(before), confined.action, before)
-        after.reward = np.column_stack([before, *(readings[name] for name in self._targets)])
-        if idle is not None:
-            after.reward[idle] = np.nan
-        return np.where(np.isnan(memory.reward[:, 0]) | (elapsed_s > self._validity_s), np.nan, earned)
+    def earned(self, step: _Step) -> Floats:
+        """By the decision before this one. Readings that come after it has expired are not its doing."""
+        kept, last, readings = step.before.reward, step.before.action, step.screened.measured
+        state, previous = Columns(kept, self._targets), Columns(kept, self._actions)
+        earned = self._reward(state, Columns(last, self._actions), previous, readings)
+
+        moved_from = np.where(np.isnan(last), step.at.start, last)
+        moved_from = np.where(np.isnan(moved_from), step.confined.action, moved_from)
+        step.after.reward = np.column_stack([moved_from, *(readings[name] for name in self._targets)])
+        if step.idle is not None:
+            step.after.reward[step.idle] = np.nan
+        return np.where(np.isnan(kept[:, 0]) | (step.elapsed_s > self._validity_s), np.nan, earned)

@@ -50,10 +50,15 @@ class Correction:
         base = clip(np, fallback - self._carried(last), self._lowest, self._highest)
         return base, np.logical_and.reduce(np.isfinite(fallback) | ~self.corrected, axis=1)
 
-    def resuming(self, acting: Flags, memory: Memory, starting: Flags | None) -> Flags:
-        """The devices that this version takes over while they run."""
-        resuming: Flags = acting & np.isnan(memory.correction[:, 0]) & ~np.isnan(memory.action[:, 0])
-        return resuming if starting is None else resuming & ~starting
+    def resuming(self, acting: Flags, memory: Memory, starting: Flags | None) -> Flags | None:
+        """The devices that this version takes over while they run, if there are any with an integrator to reset."""
+        resuming: Flags = acting & np.isnan(memory.correction[:, 0])
+        if not np.count_nonzero(resuming) or not self._absorbs.any():
+            return None
+        resuming &= ~np.isnan(memory.action[:, 0])
+        if starting is not None:
+            resuming &= ~starting
+        return resuming if resuming.any() else None
 
     def reset(
         self, rows: Flags, base: Floats, proposed: Floats, screened: Screened, previous: Floats, memory: Floats32
@@ -62,8 +67,6 @@ class Correction:
 
         The correction may itself depend on the base, so it is found by the secant method.
         """
-        if not np.count_nonzero(rows) or not self._absorbs.any():
-            return base, proposed
         state, imputed = screened.usable.table[rows], None if screened.imputed is None else screened.imputed[rows]
         total = base[rows]
 
@@ -95,7 +98,7 @@ class Correction:
         self,
         acting: Flags,
         base: Floats,
-        resuming: Flags,
+        resuming: Flags | None,
         wanted: Floats,
         confined: Confined,
         terms: Terms | None,
@@ -103,8 +106,9 @@ class Correction:
         after: Memory,
     ) -> None:
         """Keeps the correction, and lets each PID under it integrate its error in place of tracking the action."""
-        correction = wanted - base
-        carried = np.where(resuming[:, None], correction, self._carried(memory.correction))
+        correction, carried = wanted - base, self._carried(memory.correction)
+        if resuming is not None:
+            carried[resuming] = correction[resuming]
         if terms is not None:
             pids = self._pids
             # A graph may clip its own action, and then the envelope has nothing to take off.

@@ -91,15 +91,19 @@ class AllowedRange(NamedTuple):
 
 def may_hold(ops: Ops, when: When, readings: Mapping[str, Value]) -> tuple[Value, Value]:
     """Where no good reading rules the condition out, and where that rests on a bad one."""
-    possible, unseen = True, False
+    ruled_out = False
     for signal, condition in when.items():
-        value, (above, below) = readings[signal], condition.range
-        bad = ops.isnan(value)
-        holds = (value > above) & (value < below)
+        value = readings[signal]
         if condition.among:
-            holds = sum(value == position for position in condition.positions) > 0
-        possible = possible & (holds | bad)
-        unseen = unseen | bad
+            is_listed = sum(value == position for position in condition.positions) > 0
+            ruled_out = ruled_out | ops.logical_not(is_listed | ops.isnan(value))
+        if condition.above is not None:
+            ruled_out = ruled_out | (value <= condition.above)
+        if condition.below is not None:
+            ruled_out = ruled_out | (value >= condition.below)
+    possible, unseen = ops.logical_not(ruled_out), False
+    for signal in when:
+        unseen = unseen | ops.isnan(readings[signal])
     return possible, possible & unseen
 
 

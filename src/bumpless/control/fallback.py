@@ -43,9 +43,11 @@ class Pids:
         self._follows_signal = np.array([isinstance(each.target, str) for each in gains], bool)
         self._target = np.array([plant.signals.index(e.target) if isinstance(e.target, str) else 0 for e in gains], int)
         self._fixed_target = np.array([0.0 if isinstance(each.target, str) else each.target for each in gains])
-        self._kp, self._ki, self._kd = np.array([(e.kp, e.ki, e.kd) for e in gains]).reshape(-1, 3).T.copy()
+        # As rows of one, which for a single device spares NumPy the cost of broadcasting.
+        self._kp, self._ki, self._kd = np.array([(e.kp, e.ki, e.kd) for e in gains]).reshape(-1, 3).T[:, None].copy()
         self._bias = np.array([plant.action[name].safe if e.bias is None else e.bias for name, e in specs.items()])
         self._fade = (self._ki == 0) / (FADE_PERIODS * plant.period_s)
+        self._any_fixed = not self._follows_signal.all()
         self._has_derivative, self._fades = bool(self._kd.any()), bool(self._fade.any())
 
     def terms(
@@ -59,7 +61,8 @@ class Pids:
     ) -> Terms:
         """NaN where a reading that the loop needs is bad."""
         measured = state.take(self._measure, axis=1)
-        error = np.where(self._follows_signal, state.take(self._target, axis=1), self._fixed_target) - measured
+        target = state.take(self._target, axis=1)
+        error = (np.where(self._follows_signal, target, self._fixed_target) if self._any_fixed else target) - measured
         direct = self._kp * error
         if self._has_derivative:
             # Taken on the measurement, so that a new target gives no kick.
@@ -90,7 +93,7 @@ class Pids:
         tracking: Floats = confined.action.take(self.columns, axis=1) - terms.direct
         if not np.count_nonzero(acting):
             return tracking
-        return np.where(acting[:, None], terms.integrated(confined.excess[:, self.columns]), tracking)
+        return np.where(acting[:, None], terms.integrated(confined.excess.take(self.columns, axis=1)), tracking)
 
 
 class Fallbacks:
