@@ -19,6 +19,7 @@ from bumpless.control.types import SOURCES, Decisions
 from bumpless.errors import BumplessError, NotFoundError
 
 MAX_DEVICES = 500_000
+BY_ANOTHER = "by_another"  # marks a record whose version is not the one that decided it; never stored
 
 Controllers = Callable[[str, str | None], Controller]  # by plant file's hash and version
 
@@ -43,8 +44,9 @@ def version_run(record: Record) -> str | None:
 
 def as_if_by(version: str | None, record: Record) -> Record:
     """For another version to decide, from its own memory."""
-    checkpoint = record.checkpoint if version == version_run(record) else None
-    return msgspec.structs.replace(record, version=version, reasons=[], checkpoint=checkpoint)
+    if version == version_run(record):
+        return msgspec.structs.replace(record, version=version, reasons=[])
+    return msgspec.structs.replace(record, version=version, reasons=[BY_ANOTHER], checkpoint=None)
 
 
 class Recomputed(NamedTuple):
@@ -70,10 +72,10 @@ class Rerun:
         self, records: Sequence[Record], controllers: Controllers
     ) -> Iterator[tuple[Record, Recomputed | BumplessError]]:
         for positions in memory.in_passes([(record.plant, record.device) for record in records]):
-            groups: defaultdict[tuple[str, str | None], list[Record]] = defaultdict(list)
+            groups: defaultdict[tuple[str, str | None, bool], list[Record]] = defaultdict(list)
             for record in map(records.__getitem__, positions):
-                groups[record.plant_hash, version_run(record)].append(record)
-            for (plant_hash, version), group in groups.items():
+                groups[record.plant_hash, version_run(record), BY_ANOTHER in record.reasons].append(record)
+            for (plant_hash, version, _), group in groups.items():
                 try:
                     yield from zip(group, self._decide(group, version, controllers(plant_hash, version)), strict=True)
                 except (BumplessError, OSError) as error:
@@ -87,6 +89,7 @@ class Rerun:
             [record.elapsed_s for record in records],
             [(record.mode, record.manual) for record in records],
         )
+        inputs.shadow = BY_ANOTHER in records[0].reasons
         before = memory.unpack(
             controller, [record.memory_before for record in records], list(map(self._recall, records))
         )
@@ -130,6 +133,8 @@ def explain(described: dict[str, Any], history: list[Record], controllers: Contr
             "start": (plant.actions, decisions.start),
             "wanted": (plant.actions, decisions.wanted),
         }
+        if decisions.base is not None:
+            tables["base"] = plant.actions, decisions.base
         steps = {
             step: dict(zip(names, table[result.row].tolist(), strict=True)) for step, (names, table) in tables.items()
         }

@@ -55,6 +55,7 @@ class Steps(BaseModel):
     state: dict[str, float | None] = Field(description="After screening: imputed where allowed, null where bad.")
     wanted: dict[str, float | None] = Field(description="What the chosen source asked of the envelope.")
     start: dict[str, float | None] = Field(description="Where the rate limit counted from.")
+    base: dict[str, float | None] | None = Field(default=None, description="What a correction was added to.")
 
 
 class Explained(DecisionView):

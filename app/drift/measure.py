@@ -53,9 +53,9 @@ def look(url: str, store: Store, plant_hash: str, version: str, bundle_hash: str
         grounds = plant_hash, bundle_hash, latest_ids(connection, 1, plant.plant), arrival
         if plant.plant in _last and _last[plant.plant][0] == grounds:
             return _last[plant.plant][1], 0.0
-        departures, times = [], []
+        departures, times, roles = [], [], {name: signal.role for name, signal in plant.state.items()}
         for rows in filter(None, sample(connection, plant.plant)):
-            departures.append(reference.compare(to_operation(rows, store, reference, plant.period_s)))
+            departures.append(reference.compare(to_operation(rows, store, reference, plant.period_s), roles))
             times += [row.time for row in rows]
 
     drift = summarize(version, reference, departures)
@@ -90,7 +90,8 @@ def to_operation(rows: Rows, store: Store, reference: Reference, period_s: float
     states, sent, applied = (np.concatenate(part) for part in zip(*parts, strict=True))
     # Where the next request says what the actuator really did, that counts.
     sent[:-1] = np.where(np.isfinite(applied[1:]), applied[1:], sent[:-1])
-    states[[any_of(NO_EVIDENCE, row.reasons) for row in rows]] = np.nan
+    left_out = [any_of(NO_EVIDENCE, row.reasons) for row in rows]
+    states[left_out] = sent[left_out] = np.nan
     rewards = np.array([row.reward if row.source == "policy" else None for row in rows], float)
     follows = np.abs(np.array([row.elapsed_s for row in rows]) - period_s) <= JITTER * period_s
     return Operation(states, sent, rewards, follows)

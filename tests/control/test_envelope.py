@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from bumpless.control.batch_envelope import BatchEnvelope
-from bumpless.control.envelope import FLOATS, allowed_range, confine
+from bumpless.control.envelope import FLOATS, actuator_of, allowed_range, at_its_step, confine, in_deadband, position
 from bumpless.control.types import Reasons
 from bumpless.plant import Limits
 
@@ -32,7 +32,7 @@ def limits(*interlocks, **action):
     )
 
 
-def run_batch(limits, wanted, start, elapsed_s, devices):
+def run_batch(limits, wanted, start, elapsed_s, devices, measured=None, still_s=None):
     reasons, count = Reasons(len(devices)), len(devices)
     confined = BatchEnvelope(limits).confine(
         np.array([[wanted, 0.5]] * count, float),
@@ -40,16 +40,20 @@ def run_batch(limits, wanted, start, elapsed_s, devices):
         np.array([[start, nan]] * count, float),
         np.full(count, elapsed_s, float),
         reasons,
+        *(None if each is None else np.array([[each, nan]] * count, float) for each in (measured, still_s)),
     )
     return confined, reasons.lists()[0]
 
 
-def run(limits, wanted, start=nan, elapsed_s=10.0, **readings):
+def run(limits, wanted, start=nan, elapsed_s=10.0, measured=None, still_s=None, **readings):
     readings = {"heat": 40.0, "flow": 5.0, "cap": 50.0, "gear": 1.0} | readings
-    alone, reasons = run_batch(limits, wanted, start, elapsed_s, [readings])
+    given = {name: value for name, value in {"measured": measured, "still_s": still_s}.items() if value is not None}
+    alone, reasons = run_batch(limits, wanted, start, elapsed_s, [readings], **given)
     # Every interlock applies to a device with no readings, which must make no difference to this one.
-    in_company, same_reasons = run_batch(limits, wanted, start, elapsed_s, [readings, dict.fromkeys(readings, nan)])
-    assert alone.action[0, 0] == in_company.action[0, 0] == confine(limits, "u", wanted, readings, start, elapsed_s)
+    company = [readings, dict.fromkeys(readings, nan)]
+    in_company, same_reasons = run_batch(limits, wanted, start, elapsed_s, company, **given)
+    on_floats = confine(limits, "u", wanted, readings, start, elapsed_s, **given)
+    assert alone.action[0, 0] == in_company.action[0, 0] == on_floats
     assert reasons == same_reasons
     return alone, reasons
 
@@ -80,6 +84,8 @@ def test_a_bound_is_named_unless_it_took_off_mere_rounding(wanted):
 def test_what_is_not_finite_becomes_safe_within_the_rate_limit(wanted):
     assert sent(limits(), wanted) == 4
     assert sent(limits(), wanted, start=90) == 70
+    confined, reasons = run(limits(), wanted)
+    assert (confined.forced_safe.tolist(), reasons) == ([[True, False]], [])
 
 
 @pytest.mark.parametrize("wanted", [*around(30), *around(70)])
@@ -267,3 +273,168 @@ def test_a_step_equal_to_the_resolution_is_never_lost_to_rounding(direction):
 def test_excess_is_what_the_limits_took_off_and_not_the_rounding():
     assert run(limits(resolution=4), 90, start=50)[0].excess.tolist() == [[20, 0]]
     assert run(limits(resolution=4), 51, start=50)[0].excess.tolist() == [[0, 0]]
+    assert run(limits(), 51, start=50)[0].excess.tolist() == [[0, 0]]
+
+
+# From here on the range of `u` is 110, so its tolerance is 2.2 unless it is given.
+
+
+def locate(limits, applied, last=nan, local=None):
+    """Of `u`: the position, where the rate limit counts from, and what holds it still."""
+    panel = None if local is None else np.array([local])
+    at = BatchEnvelope(limits).locate(np.array([[applied, 0.0]]), np.array([[last, 0.0]]), panel)
+    # A second device, whose actuator is astray, must make no difference.
+    two = (
+        np.array([[applied, 0], [90, 0.0]]),
+        np.array([[last, 0], [0, 0.0]]),
+        None if local is None else panel.repeat(2),
+    )
+    for alone, in_company in zip(at[:4], BatchEnvelope(limits).locate(*two)[:4], strict=True):
+        np.testing.assert_array_equal(alone, in_company[:1])
+    action = limits.action["u"]
+    on_floats = position(FLOATS, actuator_of(action), applied)
+    on_floats = at_its_step(FLOATS, action, action.resolution, on_floats) if action.resolution else on_floats
+    np.testing.assert_equal(on_floats, at.position[0, 0])
+    return tuple(None if math.isnan(value) else value for value in (at.position[0, 0], at.start[0, 0], at.held[0, 0]))
+
+
+@pytest.mark.parametrize(
+    ("applied", "tolerance", "believed"),
+    [
+        (-15.5, 2, -10),
+        (-15.6, 2, None),
+        (105.5, 2, 100),
+        (105.6, 2, None),
+        (108, 8, 100),
+        (108.1, 8, None),
+        (inf, 2, None),
+    ],
+)
+def test_a_position_just_past_a_bound_is_at_that_bound(applied, tolerance, believed):
+    assert locate(limits(tolerance=tolerance), applied) == (believed, believed, 4 if believed is None else believed)
+
+
+def test_a_position_that_follows_its_command_past_a_bound_is_at_that_bound_too():
+    assert [locate(limits(), *each)[0] for each in ((101, 100), (-11, -10))] == [100, -10]
+
+
+@pytest.mark.parametrize("side", [1, -1])
+@pytest.mark.parametrize(
+    ("max_step", "off", "start", "held"),
+    [
+        *[(20, 2, 0, 0), (20, 6, 0, 0), (20, 6.5, 0, 6.5), (20, 22, 0, 22), (20, 22.5, 22.5, 22.5)],
+        *[(3, 6, 0, 0), (3, 6.5, 6.5, 6.5), (1, 5, 0, 0), (1, 5.5, 5.5, 5.5), (None, 6, 0, 0), (None, 6.5, 6.5, 6.5)],
+    ],
+)
+def test_the_rate_limit_counts_from_the_last_action_unless_the_actuator_is_astray(side, max_step, off, start, held):
+    found = locate(limits(max_step=max_step, tolerance=2), 50 + side * off, last=50)
+    assert found == (50 + side * off, 50 + side * start, 50 + side * held)
+
+
+def test_with_no_position_the_last_action_serves_and_with_neither_safe_is_held():
+    assert locate(limits(), nan, last=50) == (None, 50, 50)
+    envelope = BatchEnvelope(limits())
+    new, known = (envelope.locate(None, np.array([[last, 1.0]])) for last in (nan, 50))
+    assert (new.position, new.previous.tolist(), new.held.tolist()) == (None, [[4, 1]], [[4, 1]])
+    assert (new.any_unknown, known.any_unknown, known.all_follow) == (True, False, True)
+
+
+def test_only_positions_within_the_tolerance_need_no_report():
+    last, envelope = np.array([[50.0, 1]]), BatchEnvelope(limits(tolerance=2))
+    found = [envelope.locate(np.array([[applied, 1]]), last) for applied in (48, 52, 52.1, nan)]
+    assert [(each.all_follow, each.any_unknown) for each in found] == [(True, False)] * 2 + [(False, False)] * 2
+
+
+def test_in_local_the_rate_limit_counts_from_the_actuator():
+    assert [locate(limits(), 51, 50, local)[1] for local in (True, False)] == [51, 50]
+    assert locate(limits(), nan, 50, local=True)[1] == 50
+
+
+def test_a_position_near_a_step_of_the_resolution_is_that_step():
+    stepped = limits(resolution=4, tolerance=1)
+    found = [locate(stepped, applied, last=40)[0] for applied in (39, 41, 41.5, 99.5, -8.5, nan)]
+    assert found == [40, 40, 41.5, 100, -8, None]
+
+
+@pytest.mark.parametrize("side", [1, -1])
+@pytest.mark.parametrize(
+    ("max_step", "start", "ahead"), [(20, 5, 20), (20, 21, 21), (3, 2, 4), (1, 2.5, 3), (None, 5, 25)]
+)
+def test_the_action_runs_one_step_ahead_of_its_actuator_and_is_never_pulled_back(side, max_step, start, ahead):
+    slow = limits(max_step=max_step, tolerance=2)
+    assert sent(slow, 50 + side * 25, 50 + side * start, measured=50) == 50 + side * ahead
+    assert why(slow, 50 + side * 25, 50 + side * start, measured=50) == (["rate_limit:u"] if max_step else [])
+
+
+def test_the_actuator_holds_back_neither_a_stop_nor_an_interlock():
+    assert sent(limits(), 0, nan, measured=90) == 0
+    assert sent(limits((HOT, {"max": 10})), 90, 90, measured=90, heat=80) == 10
+    assert sent(limits(), 0, 90, measured=nan) == 70
+
+
+@pytest.mark.parametrize("side", [1, -1])
+@pytest.mark.parametrize(
+    ("measured", "wanted", "expected"), [(15, 15, 15), (15, 9, 9), (15, 16, 2), (15, -5, -2), (6, 6, 2), (21, 21, 20)]
+)
+def test_an_action_may_come_back_to_its_actuator_at_once(side, measured, wanted, expected):
+    arguments = {"start": 50, "elapsed_s": 1, "measured": 50 + side * measured}
+    assert sent(limits(tolerance=2), 50 + side * wanted, **arguments) == 50 + side * expected
+
+
+@pytest.mark.parametrize(
+    ("elapsed_s", "still_s", "move"),
+    [(1, 1.9, 0), (1, 2 - 1e-7, 4), (1, 2 - 1e-5, 0), (1, 2, 4), (1, 99, 4), (5, 99, 8)],
+)
+def test_quick_calls_save_up_for_one_step_of_the_resolution(elapsed_s, still_s, move):
+    assert sent(limits(resolution=4), 100, 40, elapsed_s, still_s=still_s) == 40 + move
+
+
+def test_which_plants_need_more_memory():
+    plants = [limits(), limits(resolution=4), limits(resolution=4, max_step=None), limits(deadband=1)]
+    assert [BatchEnvelope(each).saves_up for each in plants] == [False, True, False, False]
+    assert [BatchEnvelope(each).has_deadband for each in plants] == [False, False, False, True]
+
+
+EDGE = 110 / 2**20
+
+
+@pytest.mark.parametrize(
+    ("wanted", "start", "heading", "stays"),
+    [
+        *[(52, 50, 0, True), (48, 50, nan, True), (52.1, 50, 0, False), (47.9, 50, 0, False), (nan, 50, 0, False)],
+        *[(50.5, 50, 1, False), (49, 50, 1, True), (49.5, 50, -1, False), (51, 50, -1, True), (50, nan, 0, False)],
+        *[(100 - EDGE, 99, 0, False), (100 - 2 * EDGE, 99, 0, True)],
+        *[(-10 + EDGE, -9, 0, False), (-10 + 2 * EDGE, -9, 0, True)],
+    ],
+)
+def test_the_deadband(wanted, start, heading, stays):
+    banded = limits(deadband=2)
+    assert in_deadband(FLOATS, actuator_of(banded.action["u"]), wanted, start, heading) == stays
+    tables = [np.array([[each, other]] * 2, float) for each, other in ((wanted, 0.5), (start, 0.5001), (heading, 0))]
+    result = BatchEnvelope(banded).apply_deadband(*tables, np.array([[True], [False]]))
+    np.testing.assert_array_equal(result, [[start if stays else wanted, 0.5], [wanted, 0.5]])
+
+
+def near_base(limits, proposed, base, size=5.0, acting=True):
+    reasons, rows = Reasons(2), [np.array([[each, other]] * 2, float) for each, other in ((proposed, 0.9), (base, 0))]
+    limited = BatchEnvelope(limits).near_base(*rows, np.array([[size, nan]]), np.array([acting, False]), reasons)
+    assert (limited[:, 1].tolist(), reasons.lists()[1]) == ([0.9, 0.9], [])
+    return limited[0, 0], reasons.lists()[0]
+
+
+@pytest.mark.parametrize(
+    ("proposed", "base", "limited", "named"),
+    [
+        *[(54, 50, 54, False), (56, 50, 55, True), (44, 50, 45, True), (5 + EDGE, 0, 5, False)],
+        *[(5 + 2 * EDGE, 0, 5, True), (100, 120, 115, False), (130, 96, 101, False), (-10, -30, -25, False)],
+        (-40, -6, -11, False),
+    ],
+)
+def test_a_correction_is_limited_and_that_is_named_where_it_changes_the_action(proposed, base, limited, named):
+    assert near_base(limits(), proposed, base) == (limited, ["correction_limit:u"] * named)
+    assert near_base(limits(), proposed, base, acting=False) == (limited, [])
+
+
+def test_a_correction_is_limited_to_whole_steps_of_the_resolution():
+    assert [near_base(limits(resolution=4), proposed, 50)[0] for proposed in (99, 54.5, 51, 0)] == [52, 52, 51, 48]
+    assert near_base(limits(resolution=4), 99, 50, size=nan)[0] == 99

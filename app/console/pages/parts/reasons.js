@@ -8,6 +8,7 @@ const SENTENCES = {
   invalid: (name) => `${name} is not a good reading`,
   out_of_range: (name) => `${name} is out of range`,
   stale: (name) => `${name} is stale`,
+  frozen: (name) => `${name} is frozen: sensor or actuator`,
   imputed: (name) => `${name} was filled in`,
   ignored: (name) => `${name} was ignored`,
   anomaly: (name) => (name ? `${name} looks unusual` : "the state looks unusual"),
@@ -15,18 +16,22 @@ const SENTENCES = {
   no_policy: () => "no version is assigned, or it cannot be run",
   recovering: () => "recovering from a fault",
   mode: () => "a mode is set",
+  idle: () => "the unit is off",
+  local: () => "a person at the panel has the actuator",
+  baseline_tracks: () => "the caller's controller follows the corrections",
+  correction_limit: (name) => `${name} held at its largest correction`,
   bound: (name) => `${name} held at its bound`,
   rate_limit: (name) => `${name} rate-limited`,
   interlock: (name) => `interlock ${name}`,
-  no_history: () => "no history, so no rate limit",
+  no_history: () => "no history to go by",
   not_applied: (name) => (name ? `${name} was not followed` : "the last action was not followed"),
   unlogged: () => "the log's disk is failing",
   unshared: () => "the replicas' shared memory is down",
 };
 
-export const BAD_READING = ["missing", "invalid", "out_of_range", "stale"];
+export const BAD_READING = ["missing", "invalid", "out_of_range", "stale", "frozen"];
 export const SERVICE_FAULTS = ["unlogged", "unshared"];
-export const ENVELOPE = ["rate_limit", "interlock", "bound"];
+export const ENVELOPE = ["rate_limit", "interlock", "bound", "correction_limit"];
 
 /** A name may itself hold colons. */
 function split(reason) {
