@@ -11,7 +11,6 @@ from bumpless.app import http
 from bumpless.app.access import routes as access
 from bumpless.app.access.guard import identify
 from bumpless.app.act import routes as act
-from bumpless.app.act.endpoint import ActEndpoint
 from bumpless.app.audit import routes as audit
 from bumpless.app.console import routes as console
 from bumpless.app.decisions import routes as decisions
@@ -28,10 +27,11 @@ DESCRIPTION = "Learned controllers on real setpoints, behind limits they cannot 
 def create_app(service: Service) -> FastAPI:
     app = FastAPIOffline(title="Bumpless", description=DESCRIPTION, version=version("bumpless"), redoc_url=None)
     app.state.service = service
-    app.router.routes.insert(0, Route("/act", ActEndpoint(service), methods=["POST"]))
-    app.include_router(access.session_router)  # before the console's pages, which take any name
-    for feature in (act, inference, plants, rollout, audit, decisions, access, health, console):
+    app.router.routes.insert(0, Route("/act", act.act, methods=["POST"]))
+    for feature in (inference, act, plants, rollout, audit, decisions, access, health):
         app.include_router(feature.router)
+    app.include_router(access.session_router)
+    app.include_router(console.router)  # last, since its pages take any name
     app.add_middleware(http.JsonBodies, check_key=identify)
     http.answer_errors_as_problems(app)
     _complete_openapi(app)

@@ -19,7 +19,6 @@ from typing import Any, NoReturn
 import uvicorn
 import uvloop
 
-from bumpless.app.act.endpoint import ActEndpoint
 from bumpless.app.act.shortcut import ShortcutProtocol
 from bumpless.app.api import create_app
 from bumpless.app.problems import Problems, configure_log
@@ -124,7 +123,7 @@ async def _run(companion: Companion | None, service: Service, url: str) -> None:
 def _uvicorn(service: Service) -> uvicorn.Server:
     config = uvicorn.Config(
         create_app(service),
-        http=partial(ShortcutProtocol, ActEndpoint(service)),  # type: ignore[arg-type]
+        http=partial(ShortcutProtocol, service.endpoint),  # type: ignore[arg-type]
         ws="none",
         lifespan="off",
         log_config=None,

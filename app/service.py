@@ -12,11 +12,12 @@ from bumpless.app.access.keys import Keys
 from bumpless.app.act.admission import Admission
 from bumpless.app.act.batcher import Batcher
 from bumpless.app.act.devices import Devices, Recovery
+from bumpless.app.act.endpoint import ActEndpoint
+from bumpless.app.act.tally import Tally
 from bumpless.app.decisions.link import DatabaseLink
 from bumpless.app.decisions.recorder import Recorder
 from bumpless.app.disk import DISK_ERRORS
 from bumpless.app.drift.watch import DriftWatch
-from bumpless.app.health.tally import Tally
 from bumpless.app.journal.journal import Journal
 from bumpless.app.plants.catalog import Catalog
 from bumpless.app.plants.modes import Modes
@@ -56,6 +57,7 @@ class Service:
         self.replica = self._replica() if settings.is_replica else None
         parts = self.devices, self.recovery, self.modes, self.rollouts, self.recorder, self.tally
         self.batcher = self.replica.batcher(*parts) if self.replica else Batcher(*parts)
+        self.endpoint = ActEndpoint(self.keys, self.catalog, self.batcher, settings.caller_clock)
         self.admission = Admission(self.tally, self.database)
         self.autopilot = Autopilot(
             self.catalog,

@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager, contextmanager
 
 from fastapi import Request
 
+from bumpless.app.act.tally import Tally
 from bumpless.app.decisions.link import DatabaseLink
-from bumpless.app.health.tally import Tally
 from bumpless.app.http import large_body
 from bumpless.errors import TooLargeError, UnavailableError
 

@@ -9,9 +9,9 @@ import msgspec
 from bumpless.app.act.batch import Answer, DecisionBatch, History
 from bumpless.app.act.devices import Devices, Recovery
 from bumpless.app.act.parsing import ParsedRequest
+from bumpless.app.act.tally import Tally
 from bumpless.app.decisions.record import Record
 from bumpless.app.decisions.recorder import Recorder
-from bumpless.app.health.tally import Tally
 from bumpless.app.plants.modes import Modes
 from bumpless.app.rollout.rollouts import Rollouts
 from bumpless.errors import UnavailableError

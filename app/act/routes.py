@@ -12,8 +12,8 @@ from bumpless.app.act.endpoint import plant_for, to_json
 from bumpless.app.act.parsing import ParsedRequest, parse, parse_each, split_batch
 from bumpless.app.decisions.filters import DecisionId
 from bumpless.app.decisions.record import Outcome
-from bumpless.app.decisions.request import ActAnswer, ActRequest
-from bumpless.app.http import Problem, json_body, json_response, problem_document
+from bumpless.app.decisions.request import MAX_BYTES, ActAnswer, ActRequest
+from bumpless.app.http import Problem, json_body, json_response, problem_document, read_body
 from bumpless.errors import UnavailableError
 
 router = APIRouter(tags=["act"])
@@ -61,6 +61,13 @@ BATCH_SCHEMA = {
     "required": ["requests"],
     "properties": {"requests": {"type": "array", "maxItems": MAX_BATCH, "items": REQUEST_SCHEMA}},
 }
+
+
+async def act(request: Request) -> Response:
+    """For what the shortcut hands back."""
+    body = await read_body(request.receive, MAX_BYTES)
+    (answer,) = await request.app.state.service.endpoint.ask(request.scope["headers"], body)
+    return json_response(to_json(answer))
 
 
 @router.post(

@@ -1,9 +1,15 @@
 """The protocol's routes. A version in the path must exist, and changes nothing: the rollout assigns versions."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pydantic_core
 from fastapi import APIRouter, Request, Response
 
 from bumpless.app.access.guard import ACT, ScopedActor, TheService
-from bumpless.app.act.endpoint import decide_rows
+from bumpless.app.act.batch import Answer
+from bumpless.app.act.endpoint import to_json
+from bumpless.app.act.parsing import ParsedRequest, parse, parse_each
 from bumpless.app.health import routes as health
 from bumpless.app.http import INFERENCE, json_body
 from bumpless.app.inference.protocol import (
@@ -21,7 +27,7 @@ from bumpless.app.inference.protocol import (
 )
 from bumpless.app.plants.catalog import ServedPlant
 from bumpless.app.service import Service
-from bumpless.errors import NotFoundError
+from bumpless.errors import BumplessError, NotFoundError
 
 MODEL, VERSION = "/models/{plant}", "/models/{plant}/versions/{version}"
 EXAMPLE = {
@@ -88,7 +94,7 @@ async def infer(plant: str, request: Request, service: TheService) -> Response:
         limits = service.catalog.get(plant).plant
         asked, binary = read_request(body, request.headers)
         wanted = outputs_wanted(asked)
-        answers = await decide_rows(service, plant, to_columns(asked, binary, limits))
+        answers = await _decide_rows(service, plant, to_columns(asked, binary, limits))
     return respond(plant, asked.id, wanted, answers)
 
 
@@ -117,3 +123,27 @@ def _plant_with(service: Service, plant: str, version: str) -> ServedPlant:
             f"`{plant}` has no version `{version}`; leave the version out, since the rollout chooses it"
         )
     return served
+
+
+async def _decide_rows(service: Service, plant: str, columns: Mapping[str, Sequence[Any]]) -> list[Answer]:
+    """`columns` are fields of a request, each with a plain Python value for every row.
+
+    Each row becomes the request that `POST /act` would have taken. If this raises, nothing was decided.
+    """
+    served, caller_clock, requests = service.catalog.get(plant), service.settings.caller_clock, []
+
+    def find(_: str | None) -> ServedPlant:
+        return served
+
+    def parse_row(row: tuple[Any, ...]) -> ParsedRequest:
+        body = to_json(fields := dict(zip(columns, row)))  # noqa: B905
+        if b"null" in body:  # the quicker writer turns NaN into null
+            body = pydantic_core.to_json(fields)
+        return parse(find, caller_clock, body, fields)
+
+    with service.admission.room_for(len(columns["device"])):
+        for number, each in enumerate(await parse_each(parse_row, zip(*columns.values(), strict=True))):
+            if isinstance(each, BumplessError):
+                raise type(each)(f"row {number}: {each}")
+            requests.append(each)
+        return await service.batcher.ask(requests)

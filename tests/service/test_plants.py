@@ -67,6 +67,7 @@ def test_a_version_that_no_longer_fits_keeps_its_name_and_its_retries_and_is_not
     assert server.act("d", STATE)["source"] == "policy"
     assert {server.http.get(path).status_code for path in probes} == {200}
     eventually(lambda: not server.get("/plants")["problems"])
+    assert server.get("/log/replay")["different"] == 0
 
 
 def test_an_action_on_a_new_scale_is_not_driven_by_numbers_from_the_old(serve, plant):
@@ -80,6 +81,8 @@ def test_an_action_on_a_new_scale_is_not_driven_by_numbers_from_the_old(serve, p
     status = edit(server, plant, fraction, lambda status: status["problems"])
     assert "`power` has changed from 0..100 % to 0..1 %" in status["problems"][0]
     assert server.act("by-hand", STATE, applied=0.4)["action"] == {"power": 0.4}
+    forgotten = server.act("d", STATE, time=1)
+    assert (forgotten["action"], "no_history" in forgotten["reasons"]) == ({"power": 0.2}, True)
     server.restart()
     assert server.act("e", STATE, applied=0.3)["action"] == {"power": 0.2}
     assert server.http.post("/policies/oven-v1/promote").status_code == 409
