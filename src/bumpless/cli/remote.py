@@ -6,14 +6,15 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import click
 
 from bumpless.cli.root import FILE, json_option, print_json
 from bumpless.cli.serve import DEFAULT_DATA
+from bumpless.errors import BumplessError
 
 Report = tuple[Any, str]  # for --json, and for people
+LOOPBACK = ("127.0.0.1", "localhost", "::1")
 UNSAVED = "Warning: this is in force, but not on disk or not on every replica. A restart may undo it."
 
 
@@ -66,6 +67,12 @@ def _printable(text: str) -> str:
 
 def _saved_key(url: str) -> str | None:
     """The admin key that a service on this machine made for itself. It is never sent anywhere else."""
+    from bumpless.client.calls import service_address
+
     path = Path(os.getenv("BUMPLESS_DATA", DEFAULT_DATA), "keys.json")
-    is_local = urlsplit(url if "://" in url else f"//{url}").hostname in ("127.0.0.1", "localhost", "::1")
-    return json.loads(path.read_bytes())["admin"] if is_local and path.is_file() else None
+    if service_address(url).host not in LOOPBACK or not path.is_file():
+        return None
+    try:
+        return str(json.loads(path.read_bytes())["admin"])
+    except (ValueError, LookupError, TypeError):
+        raise BumplessError(f"{path} holds no admin key: pass one with --key, or set BUMPLESS_KEY") from None

@@ -49,15 +49,20 @@ def connection(url: str | None, key: str | None, ca: Path | str | None) -> dict[
         raise BumplessError("a key is needed: pass one, or set BUMPLESS_KEY")
     if not (key.isascii() and key.isprintable()):
         raise BumplessError("the key holds characters that no key has")
-    try:
-        address = httpx.URL(url if "://" in url else f"http://{url}")
-    except httpx.InvalidURL as error:
-        raise BumplessError(f"`{url}` is not a URL: {error}") from None
+    address = service_address(url)
     # httpx's own 5 s would open a new connection for every decision of a slower loop.
     limits = httpx.Limits(max_connections=None, max_keepalive_connections=100, keepalive_expiry=300)
     headers, trusted = {"Authorization": f"Bearer {key}"}, _trusting(ca or os.getenv("BUMPLESS_CA"))
     by_proxy = not is_this_machine(address)  # httpx would hand HTTP_PROXY the key even for 127.0.0.1
     return {"base_url": address, "headers": headers, "limits": limits, "verify": trusted, "trust_env": by_proxy}
+
+
+def service_address(url: str) -> httpx.URL:
+    """Where a client connects to, given what a user wrote."""
+    try:
+        return httpx.URL(url if "://" in url else f"http://{url}")
+    except httpx.InvalidURL as error:
+        raise BumplessError(f"`{url}` is not a URL: {error}") from None
 
 
 def is_this_machine(url: httpx.URL | str) -> bool:
