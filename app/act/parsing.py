@@ -13,7 +13,7 @@ from bumpless.app.decisions.request import MAX_BYTES, ActRequest, Fields, parse_
 from bumpless.app.plants.catalog import ServedPlant
 from bumpless.app.times import parse_time
 from bumpless.errors import BumplessError, TooLargeError
-from bumpless.jsontext import check_value_count
+from bumpless.text import check_value_count
 
 MAX_VALUES = 6_000_000  # in a batch
 PARSED_AT_A_TIME = 250

@@ -10,7 +10,7 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 
 from bumpless.app.access.guard import ScopedViewer, TheService
 from bumpless.app.audit import job
-from bumpless.app.audit.query import AuditQuery
+from bumpless.app.audit.job import AuditQuery
 from bumpless.app.plants.catalog import ServedPlant
 from bumpless.app.rollout.versions import Version
 from bumpless.app.service import Service

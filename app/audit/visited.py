@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Row
 
-from bumpless.app.audit.query import AuditQuery
 from bumpless.app.decisions.filters import Filter
 from bumpless.app.decisions.queries import logged_inputs, scan
 from bumpless.app.store import Store
@@ -17,12 +16,11 @@ from bumpless.errors import NotFoundError
 from bumpless.plant import Plant
 
 
-def visited_states(url: str, store: Store, plant: Plant, query: AuditQuery) -> Floats:
+def visited_states(url: str, store: Store, plant: Plant, wanted: Filter, most: int) -> Floats:
     """Newest first, in the order of `plant`'s signals, with NaN for a reading that was no number."""
-    wanted = Filter(plant=plant.plant, device=query.device, since=query.since, until=query.until)
     tables = [
         _states(list(rows), store.plant(plant_hash), plant)
-        for some in scan(url, wanted, newest_first=True, most=query.visited or 0)
+        for some in scan(url, wanted, newest_first=True, most=most)
         for plant_hash, rows in groupby(some, key=lambda row: row.plant_hash)
     ]
     if not tables:

@@ -21,8 +21,8 @@ from bumpless.app.act.parsing import MAX_VALUES
 from bumpless.app.decisions.request import describe
 from bumpless.app.http import json_response
 from bumpless.errors import BumplessError, TooLargeError, listed
-from bumpless.jsontext import check_value_count
 from bumpless.plant import Limits
+from bumpless.text import check_value_count
 
 Datatype = Literal[
     "BOOL", "UINT8", "UINT16", "UINT32", "UINT64", "INT8", "INT16", "INT32", "INT64", "FP16", "FP32", "FP64", "BYTES"

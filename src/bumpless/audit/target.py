@@ -16,7 +16,7 @@ from bumpless.bundle import Bundle
 from bumpless.control.controller import Controller
 from bumpless.control.types import SOURCES, Decisions, Inputs
 from bumpless.plant import Plant
-from bumpless.spreadsheet import as_text
+from bumpless.text import as_text
 
 FALLBACK: Final = "fallback"
 MOST_ROWS, MOST_CELLS = 4096, 1_000_000  # decided at once
@@ -132,7 +132,7 @@ def _columns(names: Sequence[str], tables: Sequence[Floats]) -> Columns:
 
 def _states(plant: Plant, states: Floats) -> dict[str, list[Any]]:
     return {
-        name: list(map(signal.shown, column.tolist())) if signal.values else _finite(column)
+        name: signal.shown_column(column.tolist())
         for (name, signal), column in zip(plant.state.items(), states.T, strict=True)
     }
 

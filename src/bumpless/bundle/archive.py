@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from bumpless.drift import reference
 from bumpless.errors import BumplessError, TooLargeError
-from bumpless.jsontext import check_value_count
+from bumpless.text import check_value_count
 
 MANIFEST, ACTOR, MONITOR, REFERENCE = "manifest.json", "actor.onnx", "monitor.json", reference.FILE
 NAMES = (MANIFEST, ACTOR, MONITOR, REFERENCE)

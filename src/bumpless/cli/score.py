@@ -11,7 +11,7 @@ import click
 
 from bumpless.cli.root import FILE, json_option, main, print_json
 from bumpless.errors import BumplessError, listed
-from bumpless.spreadsheet import as_text
+from bumpless.text import as_text
 
 if TYPE_CHECKING:
     from bumpless.arrays import Floats

@@ -8,7 +8,7 @@ from typing import Any, TextIO
 
 import msgspec
 
-from bumpless.spreadsheet import as_text
+from bumpless.text import as_text
 
 Decisions = Iterable[dict[str, Any]]
 

@@ -103,9 +103,12 @@ class Signal(Section):
 
     def shown(self, number: float) -> str | float | None:
         """A number from an array, as a caller would send it. None if it is no reading."""
-        if self.values:
-            return self.values[int(number)] if number in range(len(self.values)) else None
-        return number if math.isfinite(number) else None
+        return self.shown_column([number])[0]
+
+    def shown_column(self, numbers: Iterable[float]) -> list[str | float | None]:
+        if values := self.values:
+            return [values[int(each)] if each in range(len(values)) else None for each in numbers]
+        return [each if math.isfinite(each) else None for each in numbers]
 
     @property
     def range(self) -> tuple[float, float]:
