@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.rollout.fleet import SHORT_BLOCKS, Fleet, counted
+from tests.support.fleet import SHORT_BLOCKS, Fleet, counted
 from tests.support.plants import linear_model, write_version, zipped
 from tests.support.postgres import query
 from tests.support.ramp import FIRST_PROPOSAL, STRIDE, counting

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.rollout.fleet import Fleet
+from tests.support.fleet import Fleet
 from tests.support.plants import write_plant
 from tests.support.server import Server
 

@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 from bumpless.app.rollout.evidence import Evidence
-from tests.rollout.fleet import SHORT_BLOCKS, Fleet, counted, measure
-from tests.rollout.test_shadow import failing_at
-from tests.support.plants import EXPECT, linear_model, write_plant
+from tests.support.fleet import SHORT_BLOCKS, Fleet, counted, measure
+from tests.support.plants import EXPECT, failing_at, linear_model, write_plant
 from tests.support.postgres import Postgres
 
 BY_DEVICE = f"rollout: {{{SHORT_BLOCKS}}}"

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.rollout.fleet import SHORT_BLOCKS, Fleet
+from tests.support.fleet import SHORT_BLOCKS, Fleet
 from tests.support.plants import write_plant
 from tests.support.waiting import eventually
 

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from benchmarks.rollouts import simulate
 from bumpless.app.rollout import metrics as columns
 from bumpless.app.rollout.judge import as_t_score, boundary, judge, surprise
 from bumpless.app.rollout.metrics import BlockSums, Observation, Revision, StageMetrics
@@ -16,6 +15,7 @@ from bumpless.errors import BumplessError
 from bumpless.plant import parse_plant
 from bumpless.plant.schema import RolloutRules
 from tests.support.plants import OVEN
+from tests.support.rollout_trials import simulate
 
 ON_CANDIDATE = 20  # the first of the devices
 

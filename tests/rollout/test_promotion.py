@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.rollout.fleet import SHORT_BLOCKS
+from tests.support.fleet import SHORT_BLOCKS
 from tests.support.plants import EXPECT, linear_model
 from tests.support.waiting import eventually
 

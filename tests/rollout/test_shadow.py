@@ -6,7 +6,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from onnx import helper
 
 from bumpless.app.decisions import shadow
 from bumpless.app.decisions.record import Record
@@ -17,8 +16,8 @@ from bumpless.app.rollout.stages import Rollout, Stage
 from bumpless.app.store import Store
 from bumpless.bundle.archive import sha256
 from bumpless.plant import parse_plant
-from tests.rollout.fleet import SHORT_BLOCKS
-from tests.support.plants import OVEN, linear_model, onnx_model, oven, zipped
+from tests.support.fleet import SHORT_BLOCKS
+from tests.support.plants import OVEN, failing_at, linear_model, oven, zipped
 
 PUMP = b"""\
 plant: pump
@@ -27,17 +26,6 @@ state: {flow: {min: 0, max: 100}, mode: {values: [eco, boost]}}
 action: {speed: {min: 0, max: 100, safe: 0}}
 fallback: {speed: {constant: 30}}
 """
-
-
-def failing_at(temperature):
-    """Proposes 50, and NaN at one temperature."""
-    nodes = [
-        helper.make_node("Gemm", ["state", "weights", "bias"], ["offset"]),
-        helper.make_node("Div", ["offset", "offset"], ["one"]),
-        helper.make_node("Mul", ["one", "power"], ["action"]),
-    ]
-    shapes = {"state": ["batch", 2]}, {"action": ["batch", 1]}
-    return onnx_model(nodes, *shapes, weights=[[1], [0]], bias=[-temperature], power=[50])
 
 
 def test_shadow_shows_where_the_two_differ(fleet):

@@ -89,3 +89,14 @@ TANK = {
     "action": {"valve": {"min": 0, "max": 100, "safe": 0}},
     "fallback": {"valve": "hold"},
 }
+
+
+def failing_at(temperature):
+    """Proposes 50, and NaN at one temperature."""
+    nodes = [
+        helper.make_node("Gemm", ["state", "weights", "bias"], ["offset"]),
+        helper.make_node("Div", ["offset", "offset"], ["one"]),
+        helper.make_node("Mul", ["one", "power"], ["action"]),
+    ]
+    shapes = {"state": ["batch", 2]}, {"action": ["batch", 1]}
+    return onnx_model(nodes, *shapes, weights=[[1], [0]], bias=[-temperature], power=[50])
