@@ -74,6 +74,27 @@ def open_for_salvage(path: Path) -> sqlite3.Connection:
     return connection
 
 
+def open_with_wal_checked(path: Path, schema: str, page_bytes: int = 4096) -> sqlite3.Connection:
+    """As `open_synced`. SQLite takes a damaged frame for the end of its write-ahead log, and drops the rest in silence.
+
+    A crash tears one commit at most, so two beyond that end show damage.
+    """
+    wal, log_content = path.with_name(f"{path.name}-wal"), b""
+    with suppress(FileNotFoundError):
+        log_content = wal.read_bytes()
+    file = open_synced(path, schema, "WAL", page_bytes)
+    with suppress(sqlite3.OperationalError):  # on a full disk
+        _, frames, _ = file.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+        size, salts = 24 + page_bytes, (log_content[16:20], log_content[20:24])
+        heads = [log_content[start : start + 16] for start in range(32 + frames * size, len(log_content), size)]
+        if sum(any(head[4:8]) and (head[8:12] == salts[0] or head[12:] == salts[1]) for head in heads) > 1:
+            file.close()
+            with suppress(OSError):  # closing has removed it
+                wal.write_bytes(log_content)
+            raise DamagedError("its write-ahead log breaks off")
+    return file
+
+
 def check_whole(file: sqlite3.Connection) -> None:
     if (verdict := file.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
         raise DamagedError(verdict.splitlines()[-1])

@@ -104,6 +104,8 @@ class Recovery:
             return
         own = self._notes.writers | {self._recorder.writer: ids.LAST_SEQ}
         newest = await self._database.write(shipper.newest_of_others, own, ids.horizon())
+        if newest > self._notes.upgraded_at:  # starts the process that reads, so that no decision waits for that
+            await self._database.read(recall.newest_of_others, own, ids.horizon())
         self._log_ahead, self._is_checked = newest if newest > self._notes.upgraded_at else "", True
         with suppress(*DISK_ERRORS):
             await self._disk.run(

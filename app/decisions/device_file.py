@@ -79,11 +79,10 @@ def load(path: Path, spool: Path, upto: int) -> Remembered:
     def read(file: sqlite3.Connection) -> Remembered:
         disk.check_whole(file)
         notes = _notes(file)
-        if notes.reached > upto:  # the spool has lost its end
+        ends_in_loss = read_as(_split, spool, upto - 1, upto, READ_BYTES) == [(upto, None)]
+        if notes.reached > upto or (ends_in_loss and notes.reached >= upto - 1):  # the spool has lost its end
             notes.loss_at, notes.reached = min(notes.loss_at, upto) if notes.closed else upto, upto
             file.execute("UPDATE devices SET position = ? WHERE position > ?", (upto, upto))
-        elif notes.closed and read_as(_split, spool, notes.reached, upto, READ_BYTES) == [(upto, None)]:
-            notes.reached = upto  # a repair of the spool could not know that nothing followed
         notes.closed = False
         stored = file.execute("SELECT position, CAST(record AS BLOB) FROM devices ORDER BY position")
         rows = [(position, decode_record(disk.unseal(content or b"")).interned()) for position, content in stored]

@@ -67,9 +67,8 @@ class Spool:
             self._file.execute("DELETE FROM batches WHERE position < ?", (before,))
 
     def _open(self) -> None:
-        self._file = disk.open_synced(
-            self._path, f"{SCHEMA} PRAGMA wal_autocheckpoint = {WAL_PAGES}", "WAL", PAGE_BYTES
-        )
+        schema = f"{SCHEMA} PRAGMA wal_autocheckpoint = {WAL_PAGES}"
+        self._file = disk.open_with_wal_checked(self._path, schema, PAGE_BYTES)
 
     def _rewrite_from(self, position: int, contents: list[bytes]) -> None:
         self._limit_growth()

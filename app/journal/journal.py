@@ -112,7 +112,7 @@ class Journal:
         try:
             if self._path.exists() and not self._path.stat().st_size:
                 raise disk.DamagedError("it is empty")
-            self._file = disk.open_synced(self._path, SCHEMA)
+            self._file = disk.open_with_wal_checked(self._path, SCHEMA)
             disk.check_whole(self._file)
             return sorted(map(_decode, self._file.execute(ALL_EVENTS)), key=lambda event: event.id)
         except Exception as error:

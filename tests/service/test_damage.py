@@ -3,6 +3,7 @@
 import asyncio
 import os
 import random
+import shutil
 import sqlite3
 import time
 from contextlib import closing
@@ -109,6 +110,19 @@ def test_a_spool_that_was_cut_short_keeps_what_it_can_and_shows_the_loss(spool):
     os.truncate(spool, spool.stat().st_size - (16 << 10))
     found = seqs(spool, opened(spool).position)
     assert (found[0], found[-1]) == ([1], None)
+
+
+@pytest.mark.parametrize("place", [18, 100, -100_000, None])
+def test_damage_to_the_write_ahead_log_left_at_a_kill_is_not_taken_for_its_end(tmp_path, place):
+    recorder = opened(tmp_path / "spool.db")
+    append(recorder, *(([record(seq)], []) for seq in range(1, BATCHES + 1)))
+    left = shutil.copytree(tmp_path, tmp_path / "killed")
+    wal = bytearray((left / "spool.db-wal").read_bytes())
+    if place:
+        wal[place] ^= 1
+    (left / "spool.db-wal").write_bytes(wal)
+    found = seqs(left / "spool.db", opened(left / "spool.db").position)
+    assert found[-1] == (None if place else [BATCHES])
 
 
 def test_a_reader_never_checkpoints_the_spool(tmp_path):
