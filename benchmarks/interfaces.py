@@ -16,7 +16,7 @@ from benchmarks import rig
 from bumpless.bundle import archive
 from bumpless.client import Client
 from tests.support.postgres import Postgres
-from tests.support.server import Server, run_bumpless
+from tests.support.server import Server, resident_mb, run_bumpless
 
 NETWORK_IDLE_S = 0.5  # how long Playwright waits to call a page loaded
 SPARE = "rig-spare"
@@ -152,7 +152,7 @@ def timings(case, postgres, browser, scratch):
         yield from commands(server, scratch)
         yield from pages(server, browser)
         yield "Restart after a kill", seconds(lambda: server.restart(signal.SIGKILL))
-        yield "Resident after it, all processes", f"{rig.resident_mb(server.process.pid):.0f} MB"
+        yield "Resident after it, all processes", f"{resident_mb(server.process.pid):.0f} MB"
     finally:
         server.stop()
 

@@ -22,16 +22,16 @@ BASE = {"hidden_sizes": [64, 64], "batch_size": 64, "layer_norm": False, "n_step
 BASE |= {"robust_updates": 0, "tau": 0.02}
 BASE |= {"expl_noise": 0.1, "eval_every": 1_000_000, "eval_episodes": 1}  # the last policy stands
 PENDULUM = {"env": "Pendulum-v1", "steps": 3_500}
-FOLLOWER = {"env": "benchmarks.tasks:Follower", "episode_steps": 100, "steps": 2_500, "gamma": 0.9}
+FOLLOWER = {"env": "tests.support.tasks:Follower", "episode_steps": 100, "steps": 2_500, "gamma": 0.9}
 
 TRIALS = {  # the task, the settings to compare, and what to measure beside the return
     "annealing": (
-        {"env": "benchmarks.tasks:StickyValve", "episode_steps": 20, "steps": 2_500, "start_steps": 0, "gamma": 0.9},
+        {"env": "tests.support.tasks:StickyValve", "episode_steps": 20, "steps": 2_500, "start_steps": 0, "gamma": 0.9},
         [{"expl_noise": 0.1}, {"expl_noise": 0.8}, {"expl_noise": 0.8, "final_expl_noise": 0.05}],
         "late exploring",
     ),
     "scale": (
-        {**PENDULUM, "env": "benchmarks.tasks:faint_pendulum"},
+        {**PENDULUM, "env": "tests.support.tasks:faint_pendulum"},
         [{"reward_scale": 1}, {"reward_scale": 1_000}, {}],
         None,
     ),
@@ -57,7 +57,7 @@ TRIALS = {  # the task, the settings to compare, and what to measure beside the 
         None,
     ),
     "luck": (
-        {"env": "benchmarks.tasks:Casino", "episode_steps": 50, "steps": 2_000, "start_steps": 1_000},
+        {"env": "tests.support.tasks:Casino", "episode_steps": 50, "steps": 2_000, "start_steps": 1_000},
         [{}, {"critics": 10}],
         None,
     ),
@@ -67,12 +67,18 @@ TRIALS = {  # the task, the settings to compare, and what to measure beside the 
         None,
     ),
     "smoothness": (
-        {**PENDULUM, "env": "benchmarks.tasks:shaky_pendulum", "n_step": 3},
+        {**PENDULUM, "env": "tests.support.tasks:shaky_pendulum", "n_step": 3},
         [{}, {"smoothness": 0.3}],
         "mean move",
     ),
     "memory": (
-        {"env": "benchmarks.tasks:blind_pendulum", "steps": 6_000, "n_step": 2, "layer_norm": True, "expl_noise": 0.2},
+        {
+            "env": "tests.support.tasks:blind_pendulum",
+            "steps": 6_000,
+            "n_step": 2,
+            "layer_norm": True,
+            "expl_noise": 0.2,
+        },
         [{}, {"recurrent": True}],
         None,
     ),

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
-import psutil
 from onnx import helper
 
 from bumpless.bundle import write_bundle
@@ -140,9 +139,3 @@ def drive(url, connections, seconds, key="none", body=plain_body):
     report = json.loads(output.splitlines()[-1])
     assert not report.pop("errors"), output
     return Load(**report)
-
-
-def resident_mb(pid):
-    """Of a process and all its children."""
-    process = psutil.Process(pid)
-    return sum(each.memory_info().rss for each in (process, *process.children(recursive=True))) / 1e6

@@ -21,7 +21,7 @@ from benchmarks import rig
 from benchmarks.environments import peer_environment
 from tests.support.postgres import Postgres, query
 from tests.support.replicas import Valkey
-from tests.support.server import BUMPLESS, Server
+from tests.support.server import BUMPLESS, Server, resident_mb
 from tests.support.waiting import eventually, free_port
 
 PEERS = Path(__file__).with_name("peers")
@@ -136,7 +136,7 @@ def measure(targets, ours, seconds, rounds):
                 loads[name, connections].append(rig.drive(url, connections, duration, key, body))
                 if (name, connections) == (OURS, 64):
                     backlogs.append(ours[0].metric("bumpless_backlog"))
-                    resident = max(resident, rig.resident_mb(ours[0].process.pid))
+                    resident = max(resident, resident_mb(ours[0].process.pid))
     return loads, backlogs, resident
 
 

@@ -5,8 +5,8 @@ import shutil
 import sys
 from pathlib import Path
 
-from benchmarks.faults import checks, scripts
-from benchmarks.faults.stage import staged
+from tests.support.faults import checks, scripts
+from tests.support.faults.stage import staged
 
 LARGEST_DISK = 256 << 20
 

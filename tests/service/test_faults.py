@@ -2,10 +2,10 @@
 
 import pytest
 
-from benchmarks.faults import checks, scripts
-from benchmarks.faults.checks import Order, is_unlogged, power_of
-from benchmarks.faults.fleet import HALTED
-from benchmarks.faults.stage import staged
+from tests.support.faults import checks, scripts
+from tests.support.faults.checks import Order, is_unlogged, power_of
+from tests.support.faults.fleet import HALTED
+from tests.support.faults.stage import staged
 
 
 @pytest.fixture(scope="module")

@@ -9,6 +9,7 @@ import sys
 from contextlib import closing, contextmanager
 
 import httpx
+import psutil
 
 from tests.support.waiting import eventually
 
@@ -129,3 +130,9 @@ def hung_spool(server):
     with closing(sqlite3.connect(server.data / "spool.db", isolation_level=None)) as intruder:
         intruder.execute("BEGIN IMMEDIATE")
         yield
+
+
+def resident_mb(pid):
+    """Of a process and all its children."""
+    process = psutil.Process(pid)
+    return sum(each.memory_info().rss for each in (process, *process.children(recursive=True))) / 1e6

@@ -2,9 +2,9 @@
 
 import time
 
-from benchmarks.faults.checks import Order
-from benchmarks.faults.fleet import HALTED
 from bumpless.bundle import archive
+from tests.support.faults.checks import Order
+from tests.support.faults.fleet import HALTED
 from tests.support.plants import linear_model, rehashed, write_version
 
 CANDIDATES = ["oven-v2", "oven-wild"]

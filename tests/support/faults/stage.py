@@ -11,8 +11,8 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.faults.checks import PLANT, Evidence, Stored, is_unlogged
-from benchmarks.faults.fleet import Fleet
+from tests.support.faults.checks import PLANT, Evidence, Stored, is_unlogged
+from tests.support.faults.fleet import Fleet
 from tests.support.plants import linear_model, oven, write_version
 from tests.support.postgres import Postgres, query
 from tests.support.relay import Relay

@@ -6,8 +6,8 @@ from contextlib import ExitStack, suppress
 
 import psutil
 
-from benchmarks.faults.operating import Operator
-from benchmarks.rig import resident_mb
+from tests.support.faults.operating import Operator
+from tests.support.server import resident_mb
 
 
 def shuffled_again_and_again(cards, rng):

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from benchmarks.faults.fleet import HALTED, Exchange
+from tests.support.faults.fleet import HALTED, Exchange
 
 PERIOD_S, MAX_STEP, MAX_POWER, TOO_HOT = 0.5, 20, 100, 75
 PLANT = f"""\
