@@ -7,14 +7,13 @@ from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 from starlette.routing import Route
 
-from bumpless.app import http
+from bumpless.app import health, http
 from bumpless.app.access import routes as access
 from bumpless.app.access.guard import identify
 from bumpless.app.act import routes as act
 from bumpless.app.audit import routes as audit
 from bumpless.app.console import routes as console
 from bumpless.app.decisions import routes as decisions
-from bumpless.app.health import routes as health
 from bumpless.app.inference import routes as inference
 from bumpless.app.inference.protocol import InferenceError
 from bumpless.app.plants import routes as plants

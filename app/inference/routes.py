@@ -6,11 +6,11 @@ from typing import Any
 import pydantic_core
 from fastapi import APIRouter, Request, Response
 
+from bumpless.app import health
 from bumpless.app.access.guard import ACT, ScopedActor, TheService
 from bumpless.app.act.batch import Answer
 from bumpless.app.act.endpoint import to_json
 from bumpless.app.act.parsing import ParsedRequest, parse, parse_each
-from bumpless.app.health import routes as health
 from bumpless.app.http import INFERENCE, json_body
 from bumpless.app.inference.protocol import (
     OUTPUTS,

@@ -1,1 +1,0 @@
-"""Health routes and metrics."""
