@@ -132,7 +132,8 @@ class Catalog:
         plant = await asyncio.to_thread(parse_plant, content, self._topic(path))
         name, digest = plant.plant, sha256(content)
         self._check_name(name, path)
-        await asyncio.to_thread(self._check_whole, path, snapshot)
+        if self._recorded[name]:  # else another plant has taken over the folder
+            await asyncio.to_thread(self._check_whole, path, snapshot)
         self._problems.clear(self._topic(path))
         self._in_force[path] = snapshot
         if (served := self.served.get(name)) and (served.hash, served.path) == (digest, path):

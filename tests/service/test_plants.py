@@ -142,6 +142,11 @@ def test_a_half_written_file_loses_no_interlock(serve, plant):
     edit(server, plant, head + "...\n", lambda status: not status["problems"])
     assert server.act("meant", [80, 50])["action"] == {"power": 70}
 
+    edit(server, plant, LOCKS_LAST, lambda status: status["definition"]["interlocks"])
+    plant.joinpath("draft").write_text(head)
+    plant.joinpath("draft").replace(file)  # what is moved into place is whole
+    eventually(lambda: not server.get("/plants/oven")["definition"]["interlocks"])
+
 
 def test_a_swapped_link_to_the_folder_brings_its_limits_and_its_bundles(serve, plant, tmp_path):
     def swap(to):
