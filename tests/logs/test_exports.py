@@ -98,6 +98,13 @@ LAYOUTS = {
         },
         {"join": True},
     ),
+    "a time and a value under each name": (
+        [
+            "temp,,,valve,,",
+            *table("Time,Value,Quality," * 2, lambda i: (utc(i), TEMP[i], 192, utc(119 - i), VALVE[119 - i], 192)),
+        ],
+        {},
+    ),
     "local time, wide": (
         table("time,temp,valve", lambda i: (chicago(i), TEMP[i], VALVE[i]), STEPS[::-1]),
         {"timezone": "America/Chicago"},
@@ -152,7 +159,12 @@ def test_marks_of_quality_in_a_long_table(load, column, good, bad):
 
 @pytest.mark.parametrize(
     "header",
-    ["time,temp,temp.Quality,valve,valve.Quality", "time,temp,Quality,valve,Quality", "time,temp,Status,valve,note"],
+    [
+        "time,temp,temp.Quality,valve,valve.Quality",
+        "time,temp,Quality,valve,Quality",
+        "time,temp,Status,valve,note",
+        "time,temp,quality_temp,valve,Quality (valve)",
+    ],
 )
 def test_marks_of_quality_beside_the_signals(load, header):
     lines = table(header, lambda i: (utc(i), *((0, "Bad") if is_bad(i) else (TEMP[i], "Good")), VALVE[i], "Good"))

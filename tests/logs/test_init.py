@@ -176,8 +176,8 @@ def test_names_are_not_needed_and_stay_text_on_the_page(init, tmp_path):
 
 
 def test_options_say_how_the_loop_is_run(init, tmp_path):
-    log = coil(tmp_path / "log.csv", names="time,supply,setpoint,x,Fan,valve")
-    options = "--active-when", "fan=ON", "--active-when", "x>24", "--disturbance", "x", "--timezone", "Asia/Tokyo"
+    log = coil(tmp_path / "log.csv", names="time,supply,setpoint,x,Run,valve")
+    options = "--active-when", "run=ON", "--active-when", "x>24", "--disturbance", "x", "--timezone", "Asia/Tokyo"
     report, plant = init(log, *options)
     assert (plant.active_when["x"].above, plant.with_role("disturbance")) == (24, ("x",))
     assert reloaded(report, plant).episodes[0].start_s % 86_400 == 21 * 3600
@@ -196,6 +196,16 @@ def test_options_say_how_the_loop_is_run(init, tmp_path):
 def test_options_that_do_not_fit_the_logs_are_refused(tmp_path, options, cause):
     result = CliRunner().invoke(main, ["init", str(coil(tmp_path / "log.csv")), "--out", tmp_path / "out", *options])
     assert cause in result.output
+
+
+def test_a_short_file_takes_the_order_of_day_and_month_from_the_others(init, tmp_path):
+    hours = [datetime(2025, 6, 10) + timedelta(hours=hour) for hour in range(100)]
+    for name in ("level", "valve"):
+        rows = "".join(f"{at:%m/%d/%Y %H:%M},{at.hour}\n" for at in hours)
+        (tmp_path / f"{name}.csv").write_text("Time,Value\n" + rows)
+    (tmp_path / "level-sp.csv").write_text("Time,Value\n05/11/2025 00:00,5\n06/11/2025 00:00,7\n")
+    report, plant = init(*sorted(tmp_path.glob("*.csv")), "--action", "valve")
+    assert reloaded(report, plant).episodes[0].states[23:25, plant.signals.index("level-sp")].tolist() == [5, 7]
 
 
 @needs_data

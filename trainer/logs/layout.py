@@ -21,8 +21,8 @@ VALUE_NAME = re.compile(r"(tag.?|var|present.?|_)?val(ue)?|reading", re.IGNORECA
 UNIT_NAME = re.compile(r"(eng.?)?units?(.?abbreviation)?|uom", re.IGNORECASE)
 QUALITY_NAME = re.compile(
     r"(?P<of>.*?)[\W_]*(data.?|opc.?|is.?|trend.?)?"
-    r"((?P<denies>invalid|questionable|bad)|(?P<affirms>quality|qual|validity|valid|good)|status|flags?|(?<=[\W_])qc?)"
-    r"(.?(code|flag))?[)\]]?",
+    r"((?P<denies>invalid|questionable|bad)|(?P<affirms>quality|qual|validity|valid|good|ok)|status|flags?|(?<=[\W_])qc?)"
+    r"(.?(code|flag))?([ _.:(]+(?P<of_after>.+?))?[)\]]?",
     re.IGNORECASE,
 )
 GOOD = re.compile(r"good.*|\{?ok\}?|valid|g|19[2-9]|2[01]\d", re.IGNORECASE)  # the numbers are OPC's
@@ -78,7 +78,7 @@ def find_quality(
     has_one_value = is_long or any(VALUE_NAME.fullmatch(each.label) for each in columns)
     for column in columns:
         match, of = QUALITY_NAME.fullmatch(column.name), _quality_of(column)
-        if not match or (of and not table.find_all(of)) or any(column in table.find_all(name) for name in stated):
+        if not match or (of and not _judged(table, of)) or any(column in table.find_all(name) for name in stated):
             continue
         marks = column.distinct()[0]
         good, means = [mark for mark in marks if GOOD.fullmatch(mark)], {meaning(mark): mark for mark in marks}
@@ -107,7 +107,13 @@ def find_quality(
 
 def _quality_of(column: Column) -> str | None:
     """For `temp_quality` it is `temp`, and for `Quality` empty."""
-    return match["of"] if (match := QUALITY_NAME.fullmatch(column.name)) else None
+    return match["of"] or match["of_after"] or "" if (match := QUALITY_NAME.fullmatch(column.name)) else None
+
+
+def _judged(table: Table, name: str) -> list[Column]:
+    """`temp`, or else `temp.value`."""
+    is_its_value = re.compile(rf"{re.escape(name)}\W?_?(val(ue)?|pv)", re.IGNORECASE).fullmatch
+    return (table.find_all(name) or [each for each in table.columns if is_its_value(each.label)]) if name else []
 
 
 def with_bad_marked(table: Table, signals: Sequence[Column], quality: Mapping[str, list[str]]) -> list[Column]:
@@ -119,7 +125,7 @@ def with_bad_marked(table: Table, signals: Sequence[Column], quality: Mapping[st
         is_bad = np.array([*(meaning(mark) not in map(meaning, good) for mark in marks), False])[index]
         on_the_left = [each for each in table.columns[: table.columns.index(judge)] if each in marked][-1:]
         is_one_of_many = sum(each.name == judge.name for each in judges) > 1
-        for column in table.find_all(_quality_of(judge) or "") or (on_the_left if is_one_of_many else list(marked)):
+        for column in _judged(table, _quality_of(judge) or "") or (on_the_left if is_one_of_many else list(marked)):
             if column in marked and is_bad.any():
                 marked[column] = _marked_bad(marked[column], is_bad)
     return list(marked.values())
@@ -155,7 +161,7 @@ def find_devices(
     columns: Sequence[Column], signals: Sequence[Column], times: Floats, tag: Column | None
 ) -> list[Column]:
     """Those named like a device or an episode, and the fewest more that tell rows of the same time apart."""
-    found = [column for column in columns if GROUP_NAME.fullmatch(column.name) and column.written.any()]
+    found = [column for column in columns if _is_group(column)]
     if not len(rows := _earliest(times)):
         return found
     cells = {each: each.take(rows).distinct()[1] for each in columns if each in found or _may_name_devices(each)}
@@ -182,6 +188,14 @@ def find_devices(
         if len(_sizes(keys)) <= 3 * together.max() and len(_sizes([*known, *keys])) > 0.99 * len(rows):
             return [*found, *choice]
     return found
+
+
+def _is_group(column: Column) -> bool:
+    """A `run` that goes on and off, each for a long while, is a status."""
+    if not GROUP_NAME.fullmatch(column.name) or not len(cells := column.numbers[column.written]):
+        return False
+    is_flag = column.name.casefold() == "run" and np.isin(cells, (0, 1)).all()
+    return not (is_flag and 2 < np.count_nonzero(np.diff(cells)) < len(cells) / 10)
 
 
 def _sizes(keys: Sequence[Floats | Indices]) -> Indices:

@@ -227,11 +227,23 @@ def _find_header(rows: Sequence[Row]) -> tuple[list[Heading] | None, int]:
     place = names.index(max(names))
     if _count_values(rows[place]) >= names[place]:
         return None, 0
+    for lower in range(max(place, 1), min(place + 2, first_full)):
+        if sum(bool(TIME_NAME.fullmatch(cell)) for cell in rows[lower]) > 1 and len(set(rows[lower - 1])) > 2:
+            return _under_groups(rows[lower - 1], rows[lower]), lower + 1
     below = place + 1
     is_units = below + 1 < len(rows) and not _count_values(rows[below]) and _count_values(rows[below + 1])
     units = [cell.strip("[]()") if is_units else "" for cell in rows[place + bool(is_units)]]
     header = [Heading(name.removeprefix("# "), unit) for name, unit in zip(rows[place], units, strict=True)]
     return header, below + bool(is_units)
+
+
+def _under_groups(groups: Row, names: Row) -> list[Heading]:
+    """Where `Time, Value` stands under each signal's name."""
+    header, group = [], ""
+    for above, name in zip(groups, names, strict=True):
+        group = above or group
+        header.append(Heading(name and re.sub(r"(?i) value\b", "", f"{group} {name}").strip()))
+    return header
 
 
 def _count_values(row: Row) -> int:

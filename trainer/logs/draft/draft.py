@@ -1,6 +1,6 @@
 """From files to a draft, which is then tried on the same logs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
@@ -11,6 +11,7 @@ from bumpless.errors import BumplessError, listed
 from bumpless.plant import PLANT_FILE, Plant, parse_plant
 from bumpless.tables import Column
 from bumpless.tables.read import sheets_with_data
+from bumpless.tables.table import Dates
 from bumpless.trainer.logs.draft.controller import BARELY, free_shares
 from bumpless.trainer.logs.draft.fields import Hints, select
 from bumpless.trainer.logs.draft.files import PAGE_FILE, TRAIN_FILE, page_text, plant_text, train_text
@@ -89,7 +90,8 @@ def _read(
     """Each file by itself."""
     entries = [{"path": str(path), "sheet": sheet} for path in paths for sheet in _sheets(path)]
     found, empty = [], list[str]()
-    for file in open_files(validate(LogsSection, {"files": entries, **hints.layout}, "the options"), None, empty):
+    section = validate(LogsSection, {"files": entries, **hints.layout}, "the options")
+    for file in _with_one_order_of_dates(list(open_files(section, None, empty))):
         log = log_table([file], wanted, guess=True)
         if _lies_on_its_side(log):
             turned = LogFile(file.table.transposed(), file.source.model_copy(update={"transposed": True}))
@@ -104,6 +106,20 @@ def _read(
             if not any(uses(log, key, name) for _, log in found):
                 raise BumplessError(f"{flag} {name}: no file has such a column, or it cannot serve")
     return found
+
+
+def _with_one_order_of_dates(files: list[LogFile]) -> Iterator[LogFile]:
+    """A short file may leave the order of day and month open. It follows those that do not, or else the longest."""
+
+    def dates(file: LogFile) -> list[Dates]:
+        return [each.dates for each in file.table.columns if each.dates and each.dates.day_first is not None]
+
+    ranked = [(not each.doubt, len(file.table), each.day_first) for file in files for each in dates(file)]
+    for file in files:
+        if any(each.doubt and each.day_first != max(ranked)[2] for each in dates(file)):
+            yield from open_files(LogsSection(files=[file.source], day_first=max(ranked)[2]), None)
+        else:
+            yield file
 
 
 def _sheets(path: Path) -> Sequence[str | None]:

@@ -11,6 +11,7 @@ from bumpless.errors import listed
 from bumpless.plant import PLANT_FILE
 from bumpless.plant.draft import Line, Range, draft_text, guess
 from bumpless.report import COLOURS, LEGEND, new_figure, plain, render
+from bumpless.tables.dates import utc_offsets
 from bumpless.trainer.logs.draft.controller import fit_response
 from bumpless.trainer.logs.draft.fields import Hints, Selection
 from bumpless.trainer.logs.draft.loop import PERCENT_WORDS, Goal, Loop
@@ -145,6 +146,7 @@ def _controllers(loop: Loop, episodes: Sequence[Episode], warnings: list[str]) -
             found[tuned[0].name] = guess({"pid": {**aim, **tuned[1]}}, f"tuned for a fitted model: {tuned[2]}")
         elif goal.is_followed and (free := [each.name for each in loop.actions if each.name not in found]):
             best = f" The best explains {pid.explained:.0%} of its moves." if pid else ""
+            best = best if goal.logged else " Its target is missing for much of the time, so export more of that."
             name = goal.action.name if goal.action and goal.action.name in free else free[0]
             found[name] = guess("external", "your own controller, whose output callers send as `baseline`")
             warnings.append(
@@ -298,12 +300,14 @@ def page_text(loop: Loop, selection: Selection, title: str, shown: Mapping[str, 
     times, is_running = sample.times[points], loop.is_running[points]
     axis, x = "Rows, one file or device after another", points.astype(float)
     if sample.interval_s and (np.diff(times) > 0).all():
-        clock = selection.logs[0].clock
-        axis, x = ("Seconds", times) if clock.is_local is None else ("", (times * 1e3).astype("datetime64[ms]"))
-        axis = axis or ("UTC" if clock.shown(0).endswith("UTC") else "Time, as logged")
+        axis, x, log = "Seconds", times, selection.logs[0]
+        if log.clock.is_local is not None:
+            zone = log.sources[0].timezone
+            axis = zone or ("Time, as logged" if log.clock.is_local.all() else "UTC")
+            x = ((times + (utc_offsets(times + utc_offsets(times, zone), zone) if zone else 0)) * 1e3).astype("M8[ms]")
     breaks = np.flatnonzero(np.diff(sample.stretch[points])) + 1
 
-    groups = {f"{goal.measure.name} and its target": [goal.measure, goal.logged] for goal in loop.goals}
+    groups = {f"{goal.measure.name}: tracked": [goal.measure, goal.logged] for goal in loop.goals}
     parts = dict.fromkeys(loop.actions, ": an action") | dict.fromkeys(loop.active_when, ": says when the unit runs")
     parts |= dict.fromkeys(loop.disturbances, ": a disturbance")
     drawn = [each for group in groups.values() for each in group]
@@ -311,7 +315,7 @@ def page_text(loop: Loop, selection: Selection, title: str, shown: Mapping[str, 
     figures = []
     for heading, (field, *beside) in list(groups.items())[:MOST_PLOTS]:
         assert field
-        figure = new_figure(heading, axis, field.unit, height=260, legend=LEGEND, showlegend=any(beside))
+        figure = new_figure(heading, axis, field.unit, height=260, margin_l=110, legend=LEGEND, showlegend=any(beside))
         lines = [("idle", sample[field][points], "#d1d5db")] * (not is_running.all())
         for each, colour in zip(filter(None, (field, *beside)), COLOURS, strict=False):
             lines.append((each.name, np.where(is_running, sample[each][points], np.nan), colour))

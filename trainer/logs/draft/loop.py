@@ -244,6 +244,7 @@ def _guess_active_when(sample: LogSample, fields: Sequence[Field], action: Field
             own, actions = (set(words_of(each.file_name or each.name, "a-z").split()) for each in (status, action))
             score = contrast + 0.02 * (2 * len(own & actions) + status.is_like("status|s$|proof") + is_like)
             why = f"`{action.name}` stands still for the other {is_off[~np.isnan(moves)].mean():.0%} of the time"
+            why += "; can this come true while the action is idle?"
             found.append((score, status, guess({"is": on[0] if len(on) == 1 else on}, why)))
     return {status: line for _, status, line in sorted(found, key=lambda each: each[0])[-1:]}
 
