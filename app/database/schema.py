@@ -118,11 +118,14 @@ damaged_batches = Table(
     Column("after_seq", BigInteger, primary_key=True, autoincrement=False),
 )
 
+# One row: see `RetentionClock`.
 retention_clock = Table(
     "retention_clock",
     metadata,
     Column("trusted_ms", BigInteger, nullable=False),
-    Column("doubted_ms", BigInteger, nullable=False),  # how long the wall clock has disagreed with it
+    Column("doubted_ms", BigInteger, nullable=False),
+    Column("spared_before_ms", BigInteger, nullable=False),
+    Column("spared_until_ms", BigInteger, nullable=False),
 )
 
 replicas = Table(

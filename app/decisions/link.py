@@ -134,7 +134,9 @@ class DatabaseLink:
     # Connecting
 
     async def claim(self) -> None:
-        await self.write(claim.claim, self._settings.is_replica)
+        """Checks that the lock is still held. While the database fails, connecting sees to that."""
+        if self._in_step:
+            await self.write(claim.claim, self._settings.is_replica)
 
     async def connect(self) -> None:
         """Claims and migrates the database, and finds out what it has.
@@ -145,7 +147,7 @@ class DatabaseLink:
             if self._in_step:
                 return
             self._timeout_s = CALL_TIMEOUT_S + await self.write(connection.longest_connect_s)
-            await self.claim()
+            await self.write(claim.claim, self._settings.is_replica)
             if not await self.write(migration.is_current):
                 await self.write(migration.migrate, extra_s=MIGRATION_TIMEOUT_S)
             events = await self.pull()

@@ -1,14 +1,15 @@
 """Removes old decisions, when asked to. Runs in the shipping process."""
 
+import math
 import time
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from sqlalchemy import ColumnElement, Connection, Select, Table, func, select
 
 from bumpless.app.database.connection import driver_of, is_postgres, writing
 from bumpless.app.database.schema import decisions, outcomes, partitions, retention_clock, spans, writers
-from bumpless.app.decisions.ids import first_id
+from bumpless.app.decisions.ids import MAX_LEAD_S, first_id
 from bumpless.app.decisions.room import space_at
 from bumpless.app.decisions.table import DAY_MS, drop_partition
 
@@ -22,68 +23,71 @@ CAN_SHRINK = "SELECT freelist_count AND auto_vacuum FROM pragma_freelist_count, 
 
 @dataclass
 class RetentionClock:
-    """The wall clock, but a leap ahead is not believed: a wrong year would else wipe the log.
+    """The wall clock, but a leap is not believed: a wrong year would else wipe the log.
 
-    A leap looks the same as a long time switched off. Either way, only the time for which the service runs counts,
-    until that is a whole retention. By then all from before the leap is due anyway.
+    A leap ahead looks the same as a long time switched off. Either way, only the time for which the service runs
+    counts, until that is a whole retention. By then all from before the leap is due anyway.
+    After a leap back, new decisions look old. They are spared for a retention.
     """
 
     trusted_ms: int
-    doubted_ms: int
-    read_at: float
+    doubted_ms: int = 0  # how long the wall clock has disagreed
+    spared_before_ms: int = 0
+    spared_until_ms: int = 0
 
-    def now_ms(self, retention_ms: int) -> int:
-        wall_ms, elapsed_ms = int(time.time() * 1000), int((time.monotonic() - self.read_at) * 1000)
-        self.read_at += elapsed_ms / 1000
+    def due(self, elapsed_ms: int, retention_ms: int) -> range:
+        """The times, as in ids, whose decisions may go."""
+        wall_ms = int(time.time() * 1000)
         self.trusted_ms += elapsed_ms
         self.doubted_ms += elapsed_ms if self.doubted_ms else 1  # it counts from when the leap was seen
-        believed_ms = min(max(retention_ms * BELIEVED_SHARE, LEAST_BELIEVED_MS), DAY_MS)
-        if abs(wall_ms - self.trusted_ms) <= believed_ms or self.doubted_ms > retention_ms:
+        believed_ms = min(max(int(retention_ms * BELIEVED_SHARE), LEAST_BELIEVED_MS), DAY_MS)
+        if abs(wall_ms - self.trusted_ms) <= believed_ms:
             self.trusted_ms, self.doubted_ms = wall_ms, 0
-        return min(wall_ms, self.trusted_ms)
+        elif self.doubted_ms > retention_ms:
+            self.trusted_ms, self.doubted_ms, self.spared_until_ms = wall_ms, 0, 0
+        elif wall_ms < self.trusted_ms - MAX_LEAD_S * 1000:  # ids do not follow a smaller step back
+            self.spared_before_ms, self.spared_until_ms = wall_ms + believed_ms, self.trusted_ms + retention_ms
+        first_ms = self.spared_before_ms if self.trusted_ms < self.spared_until_ms else 0
+        return range(first_ms, max(min(wall_ms, self.trusted_ms) - retention_ms, 0))
 
 
-_clocks: dict[str, RetentionClock] = {}
+_clocks: dict[str, tuple[RetentionClock, float]] = {}  # each with when it was last read
 
 
 def expire(url: str, days: float, own_writer: str) -> bool:
     """Removes some of the decisions older than `days`, and says whether more may be left."""
     with writing(url) as connection:
-        if url not in _clocks:
-            _clocks[url] = _stored_clock(connection, own_writer)
-        clock, retention_ms = _clocks[url], int(days * DAY_MS)
-        cutoff_ms = max(clock.now_ms(retention_ms) - retention_ms, 0)
-        more = (
-            _expire_postgres(connection, days, cutoff_ms)
-            if is_postgres(connection)
-            else _expire_sqlite(connection, cutoff_ms)
-        )
-        state = {"trusted_ms": clock.trusted_ms, "doubted_ms": clock.doubted_ms}
-        if not connection.execute(retention_clock.update(), state).rowcount:
-            connection.execute(retention_clock.insert(), state)
+        clock, read_at = _clocks.get(url) or (_stored_clock(connection, own_writer), time.monotonic())
+        elapsed_ms = int((time.monotonic() - read_at) * 1000)
+        due = clock.due(elapsed_ms, int(days * DAY_MS))
+        _clocks[url] = clock, read_at + elapsed_ms / 1000
+        more = _expire_postgres(connection, days, due) if is_postgres(connection) else _expire_sqlite(connection, due)
+        if not connection.execute(retention_clock.update(), asdict(clock)).rowcount:
+            connection.execute(retention_clock.insert(), asdict(clock))
     return more
 
 
 def _stored_clock(connection: Connection, own_writer: str) -> RetentionClock:
     """The first time, it goes by the last decision of an earlier run."""
     if stored := connection.execute(retention_clock.select()).first():
-        return RetentionClock(stored.trusted_ms, stored.doubted_ms, time.monotonic())
+        return RetentionClock(**stored._asdict())
     wall_ms = int(time.time() * 1000)
     last_ms = connection.scalar(select(func.max(spans.c.last_ms)).where(spans.c.writer != own_writer))
-    return RetentionClock(min(last_ms or wall_ms, wall_ms), 0, time.monotonic())
+    return RetentionClock(min(last_ms or wall_ms, wall_ms))
 
 
-def _expire_postgres(connection: Connection, days: float, cutoff_ms: int) -> bool:
-    oldest = connection.execute(partitions.select().order_by("first_day").limit(1)).first()
-    if oldest and oldest.end_day * DAY_MS <= cutoff_ms:
+def _expire_postgres(connection: Connection, days: float, due: range) -> bool:
+    not_spared = partitions.select().where(partitions.c.first_day >= math.ceil(due.start / DAY_MS))
+    oldest = connection.execute(not_spared.order_by("first_day").limit(1)).first()
+    if oldest and oldest.end_day * DAY_MS <= due.stop:
         _drop(connection, oldest.first_day)
         return True
     if oldest and oldest.end_day - oldest.first_day <= max(days * LONGEST_WAIT, min(days, 1)):
-        cutoff_ms = min(cutoff_ms, oldest.first_day * DAY_MS)  # it waits until it can go whole
-    return _delete(connection, cutoff_ms, ROWS_AT_A_TIME)
+        due = range(due.start, min(due.stop, oldest.first_day * DAY_MS))  # it waits until it can go whole
+    return _delete(connection, due, ROWS_AT_A_TIME)
 
 
-def _expire_sqlite(connection: Connection, cutoff_ms: int) -> bool:
+def _expire_sqlite(connection: Connection, due: range) -> bool:
     """Deleting takes room in the write-ahead log, so a full disk gets small steps, and the room that they free."""
     file, path = driver_of(connection), Path(str(connection.engine.url.database))
     file.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()  # the log is then written again from its start
@@ -92,9 +96,9 @@ def _expire_sqlite(connection: Connection, cutoff_ms: int) -> bool:
     if space.spare < space.reserve and file.execute(CAN_SHRINK).fetchone()[0]:
         file.executescript(f"PRAGMA incremental_vacuum({min(rows, PAGES_AT_A_TIME)})")
         return True
-    if _delete(connection, cutoff_ms, rows):
+    if _delete(connection, due, rows):
         return True
-    connection.execute(spans.delete().where(spans.c.last_ms < cutoff_ms))  # on Postgres they go with their partition
+    connection.execute(spans.delete().where(spans.c.first_ms >= due.start, spans.c.last_ms < due.stop))
     return False
 
 
@@ -107,21 +111,19 @@ def _drop(connection: Connection, first_day: int) -> None:
     drop_partition(connection, first_day)
 
 
-def _delete(connection: Connection, cutoff_ms: int, most: int) -> bool:
+def _delete(connection: Connection, due: range, most: int) -> bool:
     """Some decisions, or else some outcomes. Says whether there were any."""
-    old = _oldest_slice(connection, decisions, cutoff_ms, most)
+    old = _oldest_slice(connection, decisions, due, most)
     _note_expiry(connection, _last_of_each_writer(decisions, decisions.c.seq).where(old))
     if connection.execute(decisions.delete().where(old)).rowcount:
         return True
-    return (
-        connection.execute(outcomes.delete().where(_oldest_slice(connection, outcomes, cutoff_ms, most))).rowcount > 0
-    )
+    return connection.execute(outcomes.delete().where(_oldest_slice(connection, outcomes, due, most))).rowcount > 0
 
 
-def _oldest_slice(connection: Connection, table: Table, cutoff_ms: int, most: int) -> ColumnElement[bool]:
-    cutoff = first_id(cutoff_ms)
-    oldest = select(table.c.id).where(table.c.id < cutoff).order_by(table.c.id)
-    return table.c.id < (connection.scalar(oldest.offset(most).limit(1)) or cutoff)
+def _oldest_slice(connection: Connection, table: Table, due: range, most: int) -> ColumnElement[bool]:
+    from_start, cutoff = table.c.id >= first_id(due.start), first_id(due.stop)
+    oldest = select(table.c.id).where(from_start, table.c.id < cutoff).order_by(table.c.id)
+    return from_start & (table.c.id < (connection.scalar(oldest.offset(most).limit(1)) or cutoff))
 
 
 def _last_of_each_writer(table: Table, seq: ColumnElement[int]) -> Select[str, int]:

@@ -20,6 +20,8 @@ def upgrade() -> None:
         "retention_clock",
         sa.Column("trusted_ms", sa.BigInteger, nullable=False),
         sa.Column("doubted_ms", sa.BigInteger, nullable=False),
+        sa.Column("spared_before_ms", sa.BigInteger, nullable=False),
+        sa.Column("spared_until_ms", sa.BigInteger, nullable=False),
     )
     op.create_table(
         "replicas",

@@ -202,6 +202,22 @@ def test_a_wrong_year_expires_nothing_early_however_often_the_service_starts(url
     assert old["id"] not in scanned(url)
 
 
+def test_decisions_made_under_a_year_long_past_are_kept_for_a_retention_like_any_others(url, monkeypatch):
+    ship(url, 0, [NOW - 4 * DAY, NOW])
+    expire_all(url, 5)
+    started = time.monotonic()
+
+    def left_after(days, wrong_by=0):
+        monkeypatch.setattr(time, "time", lambda: NOW + (days + wrong_by) * DAY)
+        monkeypatch.setattr(time, "monotonic", lambda: started + days * DAY)
+        expire_all(url, 5)
+        return len(scanned(url))
+
+    ship(url, 1, [NOW - 365 * DAY])
+    assert [left_after(0, wrong_by=-365), left_after(0.1), left_after(3), left_after(7)] == [3, 3, 2, 0]
+    assert verify(url)["ok"]
+
+
 def test_after_a_long_time_switched_off_retention_catches_up_within_its_own_length(url, monkeypatch):
     ship(url, 0, [NOW - 33 * DAY, NOW - 30 * DAY])
     counts, started = [], time.monotonic()
