@@ -170,13 +170,16 @@ def _guess_actions(
     signs = {}
     for each in (each for each in numbers if each not in (*selection.named, *pairs.values())):
         ends = [end for end in each.range if np.mean(sample.known(each) == end) > 0.003]
-        fits = (fit_pid(sample, each, measure, target, row_s) for target, measure in logged if each is not target)
+        moving = sample.where(sample.moves(sample[each], 3) != 0) if len(numbers) <= CROWDED else None
+        fits = (
+            moving and fit_pid(moving, each, measure, target, row_s) for target, measure in logged if each is not target
+        )
         signs[each] = {
             "other signals follow it": leads.get(each, 0.0),
             "it holds and jumps": 0.5 * sample.holds_and_jumps(each),
             "it rests at round limits": 0.25 * len(ends) * all(end == rounded(end, 2) for end in each.range),
             "its name": 1.0 * each.is_like(ACTION_WORDS),
-            "a PID explains it": 2.0 * (len(numbers) <= CROWDED and any(fit and fit.fits for fit in fits)),
+            "a PID explains it": 2.0 * any(fit and fit.fits for fit in fits),
         }
     scores = {each: sum(found.values()) for each, found in signs.items()}
     if any(score >= CONVINCING for each, score in scores.items() if each not in pairs):  # a setpoint is the last resort
