@@ -173,7 +173,7 @@ def test_an_audit_link_survives_signing_in_and_shows_what_the_api_says(server, v
     expect(page.get_by_role("heading", name="The states")).to_be_visible()
 
 
-def test_a_counterexample_shows_every_input(serve, visit, tmp_path):
+def test_a_correction_is_shown_with_every_input(serve, visit, tmp_path):
     graph = Graph(state=2, previous=1, fallback=1)
     write_version(
         write_plant(tmp_path / "oven", OVEN + EXPECT), "v1", graph.model(action=graph.Add("previous", "fallback"))
@@ -185,6 +185,13 @@ def test_a_counterexample_shows_every_input(serve, visit, tmp_path):
     expect(row_with(page, "off-when-hot")).to_contain_text(f"after power {previous} with the fallback at power {base} ")
     page.get_by_label("Ranges").select_option("Whole")
     expect(page).to_have_url(re.compile("focus=false"))
+
+    server.post("/policies/v1/promote", {"percent": 100, "force": True, "reason": "to see a decision"})
+    decision = server.act("lab", {"temperature": 50, "target": 50}, applied={"power": 12})
+    page.goto(f"{server.url}/console/decision?id={decision['id']}")
+    chosen = page.locator(".card", has_text="Choose who acts")
+    expect(chosen.get_by_role("columnheader").nth(3)).to_have_text("Correction")
+    expect(chosen.get_by_role("cell")).to_have_text(["power", "12 %", "24 %", "12 %", "24 %"])
 
 
 def test_a_plant_of_500_signals(server, visit):

@@ -20,6 +20,11 @@ import { BAD_READING, ENVELOPE, SERVICE_FAULTS, having, inWords, namesIn, senten
 import { NOTHING, amount, condition, consequence, number, range, source, time, values } from "./parts/words.js";
 
 const ALL = Infinity;
+const STANDING_ASIDE = [
+  ...BAD_READING,
+  ...SERVICE_FAULTS,
+  ...["anomaly", "policy_error", "no_policy", "recovering", "idle", "baseline_tracks"],
+];
 const paragraph = (...text) => h("p", {}, text);
 
 function screening({ state, reasons, steps, definition }) {
@@ -59,7 +64,9 @@ function monitoring({ anomaly, reasons, version, steps }) {
       ? "no version is assigned"
       : isUnscreened
         ? "a reading is bad"
-        : "this version has no monitor";
+        : reasons.includes("idle")
+          ? "the unit was off"
+          : "this version has no monitor";
     return card(title, paragraph(`The state was not scored: ${cause}.`));
   }
   const suspects = namesIn(reasons, ["anomaly"]);
@@ -75,16 +82,14 @@ function monitoring({ anomaly, reasons, version, steps }) {
 }
 
 function choice({ source: who, mode, reasons, version }) {
-  const faults = inWords(
-    having(reasons, [...BAD_READING, "anomaly", "policy_error", "no_policy", "recovering", ...SERVICE_FAULTS]),
-    6,
-  );
+  const faults = inWords(having(reasons, STANDING_ASIDE), 6);
   if (who === "policy") return `Nothing stood in its way, so ${version} acted.`;
   if (mode === "stop") return "The mode was stop, which gives the safe action.";
+  if (reasons.includes("local")) return "A person at the panel had the actuator, so the answer followed it.";
   if (who === "manual") return "The mode was manual, which gives the operator's value.";
   // The service's own faults are logged as the fallback mode, though nobody set it.
   const wasSet = mode === "fallback" && !having(reasons, SERVICE_FAULTS).length;
-  const cause = [wasSet && "the mode was fallback", faults].filter(Boolean).join("; ");
+  const cause = [wasSet && "the mode was fallback", faults].filter(Boolean).join("; ") || inWords(reasons);
   if (who === "fallback") return `The policy stood aside: ${cause}.`;
   return `The policy stood aside: ${cause}. The fallback or an interlock lacked a value too, so the action is the safe one.`;
 }
@@ -92,13 +97,16 @@ function choice({ source: who, mode, reasons, version }) {
 function choosing(decision) {
   const { proposed, steps, definition } = decision;
   const unit = (name) => definition.action[name].unit;
+  const isCorrecting = steps.base && decision.source === "policy";
   return card(
     "Choose who acts",
     paragraph(h("strong", {}, source(decision.source)), " \u2002", choice(decision)),
     short(
       table(Object.keys(definition.action), [
         ["Action", (name) => name],
+        steps.base && ["Base, from the fallback", (name) => amount(steps.base[name], unit(name))],
         ["The policy proposed", (name) => amount(proposed?.[name], unit(name))],
+        isCorrecting && ["Correction", (name) => amount(steps.wanted[name] - steps.base[name], unit(name))],
         ["Passed to the envelope", (name) => amount(steps.wanted[name] ?? definition.action[name].safe, unit(name))],
       ]),
     ),
