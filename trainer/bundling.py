@@ -12,6 +12,7 @@ from bumpless.plant import Plant
 from bumpless.trainer.config import episodes_in
 from bumpless.trainer.destination import Destination
 from bumpless.trainer.encoding import TrackingErrors
+from bumpless.trainer.envs.factory import without_baseline
 from bumpless.trainer.evaluation.integrator import with_best_integrator
 from bumpless.trainer.evaluation.scores import PairedScores, compare
 from bumpless.trainer.evaluation.simulate import MANIFEST_SEED, Candidate, steps_of
@@ -31,6 +32,7 @@ class Bundled:
     folder: Path
     scores: PairedScores | None  # on a simulator
     estimate: Estimate | None  # from held-out logs
+    beat_fallback: bool | None  # None with no simulator, or none of an `external` fallback
 
 
 def make_bundle(learner: Learner, task: Task, destination: Destination, run: Path) -> Bundled:
@@ -39,18 +41,20 @@ def make_bundle(learner: Learner, task: Task, destination: Destination, run: Pat
     features = policy.layout.features
     seen = [*(learner.train_env.episodes() if learner.train_env else []), *(dataset.normal_states() if dataset else [])]
 
-    actor, trim_rate = Actor(to_onnx(policy), len(plant.actions)), 0.0
-    parity = check_parity(policy, actor, np.concatenate(seen))
-    if config.track and simulator:
+    exported = Actor(to_onnx(policy), len(plant.actions), policy.max_correction)
+    actor, trim_rate = exported, 0.0
+    if config.track and simulator and not config.corrects:  # a correction leaves integral action to its base
         actor, trim_rate = with_best_integrator(actor, plant, TrackingErrors.of(plant, config.track), simulator)
     traces = survey(simulator, plant, Candidate.of(plant, actor), episode_steps) if simulator else []
     operated = [episode for trace in traces for episode in trace.episodes()]
+    parity = check_parity(policy, exported, np.concatenate(seen or operated))
     served = Candidate.of(plant, actor, (features and features.monitor) or fit_monitor(plant, seen + operated))
 
-    scores = None
+    scores = beat_fallback = None
     if simulator:
         episodes = episodes_in(MANIFEST_STEPS, episode_steps, MANIFEST_EPISODES)
         scores = compare(simulator, plant, served, range(MANIFEST_SEED, MANIFEST_SEED + episodes))
+        beat_fallback = None if without_baseline(simulator, plant) else scores.beat_fallback
     held_out = estimate(dataset.experience, plant, served, config.gamma, dataset.drawn) if dataset else None
 
     training = {
@@ -60,18 +64,21 @@ def make_bundle(learner: Learner, task: Task, destination: Destination, run: Pat
         "evaluations": [asdict(evaluation) for evaluation in learner.evaluations],
         "onnx_parity": parity,
         "packages": {name: installed(name) for name in ("bumpless", "torch", "gymnasium")},
-        **({"trim_rate": trim_rate} if config.track else {}),
+        **({"trim_rate": trim_rate} if config.track and not config.corrects else {}),
         **({"features": features.describe()} if features else {}),
         **({"simulator": asdict(dataset.check.long)} if dataset and dataset.check else {}),
     }
     scored = {**(asdict(scores) if scores else {}), **({"held_out": asdict(held_out)} if held_out else {})}
     about = {"scaling": describe_scaling(policy), "training": training, "scores": scored}
+    if policy.max_correction:
+        about["correction"] = dict(zip(plant.actions, policy.max_correction, strict=True))
     reference = _reference_of(dataset, plant) if dataset else fit_reference(plant, traces)
 
     save_for_later(run, learner, dataset.experience.steps if dataset else steps_of(traces))
     folder = destination.bundle_folder()
-    write_bundle(folder, plant, actor.model, served.monitor, np.concatenate(operated or seen), about, reference)
-    return Bundled(folder, scores, held_out)
+    examples = np.concatenate(operated or seen)
+    write_bundle(folder, plant, actor.model, served.monitor, examples, about, reference, beat_fallback)
+    return Bundled(folder, scores, held_out, beat_fallback)
 
 
 def _reference_of(dataset: OfflineDataset, plant: Plant) -> Reference:

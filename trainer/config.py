@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
 from bumpless.errors import BumplessError
+from bumpless.plant import Plant
 from bumpless.plant.limits import Number, Positive, When
 from bumpless.trainer.logs import LogsSection
 from bumpless.trainer.logs.section import Names, Weight
@@ -88,6 +89,11 @@ class Simulator(Section):
     env: str = Field(min_length=1)
     env_args: dict[str, JsonValue] = Field(default_factory=dict)
     episode_steps: EpisodeSteps | None = None
+    plant: Plant | None = Field(default=None, exclude=True)
+
+    def scored_by(self, plant: Plant) -> Self:
+        """The plant's `reward` takes the place of the environment's own, and its idle steps earn nothing."""
+        return self.model_copy(update={"plant": plant})
 
     def with_arguments(self, arguments: Mapping[str, object]) -> Self:
         return self.model_copy(update={"env_args": {**self.env_args, **arguments}})
@@ -97,6 +103,10 @@ class LearntSimulator(Simulator):
     """`env` is the file of a model learnt from logs. With `rollouts`, episodes are the short ones to train on."""
 
     rollouts: SimulatorSection | None = None
+
+    def scored_by(self, plant: Plant) -> Self:
+        """It was learnt with its reward."""
+        return self
 
 
 def simulator_kind(env: str) -> type[Simulator]:
@@ -119,6 +129,7 @@ class TrainKeys(Section):
     env_args: dict[str, JsonValue] = Field(default_factory=dict)
     episode_steps: EpisodeSteps | None = None
     algo: Literal["td3", "ddpg", "td3+bc", "bc"] = "td3"
+    form: Literal["correction", "direct"] | None = None
     plant: Path | None = None
     log_dir: Path = Path("runs")
     seed: int = Field(default=0, ge=0, lt=2**32)
@@ -137,7 +148,7 @@ class TrainKeys(Section):
     final_expl_noise: NonNegative | None = None
     buffer_size: int = Field(default=1_000_000, ge=1, le=100_000_000)
     batch_size: int = Field(default=128, ge=1, le=65_536)
-    updates_per_step: int = Field(default=1, ge=1, le=100)
+    updates_per_step: Annotated[Number, Field(gt=0, le=100)] = 1
     n_step: int = Field(default=2, ge=1, le=100)
     priority: Share = 0.0
     priority_correction: Share = 0.4
@@ -155,6 +166,11 @@ class TrainKeys(Section):
     tau: Annotated[Number, Field(gt=0, le=1)] = 0.02
     smoothness: NonNegative = 0.0
     bc_alpha: Positive = 2.5
+
+    # For a correction.
+    envs: int | None = Field(default=None, ge=1, le=256)
+    max_travel: Annotated[Number, Field(ge=1)] | None = None  # times the fallback's
+    spread: Share | None = None  # of the actuators' gain, lag and delay
 
     recurrent: bool = False
     memory_size: int = Field(default=16, ge=1, le=1_024)
@@ -196,6 +212,8 @@ class TrainConfig(TrainKeys):
         for key in ("drop_rate", "max_delay", "practice_args"):
             if self.logs and self.clones and getattr(self, key):
                 raise ContradictionError(f"acts on a simulator, and `algo: {self.algo}` practises on none", key)
+        if self.corrects and self.clones:
+            raise ContradictionError(f"a correction needs a simulator, and `algo: {self.algo}` uses none", "form")
         return self
 
     @model_validator(mode="after")
@@ -245,6 +263,10 @@ class TrainConfig(TrainKeys):
         return self.algo in ("td3+bc", "bc")
 
     @property
+    def corrects(self) -> bool:
+        return self.form == "correction"
+
+    @property
     def task(self) -> TaskKind:
         if self.env:
             return TaskKind.SIMULATOR
@@ -257,12 +279,15 @@ class TrainConfig(TrainKeys):
 
     @property
     def warm_up(self) -> int:
-        """Steps of random actions. A short budget still leaves half for learning."""
+        """Steps that only explore. A short budget still leaves half for learning."""
         return 0 if self.logs and self.clones else min(self.start_steps, self.steps // 2)
 
     @property
     def updates(self) -> int:
-        return (self.steps - self.warm_up) * self.updates_per_step
+        return max(self.updates_by(self.steps), 1)
+
+    def updates_by(self, step: int) -> int:
+        return int(max(step - self.warm_up, 0) * self.updates_per_step)
 
     @property
     def clipped_updates(self) -> int:

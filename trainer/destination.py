@@ -122,4 +122,10 @@ def draft_plant(env: Environment) -> str:
     signals = list(zip(env.state_low.tolist(), env.state_high.tolist(), strict=True))
     step_s = getattr(env.model, "dt", None)
     period_s = float(step_s) if isinstance(step_s, int | float) and 0 < step_s < math.inf else 1.0
-    return outline_plant(plant_name(env.name), "the environment's spaces", signals, actions, env.signal_names, period_s)
+    env.reset(0)
+    name, origin, has_baseline = (
+        plant_name(env.name),
+        "the environment's spaces",
+        not any(map(math.isnan, env.baseline)),
+    )
+    return outline_plant(name, origin, signals, actions, env.signal_names, period_s, has_baseline=has_baseline)

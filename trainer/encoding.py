@@ -9,7 +9,8 @@ import numpy as np
 from bumpless.arrays import Floats, Floats32
 from bumpless.bundle.builder import Graph
 from bumpless.errors import BumplessError, listed
-from bumpless.plant import Limits
+from bumpless.plant import Limits, Plant
+from bumpless.plant.schema import Pid
 
 FLOAT32_ROUNDING = 1e-7
 CLOSE = 0.05  # of a target's range
@@ -61,6 +62,12 @@ class RunningMoments:
         self.mean += surprise / self._count
         self._squares += surprise * (row - self.mean)
 
+    def add_many(self, rows: Floats) -> None:
+        self._count += len(rows)
+        surprises = rows - self.mean
+        self.mean += surprises.sum(axis=0) / self._count
+        self._squares += (surprises * (rows - self.mean)).sum(axis=0)
+
     def state(self) -> dict[str, Any]:
         return {"count": self._count, "mean": self.mean, "squares": self._squares}
 
@@ -69,7 +76,7 @@ class RunningMoments:
 
     @property
     def spread(self) -> Floats:
-        return np.sqrt(self._squares / self._count)
+        return np.sqrt(np.maximum(self._squares, 0) / max(self._count, 1))
 
     def normalization(self) -> Normalization:
         return Normalization.of(self.mean, self.spread)
@@ -138,8 +145,7 @@ class TrackingErrors:
         """`track` maps readings to their targets."""
         pairs = []
         for measure, target in (track or {}).items():
-            if unknown := [name for name in (measure, target) if name not in plant.state]:
-                raise BumplessError(f"track: there is no signal {listed(unknown)}; there are: {listed(plant.state)}")
+            _check_known(plant, measure, target)
             if not can_track(plant, target):
                 raise BumplessError(f"track: the plant must give `{target}` a `min` and a higher `max`")
             pairs.append((plant.signals.index(target), plant.signals.index(measure), *plant.state[target].range))
@@ -161,6 +167,21 @@ class TrackingErrors:
         read = graph.columns(f"{result}.read", "state", self.measures)
         error = graph.add(f"{result}.error", "Sub", wanted, read)
         return graph.add(result, "Tanh", graph.add(f"{result}.scaled", "Div", error, self.close))
+
+
+def tracked_pairs(plant: Plant, track: Mapping[str, str] | None = None) -> list[tuple[str, str | float]]:
+    """Readings and what they should follow, a signal or a number: from the PIDs, the reward, and a config's `track`."""
+    pairs = [(each.pid.measure, each.pid.target) for each in plant.fallback.values() if isinstance(each, Pid)]
+    pairs += [(name, term.target) for name, term in (plant.reward.tracking if plant.reward else {}).items()]
+    for measure, target in (track or {}).items():
+        _check_known(plant, measure, target)
+        pairs.append((measure, target))
+    return list(dict.fromkeys(pairs))
+
+
+def _check_known(plant: Limits, *names: str) -> None:
+    if unknown := [name for name in names if name not in plant.state]:
+        raise BumplessError(f"track: there is no signal {listed(unknown)}; there are: {listed(plant.state)}")
 
 
 def can_track(plant: Limits, target: str) -> bool:

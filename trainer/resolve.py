@@ -10,23 +10,26 @@ from typing import Any, Self
 
 from bumpless.errors import BumplessError, listed
 from bumpless.plant import Plant
+from bumpless.plant.schema import Pid
 from bumpless.trainer.checkpoint import State, read_about, read_state, write_checkpoint
 from bumpless.trainer.config import FEWEST_NORMED, LearntSimulator, Simulator, TaskKind, TrainConfig, episodes_in
 from bumpless.trainer.destination import run_folder
-from bumpless.trainer.encoding import Normalization, TrackingErrors
-from bumpless.trainer.envs.factory import Environment
+from bumpless.trainer.encoding import Normalization, TrackingErrors, tracked_pairs
+from bumpless.trainer.envs.factory import DEFAULT_EPISODE_STEPS, Environment, without_baseline
 from bumpless.trainer.logs import Transitions
 from bumpless.trainer.offline.dataset import OfflineDataset, log_defaults
 from bumpless.trainer.offline.dynamics import SIMULATOR_FILE
 from bumpless.trainer.offline.experience import thinned
 from bumpless.trainer.td3.loop import Learner
+from bumpless.trainer.td3.probe import FallbackProbe
 from bumpless.yamlfile import validate
 
 LEARNT = "learnt.npz"
 MOST_STEPS = 20_000
+CORRECTION_STEPS, CORRECTION_UPDATES = 160_000, 20_000
 # Asking past a rate limit costs nothing in training, but a rollout rolls back a version that does so more often.
 SUCCESSOR_SMOOTHNESS = 0.5
-SHAPING_KEYS = ("hidden_sizes", "layer_norm", "recurrent", "memory_size", "previous", "track")
+SHAPING_KEYS = ("form", "hidden_sizes", "layer_norm", "recurrent", "memory_size", "previous", "track")
 # The critics' values would be wrong at first with other values of these, but they may be changed.
 INHERITED_KEYS = (*SHAPING_KEYS, "twin_critics", "critics", "drop_rate", "gamma", "reward_scale")
 
@@ -39,6 +42,7 @@ class EarlierRun:
     names: list[list[str]]  # of the signals and the actions
     settings: dict[str, Any]
     state: State
+    probe: FallbackProbe | None  # a correction's inputs are scaled by it
 
     @classmethod
     def read(cls, source: Path) -> Self:
@@ -47,7 +51,9 @@ class EarlierRun:
         if not path.is_file():
             raise BumplessError(f"start_from: {path} does not exist, and a bundle alone has no critics to go on with")
         about = read_about(path)
-        return cls(source, about["names"], about["settings"], read_state(path))
+        settings = about["settings"] | {"form": about["settings"].get("form") or "direct"}
+        probe = FallbackProbe.load(path.parent) if settings["form"] == "correction" else None
+        return cls(source, about["names"], settings, read_state(path), probe)
 
     @property
     def steps(self) -> Transitions:
@@ -108,14 +114,63 @@ def resolve_config(config: TrainConfig, plant: Plant, earlier: EarlierRun | None
     keys = ChainMap(config.given)
     if earlier:
         keys.maps.append(earlier.defaults_for(config, plant))
-    if config.clones or not config.env:
-        keys.maps.append(log_defaults(config, plant, keys))
     if min(keys.get("hidden_sizes", config.hidden_sizes)) < FEWEST_NORMED:
         keys.maps.append({"layer_norm": False})
+    if _corrects(config, plant, keys.get("form")):
+        tracked_pairs(plant, keys.get("track"))  # a wrong name is refused before any work
+        episode_steps = _episode_steps(config.eval_env) if config.env else config.episode_steps
+        keys.maps.append(correction_defaults(episode_steps or DEFAULT_EPISODE_STEPS, keys))
+        return config.model_copy(update=keys)
+    if given := [key for key in ("envs", "max_travel", "spread") if keys.get(key) is not None]:
+        raise BumplessError(f"`{given[0]}` is for `form: correction`, and this run trains a direct policy")
+    if config.clones or not config.env:
+        keys.maps.append(log_defaults(config, plant, keys))
     if config.env:
         keys.maps.append(budget(config, _episode_steps(config.eval_env), keys))
-    TrackingErrors.of(plant, keys.get("track"))  # a wrong name is refused before any work
+    TrackingErrors.of(plant, keys.get("track"))
     return config.model_copy(update=keys)
+
+
+def _corrects(config: TrainConfig, plant: Plant, form: str | None) -> bool:
+    """By default, where every action has a controller to improve on, and the run learns on a simulator alone."""
+    if form == "direct" or (form is None and config.logs):
+        return False
+    lacking = without_baseline(config.eval_env, plant) if config.env else list(plant.external)
+    if form is None:
+        return not lacking and all(
+            isinstance(plant.fallback[name], Pid) or name in plant.external for name in plant.actions
+        )
+    if lacking:
+        raise BumplessError(
+            f'a correction of `{lacking[0]}` needs its `external` fallback from the simulator, as `info["baseline"]`'
+        )
+    if "hold" in plant.fallback.values():
+        raise BumplessError("a correction cannot be built on `hold`, which would add each correction to the last")
+    return True
+
+
+def correction_defaults(episode_steps: int, chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """Steps are cheap beside updates, so many are taken. `gamma` and `reward_scale` come later, from the probe."""
+    steps = chosen.get("steps", CORRECTION_STEPS)
+    return {
+        "form": "correction",
+        "steps": steps,
+        "start_steps": steps // 32,
+        "envs": min(max(steps // 2_000, 1), 16),
+        "updates_per_step": min(max(CORRECTION_UPDATES / steps, CORRECTION_UPDATES / CORRECTION_STEPS), 1),
+        "max_travel": 2.0,
+        "spread": 0.25,
+        "hidden_sizes": [64, 64],
+        "n_step": min(3, chosen.get("buffer_size", 3)),
+        "robust_updates": 100 * steps,  # all of them: a new target jolts the reward as much at the end as at first
+        **({} if "lr" in chosen else {"lr": 0.002, "actor_lr": 0.001}),
+        "final_lr": 0.0,
+        "expl_noise": 0.8,
+        "policy_noise": 0.05,
+        "log_every": max(steps // 100, 250),
+        "eval_every": max(steps // 10, 2_500),
+        "eval_episodes": episodes_in(8_000, episode_steps, 12),
+    }
 
 
 def budget(config: TrainConfig, episode_steps: int, chosen: Mapping[str, Any]) -> dict[str, Any]:
@@ -139,16 +194,17 @@ class Task:
     episode_steps: int = 0  # of `eval_env`
 
     @classmethod
-    def of(cls, config: TrainConfig, dataset: OfflineDataset | None, folder: Path) -> Self:
+    def of(cls, config: TrainConfig, plant: Plant, dataset: OfflineDataset | None, folder: Path) -> Self:
         """`folder` is the run's own, where a learnt simulator lies."""
         match config.task:
             case TaskKind.SIMULATOR:
-                explored = None if config.clones else config.train_env
-                return cls(config.eval_env, explored, dataset, _episode_steps(config.eval_env))
+                explored = None if config.clones else config.train_env.scored_by(plant)
+                return cls(config.eval_env.scored_by(plant), explored, dataset, _episode_steps(config.eval_env))
             case TaskKind.LEARNT_SIMULATOR:
                 file = str(folder / SIMULATOR_FILE)
                 learnt = LearntSimulator(env=file, env_args=config.env_args, episode_steps=config.episode_steps)
-                explored = learnt.with_arguments(config.practice_args).model_copy(update={"rollouts": config.simulator})
+                rollouts = None if config.corrects else config.simulator  # a PID's integral needs whole episodes
+                explored = learnt.with_arguments(config.practice_args).model_copy(update={"rollouts": rollouts})
                 return cls(learnt, explored, dataset, _episode_steps(learnt))
             case TaskKind.LOGS:
                 return cls(None, None, dataset)

@@ -58,7 +58,7 @@ class Logbook:
         for events in folder.glob("events.out.tfevents.*"):
             events.unlink()
         self._board = SummaryWriter(str(folder), flush_secs=10, purge_step=0)
-        self._file = (folder / LOG).open("w", newline="", buffering=1)
+        self._file = (folder / LOG).open("w", encoding="utf-8", newline="", buffering=1)
         exploring = ["explore_return", "explore_length", "expl_noise"]
         self._table = csv.DictWriter(
             self._file, ["step", *exploring, *loss_names(critics), "critic_gap", *EvalMetrics._fields]
@@ -130,9 +130,16 @@ def identity(config: TrainConfig, plant: Plant) -> State:
     """What must be the same for a run to be resumed."""
     keys = {**config.portable(), "plant": plant.model_dump(mode="json")}
     del keys["compile"]
+    keys["form"] = config.form if config.corrects else None
     if config.logs:
         keys["logs"] = config.logs.model_dump(mode="json")
     return {"config": {**keys, "start_from": config.start_from and config.start_from.name}}
+
+
+def can_resume(logs: Path, wanted: State) -> bool:
+    with suppress(NotFoundError):
+        return bool(_unfinished(logs, wanted))
+    return False
 
 
 def new_folder(parent: Path, stem: str) -> Path:

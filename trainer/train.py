@@ -1,7 +1,7 @@
 """From a config to a bundle."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -23,10 +23,12 @@ from bumpless.trainer.policy.features import fit_monitor
 from bumpless.trainer.policy.forecasts import fit_features
 from bumpless.trainer.report import TrainingReport
 from bumpless.trainer.resolve import EarlierRun, Task, resolve_config
-from bumpless.trainer.run import Run, StoppedError, identity, open_run
+from bumpless.trainer.run import Run, StoppedError, can_resume, identity, open_run
+from bumpless.trainer.td3.correction import CorrectionLearner
 from bumpless.trainer.td3.diagnostics import Diagnosis, diagnose
 from bumpless.trainer.td3.loop import Evaluation, Learner, on_held_out_logs, on_simulator
 from bumpless.trainer.td3.metrics import Row
+from bumpless.trainer.td3.probe import FallbackProbe
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,9 @@ class Trained:
     findings: list[Diagnosis]
     history: list[Row]
     unbroken: bool  # whether it is the run that its seed gives with no interruption
+    beat_fallback: bool | None  # None if there was nothing to compare with
+    verdict: str | None
+    description: str  # of the policy in the bundle
 
     @property
     def score(self) -> float:
@@ -59,13 +64,20 @@ def train(
     earlier = EarlierRun.read(config.start_from) if config.start_from else None
     destination = prepare(config, out, version)
     plant = destination.plant
+    if resume and not (config.form or earlier):  # a run of 0.1.0 is direct, whatever the default is now
+        direct = config.model_copy(update={"form": "direct"})
+        with suppress(BumplessError):  # a config that no direct run could have had
+            config = direct if can_resume(destination.logs, identity(resolve_config(direct, plant), plant)) else config
     config = resolve_config(config, plant, earlier)
 
     with open_run(destination.logs, identity(config, plant), resume=resume) as run:
         dataset = _dataset(run, config, plant, earlier, progress) if config.logs else None
+        task = Task.of(config, plant, dataset, run.folder)
+        probe = _probe(run, config, plant, task, earlier) if config.corrects else None
+        if probe and "gamma" not in config.given:
+            config = config.model_copy(update={"gamma": probe.gamma})
         page = TrainingReport(run.folder, plant, config, dataset)
-        task = Task.of(config, dataset, run.folder)
-        with _learner(config, plant, task) as learner:
+        with _learner(config, plant, task, probe) as learner:
             if earlier:
                 earlier.hand_to(learner)
             if progress and learner.layout.features:
@@ -95,6 +107,9 @@ def train(
         findings or [],
         rows,
         learner.unbroken,
+        bundled.beat_fallback,
+        _verdict(bundled, config),
+        _describe(learner.best, config),
     )
 
 
@@ -115,8 +130,17 @@ def _dataset(run: Run, config: TrainConfig, plant: Plant, earlier: EarlierRun | 
     return dataset
 
 
+def _probe(run: Run, config: TrainConfig, plant: Plant, task: Task, earlier: EarlierRun | None) -> FallbackProbe:
+    if run.resumed:
+        return FallbackProbe.load(run.folder)
+    assert task.eval_env
+    probe = (earlier and earlier.probe) or FallbackProbe.of(task.eval_env, plant, config.track, task.episode_steps)
+    probe.save(run.folder)
+    return probe
+
+
 @contextmanager
-def _learner(config: TrainConfig, plant: Plant, task: Task) -> Iterator[Learner]:
+def _learner(config: TrainConfig, plant: Plant, task: Task, probe: FallbackProbe | None) -> Iterator[Learner]:
     simulator, dataset = task.eval_env, task.dataset
 
     @cache
@@ -126,6 +150,11 @@ def _learner(config: TrainConfig, plant: Plant, task: Task) -> Iterator[Learner]
 
     imputer = fit_monitor(plant, simulated()) if config.drop_rate else None
     features = fit_features(config.features, plant, config.seed, dataset.normal_states if dataset else simulated)
+    if probe and simulator and task.train_env:
+        with ExitStack() as stack:
+            envs = [stack.enter_context(closing(Environment(task.train_env))) for _ in range(config.envs or 1)]
+            yield CorrectionLearner(envs, simulator, plant, config, probe, imputer, features)
+        return
     if simulator:
         evaluator = on_simulator(plant, simulator)
     else:
@@ -139,12 +168,30 @@ def _learner(config: TrainConfig, plant: Plant, task: Task) -> Iterator[Learner]
         yield learner
 
 
-def _outcome(bundled: Bundled, best: Evaluation, config: TrainConfig) -> str:
-    outcome, scores = f"{bundled.folder.name} is the policy of step {best.step:,}.", bundled.scores
+def _verdict(bundled: Bundled, config: TrainConfig) -> str | None:
+    name, scores = bundled.folder.name, bundled.scores
     if not scores:
-        return outcome
+        return None
+    if bundled.beat_fallback is None:
+        return (
+            f'{name} was not compared with your controller: the simulator gives no `info["baseline"]` for `external`.'
+        )
     where = " of the learnt simulator" if config.task is TaskKind.LEARNT_SIMULATOR else ""
-    return (
-        f"{outcome} On {len(scores.seeds)} fresh episodes{where} it scores {scores.policy.mean_return:.5g}, "
-        f"and the fallback {scores.fallback.mean_return:.5g}."
+    evidence = (
+        f"On {len(scores.seeds)} fresh episodes{where} it scores {scores.policy.mean_return:.5g}, "
+        f"and the fallback {scores.fallback.mean_return:.5g}"
     )
+    if bundled.beat_fallback:
+        return f"{name} beats the fallback. {evidence}."
+    chance = ", a gain that may be chance" if scores.gain > 0 else ""
+    return f"{name} did NOT beat the fallback, so keep your controller. {evidence}{chance}."
+
+
+def _outcome(bundled: Bundled, best: Evaluation, config: TrainConfig) -> str:
+    return f"{_verdict(bundled, config) or ''} {bundled.folder.name} is {_describe(best, config)}.".strip()
+
+
+def _describe(best: Evaluation, config: TrainConfig) -> str:
+    if config.corrects and best.step <= config.warm_up:
+        return "no correction at all, since none that was learnt did better"
+    return f"the policy of step {best.step:,}"

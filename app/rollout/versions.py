@@ -18,6 +18,7 @@ from bumpless.bundle import Bundle, Manifest, archive, open_bundle
 from bumpless.control.learned import check_fits
 from bumpless.errors import BumplessError, ConflictError, NotFoundError, UnavailableError, listed
 from bumpless.plant import Plant
+from bumpless.plant.schema import Pid
 
 VETTING_TIMEOUT_S = 60.0
 JUDGING_TIMEOUT_S = 300.0
@@ -113,7 +114,8 @@ class Versions:
                 self._problems.report(f"{folder.parent.name}/{folder.name}", f"not registered: {error}")
 
     def known_findings(self, served: ServedPlant, version: Version) -> list[Finding] | None:
-        return self._findings.get((served.hash, version.hash)) if served.plant.expect else []
+        has_rules = served.plant.expect or any(isinstance(each, Pid) for each in served.plant.fallback.values())
+        return self._findings.get((served.hash, version.hash)) if has_rules else []
 
     async def findings(self, served: ServedPlant, version: Version) -> list[Finding]:
         """How a version meets the expectations of the plant file now in force."""

@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,8 +14,9 @@ from gymnasium.wrappers import TimeLimit
 
 import bumpless.simulators  # noqa: F401 (registers the shipped plants)
 from bumpless.arrays import Floats
+from bumpless.control.envelope import FLOATS, may_hold
 from bumpless.errors import BumplessError, TooLargeError, listed
-from bumpless.plant import Limits
+from bumpless.plant import Limits, Plant
 from bumpless.plant.limits import MAX_ACTIONS, MAX_SIGNALS
 from bumpless.trainer.config import LearntSimulator, Simulator
 from bumpless.trainer.envs.learnt import open_simulator
@@ -23,6 +25,26 @@ from bumpless.trainer.plugins import import_module
 
 DEFAULT_EPISODE_STEPS = 1_000  # for an environment that states no limit, and so might never end
 FLOAT32_MAX = float(np.finfo(np.float32).max)  # anything larger is infinite to the networks
+
+
+class Scorer:
+    """Gives one episode's steps the rewards that the service would work out from the plant file."""
+
+    def __init__(self, plant: Plant) -> None:
+        self._plant, self._signals, self._actions = plant, plant.signals, plant.actions
+        self._state: dict[str, float] = {}
+        self._action: dict[str, float] = {}
+
+    def begin(self, state: Floats) -> None:
+        self._state, self._action = dict(zip(self._signals, state.tolist(), strict=False)), {}
+
+    def step(self, action: Floats, state: Floats, own_reward: float) -> float:
+        before, previous, reward = self._state, self._action, self._plant.reward
+        self._state = dict(zip(self._signals, state.tolist(), strict=True))
+        self._action = dict(zip(self._actions, action.tolist(), strict=True))
+        if not may_hold(FLOATS, self._plant.active_when, before)[0]:
+            return 0.0
+        return reward(before, self._action, previous or self._action, self._state) if reward else own_reward
 
 
 class Environment:
@@ -53,6 +75,10 @@ class Environment:
             np.asarray(ends, np.float64).ravel()
             for ends in (flat.low, flat.high, self._actions.low, self._actions.high)
         )
+        # What the simulator's own controller would do now, for `external` fallbacks. NaN if it does not say.
+        self.baseline = self._no_baseline = np.full(len(self.action_low), np.nan)
+        plant = simulator.plant
+        self._scorer = Scorer(plant) if plant and (plant.reward or plant.active_when) else None
 
     @property
     def model(self) -> gymnasium.Env[Any, Any]:
@@ -85,7 +111,11 @@ class Environment:
         self._steps = 0
         if self._prior:
             seed = self._redraw(seed)
-        return self._flat(self._env.reset(seed=seed)[0])
+        observation, info = self._env.reset(seed=seed)
+        state, self.baseline = self._flat(observation), self._baseline_in(info)
+        if self._scorer:
+            self._scorer.begin(state)
+        return state
 
     def step(self, action: Floats) -> tuple[Floats, float, bool, bool, bool]:
         """State, reward, whether it truly ended, whether time ran out, and whether the process broke a limit."""
@@ -96,7 +126,10 @@ class Environment:
         if not abs(reward) <= FLOAT32_MAX:
             raise BumplessError(f"`{self.name}` gave the reward {reward} for the action {action.tolist()}")
         out_of_time = truncated or self._steps >= self.episode_steps
-        return self._flat(observation), reward, bool(terminated), bool(out_of_time), bool(info.get("limit_broken"))
+        state, self.baseline = self._flat(observation), self._baseline_in(info)
+        if self._scorer:
+            reward = self._scorer.step(action, state, reward)
+        return state, reward, bool(terminated), bool(out_of_time), bool(info.get("limit_broken"))
 
     def close(self) -> None:
         self._env.close()
@@ -141,6 +174,15 @@ class Environment:
             raise BumplessError(f"TD3 needs continuous actions (a Box of floats), and `{self.name}` takes {space}")
         return space
 
+    def _baseline_in(self, info: dict[str, Any]) -> Floats:
+        if "baseline" not in info:
+            return self._no_baseline
+        with suppress(TypeError, ValueError):
+            return np.array(info["baseline"], np.float64).reshape(self._no_baseline.shape)
+        raise BumplessError(
+            f'`{self.name}` gave {info["baseline"]!r} as `info["baseline"]`, which must hold one number for each action'
+        )
+
     def _flat(self, observation: Any) -> Floats:
         if isinstance(self._states, spaces.Box):  # as `flatten` does, which is slow to find that out
             state = np.asarray(observation, self._states.dtype).astype(np.float64).ravel()
@@ -149,6 +191,15 @@ class Environment:
         if not math.hypot(*state.tolist()) <= FLOAT32_MAX:
             raise BumplessError(f"`{self.name}` gave an observation that is not finite in float32: {state.tolist()}")
         return state
+
+
+def without_baseline(simulator: Simulator, plant: Plant) -> list[str]:
+    """The actions whose fallback is `external`, and for which the simulator gives no baseline."""
+    if not plant.external:
+        return []
+    with closing(Environment(simulator)) as env:
+        env.reset(0)
+        return [name for name in plant.external if np.isnan(env.baseline[plant.actions.index(name)])]
 
 
 def _names(space: spaces.Space[Any], path: str) -> list[str]:

@@ -17,12 +17,12 @@ class Dropped:
     def __init__(self, rate: float, rng: np.random.Generator) -> None:
         self._ending = 1 / MEAN_OUTAGE_STEPS
         self._starting = self._ending * rate / (1 - rate)
-        self._out: Flags = np.array(False)
+        self.out: Flags = np.array(False)
         self._rng = rng
 
     def __call__(self, state: Floats) -> Floats:
-        self._out = self._rng.random(state.shape) < np.where(self._out, 1 - self._ending, self._starting)
-        return np.where(self._out, np.nan, state)
+        self.out = self._rng.random(state.shape) < np.where(self.out, 1 - self._ending, self._starting)
+        return np.where(self.out, np.nan, state)
 
 
 class Delayed:

@@ -46,8 +46,8 @@ class Miscalibrated:
     driver: Guarded
     bounds: BatchEnvelope
 
-    def __call__(self, readings: Floats) -> Command:
-        action, source = self.driver(readings)
+    def __call__(self, readings: Floats, baseline: Floats | None = None) -> Command:
+        action, source, _ = self.driver(readings, baseline)
         felt = self.bounds.safe + np.array(GAINS)[:, None] * (action - self.bounds.safe)
         return Command(felt.clip(self.bounds.low, self.bounds.high), source)
 

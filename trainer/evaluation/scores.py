@@ -15,7 +15,7 @@ from bumpless.errors import BumplessError
 from bumpless.plant import PLANT_FILE, Plant, load_plant
 from bumpless.trainer.config import NO_ENV, LearntSimulator, Simulator, TrainConfig, assignment, simulator_kind
 from bumpless.trainer.destination import run_folder
-from bumpless.trainer.envs.factory import Environment
+from bumpless.trainer.envs.factory import Environment, without_baseline
 from bumpless.trainer.evaluation.simulate import Guarded, Trace, simulate
 from bumpless.trainer.offline.dataset import log_defaults, model_spec, read_experience
 from bumpless.trainer.offline.dynamics import SIMULATOR_FILE, read_spec
@@ -45,6 +45,11 @@ class PairedScores:
     gain: float
     gain_interval: tuple[float, float]  # 95 %, from the difference on each seed
 
+    @property
+    def beat_fallback(self) -> bool:
+        """By more than chance."""
+        return self.gain_interval[0] > 0
+
     def as_text(self) -> str:
         rows = [
             f"{name:<10}{score.mean_return:>12.5g}{score.std_return:>10.3g}{score.limits_broken:>15.2%}"
@@ -63,6 +68,7 @@ class PairedScores:
 
 def compare(simulator: Simulator, plant: Plant, version: Version, seeds: range) -> PairedScores:
     policy, fallback = (simulate(simulator, seeds, Guarded(plant, each, len(seeds))) for each in (version, None))
+    policy, fallback = policy.while_active(plant), fallback.while_active(plant)
     gains = policy.returns - fallback.returns
     return PairedScores(
         list(seeds), Score.of(policy), Score.of(fallback), policy.fallback_share, float(gains.mean()), interval(gains)
@@ -86,8 +92,7 @@ class EvalTarget:
         learnt = ["The simulator was learnt from logs, so it may flatter a policy that was trained on it."]
         return learnt * isinstance(self.simulator, LearntSimulator) + [
             f"The fallback of `{name}` is external and cannot be simulated, so it stands at its safe value."
-            for name, fallback in self.plant.fallback.items()
-            if fallback == "external"
+            for name in without_baseline(self.simulator, self.plant)
         ]
 
 
@@ -107,7 +112,7 @@ def load_target(path: Path, plant_file: Path | None, env: str | None, env_args: 
     simulator = _simulator(path, bundle, env).with_arguments(dict(map(assignment, env_args)))
     with closing(Environment(simulator)) as trial:
         trial.check_fits(plant)
-    return EvalTarget(bundle, plant, simulator)
+    return EvalTarget(bundle, plant, simulator.scored_by(plant))
 
 
 def estimate_from_logs(bundle: Bundle, plant: Plant, config: TrainConfig) -> Estimate:
@@ -120,8 +125,8 @@ def estimate_from_logs(bundle: Bundle, plant: Plant, config: TrainConfig) -> Est
 
 
 def _simulator(path: Path, bundle: Bundle, env: str | None) -> Simulator:
-    config = bundle.manifest.training.get("config")
-    recorded = {key: config[key] for key in Simulator.model_fields if key in config} if isinstance(config, dict) else {}
+    config, keys = bundle.manifest.training.get("config"), ("env", "env_args", "episode_steps")
+    recorded = {key: config[key] for key in keys if key in config} if isinstance(config, dict) else {}
     if env and env != recorded.get("env"):
         return simulator_kind(env)(env=env)
     if "env" not in recorded:

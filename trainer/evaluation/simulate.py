@@ -10,8 +10,9 @@ import numpy as np
 from bumpless.arrays import Codes, Flags, Floats
 from bumpless.control.batch_envelope import BatchEnvelope
 from bumpless.control.controller import Controller
-from bumpless.control.learned import Learned, Policy, Version
+from bumpless.control.learned import Corrector, Learned, Policy, Version
 from bumpless.control.monitor import Monitor
+from bumpless.control.screen import is_idle
 from bumpless.control.types import Inputs, Mode, Reasons, Source
 from bumpless.plant import Plant
 from bumpless.trainer.config import Simulator
@@ -20,7 +21,7 @@ from bumpless.trainer.envs.faults import Fault
 from bumpless.trainer.logs import Episode, Transitions
 
 # Each use has seeds of its own, so that nothing is judged on episodes that it was chosen or fitted on.
-SELECTION_SEED, MONITOR_SEED, MANIFEST_SEED = 1_000_000, 2_000_000, 3_000_000
+SELECTION_SEED, MONITOR_SEED, MANIFEST_SEED, PROBE_SEED = 1_000_000, 2_000_000, 3_000_000, 6_000_000
 
 
 @dataclass(frozen=True)
@@ -30,23 +31,25 @@ class Candidate:
     plant: str
     signals: Sequence[str]
     actions: Sequence[str]
-    actor: Policy
+    actor: Policy | Corrector
     monitor: Monitor | None = None
     version: str = "candidate"
     categories: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, plant: Plant, actor: Policy, monitor: Monitor | None = None) -> "Candidate":
+    def of(cls, plant: Plant, actor: Policy | Corrector, monitor: Monitor | None = None) -> "Candidate":
         return cls(plant.plant, plant.signals, plant.actions, actor, monitor, categories=plant.categories)
 
 
 class Command(NamedTuple):
     action: Floats
     source: Codes
+    base: Floats | None = None  # of a correction
 
 
 class Driver(Protocol):
-    def __call__(self, readings: Floats) -> Command: ...
+    def __call__(self, readings: Floats, baseline: Floats | None = None) -> Command:
+        """It is given a `baseline` only by a simulator that has one."""
 
 
 class Guarded:
@@ -56,9 +59,11 @@ class Guarded:
         self._controller = Controller(plant, version)
         self._memory = self._controller.fresh_memory(devices)
 
-    def __call__(self, readings: Floats) -> Command:
-        decisions, self._memory = self._controller.decide(self._inputs(readings), self._memory)
-        return Command(decisions.action, decisions.source)
+    def __call__(self, readings: Floats, baseline: Floats | None = None) -> Command:
+        inputs = self._inputs(readings)
+        inputs.baseline = baseline
+        decisions, self._memory = self._controller.decide(inputs, self._memory)
+        return Command(decisions.action, decisions.source, decisions.base)
 
     def _inputs(self, readings: Floats) -> Inputs:
         return Inputs(readings)
@@ -98,7 +103,7 @@ class Bare:
         self._memory = np.zeros((devices, self._policy.memory_size), np.float32)
         self._action = np.tile(BatchEnvelope(plant).safe, (devices, 1))
 
-    def __call__(self, readings: Floats) -> Command:
+    def __call__(self, readings: Floats, baseline: Floats | None = None) -> Command:
         everyone = np.ones(len(readings), bool)
         proposed, _, self._memory = self._policy.run(
             readings, None, everyone, self._action, self._memory, Reasons(len(readings))
@@ -119,6 +124,7 @@ class Trace:
     reward: Floats
     limit_broken: Flags
     terminated: Flags  # a true ending, as against a time limit
+    base: Floats | None = None  # what a correction was added to
 
     @property
     def returns(self) -> Floats:
@@ -134,10 +140,21 @@ class Trace:
 
     def of_device(self, device: int) -> "Trace":
         steps = self.running[:, device]
-        return Trace(*(getattr(self, field.name)[steps, device : device + 1] for field in fields(self)))
+        parts = (getattr(self, field.name) for field in fields(self))
+        return Trace(*(part[steps, device : device + 1] for part in parts if part is not None))
+
+    def while_active(self, plant: Plant) -> "Trace":
+        """With the idle steps counted as not running."""
+        idle = is_idle(plant, np.concatenate(self.state)).reshape(self.running.shape)
+        return replace(self, running=self.running & ~idle)
+
+    def stretches(self) -> list[tuple[slice, int]]:
+        """The steps and the device of each unbroken run of `running`."""
+        edges = np.argwhere(np.diff(self.running.T, prepend=False, append=False)).reshape(-1, 2, 2).tolist()
+        return [(slice(start, stop), device) for (device, start), (_, stop) in edges]
 
     def episodes(self) -> list[Floats]:
-        return [self.state[running, device] for device, running in enumerate(self.running.T)]
+        return [self.state[stretch] for stretch in self.stretches()]
 
 
 def simulate(simulator: Simulator, seeds: Sequence[int], driver: Driver, fault: Fault | None = None) -> Trace:
@@ -145,10 +162,13 @@ def simulate(simulator: Simulator, seeds: Sequence[int], driver: Driver, fault: 
         envs = [stack.enter_context(closing(Environment(simulator))) for _ in seeds]
         state = np.array([env.reset(seed) for env, seed in zip(envs, seeds, strict=True)])
         running = np.ones(len(envs), bool)
-        steps = []
+        steps, bases = [], []
+        has_baseline = any(not np.isnan(env.baseline).all() for env in envs)
         while running.any():
             readings = fault(state) if fault else state
-            action, source = driver(readings)
+            baseline = [np.array([env.baseline for env in envs])] if has_baseline else []
+            action, source, base = driver(readings, *baseline)
+            bases.append(base)
             reward, (limit_broken, terminated) = np.zeros(len(envs)), np.zeros((2, len(envs)), bool)
             steps.append((running, state, readings, action, source, reward, limit_broken, terminated))
             running, state = running.copy(), state.copy()
@@ -156,7 +176,8 @@ def simulate(simulator: Simulator, seeds: Sequence[int], driver: Driver, fault: 
                 outcome = envs[device].step(action[device])
                 state[device], reward[device], terminated[device], truncated, limit_broken[device] = outcome
                 running[device] = not (terminated[device] or truncated)
-    return Trace(*map(np.array, zip(*steps, strict=True)))
+    trace = Trace(*map(np.array, zip(*steps, strict=True)))
+    return trace if base is None else replace(trace, base=np.array(bases))
 
 
 def steps_of(traces: Sequence[Trace]) -> Transitions:

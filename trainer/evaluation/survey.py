@@ -19,7 +19,7 @@ SHARES = 0.3, 0.1, 0.6  # of the policy, the fallback and the operator
 
 
 def survey(simulator: Simulator, plant: Plant, version: Version | None, episode_steps: int) -> list[Trace]:
-    """Episodes under the policy, under the fallback, and under both by turns with an operator."""
+    """The active steps of episodes under the policy, under the fallback, and under both by turns with an operator."""
     policy, fallback, operated = (round(share * episodes_in(STEPS, episode_steps, EPISODES)) for share in SHARES)
     drivers = {
         Guarded(plant, version, policy): policy,
@@ -27,7 +27,8 @@ def survey(simulator: Simulator, plant: Plant, version: Version | None, episode_
         Operated(plant, version, operated, episode_steps, MONITOR_SEED): operated,
     }
     firsts = accumulate(drivers.values(), initial=MONITOR_SEED)
-    return [simulate(simulator, range(*ends), driver) for driver, ends in zip(drivers, pairwise(firsts), strict=True)]
+    traces = [simulate(simulator, range(*ends), driver) for driver, ends in zip(drivers, pairwise(firsts), strict=True)]
+    return [trace.while_active(plant) for trace in traces]
 
 
 def states_without_policy(simulator: Simulator, plant: Plant, episode_steps: int) -> list[Floats]:
@@ -43,10 +44,7 @@ def operations_in(trace: Trace) -> list[Operation]:
     by_policy = np.where(trace.source == Source.POLICY, trace.reward, np.nan)
     # What the policy earns on a device that an operator has upset is no standard to hold it to.
     by_policy[:, (trace.running & (trace.source >= Source.MANUAL)).any(axis=0)] = np.nan
-    return [
-        Operation(trace.state[running, device], trace.action[running, device], by_policy[running, device])
-        for device, running in enumerate(trace.running.T)
-    ]
+    return [Operation(trace.state[each], trace.action[each], by_policy[each]) for each in trace.stretches()]
 
 
 def _logged(episode: Episode) -> Operation:

@@ -23,6 +23,11 @@ def to_onnx(policy: Policy) -> bytes:
         history = [graph.columns("history", "memory", range(table.memory_size))] if table.memory_size else []
         features, *remembered = graph.include("features", table.model, "state", *history)
         graph.add("features", "Identity", features)
+    if deviations := layout.deviations:
+        graph.columns("averages", "memory", range(layout.memory_size - deviations.memory_size, layout.memory_size))
+        derived, averages = graph.include("deviations", deviations.model, "state", "previous", "fallback", "averages")
+        graph.add("deviations", "Identity", derived)
+        remembered.append(averages)
     values = policy.normalize.add_to(graph, graph.add("inputs", "Concat", *layout.parts, axis=1))
     if policy.recurrence:
         graph.columns("cells", "memory", range(layout.memory_size, policy.memory_size))
@@ -32,8 +37,10 @@ def to_onnx(policy: Policy) -> bytes:
     for depth, (weight, bias) in enumerate(layers, start=1):
         values = graph.add(f"sum_{depth}", "Gemm", values, weight, bias)
         values = graph.add(f"layer_{depth}", "Relu" if depth < len(layers) else "Tanh", values)
-    graph.add("stretched", "Mul", values, scale.half_range)
-    graph.add("action", "Add", "stretched", scale.middle)
+    if policy.correction:
+        policy.correction.add_to(graph, values, "action")
+    else:
+        graph.add("action", "Add", graph.add("stretched", "Mul", values, scale.half_range), scale.middle)
 
     inputs, outputs = dict(layout.widths), {"action": len(scale.middle)}
     if remembered:
@@ -60,13 +67,13 @@ def _weights(network: EnsembleMLP) -> list[tuple[Floats32, Floats32]]:
 
 def describe_scaling(policy: Policy) -> dict[str, Any]:
     """What the graph does around the network, for the manifest."""
+    direct = {"action_middle": policy.scale.middle.tolist(), "action_half_range": policy.scale.half_range.tolist()}
     return {
         "inputs": policy.layout.parts,
         "mean": policy.normalize.mean.tolist(),
         "scale": policy.normalize.scale.tolist(),
         "clip": policy.normalize.limit,
-        "action_middle": policy.scale.middle.tolist(),
-        "action_half_range": policy.scale.half_range.tolist(),
+        **({} if policy.correction else direct),
     }
 
 
@@ -78,10 +85,10 @@ def check_parity(policy: Policy, exported: Actor, visited: Floats) -> float:
     previous = policy.scale.to_plant(rng.uniform(-1, 1, (PARITY_ROWS, len(policy.scale.middle))))
     missing = rng.random(state.shape) < 0.2
     memory = rng.uniform(-1, 1, (PARITY_ROWS, policy.memory_size)).astype(np.float32)
+    base = rng.permutation(previous)
 
-    (ours, our_memory), (theirs, their_memory) = (
-        run(state, previous, missing, memory) for run in (policy.act, exported.run)
-    )
+    ours, our_memory = policy.act(state, previous, missing, memory, base)
+    theirs, their_memory = exported.run(state, previous, missing, memory, fallback=base)
     worst = float(np.abs(np.hstack([(ours - theirs) / policy.scale.half_range, our_memory - their_memory])).max() / 2)
     if not worst <= PARITY_TOLERANCE:
         raise BumplessError(f"ONNX and the trainer disagree by {worst:.2g} of a range, so no bundle was written")

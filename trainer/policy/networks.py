@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from bumpless.arrays import Flags, Floats, Floats32
 from bumpless.trainer.encoding import ActionScale, Normalization
+from bumpless.trainer.policy.correction import CorrectionScale
 from bumpless.trainer.policy.observations import ObservationLayout
 
 GAP_GAIN = 5.0
@@ -138,26 +139,51 @@ class Policy:
     actor: ActorNetwork
     scale: ActionScale
     recurrence: Recurrence | None = None
+    correction: CorrectionScale | None = None
+
+    @property
+    def max_correction(self) -> list[float] | None:
+        return self.correction.sizes.tolist() if self.correction else None
 
     @property
     def memory_size(self) -> int:
-        """The features' memory comes first, then the recurrent cells."""
+        """The layout's memory comes first, then the recurrent cells."""
         return self.layout.memory_size + self._cells
 
     @property
     def _cells(self) -> int:
         return self.recurrence.size if self.recurrence else 0
 
-    def act(self, state: Floats, previous: Floats, missing: Flags | None, memory: Floats32) -> tuple[Floats, Floats32]:
+    def act(
+        self, state: Floats, previous: Floats, missing: Flags | None, memory: Floats32, fallback: Floats | None = None
+    ) -> tuple[Floats, Floats32]:
         """As a bundle's graph does, so that the decision code can run it."""
-        kept = self.layout.memory_size
-        inputs, history = self.layout.read(state, previous, missing, memory[:, :kept])
-        seen, cells = self.perceive(inputs, memory[:, kept:])
-        return self.scale.to_plant(self.actor.act(seen)), np.hstack([history, cells]) if kept else cells
+        inputs, seen, memory = self.observe(state, previous, missing, memory, fallback)
+        return self.to_plant(self.actor.act(seen), inputs), memory
 
     def propose(self, inputs: Floats) -> Floats:
         """For a device with no history."""
-        return self.scale.to_plant(self.actor.act(self.perceive(inputs)[0]))
+        return self.to_plant(self.actor.act(self.perceive(inputs)[0]), inputs)
+
+    def to_plant(self, unit: Floats32, inputs: Floats) -> Floats:
+        """The whole action, from what the actor made of these inputs."""
+        if self.correction:
+            return self.correction.to_plant(unit, inputs[..., self.layout.base_columns])
+        return self.scale.to_plant(unit)
+
+    def to_unit(self, action: Floats, inputs: Floats) -> Floats:
+        if self.correction:
+            return self.correction.to_unit(action, inputs[..., self.layout.base_columns])
+        return self.scale.to_unit(action)
+
+    def observe(
+        self, state: Floats, previous: Floats, missing: Flags | None, memory: Floats32, base: Floats | None
+    ) -> tuple[Floats, Floats32, Floats32]:
+        """The inputs, what the networks are given, and the next step's memory."""
+        kept = self.layout.memory_size
+        inputs, history = self.layout.read(state, previous, missing, memory[:, :kept], base)
+        seen, cells = self.perceive(inputs, memory[:, kept:])
+        return inputs, seen, np.hstack([history, cells]) if kept else cells
 
     def perceive(self, inputs: Floats, memory: Floats32 | None = None) -> tuple[Floats32, Floats32]:
         """What the networks are given, and the recurrent cells that the next step gets."""

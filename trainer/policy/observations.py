@@ -10,6 +10,7 @@ from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.encoding import OneHot, TrackingErrors
 from bumpless.trainer.logs import Transitions
 from bumpless.trainer.offline.experience import spans
+from bumpless.trainer.policy.correction import Deviations
 from bumpless.trainer.policy.features import FeatureGraph, Features
 
 
@@ -18,21 +19,26 @@ class ObservationLayout:
     widths: dict[str, int]  # of the bundle's inputs that the policy takes
     derived: dict[str, OneHot | TrackingErrors]  # from the present state alone
     features: Features | None = None
+    deviations: Deviations | None = None  # of a correction
 
     @classmethod
-    def of(cls, plant: Plant, config: TrainConfig, features: Features | None = None) -> "ObservationLayout":
+    def of(
+        cls, plant: Plant, config: TrainConfig, features: Features | None = None, deviations: Deviations | None = None
+    ) -> "ObservationLayout":
         widths = {"state": len(plant.signals)}
         # Under a rate limit, what an action does depends on the last one. A memory needs it to explain what it saw.
         needed = config.recurrent or any(action.max_step for action in plant.action.values())
-        if needed if config.previous is None else config.previous:
+        if deviations or (needed if config.previous is None else config.previous):
             widths["previous"] = len(plant.actions)
+        if deviations:
+            widths["fallback"] = len(plant.actions)
         if config.drop_rate:
             widths["missing"] = len(plant.signals)
         derived: dict[str, OneHot | TrackingErrors] = {
             "one_hot": OneHot.of(plant),
-            "errors": TrackingErrors.of(plant, config.track),
+            "errors": TrackingErrors.of(plant, None if deviations else config.track),
         }
-        return cls(widths, {name: part for name, part in derived.items() if part}, features)
+        return cls(widths, {name: part for name, part in derived.items() if part}, features, deviations)
 
     @property
     def table(self) -> FeatureGraph | None:
@@ -42,33 +48,51 @@ class ObservationLayout:
     def parts(self) -> dict[str, int]:
         """The width of each, in order."""
         derived = {name: len(part) for name, part in self.derived.items()}
-        return self.widths | derived | ({"features": self.table.width} if self.table else {})
+        graphs = {"features": self.table, "deviations": self.deviations}
+        return self.widths | derived | {name: graph.width for name, graph in graphs.items() if graph}
 
     @property
     def width(self) -> int:
         return sum(self.parts.values())
 
     @property
+    def base_columns(self) -> slice:
+        """Where the base lies among a correction's inputs. A direct policy has none."""
+        start = self.widths["state"] + self.widths.get("previous", 0)
+        return slice(start, start + self.widths.get("fallback", 0))
+
+    @property
     def memory_size(self) -> int:
-        return self.table.memory_size if self.table else 0
+        """The features' memory comes first."""
+        return sum(graph.memory_size for graph in (self.table, self.deviations) if graph)
 
-    def read(self, state: Floats, previous: Floats, missing: Flags | None, memory: Floats32) -> tuple[Floats, Floats32]:
-        """The inputs, and the features' memory for the next step."""
-        if not self.table:
-            return self._joined(state, previous, missing), memory
-        rows = state.reshape(-1, state.shape[-1])
-        features, after = self.table(rows, memory.reshape(len(rows), self.memory_size))
-        inputs = self._joined(state, previous, missing, features.reshape(*state.shape[:-1], -1))
-        return inputs, after.reshape(memory.shape)
+    def read(
+        self, state: Floats, previous: Floats, missing: Flags | None, memory: Floats32, base: Floats | None = None
+    ) -> tuple[Floats, Floats32]:
+        """The inputs, and the memory for the next step. With no `base`, the previous action serves as that."""
+        base = previous if base is None else base
+        tables, kept = [], self.table.memory_size if self.table else 0
+        history, averages = memory[..., :kept], memory[..., kept:]
+        if self.table:
+            rows = state.reshape(-1, state.shape[-1])
+            features, after = self.table(rows, history.reshape(len(rows), kept))
+            tables.append(features.reshape(*state.shape[:-1], -1))
+            memory = history = after.reshape(history.shape)
+        if self.deviations:
+            deviations, averages = self.deviations(state, previous, base, averages)
+            tables.append(deviations)
+            memory = np.hstack([history, averages])
+        return self._joined(state, previous, missing, base, *tables), memory
 
-    def join(self, state: Floats, previous: Floats, missing: Flags | None) -> Floats:
+    def join(self, state: Floats, previous: Floats, missing: Flags | None, base: Floats | None = None) -> Floats:
         """The inputs of devices with no history."""
-        return self.read(state, previous, missing, np.zeros((*state.shape[:-1], self.memory_size), np.float32))[0]
+        memory = np.zeros((*state.shape[:-1], self.memory_size), np.float32)
+        return self.read(state, previous, missing, memory, base)[0]
 
     def along(self, states: Floats, previous: Floats) -> Floats:
-        """The inputs through one device's episode."""
+        """A direct policy's inputs through one device's episode."""
         features = [self.features.along(states)] if self.features and self.table else []
-        return self._joined(states, previous, None, *features)
+        return self._joined(states, previous, None, previous, *features)
 
     def around(self, steps: Transitions) -> tuple[Floats, Floats]:
         """The inputs before each logged step, and after it."""
@@ -85,7 +109,10 @@ class ObservationLayout:
         """What training takes off the reward for arriving in each of these states."""
         return self.features.penalty(states) if self.features else np.zeros(len(states))
 
-    def _joined(self, state: Floats, previous: Floats, missing: Flags | None, *features: Floats32) -> Floats:
-        given = {"state": state, "previous": previous, "missing": np.zeros_like(state) if missing is None else missing}
+    def _joined(
+        self, state: Floats, previous: Floats, missing: Flags | None, base: Floats, *tables: Floats32
+    ) -> Floats:
+        flags = np.zeros_like(state) if missing is None else missing
+        given = {"state": state, "previous": previous, "fallback": base, "missing": flags}
         derived = (part(state) for part in self.derived.values())
-        return np.concatenate([*(given[name] for name in self.widths), *derived, *features], axis=-1)
+        return np.concatenate([*(given[name] for name in self.widths), *derived, *tables], axis=-1)

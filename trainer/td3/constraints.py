@@ -4,6 +4,9 @@ The rules gate promotion over the whole declared range, while exploration visits
 leave the rest to chance.
 """
 
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -12,9 +15,10 @@ from bumpless.arrays import Floats
 from bumpless.audit.claims import Claim, PolicyInputs, Proposer, TrendClaim, claim_of, search, worst_points
 from bumpless.plant import Expectation, Plant
 from bumpless.trainer.encoding import RunningMoments
+from bumpless.trainer.policy.correction import shaped
 from bumpless.trainer.policy.networks import Policy
 
-SEARCH_EVERY = 4  # steps of the actor
+SEARCH_EVERY = 8  # steps of the actor
 SEARCH_STATES = 1_024
 SUSPECTS, BYSTANDERS = 16, 32  # the actor learns from the worst points, and from some others
 CHECK_STATES = 32_768  # in each evaluation
@@ -23,31 +27,30 @@ USUAL_RANGE = 2.0  # standard deviations. The search follows a signal with no de
 NEARLY_ONE = 0.999  # tanh never reaches a bound
 
 
+class Probe(NamedTuple):
+    """Inputs to try the actor on, and how far past a rule its outputs for them lie."""
+
+    inputs: Floats
+    breach: Callable[[Tensor], Tensor]
+
+
 class ConstraintPenalty:
     """One rule. For a trend, `points` are those whose action should be the lesser, followed by their partners."""
 
     def __init__(self, rule: Expectation, plant: Plant, moments: RunningMoments, rng: np.random.Generator) -> None:
         self.name = rule.name
         self._rule, self._plant, self._moments, self._rng = rule, plant, moments, rng
-        self._latest: Claim | None = None
+        self._probe: Probe | None = None
         self.points: Floats | None = None
 
-    def loss(self, policy: Policy, actor_steps: int) -> Tensor:
-        """The mean breach, measured before the actor's tanh, where a saturated action still has a gradient."""
-        if self.points is None or actor_steps % SEARCH_EVERY == 0:
-            self.points = self._search(self._claim(policy))
-        claim, network = self._latest or self._claim(policy), policy.actor.network
-        seen, _ = policy.perceive(_joined(policy, claim.region.inputs(self.points)))
-        proposed: Tensor = network(network.as_tensor(seen)).squeeze(0)
-        if isinstance(claim, TrendClaim):
-            lesser, greater = proposed[:, claim.column].chunk(2)
-            breach = lesser - greater
-        else:
-            low, high = map(policy.scale.to_unit, claim.limits(self.points))
-            margin = np.minimum(MARGIN, (high - low) / 4)
-            least, most = (network.as_tensor(_unsquashed(end)) for end in (low + margin, high - margin))
-            breach = torch.maximum(least - proposed, proposed - most)
-        return breach.relu().sum() / len(breach)
+    def probe(self, policy: Policy, actor_steps: int) -> Probe:
+        due = actor_steps % SEARCH_EVERY == 0
+        if due or self._probe is None:
+            claim = self._claim(policy)
+            if due or self.points is None:  # a resumed run has its points already
+                self.points = self._search(claim)
+            self._probe = _probe(claim, self.points, policy)
+        return self._probe
 
     def holds(self, policy: Policy) -> bool:
         """As far as a search can tell. The audit has the last word."""
@@ -58,7 +61,7 @@ class ConstraintPenalty:
 
     def _search(self, claim: Claim) -> Floats:
         suspects = None if self.points is None else self.points[:SUSPECTS]
-        count = max(SEARCH_STATES // claim.states_per_point, 2 * SUSPECTS)
+        count = max(SEARCH_STATES // claim.states_per_point, BYSTANDERS)
         points, _ = worst_points(claim, count, self._rng, suspects, rounds=1)
         others = self._rng.permutation(points[SUSPECTS:])[:BYSTANDERS]
         chosen = np.concatenate([points[:SUSPECTS], others])
@@ -67,13 +70,35 @@ class ConstraintPenalty:
     def _claim(self, policy: Policy) -> Claim:
         mean, reach = self._moments.mean, USUAL_RANGE * self._moments.spread
         usual = dict(zip(self._plant.signals, np.column_stack([mean - reach, mean + reach]).tolist(), strict=False))
-        proposer = Proposer(lambda given: policy.propose(_joined(policy, given)), policy.layout.widths, usual)
-        self._latest = claim_of(self._rule, self._plant, proposer)
-        return self._latest
+        sizes = policy.correction.sizes if policy.correction else None
+        proposer = Proposer(lambda given: policy.propose(_joined(policy, given)), policy.layout.widths, usual, sizes)
+        return claim_of(self._rule, self._plant, proposer)
+
+
+def constraint_loss(constraints: Sequence[ConstraintPenalty], policy: Policy, actor_steps: int) -> Tensor:
+    """The rules' mean breaches, measured before the actor's tanh, where a saturated action still has a gradient."""
+    probes, network = [each.probe(policy, actor_steps) for each in constraints], policy.actor.network
+    seen, _ = policy.perceive(np.concatenate([probe.inputs for probe in probes]))
+    outputs = torch.split(network(network.as_tensor(seen)).squeeze(0), [len(probe.inputs) for probe in probes])
+    breaches = torch.cat([probe.breach(part).flatten() for probe, part in zip(probes, outputs, strict=True)])
+    return breaches.relu().sum() / (SUSPECTS + BYSTANDERS)
+
+
+def _probe(claim: Claim, points: Floats, policy: Policy) -> Probe:
+    inputs = _joined(policy, claim.region.inputs(points))
+    if isinstance(claim, TrendClaim) and (correction := policy.correction):  # its base does most of the work
+        base = policy.actor.network.as_tensor(inputs[:, policy.layout.base_columns] / correction.sizes)
+        return Probe(inputs, lambda outputs: torch.sub(*(base + shaped(outputs.tanh()))[:, claim.column].chunk(2)))
+    if isinstance(claim, TrendClaim):
+        return Probe(inputs, lambda outputs: torch.sub(*outputs[:, claim.column].chunk(2)))
+    low, high = (policy.to_unit(limit, inputs) for limit in claim.limits(points))
+    margin = np.minimum(MARGIN, (high - low) / 4)
+    least, most = (policy.actor.network.as_tensor(_unsquashed(end)) for end in (low + margin, high - margin))
+    return Probe(inputs, lambda outputs: torch.maximum(least - outputs, outputs - most))
 
 
 def _joined(policy: Policy, given: PolicyInputs) -> Floats:
-    return policy.layout.join(given.state, given.previous, given.missing)
+    return policy.layout.join(given.state, given.previous, given.missing, given.fallback)
 
 
 def _unsquashed(unit: Floats) -> Floats:

@@ -123,7 +123,8 @@ def blurred_actions(curves: LearningCurves) -> Diagnosis | None:
 
 def late_noise(curves: LearningCurves) -> Diagnosis | None:
     config, exploring = curves.config, curves.late("explore_return")
-    if not config.env or config.practice_args or config.drop_rate or config.max_delay or len(exploring) < 3:
+    harder = config.practice_args or config.drop_rate or config.max_delay
+    if not config.env or harder or config.corrects or len(exploring) < 3:
         return None  # exploration's returns then say nothing of its noise
     loss = curves.late_returns.min() - exploring.mean()
     if loss <= max(curves.return_range / 3, curves.last.eval_spread, exploring.std()):

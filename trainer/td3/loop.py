@@ -13,6 +13,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from bumpless.arrays import Floats, Floats32
+from bumpless.audit.expectations import trained_rules
 from bumpless.control.batch_envelope import BatchEnvelope
 from bumpless.control.monitor import Monitor
 from bumpless.plant import Plant
@@ -21,15 +22,16 @@ from bumpless.trainer.config import Simulator, TrainConfig
 from bumpless.trainer.encoding import ActionScale, Normalization, RunningMoments
 from bumpless.trainer.envs.factory import Environment
 from bumpless.trainer.envs.training import Sensors, TrainingEnv
-from bumpless.trainer.evaluation.simulate import SELECTION_SEED, Candidate, Guarded, simulate
+from bumpless.trainer.evaluation.simulate import SELECTION_SEED, Candidate, Guarded, Trace, simulate
 from bumpless.trainer.logs import Transitions
 from bumpless.trainer.offline.experience import Experience
 from bumpless.trainer.offline.ope import FittedQ, HeldOutSteps
+from bumpless.trainer.policy.correction import Deviations
 from bumpless.trainer.policy.features import Features
 from bumpless.trainer.policy.networks import Policy
 from bumpless.trainer.policy.observations import ObservationLayout
 from bumpless.trainer.td3.agent import TD3, DivergedError
-from bumpless.trainer.td3.constraints import ConstraintPenalty
+from bumpless.trainer.td3.constraints import ConstraintPenalty, constraint_loss
 from bumpless.trainer.td3.metrics import History, Row, eval_metrics
 from bumpless.trainer.td3.replay import Minibatch, ReplayBuffer
 
@@ -43,13 +45,15 @@ LARGEST_REWARD = 20.0  # once scaled. A larger one, such as a prize that the war
 MOMENT_ROWS = 2_000  # of the logs
 
 
-def on_simulator(plant: Plant, simulator: Simulator) -> Evaluator:
+def play(policy: Policy, plant: Plant, simulator: Simulator, episodes: int) -> Trace:
     """With no noise, and through the service's decision code."""
+    seeds = range(SELECTION_SEED, SELECTION_SEED + episodes)
+    return simulate(simulator, seeds, Guarded(plant, Candidate.of(plant, policy), episodes))
 
+
+def on_simulator(plant: Plant, simulator: Simulator) -> Evaluator:
     def evaluate(policy: Policy, td3: TD3) -> Row:
-        seeds = range(SELECTION_SEED, SELECTION_SEED + td3.config.eval_episodes)
-        trace = simulate(simulator, seeds, Guarded(plant, Candidate.of(plant, policy), len(seeds)))
-        return eval_metrics(trace, policy, td3, BatchEnvelope(plant).safe)._asdict()
+        return eval_metrics(play(policy, plant, simulator, td3.config.eval_episodes), policy, td3, plant)._asdict()
 
     return evaluate
 
@@ -66,11 +70,12 @@ class Evaluation:
     step: int
     mean_return: float
     broken: list[str]  # `expect` rules
+    restless: bool = False  # whether an action travels more than `max_travel` allows
 
     @property
-    def rank(self) -> tuple[bool, float]:
+    def rank(self) -> tuple[bool, bool, float]:
         """A policy that can be promoted beats any that cannot."""
-        return not self.broken, self.mean_return
+        return not self.broken, not self.restless, self.mean_return
 
 
 class Learner:
@@ -84,6 +89,7 @@ class Learner:
         imputer: Monitor | None = None,
         *,
         features: Features | None = None,
+        deviations: Deviations | None = None,
         logged: Transitions | None = None,
         evaluator: Evaluator | None = None,
     ) -> None:
@@ -91,18 +97,19 @@ class Learner:
         self.episode_steps = env.episode_steps if env else None
         self.rng, sampling, sensing, probing = np.random.default_rng(config.seed).spawn(4)
         self._generators = self.rng, sampling, probing  # the env keeps track of its own
-        self.layout = ObservationLayout.of(plant, config, features)
+        self.layout = ObservationLayout.of(plant, config, features, deviations)
         bounds = BatchEnvelope(plant)
         self.scale = ActionScale(bounds.low, bounds.high)
         sensors = partial(Sensors, plant, config, imputer)
         self.train_env = TrainingEnv(env, plant, self.layout, sensors, sensing, config.seed) if env else None
-        capacity = (min(config.buffer_size, config.steps) if env else 0) + (len(logged.last) if logged else 0)
+        explored = min(config.buffer_size, config.steps) if env or config.corrects else 0
+        capacity = explored + (len(logged.last) if logged else 0)
         self.replay = ReplayBuffer(self.layout.width, len(plant.actions), config, sampling, capacity)
         self.moments = RunningMoments(self.layout.width)
         self.normalize = Normalization.none(self.layout.width)
         self._normalizing = config.normalize_obs
-        self.constraints = [ConstraintPenalty(rule, plant, self.moments, probing) for rule in plant.expect]
-        taught = plant.expect and config.expect_weight
+        self.constraints = [ConstraintPenalty(rule, plant, self.moments, probing) for rule in trained_rules(plant)]
+        taught = self.constraints and config.expect_weight
         self.td3 = TD3(self.layout.width, len(plant.actions), config, [self._constraint_loss] if taught else [])
         self._scaling_rewards = config.reward_scale is None
         self.evaluations: list[Evaluation] = []
@@ -144,12 +151,10 @@ class Learner:
             for step in range(self.steps_done + 1, config.steps + 1):
                 self.step(warming_up=step <= config.warm_up)
                 if step == config.steps or (step > config.warm_up and step % config.eval_every == 0):
-                    evaluation = self.evaluate(step)
-                    if evaluation is self.best:
-                        self.best_policy = self.policy.copy()
+                    evaluation = self._consider(step)
                     bar.set_postfix_str(f"return {evaluation.mean_return:.5g}, best {self.best.mean_return:.5g}")
                 elif step == max(config.warm_up, 1):
-                    self._try_out(step)  # the untrained policy is no candidate, but progress is measured from it
+                    self._before_learning(step)
                 elif step % config.log_every == 0:
                     self._log(step)
                 bar.update()
@@ -157,10 +162,11 @@ class Learner:
         return self.best_policy, self.best
 
     def step(self, *, warming_up: bool) -> None:
-        reward = self._practise(self.train_env, warming_up) if self.train_env else 0.0
+        reward = self._practise(warming_up)
         if self._scaling_rewards and not warming_up:
             self.td3.reward_scale = self._reward_scale_after(reward)
-        for _ in range(0 if warming_up else self.config.updates_per_step):
+        due = self.config.updates_by(self.steps_done + 1) - self.config.updates_by(self.steps_done)
+        for _ in range(0 if warming_up or not len(self.replay) else due):
             rows, batch = self.replay.sample(self.config.batch_size, self.normalize, self.td3.updates)
             update = self.td3.update(batch)
             self.replay.learnt(rows, update.errors)
@@ -212,8 +218,20 @@ class Learner:
             network.load(parameters)
         self.best_policy = replace(self.best_policy, normalize=Normalization(**state["best_normalize"]))
 
-    def _practise(self, train_env: TrainingEnv, warming_up: bool) -> float:
+    def _before_learning(self, step: int) -> None:
+        """The untrained policy is no candidate, but progress is measured from it."""
+        self._try_out(step)
+
+    def _consider(self, step: int) -> Evaluation:
+        evaluation = self.evaluate(step)
+        if evaluation is self.best:
+            self.best_policy = self.policy.copy()
+        return evaluation
+
+    def _practise(self, warming_up: bool) -> float:
         """One step, and its reward."""
+        if not (train_env := self.train_env):
+            return 0.0
         inputs = train_env.inputs
         self.moments.add(inputs)
         if self._normalizing and (warming_up or self.steps_done % RENORMALIZE_EVERY == 0):
@@ -261,8 +279,8 @@ class Learner:
         return (self.td3.actor.act(seen) + noise).clip(-1, 1)
 
     def _constraint_loss(self, _batch: Minibatch[Tensor]) -> Tensor:
-        policy, steps = self.policy, self.td3.updates // self.config.actor_delay
-        return self.config.expect_weight * torch.stack([each.loss(policy, steps) for each in self.constraints]).sum()
+        actor_steps = self.td3.updates // self.config.actor_delay
+        return self.config.expect_weight * constraint_loss(self.constraints, self.policy, actor_steps)
 
 
 @contextmanager

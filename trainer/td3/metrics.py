@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from bumpless.arrays import Floats, Floats32
+from bumpless.plant import Plant
 from bumpless.trainer.checkpoint import State
 from bumpless.trainer.envs.training import EnvStep
 from bumpless.trainer.evaluation.simulate import Trace
@@ -42,9 +43,12 @@ class History:
         self._return += outcome.reward
         self._length += 1
         if outcome.over:
-            self._pending["explore_return"].append(self._return)
-            self._pending["explore_length"].append(self._length)
+            self.note_episode(self._return, self._length)
             self.cut_episode()
+
+    def note_episode(self, earned: float, length: int) -> None:
+        self._pending["explore_return"].append(earned)
+        self._pending["explore_length"].append(length)
 
     def cut_episode(self) -> None:
         self._return, self._length = 0.0, 0
@@ -97,7 +101,7 @@ def realized_returns(rewards: Floats, terminated: bool, gamma: float) -> Floats:
     return np.array(list(backwards))[:0:-1]
 
 
-def eval_metrics(trace: Trace, policy: Policy, td3: TD3, safe: Floats) -> EvalMetrics:
+def eval_metrics(trace: Trace, policy: Policy, td3: TD3, plant: Plant) -> EvalMetrics:
     config, rng = td3.config, np.random.default_rng(0)
     realized, early = np.zeros_like(trace.reward), np.zeros_like(trace.running)
     lengths = trace.running.sum(axis=0)
@@ -107,7 +111,7 @@ def eval_metrics(trace: Trace, policy: Policy, td3: TD3, safe: Floats) -> EvalMe
         early[: length if terminated else (length + 1) // 2, device] = True  # later, too much of the return is a guess
 
     steps, devices = rng.permutation(np.argwhere(trace.running))[:MOST_STATES].T
-    seen = _perceived(trace, policy, safe)[steps, devices]
+    seen = _perceived(trace, policy, plant)[steps, devices]
     action = policy.actor.act(seen)
     noise = config.target_noise * rng.standard_normal(action.shape, np.float32)
     inputs, chosen, offsets = map(td3.critics.as_tensor, (seen, action, noise))
@@ -131,12 +135,13 @@ def eval_metrics(trace: Trace, policy: Policy, td3: TD3, safe: Floats) -> EvalMe
     )
 
 
-def _perceived(trace: Trace, policy: Policy, safe: Floats) -> Floats32:
+def _perceived(trace: Trace, policy: Policy, plant: Plant) -> Floats32:
     """What the networks were given, by step and device."""
+    safe = [action.safe for action in plant.action.values()]
     previous = np.concatenate([np.broadcast_to(safe, trace.action[:1].shape), trace.action[:-1]])
-    seen, memory = [], None
-    episodes = map(policy.layout.along, trace.state.swapaxes(0, 1), previous.swapaxes(0, 1))
-    for inputs in np.stack(list(episodes), axis=1):
-        given, memory = policy.perceive(inputs, memory)
+    bases = previous if trace.base is None else np.where(np.isfinite(trace.base), trace.base, previous)
+    seen, memory = [], np.zeros((trace.state.shape[1], policy.memory_size), np.float32)
+    for state, last, base in zip(trace.state, previous, bases, strict=True):
+        _, given, memory = policy.observe(state, last, None, memory, base)
         seen.append(given)
     return np.array(seen)

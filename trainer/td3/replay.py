@@ -119,11 +119,18 @@ class ReplayBuffer:
             self._priorities.add(row)
 
     def add_many(
-        self, inputs: Floats, action: Floats, reward: Floats, next_inputs: Floats, terminated: Flags, over: Flags
+        self,
+        inputs: Floats,
+        action: Floats,
+        reward: Floats,
+        next_inputs: Floats,
+        terminated: Flags,
+        over: Flags,
+        memory: Floats32 | float = 0.0,
     ) -> None:
-        """Whole episodes, end to end, with `over` at the last step of each. No policy's memory was there to keep."""
+        """Stretches of episodes, end to end, with `over` at the last step of each."""
         rows = np.arange(self._added, self._added + len(inputs)) % len(self._table)
-        self._table[rows] = 0
+        self._table[rows, self._memory] = memory
         self._table[rows, : self._memory.start] = np.column_stack([inputs, action, reward, next_inputs, terminated])
         self._continued[rows] = ~over
         self._continued[rows[-1:]] = self._in_episode = False
@@ -161,7 +168,7 @@ class ReplayBuffer:
             reward=(self._discounts[:-1] @ (steps[..., self._reward.start] * real))[:, None],
             next_inputs=normalize(last[:, self._next]),
             discount=self._discounts[length, None] * (1 - last[:, self._terminated]),
-            following=normalize(first[:, self._next]) if config.smoothness else None,
+            following=normalize(first[:, self._next]) if config.smoothness or config.corrects else None,
             weight=weight,
             sequence=self._sequence(stretch, real, last, normalize) if config.recurrent else None,
         )

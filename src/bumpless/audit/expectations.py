@@ -18,11 +18,18 @@ FEWEST_STATES, MOST_STATES = 2048, 32_768  # in one search
 
 
 def judge_expectations(plant: Plant, bundle: Bundle, *, effort: float = 1) -> list[Finding]:
-    """`effort` multiplies the work allowed for proofs."""
+    """The plant's rules, and for a newly trained bundle `direction_rules`. `effort` multiplies the work for proofs."""
+    if bundle.manifest.knows_direction:
+        plant = plant.model_copy(update={"expect": trained_rules(plant)})
     proofs = max(1, sum(bool(expectation.then) for expectation in plant.expect))
     policy, work = Proposer.of(plant, bundle), effort * PROOF_WORK / proofs
     claims = {rule.name: claim_of(rule, plant, policy) for rule in plant.expect}
     return [_with_its_terms(_judge(name, claim, bundle, work), claim.region) for name, claim in claims.items()]
+
+
+def trained_rules(plant: Plant) -> list[Expectation]:
+    """What training teaches, and what a bundle that it wrote must keep."""
+    return list({rule.name: rule for rule in (*plant.expect, *direction_rules(plant))}.values())
 
 
 def direction_rules(plant: Plant, tolerance: float = WRONG_WAY) -> list[Expectation]:

@@ -38,6 +38,11 @@ class Manifest(BaseModel):
     examples: list[Example] = Field(min_length=1, max_length=MAX_EXAMPLES)
 
     @property
+    def knows_direction(self) -> bool:
+        """Whether it was taught to answer each reading the way that the plant's PID does, and so is held to that."""
+        return self.format >= 2 and "run" in self.training
+
+    @property
     def max_correction(self) -> list[float] | None:
         """In the order of `actions`."""
         return [self.correction[name] for name in self.actions] if self.correction else None

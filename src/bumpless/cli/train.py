@@ -66,10 +66,15 @@ def train(
         check = trained.dataset.check if trained.dataset else None
         parts = {"best": best, "scores": trained.scores, "held_out": trained.estimate, "simulator": check}
         results = {name: part and asdict(part) for name, part in parts.items()}
-        print_json({"version": bundle.name, **paths, **results, "diagnosis": list(map(asdict, trained.findings))})
+        verdict = {"beat_fallback": trained.beat_fallback, "verdict": trained.verdict}
+        print_json(
+            {"version": bundle.name, **verdict, **paths, **results, "diagnosis": list(map(asdict, trained.findings))}
+        )
         return
-    click.echo(f"Wrote {bundle}, the policy of step {best.step:,}.\n")
-    if trained.scores:
+    if trained.verdict:
+        click.echo(trained.verdict)
+    click.echo(f"Wrote {bundle}, {trained.description}.\n")
+    if trained.scores and trained.beat_fallback is not None:
         where = "On the learnt simulator:\n" if settings.task is TaskKind.LEARNT_SIMULATOR else ""
         click.echo(f"{where}{trained.scores.as_text()}\n")
     if trained.estimate:
@@ -81,4 +86,7 @@ def train(
         click.echo(f"Promotion will be refused: it breaks {listed(best.broken)}. Raise `expect_weight` or `steps`.")
     if b"GUESS" in trained.plant_file.read_bytes():
         click.echo(f"{trained.plant_file} is a draft. Confirm each GUESS in it before it controls anything real.")
-    click.echo(f"Next: bumpless serve {shlex.quote(str(bundle.parent))}")
+    if trained.beat_fallback is False:
+        click.echo("It can run in shadow, but needs --force to go further. More `steps` may help.")
+    elif not best.broken:
+        click.echo(f"Next: bumpless serve {shlex.quote(str(bundle.parent))}")

@@ -72,6 +72,7 @@ def outline_plant(
     signal_names: Sequence[str] | None = None,
     period_s: float = 1.0,
     notes: Sequence[str] = (),
+    has_baseline: bool = False,
 ) -> str:
     """`origin` says what it was drafted from. `signal_names` serve where they are distinct."""
     if not signal_names or len(set(signal_names)) < len(signals):
@@ -91,6 +92,8 @@ def outline_plant(
         "action": {each: guess({**_ends(*bounds[each]), "safe": safe[each]}, "the safe value") for each in bounds},
         "fallback": {each: guess({"constant": safe[each]}, "use your own controller") for each in bounds},
     }
+    if has_baseline:
+        document["fallback"] = dict.fromkeys(bounds, "external")
     return draft_text(heading, document)
 
 

@@ -1,0 +1,202 @@
+"""The devices that a correction practises on: several environments, stepped at once by the service's own decision."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from bumpless.arrays import Flags, Floats, Floats32
+from bumpless.control.controller import Controller
+from bumpless.control.learned import Version
+from bumpless.control.types import Inputs, Source
+from bumpless.plant import Plant
+from bumpless.trainer.checkpoint import State
+from bumpless.trainer.config import TrainConfig
+from bumpless.trainer.envs.factory import Environment
+from bumpless.trainer.envs.faults import Dropped
+from bumpless.trainer.policy.networks import Policy
+
+SEEDS = 2**24, 2**31  # beyond those that policies are chosen and judged on
+NOISE_KEPT = 0.8  # from one step to the next. White noise hardly moves a plant with a lag
+NOISE_RANGE = 8  # the largest size of noise over the least
+NOISE_STEPS = 100  # for which a device keeps one size, on average
+SHIFTED_SHARE = 0.5  # of the episodes
+LATE_SHARE = 0.1  # times `spread`: the most extra lag, and the most extra delay, as shares of the horizon
+
+
+@dataclass
+class Explorer:
+    """A policy with noise on it.
+
+    The decision asks a policy about some devices only, and does not say which. So the noise comes in, and what the
+    networks saw and chose goes out, as a note at the end of each device's memory.
+    """
+
+    policy: Policy
+
+    def __post_init__(self) -> None:
+        self.max_correction = self.policy.max_correction
+        actions, own = len(self.policy.scale.middle), self.policy.memory_size
+        self.widths = actions, actions, self.policy.layout.width, own - self.policy.layout.memory_size
+        self.memory_size = own + sum(self.widths)
+        self.note = np.s_[:, -sum(self.widths) :]
+        self.noise = np.s_[:, -sum(self.widths) : actions - sum(self.widths)]
+
+    def act(
+        self, state: Floats, previous: Floats, missing: Flags | None, memory: Floats32, fallback: Floats
+    ) -> tuple[Floats, Floats32]:
+        policy, noise = self.policy, memory[self.noise]
+        inputs, seen, remembered = policy.observe(state, previous, missing, memory[:, : policy.memory_size], fallback)
+        unit = (policy.actor.act(seen) + noise).clip(-1, 1)
+        cells = memory[:, policy.layout.memory_size : policy.memory_size]
+        return policy.to_plant(unit, inputs), np.hstack([remembered, noise, unit, inputs, cells], dtype=np.float32)
+
+
+class Turn(NamedTuple):
+    """One step of every device."""
+
+    note: Floats32  # the explorer's
+    asked: Flags  # whether the policy was, so that the note is new
+    acted: Flags
+    reward: Floats
+    terminated: Flags
+    over: Flags  # by a true ending or a time limit
+
+
+class Actuators:
+    """In some episodes each action has another gain about its `mean`, and arrives late and through a lag."""
+
+    def __init__(self, plant: Plant, devices: int, spread: float, horizon: float, mean: Floats) -> None:
+        self._low, self._high = np.array([(action.min, action.max) for action in plant.action.values()]).T
+        self._spread, self._latest, self._mean = spread, LATE_SHARE * spread * horizon, mean
+        self.gain, self.lag, self.felt = np.ones((3, devices, len(mean)))
+        self.sent, self.delay = np.zeros((2, int(self._latest) + 2, devices, len(mean)))  # by age; `delay` weighs them
+
+    def draw(self, device: int, rng: np.random.Generator) -> None:
+        gain, lag, delay = rng.random((3, len(self._mean)))
+        shifted = rng.random() < SHIFTED_SHARE
+        self.gain[device] = (1 + self._spread) ** (shifted * (2 * gain - 1))
+        self.lag[device], self.felt[device] = shifted * self._latest * lag, np.nan
+        ages = np.arange(len(self.sent))[:, None]
+        self.delay[:, device] = np.maximum(1 - np.abs(ages - shifted * self._latest * delay), 0)
+
+    def __call__(self, action: Floats) -> Floats:
+        inside = (action > self._low) & (action < self._high)  # shut is shut, whatever the gain
+        scaled = np.where(inside, self._mean + self.gain * (action - self._mean), action)
+        first = np.isnan(self.felt)
+        self.sent = np.where(first, scaled, np.concatenate([scaled[None], self.sent[:-1]]))
+        before = np.where(first, scaled, self.felt)
+        self.felt = before + ((self.delay * self.sent).sum(axis=0) - before) / (1 + self.lag)
+        return np.asarray(self.felt.clip(self._low, self._high))
+
+
+class Fleet:
+    """When a device's episode is over, its next one begins."""
+
+    def __init__(
+        self,
+        envs: Sequence[Environment],
+        plant: Plant,
+        config: TrainConfig,
+        version: Version,
+        actuators: Actuators,
+        rng: np.random.Generator,
+    ) -> None:
+        assert isinstance(version.actor, Explorer)
+        self._envs, self._explorer, self._actuators, self._rng = envs, version.actor, actuators, rng
+        self._controller = Controller(plant, version)
+        self._memory = self._controller.fresh_memory(len(envs))
+        self._droppable = np.array([signal.impute for signal in plant.state.values()])
+        self._drop = Dropped(config.drop_rate, rng) if config.drop_rate else None
+
+        devices, actions = len(envs), len(plant.actions)
+        self._states = np.zeros((config.max_delay + 1, devices, len(plant.signals)))  # the latest, newest first
+        self._delay = np.zeros(devices, int)
+        self._baseline = np.full((devices, actions), np.nan)
+        self._noise, self._noise_size = rng.standard_normal((devices, actions)), self._noise_sizes()
+        self._seeds, self._returns = [0] * devices, np.zeros(devices)
+        self._played: list[list[Floats]] = [[] for _ in envs]  # each episode's actions so far
+        self.finished: list[tuple[float, int]] = []  # returns and lengths, until the learner takes them
+        for device in range(devices):
+            self._begin(device)
+
+    def step(self, noise: float) -> Turn:
+        """`noise` is the largest standard deviation, on the actor's -1..1 scale."""
+        devices = len(self._envs)
+        readings = self._states[self._delay, np.arange(devices)]
+        if self._drop:
+            readings = np.where(self._droppable, self._drop(readings), readings)
+        self._memory.learned[self._explorer.noise] = noise * self._next_noise()
+        decisions, self._memory = self._controller.decide(Inputs(readings, baseline=self._baseline), self._memory)
+        note = self._memory.learned[self._explorer.note].copy()
+
+        self._states[1:] = self._states[:-1]
+        outcomes = [self._play(device, action) for device, action in enumerate(self._actuators(decisions.action))]
+        reward, terminated, over = map(np.array, zip(*outcomes, strict=True))
+        self._returns += reward
+        reward -= self._explorer.policy.layout.penalty(self._states[0])
+        for device in np.flatnonzero(over).tolist():
+            self.finished.append((float(self._returns[device]), len(self._played[device])))
+            self._begin(device)
+        asked = np.logical_and.reduce(np.isfinite(decisions.proposed), axis=1)
+        # A policy that has just taken over is made to carry on from the fallback, whatever it chose.
+        obeyed = np.logical_and.reduce(np.isclose(decisions.wanted, decisions.proposed), axis=1)
+        return Turn(note, asked, obeyed & np.equal(decisions.source, Source.POLICY), reward, terminated, over)
+
+    def state(self) -> State:
+        """An environment cannot be saved without pickle, so this says how to play each episode again."""
+        actuators = self._actuators
+        return {
+            "episodes": [(seed, np.array(played)) for seed, played in zip(self._seeds, self._played, strict=True)],
+            "memory": (self._memory.plant_part(), self._memory.learned),
+            "sensors": (self._states, self._delay, self._drop and self._drop.out),
+            "actuators": (actuators.gain, actuators.lag, actuators.felt, actuators.sent, actuators.delay),
+            "noise": (self._noise, self._noise_size),
+            "returns": self._returns,
+        }
+
+    def restore(self, state: State) -> bool:
+        """Whether the episodes came out as before. If not, new ones have begun."""
+        for device, (seed, played) in enumerate(state["episodes"]):
+            self._reset(device, seed)
+            for action in played:
+                self._play(device, action)
+        replayed, actuators = self._states[0], self._actuators
+        self._memory = self._controller.memory_from(*state["memory"])
+        self._states, self._delay, out = state["sensors"]
+        if self._drop:
+            self._drop.out = out
+        actuators.gain, actuators.lag, actuators.felt, actuators.sent, actuators.delay = state["actuators"]
+        (self._noise, self._noise_size), self._returns = state["noise"], state["returns"]
+        repeated = np.array_equal(replayed, self._states[0])
+        for device in range(0 if repeated else len(self._envs)):
+            self._begin(device)
+        return repeated
+
+    def _begin(self, device: int) -> None:
+        self._reset(device, int(self._rng.integers(*SEEDS)))
+        self._memory.put([device], self._controller.fresh_memory())
+        self._actuators.draw(device, self._rng)
+        self._delay[device], self._returns[device] = self._rng.integers(len(self._states)), 0
+
+    def _reset(self, device: int, seed: int) -> None:
+        env = self._envs[device]
+        self._seeds[device], self._played[device] = seed, []
+        self._states[:, device], self._baseline[device] = env.reset(seed), env.baseline
+
+    def _play(self, device: int, action: Floats) -> tuple[float, bool, bool]:
+        env = self._envs[device]
+        self._played[device].append(action)
+        self._states[0, device], reward, terminated, truncated, _ = env.step(action)
+        self._baseline[device] = env.baseline
+        return reward, terminated, terminated or truncated
+
+    def _next_noise(self) -> Floats:
+        redrawn = self._rng.random(self._noise_size.shape) < 1 / NOISE_STEPS
+        self._noise_size = np.where(redrawn, self._noise_sizes(), self._noise_size)
+        self._noise = NOISE_KEPT * self._noise + self._rng.normal(0, (1 - NOISE_KEPT**2) ** 0.5, self._noise.shape)
+        return self._noise_size * self._noise
+
+    def _noise_sizes(self) -> Floats:
+        return NOISE_RANGE ** -self._rng.random((len(self._envs), 1))
