@@ -3,9 +3,10 @@
 import asyncio
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import repeat
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -15,6 +16,7 @@ from bumpless.app.decisions import ids, memory
 from bumpless.app.decisions.inputs import to_inputs
 from bumpless.app.decisions.record import CHECKPOINT_EVERY, UNLOGGED, UNSHARED, DeviceKey, Outcome, Record
 from bumpless.app.decisions.recorder import Recorder
+from bumpless.app.decisions.request import ActRequest
 from bumpless.app.plants.catalog import ServedPlant
 from bumpless.app.plants.modes import AUTO, FALLBACK, Modes, Setting
 from bumpless.app.rollout.rollouts import Rollouts
@@ -54,6 +56,7 @@ class DecisionContext(msgspec.Struct, gc=False):
     group: str | None
     last: Record | None
     clock: float
+    elapsed_s: float
     setting: Setting
     version: str | None
     shadow_version: str | None
@@ -86,48 +89,51 @@ class DecisionBatch:
 
     async def decide(self, requests: list[ParsedRequest]) -> list[Answer]:
         answers: list[Any] = [None] * len(requests)
-        for number, positions in enumerate(memory.in_passes([request.key for request in requests]), 1):
+        passes = memory.in_passes([request.key for request in requests])
+        for number, positions in enumerate(passes, 1):
             if number % PASSES_AT_A_TIME == 0:
                 await asyncio.sleep(0)  # one device's long history must not keep a stop waiting
             groups: defaultdict[tuple[ServedPlant, str | None], list[DecisionContext]] = defaultdict(list)
             for position in positions:
                 context = self._look_up(position, request := requests[position])
                 if request.retry_key and (last := context.last) and context.is_retry and context.is_served_by(last):
-                    answers[position] = _answer(last, request.served.plant.validity_s)
+                    (answers[position],) = _answers([last], request.served)
                 else:
                     groups[request.served, context.version].append(context)
             for (served, version), contexts in groups.items():
-                valid_for_s = served.plant.validity_s
-                for context, record in zip(contexts, self._decide_group(served, version, contexts), strict=True):
-                    answers[context.position] = _answer(record, valid_for_s)
-                    if record.seq:
-                        self._newer[context.request.key] = record
-                        self.records.append(record)
+                records = self._decide_group(served, version, contexts)
+                for context, answer in zip(contexts, _answers(records, served), strict=True):
+                    answers[context.position] = answer
+                self.records += (kept := [record for record in records if record.seq])
+                if number < len(passes):
+                    self._newer.update({(record.plant, record.device): record for record in kept})
         return answers
 
     def _look_up(self, position: int, request: ParsedRequest) -> DecisionContext:
         history, key, group = self._history, request.key, request.fields.get("group")
         clock = history.now if request.caller_time is None else request.caller_time
         version, shadow_version = self._rollouts.assign(request.served, key[1], group, clock)
-        last = self._newer.get(key) or (None if key in history.lost else history.latest.get(key))
-        return DecisionContext(position, request, group, last, clock, self._modes.of(key), version, shadow_version)
+        last = None if key in history.lost else history.latest.get(key)
+        if self._newer:
+            last = self._newer.get(key, last)
+        elapsed_s, setting = request.served.plant.period_s if last is None else clock - last.clock, self._modes.of(key)
+        return DecisionContext(position, request, group, last, clock, elapsed_s, setting, version, shadow_version)
 
     def _decide_group(self, served: ServedPlant, version: str | None, contexts: list[DecisionContext]) -> list[Record]:
         """One call of the controller, for requests that share a plant and a version."""
         plant, controller, history = served.plant, self._rollouts.controller(served, version), self._history
-        requests, lasts = [each.request for each in contexts], [each.last for each in contexts]
-        clocks = [each.clock for each in contexts]
-        elapsed_s = [plant.period_s if each.last is None else each.clock - each.last.clock for each in contexts]
-        lost, unsure = self._rows_among(history.lost, requests), self._rows_among(history.unsure, requests)
-        unsure = [row for row in unsure if requests[row].fields.get("applied") is None]
-        settings = [_without_policy(each.setting) if self._faults else each.setting for each in contexts]
-        for row in unsure:
-            settings[row] = _without_policy(settings[row])
+        _, requests, groups, lasts, clocks, elapsed_s, settings, _, shadow_versions = _columns(contexts)
+        _, keys, fields, bodies, _, retry_keys = _columns(requests)
+        lost, unsure = self._doubted_rows(keys, fields) if history.lost or history.unsure else ((), ())
+        if self._faults or unsure:
+            settings = [
+                _without_policy(own) if self._faults or row in unsure else own for row, own in enumerate(settings)
+            ]
         if served.other_scales:  # an action from under such a plant file means nothing now
             lasts = [None if last and last.plant_hash in served.other_scales else last for last in lasts]
 
         before, learned = memory.recall(controller, served.hash, lasts, lost)
-        inputs, notes = to_inputs(plant, [request.fields for request in requests], clocks, elapsed_s, settings)
+        inputs, notes = to_inputs(plant, fields, clocks, elapsed_s, settings)
         decisions, new_memory = controller.decide(inputs, memory.unpack(controller, before, learned))
         after, learned_after = memory.pack(new_memory)
 
@@ -138,92 +144,102 @@ class DecisionBatch:
             reasons[row] += [NO_HISTORY] * (NO_HISTORY not in reasons[row])
         if self._faults:
             reasons = [own + self._faults for own in reasons]
-        seqs = self._number(requests)
+        seqs = self._number(fields)
         self._note_outcomes(contexts, seqs, decisions, reasons)
-        ages = self._checkpoint_ages(lasts, learned)
+        checkpoints, since_checkpoint = self._checkpoints(lasts, learned)
+        modes, manuals = zip(*settings, strict=True)
         return Record.from_columns(
             id=[self._id_prefix + seq.to_bytes(6).hex() if seq else "" for seq in seqs],
             seq=seqs,
             time=repeat(history.now),
             plant=repeat(served.name),
             plant_hash=repeat(served.hash),
-            device=[request.key[1] for request in requests],
-            group=[each.group for each in contexts],
+            device=map(itemgetter(1), keys),
+            group=groups,
             version=repeat(controller.version),
             source=map(SOURCES.__getitem__, decisions.source.tolist()),
             reasons=reasons,
             anomaly=decisions.anomaly.tolist(),
             proposed=decisions.proposed.tolist(),
             action=map(dict, map(zip, repeat(plant.actions), decisions.action.tolist())),
-            request=[request.body for request in requests],
-            retry_key=[request.retry_key for request in requests],
-            shadow_version=[each.shadow_version for each in contexts],
-            mode=[setting.mode for setting in settings],
-            manual=[setting.action for setting in settings],
+            request=bodies,
+            retry_key=retry_keys,
+            shadow_version=shadow_versions,
+            mode=modes,
+            manual=manuals,
             clock=clocks,
             elapsed_s=elapsed_s,
             memory_before=before,
             memory_after=after,
-            checkpoint=[None if age else own for age, own in zip(ages, learned, strict=True)],
+            checkpoint=checkpoints,
             learned_after=learned_after,
-            # An unlogged record may be lost, so the next one is a checkpoint too.
-            since_checkpoint=[age + 1 for age in ages] if self.logged else repeat(0),
+            since_checkpoint=since_checkpoint,
         )
 
-    def _rows_among(self, devices: Collection[DeviceKey], requests: list[ParsedRequest]) -> list[int]:
-        """Of those that this batch has not decided yet."""
-        if not devices:
-            return []
-        return [row for row, each in enumerate(requests) if each.key in devices and each.key not in self._newer]
+    def _doubted_rows(self, keys: Sequence[DeviceKey], fields: Sequence[ActRequest]) -> tuple[set[int], set[int]]:
+        """Those whose memory is lost, and those where it is unsure and the request does not make up for that."""
+        history, firsts = self._history, [(row, key) for row, key in enumerate(keys) if key not in self._newer]
+        unsure = {row for row, key in firsts if key in history.unsure and fields[row].get("applied") is None}
+        return {row for row, key in firsts if key in history.lost}, unsure
 
-    def _number(self, requests: list[ParsedRequest]) -> list[int]:
+    def _number(self, fields: Sequence[ActRequest]) -> list[int]:
         """A dry run gets 0."""
         seq = self._seq
-        seqs = [0 if request.fields.get("dry_run") else (seq := seq + 1) for request in requests]
+        seqs = [0 if each.get("dry_run") else (seq := seq + 1) for each in fields]
         self._seq = seq
         return seqs
 
-    def _checkpoint_ages(self, lasts: list[Record | None], learned: list[bytes]) -> list[int]:
-        """Decisions since each device's last checkpoint, or 0 where one is due.
+    def _checkpoints(
+        self, lasts: Sequence[Record | None], learned: list[bytes]
+    ) -> tuple[Sequence[bytes | None], Iterable[int]]:
+        """The version's memory of each device where a checkpoint is due, and the count of decisions since the last.
 
         Replay finds the decisions in between by their ids, which it could not across a wrong date.
         """
+        if not (self.logged and any(learned)):
+            return learned, repeat(int(self.logged))  # an unlogged record may be lost, so the next is a checkpoint too
         earliest, latest = self._history.now - ids.MAX_LEAD_S, self._history.now + ids.MAX_LEAD_S
-        return [
-            last.since_checkpoint % CHECKPOINT_EVERY
-            if own and last and self.logged and earliest < last.time < latest
-            else 0
-            for last, own in zip(lasts, learned, strict=True)
+        counts = [
+            last.since_checkpoint % CHECKPOINT_EVERY + 1 if own and last and earliest < last.time < latest else 1
+            for last, own in zip(lasts, learned)  # noqa: B905
         ]
+        return [own if count == 1 else None for count, own in zip(counts, learned)], counts  # noqa: B905
 
     def _note_outcomes(
         self, contexts: list[DecisionContext], seqs: list[int], decisions: Decisions, reasons: list[list[str]]
     ) -> None:
         """What each request tells of its device's decision before. A retry has told that already, of another."""
         not_applied = decisions.reasons.any_of("not_applied").tolist()
-        defaults = [math.nan] * len(contexts) if decisions.reward is None else decisions.reward.tolist()
-        for row, context in enumerate(contexts):
+        defaults = repeat(math.nan) if decisions.reward is None else decisions.reward.tolist()
+        for context, seq, default, was_not_applied, own in zip(contexts, seqs, defaults, not_applied, reasons):  # noqa: B905
             sent = context.request.fields.get("reward")
-            number = defaults[row] if sent is None else to_number(sent)
-            if (sent is None and math.isnan(number) and not not_applied[row]) or not seqs[row] or context.is_retry:
+            reward: Any = default if sent is None else to_number(sent)
+            if not seq or (context.request.retry_key and context.is_retry):
                 continue
-            reward = number if math.isfinite(number) else None
-            if reward is None and sent is not None:
-                reasons[row].append("invalid:reward")
-            if reward is None and not not_applied[row]:
+            if not math.isfinite(reward):
+                reward = None
+                if sent is not None:
+                    own.append("invalid:reward")
+            if reward is None and not was_not_applied:
                 continue
             if context.last is None:
-                reasons[row].append("ignored:reward")
+                own.append("ignored:reward")
             else:
-                outcome = Outcome(context.last.id, reward, not_applied[row] or None, is_default=sent is None)
-                self.outcomes.append(outcome)
+                self.outcomes.append(Outcome(context.last.id, reward, was_not_applied or None, is_default=sent is None))
+
+
+def _columns(rows: Sequence[msgspec.Struct]) -> Iterable[Sequence[Any]]:
+    """One for each field."""
+    return zip(*map(msgspec.structs.astuple, rows))  # noqa: B905
 
 
 def _without_policy(setting: Setting) -> Setting:
     return FALLBACK if setting == AUTO else setting
 
 
-def _answer(record: Record, valid_for_s: float) -> Answer:
-    return Answer(
-        record.id or None, record.action, record.source, record.version, record.reasons, record.anomaly, valid_for_s
-    )
+def _answers(records: list[Record], served: ServedPlant) -> list[Answer]:
+    valid_for_s = served.plant.validity_s
+    return [
+        Answer(each.id or None, each.action, each.source, each.version, each.reasons, each.anomaly, valid_for_s)
+        for each in records
+    ]

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
+from operator import itemgetter
 from sys import intern
 from typing import Any, Self
 
@@ -47,7 +48,7 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     @classmethod
     def from_columns(cls, **columns: Iterable[Any]) -> list[Self]:
         """One for each row. Naming the fields of each in turn would cost several times as much."""
-        return list(map(cls, *map(columns.__getitem__, cls.__struct_fields__)))
+        return list(map(cls, *_in_order(columns)))
 
     def trim(self) -> None:
         """Drops what is no part of the device's memory."""
@@ -86,6 +87,7 @@ class SpoolBatch(msgspec.Struct, array_like=True):
     after_loss: bool = False  # answers that were sent before this batch died unlogged with their process
 
 
+_in_order = itemgetter(*Record.__struct_fields__)
 encode = msgspec.msgpack.Encoder().encode
 decode_batch = msgspec.msgpack.Decoder(SpoolBatch).decode
 decode_record = msgspec.msgpack.Decoder(Record).decode
