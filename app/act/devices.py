@@ -105,7 +105,7 @@ class Recovery:
         own = self._notes.writers | {self._recorder.writer: ids.LAST_SEQ}
         newest = await self._database.write(shipper.newest_of_others, own, ids.horizon())
         if newest > self._notes.upgraded_at:  # starts the process that reads, so that no decision waits for that
-            await self._database.read(recall.newest_of_others, own, ids.horizon())
+            await self._database.read(recall.latest_records, [("any", "any", newest)], newest)
         self._log_ahead, self._is_checked = newest if newest > self._notes.upgraded_at else "", True
         with suppress(*DISK_ERRORS):
             await self._disk.run(
