@@ -322,13 +322,20 @@ def test_a_position_that_follows_its_command_past_a_bound_is_at_that_bound_too()
 @pytest.mark.parametrize(
     ("max_step", "off", "start", "held"),
     [
-        *[(20, 2, 0, 0), (20, 6, 0, 0), (20, 6.5, 0, 6.5), (20, 22, 0, 22), (20, 22.5, 22.5, 22.5)],
-        *[(3, 6, 0, 0), (3, 6.5, 6.5, 6.5), (1, 5, 0, 0), (1, 5.5, 5.5, 5.5), (None, 6, 0, 0), (None, 6.5, 6.5, 6.5)],
+        *[(20, 3, 0, 0), (20, 9, 0, 0), (20, 9.5, 0, 9.5), (20, 23, 0, 23), (20, 23.5, 23.5, 23.5)],
+        *[(1, 9, 0, 0), (1, 9.5, 9.5, 9.5), (None, 9, 0, 0), (None, 9.5, 9.5, 9.5)],
     ],
 )
 def test_the_rate_limit_counts_from_the_last_action_unless_the_actuator_is_astray(side, max_step, off, start, held):
-    found = locate(limits(max_step=max_step, tolerance=2), 50 + side * off, last=50)
+    found = locate(limits(max_step=max_step, tolerance=3), 50 + side * off, last=50)
     assert found == (50 + side * off, 50 + side * start, 50 + side * held)
+
+
+def test_a_tight_tolerance_does_not_make_an_offset_a_move():
+    assert [locate(limits(max_step=1, tolerance=0), applied, last=50)[1:] for applied in (56.5, 56.7)] == [
+        (50, 50),
+        (56.7, 56.7),
+    ]
 
 
 def test_with_no_position_the_last_action_serves_and_with_neither_safe_is_held():
@@ -374,11 +381,11 @@ def test_the_actuator_holds_back_neither_a_stop_nor_an_interlock():
 
 @pytest.mark.parametrize("side", [1, -1])
 @pytest.mark.parametrize(
-    ("measured", "wanted", "expected"), [(15, 15, 15), (15, 9, 9), (15, 16, 2), (15, -5, -2), (6, 6, 2), (21, 21, 20)]
+    ("measured", "wanted", "expected"), [(15, 15, 15), (15, 9, 9), (15, 16, 2), (15, -5, -2), (9, 9, 2), (21, 21, 20)]
 )
 def test_an_action_may_come_back_to_its_actuator_at_once(side, measured, wanted, expected):
     arguments = {"start": 50, "elapsed_s": 1, "measured": 50 + side * measured}
-    assert sent(limits(tolerance=2), 50 + side * wanted, **arguments) == 50 + side * expected
+    assert sent(limits(tolerance=3), 50 + side * wanted, **arguments) == 50 + side * expected
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from bumpless.app.decisions.memory import pack, unpack
 from bumpless.control.controller import Controller
 from bumpless.control.types import MODES, SOURCES, Inputs
 from bumpless.plant import Plant
@@ -20,7 +21,7 @@ whens = st.fixed_dictionaries({}, optional=dict.fromkeys(SIGNALS, conditions))
 
 @st.composite
 def plants(draw):
-    actions, fallbacks, interlocks = {}, {}, []
+    actions, fallbacks, interlocks, active_when = {}, {}, [], draw(st.just({}) | whens)
     for name in ACTIONS:
         low, high = draw(st.floats(-90, 0)), draw(st.floats(1, 90))
         inside = st.floats(low, high)
@@ -34,7 +35,7 @@ def plants(draw):
         }
         gain = st.sampled_from([0, 0.3, 1e30])
         fallbacks[name] = draw(
-            st.sampled_from(["hold", "external"])
+            st.sampled_from(["hold", "external", {"external": {"tracks": True}}])
             | st.builds(dict, constant=inside)
             | st.builds(
                 lambda when, a, b: {"rules": [{"when": when, "set": a}, {"set": b}]}, whens.filter(bool), inside, inside
@@ -43,11 +44,17 @@ def plants(draw):
                 lambda ki, kd: {"pid": {"measure": "x", "target": "y", "kp": 2, "ki": ki, "kd": kd}}, gain, gain
             )
         )
+        actions[name] |= {
+            "deadband": draw(st.sampled_from([None, 0.5])),
+            "idle": draw(st.sampled_from([None, 0])) if active_when else None,
+            "max_correction": None if fallbacks[name] == "hold" else draw(st.sampled_from([None, 0.5, 20])),
+        }
         for _ in range(draw(st.integers(0, 2))):
             span = {draw(st.sampled_from(["min", "max"])): draw(inside | st.just({"signal": "y"}))}
             interlocks.append({"name": f"i{len(interlocks)}", "when": draw(whens), "then": {name: span}})
     state = {name: {"min": -100, "max": 100, "max_age_s": 30, "impute": draw(st.booleans())} for name in SIGNALS}
-    return Plant(plant="p", period_s=PERIOD_S, state=state, action=actions, interlocks=interlocks, fallback=fallbacks)
+    sections = {"state": state, "action": actions, "interlocks": interlocks, "fallback": fallbacks}
+    return Plant(plant="p", period_s=PERIOD_S, active_when=active_when, **sections)
 
 
 pairs = st.lists(any_float, min_size=2, max_size=2)
@@ -62,11 +69,14 @@ steps = st.builds(
     manual=pairs,
     mode=st.sampled_from(["auto", "auto", "auto", *MODES]),
     has_version=st.sampled_from([True, True, False]),
+    is_correction=st.booleans(),
+    local=st.sampled_from([False, False, False, True]),
 )
 
 
-def version_proposing(proposal):
-    actor = SimpleNamespace(memory_size=0, act=lambda state, previous, missing, memory: (np.array([proposal]), memory))
+def version_proposing(proposal, is_correction):
+    actor = SimpleNamespace(memory_size=0, act=lambda *given: (np.array([proposal]), given[3]))
+    actor.max_correction = [30, 30] if is_correction else None
     return SimpleNamespace(
         version="v", plant="p", signals=SIGNALS, actions=ACTIONS, categories={}, actor=actor, monitor=None
     )
@@ -128,18 +138,29 @@ def check(plant, name, sent, starts, step, good):
             assert certain or min(floor, action.max) <= sent <= max(ceiling, action.min)
 
 
+def check_corrections(plant, decisions):
+    """Only the rate limit, an interlock or a bound takes the policy's action further from its base."""
+    for column, action in enumerate(plant.action.values()):
+        if action.max_correction and not decisions.reasons.any_of("rate_limit", "interlock")[0]:
+            sent, base = decisions.action[0, column], np.clip(decisions.base[0, column], action.min, action.max)
+            # Beside a bound or a limit, the nearest multiple of the resolution may be out of reach.
+            assert abs(sent - base) <= action.max_correction + (action.resolution or 1e-9)
+
+
 @settings(max_examples=400)
 @given(plants(), st.lists(steps, min_size=1, max_size=6))
 def test_every_action_is_finite_inside_the_envelope_and_within_the_rate_limit(plant, steps):
     memory, last = Controller(plant).fresh_memory(), [None, None]
     for step in steps:
-        controller = Controller(plant, version_proposing(step.proposal) if step.has_version else None)
+        version = version_proposing(step.proposal, step.is_correction and "hold" not in plant.fallback.values())
+        controller = Controller(plant, version if step.has_version else None)
+        memory = unpack(controller, *pack(memory))
         rows = {
             name: np.array([getattr(step, name)], float) for name in ("state", "age_s", "applied", "baseline", "manual")
         }
         mode = np.array([MODES.index(step.mode)], np.int8)
         decisions, memory = controller.decide(
-            Inputs(**rows, elapsed_s=np.array([step.elapsed_s], float), mode=mode), memory
+            Inputs(**rows, elapsed_s=np.array([step.elapsed_s], float), mode=mode, local=np.array([step.local])), memory
         )
 
         good = {s: v for s, v, age in zip(SIGNALS, step.state, step.age_s, strict=True) if abs(v) <= 100 and age <= 30}
@@ -148,7 +169,8 @@ def test_every_action_is_finite_inside_the_envelope_and_within_the_rate_limit(pl
             last[column] = float(decisions.action[0, column])
             check(plant, name, last[column], starts, step, good)
         if SOURCES[decisions.source[0]] == "policy":
-            assert (step.mode, step.has_version) == ("auto", True)
+            assert (step.mode, step.has_version, step.local) == ("auto", True, False)
+            check_corrections(plant, decisions)
             assert all(map(math.isfinite, step.proposal))
             assert all(name in good or signal.impute for name, signal in plant.state.items())
 

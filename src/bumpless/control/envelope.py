@@ -14,7 +14,7 @@ from fractions import Fraction
 from types import ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
-from bumpless.plant.limits import Action, FromSignal, Limit, Limits, Span, When
+from bumpless.plant.limits import DEFAULT_TOLERANCE, Action, FromSignal, Limit, Limits, Span, When
 
 # A float or a bool for one device, or an array of them for many.
 Value = Any
@@ -45,7 +45,7 @@ ROUNDING = 1e-6
 FLOAT32_ERROR = 2**-20
 # Of the range. A position this far past a bound is a transmitter's zero error; further out it is a fault.
 OVERRANGE = 0.05
-# In tolerances. An actuator that is this near to its command may have an offset; further off, it is elsewhere.
+# In tolerances, the default one at least. An actuator this near to its command may only have an offset.
 OFFSET_TOLERANCES = 3
 
 
@@ -67,6 +67,7 @@ def actuator_of(action: Action) -> Actuator:
     span, tolerance, step = action.max - action.min, action.follows_within, action.max_step or math.nan
     # An offset within the tolerance must leave room to move against it, however small the step.
     lead = max(step, min(step, tolerance) + tolerance)
+    offset = OFFSET_TOLERANCES * max(tolerance, DEFAULT_TOLERANCE * span)
     return Actuator(
         low=action.min,
         high=action.max,
@@ -74,9 +75,9 @@ def actuator_of(action: Action) -> Actuator:
         deadband=action.deadband or math.nan,
         rounding=FLOAT32_ERROR * span,
         overrange=max(OVERRANGE * span, tolerance),
-        offset=OFFSET_TOLERANCES * tolerance,
+        offset=offset,
         lead=lead,
-        astray=lead + tolerance if action.max_step else OFFSET_TOLERANCES * tolerance,
+        astray=FLOATS.fmax(lead + tolerance, offset),
     )
 
 

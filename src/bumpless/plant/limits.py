@@ -23,6 +23,7 @@ from bumpless.yamlfile import ContradictionError, Section
 
 MAX_SIGNALS = 2000
 MAX_ACTIONS = 500
+DEFAULT_TOLERANCE = 0.02  # of an action's range
 LARGEST = 3e38  # policies compute in float32
 
 
@@ -153,7 +154,7 @@ class Action(Section):
     @property
     def follows_within(self) -> float:
         """How far `applied` may be from the last action and still count as following it."""
-        return 0.02 * (self.max - self.min) if self.tolerance is None else self.tolerance
+        return DEFAULT_TOLERANCE * (self.max - self.min) if self.tolerance is None else self.tolerance
 
 
 class Condition(Section):
