@@ -89,6 +89,10 @@ class Controller:
         self.lasting_memory_size = sum(of_plant.values())  # the leading part of that, which outlasts a version
         self.learned_memory_size = self._learned.memory_size if self._learned else 0
 
+    def retune(self, settings: Floats) -> None:
+        """As `Pids.retune`, so that a search can try many settings in one batch."""
+        self._fallbacks.pids.retune(settings)
+
     def fresh_memory(self, devices: int = 1) -> Memory:
         """For devices that were never seen."""
         memory = self.lost_memory(devices)

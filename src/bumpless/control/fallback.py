@@ -43,11 +43,14 @@ class Pids:
         self._follows_signal = np.array([isinstance(each.target, str) for each in gains], bool)
         self._target = np.array([plant.signals.index(e.target) if isinstance(e.target, str) else 0 for e in gains], int)
         self._fixed_target = np.array([0.0 if isinstance(each.target, str) else each.target for each in gains])
-        # As rows of one, which for a single device spares NumPy the cost of broadcasting.
-        self._kp, self._ki, self._kd = np.array([(e.kp, e.ki, e.kd) for e in gains]).reshape(-1, 3).T[:, None].copy()
-        self._bias = np.array([plant.action[name].safe if e.bias is None else e.bias for name, e in specs.items()])
-        self._fade = (self._ki == 0) / (FADE_PERIODS * plant.period_s)
         self._any_fixed = not self._follows_signal.all()
+        own = [(e.kp, e.ki, e.kd, plant.action[name].safe if e.bias is None else e.bias) for name, e in specs.items()]
+        self.retune(np.array(own).reshape(1, -1, 4))  # a row of one spares a single device the cost of broadcasting
+
+    def retune(self, settings: Floats) -> None:
+        """`kp`, `ki`, `kd` and `bias`, by device and then PID. One row serves every device."""
+        self._kp, self._ki, self._kd, self._bias = np.moveaxis(settings, -1, 0).copy()
+        self._fade = (self._ki == 0) / (FADE_PERIODS * self._plant.period_s)
         self._has_derivative, self._fades = bool(self._kd.any()), bool(self._fade.any())
 
     def terms(
