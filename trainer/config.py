@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
 from bumpless.errors import BumplessError
 from bumpless.plant import Plant
-from bumpless.plant.limits import Number, Positive, When
+from bumpless.plant.limits import Number, Positive, When, optional
 from bumpless.trainer.logs import LogsSection
 from bumpless.trainer.logs.section import Names, Weight
 from bumpless.yamlfile import ContradictionError, Section, parse_yaml, read_bounded, validate
@@ -25,6 +25,7 @@ EpisodeSteps = Annotated[int, Field(ge=1, le=100_000)]
 Fix = Literal["twin_critics", "target_smoothing", "delayed_actor"]
 NO_ENV = "logs"  # what manifests and checkpoints hold as `env` for a run that had none
 NESTED = "env_args", "practice_args", "logs", "simulator", "features"  # `--set` reaches into these
+SIMULATOR_KEYS = "env", "env_args", "episode_steps", "time_limit"
 ROBUST_UPDATES = 20_000
 FEWEST_NORMED = 3  # units of a layer under LayerNorm
 
@@ -89,6 +90,7 @@ class Simulator(Section):
     env: str = Field(min_length=1)
     env_args: dict[str, JsonValue] = Field(default_factory=dict)
     episode_steps: EpisodeSteps | None = None
+    time_limit: EpisodeSteps | None = None
     plant: Plant | None = Field(default=None, exclude=True)
 
     def scored_by(self, plant: Plant) -> Self:
@@ -128,6 +130,7 @@ class TrainKeys(Section):
     env: str | None = Field(default=None, min_length=1)
     env_args: dict[str, JsonValue] = Field(default_factory=dict)
     episode_steps: EpisodeSteps | None = None
+    time_limit: EpisodeSteps | None = optional()  # at this step, `terminated` means only that time ran out
     algo: Literal["td3", "ddpg", "td3+bc", "bc"] = "td3"
     form: Literal["correction", "direct"] | None = None
     plant: Path | None = None
@@ -298,7 +301,7 @@ class TrainConfig(TrainKeys):
     def eval_env(self) -> Simulator:
         """The `env` as it stands, on which a policy is judged."""
         assert self.env
-        return simulator_kind(self.env)(env=self.env, env_args=self.env_args, episode_steps=self.episode_steps)
+        return simulator_kind(self.env)(**{key: getattr(self, key) for key in SIMULATOR_KEYS})
 
     @property
     def train_env(self) -> Simulator:

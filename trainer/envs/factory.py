@@ -2,7 +2,8 @@
 
 import inspect
 import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -25,6 +26,10 @@ from bumpless.trainer.plugins import import_module
 
 DEFAULT_EPISODE_STEPS = 1_000  # for an environment that states no limit, and so might never end
 FLOAT32_MAX = float(np.finfo(np.float32).max)  # anything larger is infinite to the networks
+# Gymnasium's wrappers trip over an old environment before its answer gets here, so Python's own words must tell.
+OLD_RESET, OLD_STEP = re.compile(r"keyword argument '(seed|options)'"), re.compile(r"expected 5, got 4")
+NEW_RESET = "`reset` must take `seed` and `options`, and return (observation, info)"
+NEW_STEP = "`step` must return (observation, reward, terminated, truncated, info)"
 
 
 class Scorer:
@@ -58,7 +63,8 @@ class Environment:
         simulator = simulator.with_arguments(self._prior.typical)
         self._env, self._maker, self._arguments = make(simulator)
         stated = stated_limit(self._env)
-        self.episode_steps = simulator.episode_steps or stated or DEFAULT_EPISODE_STEPS
+        self.episode_steps = simulator.episode_steps or stated or simulator.time_limit or DEFAULT_EPISODE_STEPS
+        self.episode_steps = min(self.episode_steps, simulator.time_limit or self.episode_steps)
         self._steps = 0
         for name, value in simulator.env_args.items():  # or it would fail later, deep inside the environment
             if name in self.parameters and not (isinstance(value, int | float) and np.isfinite(value)):
@@ -111,7 +117,15 @@ class Environment:
         self._steps = 0
         if self._prior:
             seed = self._redraw(seed)
-        observation, info = self._env.reset(seed=seed)
+        try:
+            answer = self._env.reset(seed=seed)
+        except TypeError as error:
+            if OLD_RESET.search(str(error)):
+                raise self._old_interface(NEW_RESET) from None
+            raise
+        if not (isinstance(answer, tuple | list) and len(answer) == 2 and isinstance(answer[1], Mapping)):
+            raise self._old_interface(NEW_RESET)
+        observation, info = answer
         state, self.baseline = self._flat(observation), self._baseline_in(info)
         if self._scorer:
             self._scorer.begin(state)
@@ -120,8 +134,14 @@ class Environment:
     def step(self, action: Floats) -> tuple[Floats, float, bool, bool, bool]:
         """State, reward, whether it truly ended, whether time ran out, and whether the process broke a limit."""
         shaped = action.astype(self._actions.dtype).reshape(self._actions.shape)
-        observation, reward, terminated, truncated, info = self._env.step(shaped)
+        try:
+            observation, reward, terminated, truncated, info = self._env.step(shaped)
+        except ValueError as error:
+            if OLD_STEP.search(str(error)):
+                raise self._old_interface(NEW_STEP) from None
+            raise
         self._steps += 1
+        terminated = terminated and self._steps != self._simulator.time_limit
         reward = float(reward) if isinstance(reward, float) else np.asarray(reward, np.float64).item()
         if not abs(reward) <= FLOAT32_MAX:
             raise BumplessError(f"`{self.name}` gave the reward {reward} for the action {action.tolist()}")
@@ -153,6 +173,11 @@ class Environment:
                     f"the plant `{plant.plant}` lets `{name}` range over {action.min:g}..{action.max:g}, "
                     f"but `{self.name}` takes only {low:g}..{high:g}"
                 )
+        self.reset(0)  # one that cannot take a step is refused before any work
+        self.step(np.array([action.safe for action in plant.action.values()]))
+
+    def _old_interface(self, remedy: str) -> BumplessError:
+        return BumplessError(f"`{self.name}` has Gym's old interface: for Gymnasium, {remedy}")
 
     def _redraw(self, seed: int | None) -> int:
         """Returns the seed of the new one's episode. With none given, both come from the last one's generator."""
@@ -253,7 +278,8 @@ def _callable(name: str) -> Callable[..., object] | None:
 def _call(maker: Callable[..., object], /, max_episode_steps: int | None, **arguments: Any) -> Made:
     env = maker(**arguments)
     if not isinstance(env, gymnasium.Env):
-        raise TypeError(f"it returned {type(env).__name__}, which is no `gymnasium.Env`")
+        advice = f". If it has Gym's old interface, {NEW_RESET}, and {NEW_STEP}" if hasattr(env, "step") else ""
+        raise TypeError(f"it returned {type(env).__name__}, which is no `gymnasium.Env`{advice}")
     for space in ("observation_space", "action_space"):
         if not hasattr(env, space):
             raise TypeError(f"it has no `{space}`")

@@ -13,7 +13,15 @@ from bumpless.bundle import Bundle, load_bundle
 from bumpless.control.learned import Version, check_fits
 from bumpless.errors import BumplessError
 from bumpless.plant import PLANT_FILE, Plant, load_plant
-from bumpless.trainer.config import NO_ENV, LearntSimulator, Simulator, TrainConfig, assignment, simulator_kind
+from bumpless.trainer.config import (
+    NO_ENV,
+    SIMULATOR_KEYS,
+    LearntSimulator,
+    Simulator,
+    TrainConfig,
+    assignment,
+    simulator_kind,
+)
 from bumpless.trainer.destination import run_folder
 from bumpless.trainer.envs.factory import Environment, without_baseline
 from bumpless.trainer.evaluation.simulate import Guarded, Trace, simulate
@@ -125,8 +133,8 @@ def estimate_from_logs(bundle: Bundle, plant: Plant, config: TrainConfig) -> Est
 
 
 def _simulator(path: Path, bundle: Bundle, env: str | None) -> Simulator:
-    config, keys = bundle.manifest.training.get("config"), ("env", "env_args", "episode_steps")
-    recorded = {key: config[key] for key in keys if key in config} if isinstance(config, dict) else {}
+    config = bundle.manifest.training.get("config")
+    recorded = {key: config[key] for key in SIMULATOR_KEYS if key in config} if isinstance(config, dict) else {}
     if env and env != recorded.get("env"):
         return simulator_kind(env)(env=env)
     if "env" not in recorded:
