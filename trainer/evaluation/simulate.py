@@ -10,10 +10,10 @@ import numpy as np
 from bumpless.arrays import Codes, Flags, Floats
 from bumpless.control.batch_envelope import BatchEnvelope
 from bumpless.control.controller import Controller
-from bumpless.control.learned import Corrector, Learned, Policy, Version
+from bumpless.control.learned import Corrector, Policy, Version
 from bumpless.control.monitor import Monitor
 from bumpless.control.screen import is_idle
-from bumpless.control.types import Inputs, Mode, Reasons, Source
+from bumpless.control.types import Inputs, Mode, Source
 from bumpless.plant import Plant
 from bumpless.trainer.config import Simulator
 from bumpless.trainer.envs.factory import Environment
@@ -21,7 +21,8 @@ from bumpless.trainer.envs.faults import Fault
 from bumpless.trainer.logs import Episode, Transitions
 
 # Each use has seeds of its own, so that nothing is judged on episodes that it was chosen or fitted on.
-SELECTION_SEED, MONITOR_SEED, MANIFEST_SEED, PROBE_SEED = 1_000_000, 2_000_000, 3_000_000, 6_000_000
+SELECTION_SEED, MONITOR_SEED, MANIFEST_SEED = 1_000_000, 2_000_000, 3_000_000  # `evaluate` starts at 4,000,000
+SEARCH_SEED, PROBE_SEED, CHECK_SEED = 5_000_000, 6_000_000, 7_000_000
 
 
 @dataclass(frozen=True)
@@ -56,13 +57,13 @@ class Guarded:
     """The service's own decision. With no version, the fallback acts alone."""
 
     def __init__(self, plant: Plant, version: Version | None, devices: int) -> None:
-        self._controller = Controller(plant, version)
-        self._memory = self._controller.fresh_memory(devices)
+        self.controller = Controller(plant, version)
+        self._memory = self.controller.fresh_memory(devices)
 
     def __call__(self, readings: Floats, baseline: Floats | None = None) -> Command:
         inputs = self._inputs(readings)
         inputs.baseline = baseline
-        decisions, self._memory = self._controller.decide(inputs, self._memory)
+        decisions, self._memory = self.controller.decide(inputs, self._memory)
         return Command(decisions.action, decisions.source, decisions.base)
 
     def _inputs(self, readings: Floats) -> Inputs:
@@ -93,23 +94,21 @@ class Operated(Guarded):
         return Inputs(readings, mode=self.mode, manual=self._manual)
 
 
-class Bare:
-    """The policy wired straight to the actuators, which stay where they are when it gives no number."""
+class Bare(Guarded):
+    """With no monitor, interlocks or limits on its moves. While a reading is lost, the actuators stay where they are.
+
+    A correction still has its base, and an idle unit is still idle.
+    """
 
     def __init__(self, plant: Plant, version: Version, devices: int) -> None:
-        self._policy = Learned(
-            replace(Candidate.of(plant, version.actor), signals=version.signals, actions=version.actions), plant
-        )
-        self._memory = np.zeros((devices, self._policy.memory_size), np.float32)
-        self._action = np.tile(BatchEnvelope(plant).safe, (devices, 1))
+        kept = {"plant": True, "period_s": True, "fallback": True, "active_when": True}
+        parts = {"state": {"__all__": {"values"}}, "action": {"__all__": {"min", "max", "safe", "idle"}}}
+        unguarded = Plant.model_validate(plant.model_dump(include={**kept, **parts}) | {"recover_after": 1})
+        unwatched = replace(Candidate.of(plant, version.actor), signals=version.signals, actions=version.actions)
+        super().__init__(unguarded, unwatched, devices)
 
-    def __call__(self, readings: Floats, baseline: Floats | None = None) -> Command:
-        everyone = np.ones(len(readings), bool)
-        proposed, _, self._memory = self._policy.run(
-            readings, None, everyone, self._action, self._memory, Reasons(len(readings))
-        )
-        self._action = np.where(np.isfinite(proposed), proposed, self._action)
-        return Command(self._action, np.full(len(readings), Source.POLICY, np.int8))
+    def _inputs(self, readings: Floats) -> Inputs:
+        return Inputs(readings, mode=np.where(np.isnan(readings).any(axis=1), Mode.MANUAL, Mode.AUTO).astype(np.int8))
 
 
 @dataclass(frozen=True)
