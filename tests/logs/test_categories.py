@@ -151,3 +151,14 @@ def test_the_decision_log_is_learned_from_as_it_was_applied(server, tmp_path, mo
 
     result = CliRunner().invoke(main, ["init", exports[0], "--out", tmp_path / "pump"])
     assert "State: flow, mode\nActions: speed" in result.output
+
+
+def test_decisions_at_the_panel_are_not_learned_from(server, monkeypatch):
+    for step in range(7):
+        at_the_panel = {"local": True, "applied": 40} if step in (2, 3) else {}
+        server.act("p2", {"flow": step, "mode": "eco"}, time=1_700_000_000 + 10 * step, **at_the_panel)
+    server.drain()
+    monkeypatch.setenv("BUMPLESS_KEY", server.key)
+    monkeypatch.setenv("BUMPLESS_URL", server.url)
+    logs = load_logs(LogsSection(files=f"{server.url}?device=p2"), parse_plant(PUMP))
+    assert [each.states[:, 0].tolist() for each in logs.episodes] == [[0, 1, 2], [4, 5, 6]]

@@ -105,6 +105,14 @@ LAYOUTS = {
         ],
         {},
     ),
+    "clocks that are named after their signals": (
+        table("site,time_valve,time_temp,temp,valve", lambda i: ("A", utc(119 - i), utc(i), TEMP[i], VALVE[119 - i])),
+        {},
+    ),
+    "other times, which are no signal's clock": (
+        table("time,temp,run time,received,valve", lambda i: (utc(i), TEMP[i], i / 12, utc(i + 0.01), VALVE[i])),
+        {},
+    ),
     "local time, wide": (
         table("time,temp,valve", lambda i: (chicago(i), TEMP[i], VALVE[i]), STEPS[::-1]),
         {"timezone": "America/Chicago"},
@@ -171,6 +179,20 @@ def test_marks_of_quality_beside_the_signals(load, header):
     assert spans(load(lines)) == [(0, 49), (60, 119)]
 
 
+@pytest.mark.parametrize(
+    ("column", "good", "bad"),
+    [
+        ("temp_status", "OK", "Fault"),
+        ("Quality", "Good", "No Sensor"),
+        ("temp_valid", "Yes", "No"),
+        ("temp.qual", "", "Bad"),
+    ],
+)
+def test_marks_in_other_words(load, column, good, bad):
+    lines = table(f"time,temp,valve,{column}", lambda i: (utc(i), TEMP[i], VALVE[i], bad if is_bad(i) else good))
+    assert spans(load(lines)) == [(0, 49), (60, 119)]
+
+
 def test_signals_that_are_named_like_marks_are_none(load):
     header = "time,temp,valve,air_quality,valve_status,status"
     lines = table(header, lambda i: (utc(i), TEMP[i], VALVE[i], ["Good", "Bad"][i % 2], i % 2, ["Run", "OK"][i % 2]))
@@ -229,6 +251,11 @@ POINTS = {"temp": table("time,temp", lambda i: (utc(i), 1)), "valve": table("tim
 @pytest.mark.parametrize(
     ("files", "section", "cause"),
     [
+        (
+            table("utc,temp,wall,valve", lambda i: (utc(i), 1, chicago(i), 1)),
+            {},
+            "'utc' and 'wall' hold different times",
+        ),
         (POINTS, {}, "set `logs.join: true`"),
         (POINTS, {"join": True}, "Say where those were written with --timezone"),
         (PLAIN, {"guess": False, "time": "stamp"}, "has no column 'stamp'"),

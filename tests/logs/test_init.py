@@ -208,6 +208,13 @@ def test_a_short_file_takes_the_order_of_day_and_month_from_the_others(init, tmp
     assert reloaded(report, plant).episodes[0].states[23:25, plant.signals.index("level-sp")].tolist() == [5, 7]
 
 
+def test_what_is_guessed_of_a_clock_for_each_signal_is_obeyed(init, tmp_path):
+    rows = "".join(f"A,{10 * row},{row / 4},{10 * row + 50},{row % 7}\n" for row in range(100))
+    (log := tmp_path / "log.csv").write_text("site,Time (s),level,Time (s),valve\n" + rows)
+    [episode] = reloaded(*init(log, "--period", 10)).episodes
+    assert (episode.states[0].tolist(), episode.actions[:3, 0].tolist()) == ([5 / 4], [0, 1, 2])
+
+
 @needs_data
 @pytest.mark.parametrize(("action", "reading"), [("SF_O", "duct_static"), ("CLG-O", "S-7_DA-T")])
 def test_the_air_handler_unedited(init, action, reading):

@@ -47,6 +47,8 @@ def find_tags(columns: Sequence[Column]) -> tuple[Column, Column] | None:
         return None  # another measurement stands beside it
     if tag is None and numbers == [value]:
         tag = max(texts, key=lambda column: len(column.words.distinct) if column.words else 0, default=None)
+        if tag and len(tag.distinct()[0]) == 1 and not VALUE_NAME.fullmatch(numbers[0].label):
+            return None  # a site's name, beside a signal that has its own
     return (tag, value) if tag and value and tag is not value else None
 
 
@@ -93,9 +95,14 @@ def find_quality(
             good = [means[1]] if is_sure or set(means) <= {0, 1} else []
         elif len(marks) == 1 and is_sure:
             good = good or [mark for mark in marks if mark.isdigit() or mark == "{ }" or not BAD.fullmatch(mark)]
-        elif not is_sure and not all(GOOD.fullmatch(mark) or BAD.fullmatch(mark) for mark in marks):
+        elif match["affirms"] and set(map(str.casefold, marks)) == {"yes", "no"}:
+            good = [means["yes"]]
+        elif not (is_sure or of or match["affirms"]) and not all(
+            GOOD.fullmatch(mark) or BAD.fullmatch(mark) for mark in marks
+        ):
             continue
-        if good:
+        only_the_bad = is_sure and not column.written.all() and all(re.match("(?i)bad|unc", mark) for mark in marks)
+        if good or (marks and only_the_bad):
             found[column.name] = sorted({*good, *found.get(column.name, ())})
         elif is_sure and marks:
             raise BumplessError(

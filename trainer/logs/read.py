@@ -91,7 +91,9 @@ def log_table(files: Sequence[LogFile], wanted: Sequence[str], guess: bool) -> L
             source = source.model_copy(update={"timezone": zone})
         known = table.names[2:] if is_decision_log else wanted
         signals = [column for name in known for column in table.find_all(name)]
-        tables = split_by_clock(table, time_columns(table, source, signals, guess))
+        tables = split_by_clock(
+            table, time_columns(table, source, signals, guess), any(map(table.find_all, source.time))
+        )
         own = [_read(each, source, signals, guess, len(files) > 1 or len(tables) > 1) for each in tables]
         if len(own) > 1:
             own = [_named(each, each.clock.columns[0].label) for each in own]

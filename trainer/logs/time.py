@@ -13,7 +13,7 @@ from bumpless.arrays import Flags, Floats, Indices
 from bumpless.errors import BumplessError
 from bumpless.tables import Column, Table
 from bumpless.tables.dates import utc_offsets
-from bumpless.tables.table import COUNTER_NAMES, TIME_NAME
+from bumpless.tables.table import COUNTER_NAMES
 from bumpless.trainer.logs.section import Layout
 
 HOUR_S, DAY_S = 3_600, 86_400
@@ -30,7 +30,7 @@ UNITS_S = {
 SPREADSHEET_DAYS = 20_000, 70_000  # 1954 to 2091
 SPREADSHEET_1970 = 25_569
 NO_UNIT = re.compile(r"utc|gmt|unix|epoch|local|excel|-|", re.IGNORECASE)
-OWN_TIME = re.compile(r".+[ _.-]time(.?stamp)?", re.IGNORECASE)  # of one signal, as in `valve time`
+TIME_WORD = re.compile(r"(^|[ _.-])(date.?time|time.?stamp|time|ts)($|[ _.\d-]+)", re.IGNORECASE)  # `valve time`
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,27 +60,63 @@ def time_columns(table: Table, layout: Layout, signals: Sequence[Column], guess:
     named = [column for name in layout.time for column in table.find_all(name)]
     if named or not guess:
         return list(dict.fromkeys(named))
-    return [each for each in table.columns if each not in signals and (each.is_time or _counts_up(each))]
+    free = [each for each in table.columns if each not in signals]
+    return [each for each in free if each.is_time or _counts_up(each) or _is_time_of_a_signal(each, table)]
 
 
-def split_by_clock(table: Table, times: Sequence[Column]) -> list[Table]:
+def _is_time_of_a_signal(column: Column, table: Table) -> bool:
+    """`valve time` or `Time.1`, which rises; not a `dead time`, nor a `run time`."""
+    stem = TIME_WORD.sub("", column.label)
+    if stem == column.label or (stem and not table.find_all(stem)):
+        return False
+    steps = np.diff(column.numbers[~np.isnan(column.numbers)])
+    return len(steps) > 0 and bool((steps > 0).all())
+
+
+def split_by_clock(table: Table, times: Sequence[Column], are_named: bool) -> list[Table]:
     """A table for each signal that has a column of time of its own, as in `time, temp, time, valve`."""
-    clocks = [each for each in times if (each.dates or _is_own_time(each)) and _keeps_moving(each, table)]
-    groups = [tuple(columns) for _, columns in groupby(table.columns, key=lambda each: each in clocks)]
-    if all(each.is_time and each not in clocks for each in groups[0]):  # the rows' numbers
-        groups = groups[1:]
-    pairs = list(zip(groups[::2], groups[1::2], strict=False))
-    seconds = [_seconds([each for each in a + b if each in clocks][-1]) for a, b in pairs]
-    has_signals = all(any(each.written.any() for each in a + b if each not in times) for a, b in pairs)
-    if len(pairs) < 2 or len(groups) % 2 or not has_signals:
+    dated = [each for each in times if each.dates]
+    numeric = [each for each in times if are_named or TIME_WORD.search(each.label)]
+    clocks = [each for each in dated or numeric if _keeps_moving(each, table)]
+    others = [each for each in table.columns if each not in times]
+    by_name = _parts_by_name(clocks, others)
+    parts = by_name or _parts_by_place(table, clocks, others)
+    if len(parts) < 2 or not all(any(each.written.any() for each in part if each in others) for part in parts):
         return [table]
-    if all(np.array_equal(each, seconds[0], equal_nan=True) for each in seconds[1:]):
+    first, *rest = [[each for each in part if each in clocks][-1] for part in parts]
+    if all(np.array_equal(_seconds(each), _seconds(first), equal_nan=True) for each in rest):
         return [table]
-    return [replace(table, columns=a + b) for a, b in pairs]
+    if not (are_named or by_name or len({re.sub(r"[\W\d_]", "", each.label) for each in (first, *rest)}) == 1):
+        # The other may be the time of arrival, a count of running hours, or the same time in another zone.
+        apart = np.abs(_seconds(rest[0]) - _seconds(first))
+        if dated and np.mean(apart > np.nanmedian(np.abs(np.diff(_seconds(first)))) / 2) > 0.5:
+            raise BumplessError(
+                f"{table.path}: {first.name!r} and {rest[0].name!r} hold different times. Name the one for every "
+                "signal with --time (`logs.time`), or all of them if each signal follows its own."
+            )
+        return [table]
+    return [replace(table, columns=part) for part in parts]
 
 
-def _is_own_time(column: Column) -> bool:
-    return bool(TIME_NAME.fullmatch(column.name) or OWN_TIME.fullmatch(column.label))
+def _parts_by_name(clocks: Sequence[Column], others: Sequence[Column]) -> list[tuple[Column, ...]]:
+    """`valve` follows `valve time`, wherever it stands. Each goes to the longest name that fits."""
+    stems = {TIME_WORD.sub("", each.label).casefold(): each for each in clocks}
+    if "" in stems or len(stems) < len(clocks):
+        return []
+    owners = {
+        each: max((s for s in stems if each.label.casefold().startswith(s)), key=len, default="") for each in others
+    }
+    if any(not stem and not each.words for each, stem in owners.items()):
+        return []
+    return [(clock, *(each for each in others if owners[each] in (stem, ""))) for stem, clock in stems.items()]
+
+
+def _parts_by_place(table: Table, clocks: Sequence[Column], others: Sequence[Column]) -> list[tuple[Column, ...]]:
+    """What stands before an even number of groups, such as a site's name, belongs to every part."""
+    columns = [each for each in table.columns if each in clocks or each in others]
+    groups = [tuple(group) for _, group in groupby(columns, key=lambda each: each in clocks)]
+    shared = groups.pop(0) if len(groups) % 2 and all(each.words for each in groups[0]) else ()
+    return [] if len(groups) % 2 else [shared + a + b for a, b in zip(groups[::2], groups[1::2], strict=True)]
 
 
 def _seconds(column: Column) -> Floats:
@@ -182,9 +218,6 @@ def _is_counter(column: Column) -> bool:
 
 def _counts_up(column: Column) -> bool:
     """A `step` or `t` that starts again with each episode, or repeats for each device."""
-    if OWN_TIME.fullmatch(column.label):  # and not a `dead time` or `cycle time`
-        steps = np.diff(column.numbers[~np.isnan(column.numbers)])
-        return len(steps) > 0 and bool((steps > 0).all())
     return column.label in ("t", "step") and bool((np.diff(column.numbers) >= 0).sum() > 0.7 * len(column.numbers))
 
 

@@ -33,7 +33,7 @@ CLOCKS = [
 ]
 
 OFFSET = r"(?:UTC|GMT)?([-+])(\d\d?):?(00|30|45)?"
-ZONED = rf"(:\d\d(?:[.,]\d+)?(?: ?[AP]M)?) *([A-Z]{{3,5}}|Z|{OFFSET}|[A-Z]\w+/[\w/]+)$"
+ZONED = rf"(:\d\d(?:[.,]\d+)?(?: ?[AP]M)?) *[(\[]?([A-Z]{{3,5}}|Z|{OFFSET}|[A-Z]\w+/[\w/]+)[)\]]?$"
 # Whose abbreviations are known. Where two places share one, such as CST, it is that of the first.
 PLACES = [
     "UTC",

@@ -166,6 +166,10 @@ def _files_to_join(alone: Sequence[tuple[LogFile, LogTable]]) -> list[LogFile]:
             files.append(file)
     if any(a & b for a, b in combinations(set(names), 2)):
         return []
+    if max(map(len, names)) == 1 and not at_once and len(set(names)) > 1:
+        raise BumplessError(
+            f"Each file holds one signal, but no two are of the same time: {listed(log.name for _, log in alone)}"
+        )
     are_dated = all(log.clock.is_local is not None for _, log in alone)
     return files if max(map(len, names)) == 1 or (are_dated and any(names[a] != names[b] for a, b in at_once)) else []
 
