@@ -107,3 +107,12 @@ def test_a_focus_narrows_the_axes_that_were_asked_for(narrow):
     [whole], [narrowed] = (narrow("--axis", "s0:21", *more)["layout"]["axes"] for more in ([], ["--focus"]))
     assert (whole["low"], whole["high"], narrowed["count"]) == (0, 100, 21)
     assert 30 < narrowed["low"] < narrowed["high"] < 50
+
+
+def test_the_rule_that_a_trained_bundle_takes_from_its_pid_is_reported(folder):
+    definition = {**HEATER, "fallback": {"power": {"pid": {"measure": "temperature", "target": "target", "kp": 4}}}}
+    (folder / "plant.yaml").write_text(json.dumps(definition))
+    bundle_of(folder / "trained", Plant.model_validate(definition), proportional(gain=-10), trained=True)
+    result = audit("trained")
+    assert (result.exit_code, "violated  power falls as its PID does" in result.stdout) == (3, True)
+    assert "power falls with temperature" in (folder / "trained-audit.html").read_text()

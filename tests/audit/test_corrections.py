@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from bumpless.audit.expectations import judge_directions, judge_expectations
+from bumpless.audit.expectations import judge_expectations
 from bumpless.audit.states import plan_sweep
 from bumpless.audit.survey import survey
 from bumpless.audit.target import AuditTarget
@@ -116,7 +116,8 @@ def test_no_proof_is_given_of_a_rule_that_some_decision_breaks(tmp_path, seed):
 @pytest.mark.parametrize(("gain", "verdict"), [(1, "sampled"), (-0.2, "sampled"), (-1, "violated")])
 def test_a_correction_may_soften_its_pid_but_not_turn_it_round(tmp_path, gain, verdict):
     plant = plant_with(PID)
-    assert judge_directions(plant, bundle_of(tmp_path / "v1", plant, correction(gain)))[0].verdict == verdict
+    bundle = bundle_of(tmp_path / "v1", plant, correction(gain), trained=True)
+    assert judge_expectations(plant, bundle)[0].verdict == verdict
 
 
 def test_rules_do_not_reach_to_where_the_plant_is_idle(judge):

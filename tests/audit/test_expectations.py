@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from bumpless.audit.expectations import direction_rules, judge_directions, judge_expectations
+from bumpless.audit.expectations import direction_rules, judge_expectations
 from bumpless.bundle import load_bundle
 from bumpless.control.controller import Controller
 from bumpless.control.types import Inputs
@@ -185,6 +185,6 @@ def test_the_shipped_limits_are_proved(shipped_policies, name):
 @pytest.mark.parametrize("gain", [10, -10])
 def test_a_policy_must_push_the_way_that_its_pid_does(tmp_path, gains, gain):
     plant = heater(fallback={"power": {"pid": {"measure": "temperature", "target": "target", **gains}}})
-    [finding] = judge_directions(plant, bundle_of(tmp_path / "v1", plant, proportional(gain)))
+    [finding] = judge_expectations(plant, bundle_of(tmp_path / "v1", plant, proportional(gain), trained=True))
     assert finding.verdict == ("sampled" if gain * sum(gains.values()) > 0 else "violated")
     assert direction_rules(heater()) == []

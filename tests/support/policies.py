@@ -59,8 +59,10 @@ def proportional(gain=10, clipped=True):
     return graph.model(action=graph.Clip(power, 0, 100) if clipped else power)
 
 
-def bundle_of(folder, plant, model, *, normal=None, examples=None):
+def bundle_of(folder, plant, model, *, normal=None, examples=None, trained=False):
     if examples is None:
         examples = np.linspace(*np.array([(each.min, each.max) for each in plant.state.values()], float).T, 5)
     monitor = None if normal is None else Monitor.fit([normal], plant.signals)
-    return write_bundle(folder, plant, model, monitor, np.asarray(examples, float), {})
+    return write_bundle(
+        folder, plant, model, monitor, np.asarray(examples, float), {"training": {"run": "r"}} if trained else {}
+    )

@@ -18,38 +18,34 @@ FEWEST_STATES, MOST_STATES = 2048, 32_768  # in one search
 
 
 def judge_expectations(plant: Plant, bundle: Bundle, *, effort: float = 1) -> list[Finding]:
-    """The plant's rules, and for a newly trained bundle `direction_rules`. `effort` multiplies the work for proofs."""
-    if bundle.manifest.knows_direction:
-        plant = plant.model_copy(update={"expect": trained_rules(plant)})
+    """A finding for each of `rules_for`. `effort` multiplies the work allowed for proofs."""
+    plant = plant.model_copy(update={"expect": rules_for(plant, bundle)})
     proofs = max(1, sum(bool(expectation.then) for expectation in plant.expect))
     policy, work = Proposer.of(plant, bundle), effort * PROOF_WORK / proofs
     claims = {rule.name: claim_of(rule, plant, policy) for rule in plant.expect}
     return [_with_its_terms(_judge(name, claim, bundle, work), claim.region) for name, claim in claims.items()]
 
 
+def rules_for(plant: Plant, bundle: Bundle) -> list[Expectation]:
+    return trained_rules(plant) if bundle.manifest.knows_direction else plant.expect
+
+
 def trained_rules(plant: Plant) -> list[Expectation]:
-    """What training teaches, and what a bundle that it wrote must keep."""
-    return list({rule.name: rule for rule in (*plant.expect, *direction_rules(plant))}.values())
+    """What training teaches, and what a bundle that it wrote must keep. The plant's own rule of a name prevails."""
+    own = {rule.name for rule in plant.expect}
+    return [*plant.expect, *(rule for rule in direction_rules(plant) if rule.name not in own)]
 
 
-def direction_rules(plant: Plant, tolerance: float = WRONG_WAY) -> list[Expectation]:
-    """For each PID fallback, that the action answers its measurement the way that the PID does.
-
-    `tolerance` is a share of the action's range.
-    """
+def direction_rules(plant: Plant) -> list[Expectation]:
+    """For each PID fallback, that the action answers its measurement the way that the PID does."""
     rules = []
     for name, action in plant.action.items():
         if isinstance(fallback := plant.fallback[name], Pid):
             gains = fallback.pid
-            trend = {"action": name, "with": gains.measure, "tolerance": tolerance * (action.max - action.min)}
+            trend = {"action": name, "with": gains.measure, "tolerance": WRONG_WAY * (action.max - action.min)}
             way = "falls" if gains.kp + gains.ki > 0 else "rises"
             rules.append(Expectation.model_validate({"name": f"{name} {way} as its PID does"[:128], way: trend}))
     return rules
-
-
-def judge_directions(plant: Plant, bundle: Bundle, tolerance: float = WRONG_WAY) -> list[Finding]:
-    """`violated` for a policy that pushes the wrong way on a tracked error."""
-    return judge_expectations(plant.model_copy(update={"expect": direction_rules(plant, tolerance)}), bundle)
 
 
 def _with_its_terms(finding: Finding, region: Region) -> Finding:

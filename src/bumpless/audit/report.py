@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from bumpless.audit.expectations import rules_for
 from bumpless.audit.result import Audit, Axis, Layout
 from bumpless.audit.states import Plan, typical_value, whole_axis
 from bumpless.audit.survey import list_decisions
@@ -30,7 +31,8 @@ def write_up(target: AuditTarget, audit: Audit, hashes: Mapping[str, str]) -> st
         "maps": [_small_audit(target, plane, MAP_SIDE, held, actions)] if len(plane) == 2 else [],
         "slices": [_small_audit(target, [axes[name]], SLICE_POINTS, held, actions) for name in signals[:MOST_SIGNALS]],
     }
-    values = {"audit": audit, "plant": plant, "hashes": hashes, "held": held, "plots": plots}
+    rules = rules_for(plant, target.bundle) if target.bundle else []
+    values = {"audit": audit, "plant": plant, "rules": rules, "hashes": hashes, "held": held, "plots": plots}
     return render("bumpless.audit", "audit.html", title=f"Audit of {audit.version}", **values)
 
 

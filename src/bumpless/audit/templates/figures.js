@@ -40,7 +40,8 @@ export function layers({ grid, against, version }, name, { min, max, unit }) {
   );
   const key = { ...BAR, tickvals: [...present.keys()], ticktext: present.map((actor) => actor.replace(", ", ",<br>")) };
   const differences = against && grid.action[name].map((value, row) => value - grid.against.action[name][row]);
-  const reach = against && (differences.reduce((most, each) => Math.max(most, Math.abs(each)), 0) || 1);
+  // At least a hundredth of the range, or float32's rounding would fill the scale.
+  const reach = against && differences.reduce((most, each) => Math.max(most, Math.abs(each)), (max - min) / 100);
   return [
     version && { title: `Proposed ${withUnit(name, unit)}`, values: grid.proposed[name], look: bounded },
     { title: `Sent ${withUnit(name, unit)}`, values: grid.action[name], look: bounded },
