@@ -7,7 +7,16 @@ import numpy as np
 import pytest
 
 from bumpless.control.batch_envelope import BatchEnvelope
-from bumpless.control.envelope import FLOATS, actuator_of, allowed_range, at_its_step, confine, in_deadband, position
+from bumpless.control.envelope import (
+    FLOATS,
+    actuator_of,
+    allowed_range,
+    at_its_step,
+    confine,
+    in_deadband,
+    position,
+    saved_up,
+)
 from bumpless.control.types import Reasons
 from bumpless.plant import Limits
 
@@ -396,6 +405,21 @@ def test_quick_calls_save_up_for_one_step_of_the_resolution(elapsed_s, still_s, 
     assert sent(limits(resolution=4), 100, 40, elapsed_s, still_s=still_s) == 40 + move
 
 
+def test_a_step_is_saved_up_once_it_lacks_no_more_than_rounding():
+    assert saved_up(FLOATS, 0.25, 1 - 1e-6, 1) == 1
+
+
+def test_the_short_way_for_an_action_clear_of_all_limits_lets_none_past_one():
+    quick = limits(max_step=5.5, tolerance=1)
+    for wanted in (5, nextafter(0.5, 1)):
+        assert sent(quick, wanted, start=-5) == sent(quick, wanted, start=0, measured=-5) == 0.5
+    assert [run(quick, bound)[0].forced_safe for bound in (-10, 100)] == [None, None]
+
+
+def test_no_number_forces_safe_under_an_interlock_too():
+    assert run(limits((HOT, {"max": 30})), nan, heat=80)[0].forced_safe.tolist() == [[True, False]]
+
+
 def test_which_plants_need_more_memory():
     plants = [limits(), limits(resolution=4), limits(resolution=4, max_step=None), limits(deadband=1)]
     assert [BatchEnvelope(each).saves_up for each in plants] == [False, True, False, False]
@@ -409,6 +433,7 @@ EDGE = 110 / 2**20
     ("wanted", "start", "heading", "stays"),
     [
         *[(52, 50, 0, True), (48, 50, nan, True), (52.1, 50, 0, False), (47.9, 50, 0, False), (nan, 50, 0, False)],
+        (inf, 50, 0, False),
         *[(50.5, 50, 1, False), (49, 50, 1, True), (49.5, 50, -1, False), (51, 50, -1, True), (50, nan, 0, False)],
         *[(100 - EDGE, 99, 0, False), (100 - 2 * EDGE, 99, 0, True)],
         *[(-10 + EDGE, -9, 0, False), (-10 + 2 * EDGE, -9, 0, True)],
@@ -440,6 +465,12 @@ def near_base(limits, proposed, base, size=5.0, acting=True):
 def test_a_correction_is_limited_and_that_is_named_where_it_changes_the_action(proposed, base, limited, named):
     assert near_base(limits(), proposed, base) == (limited, ["correction_limit:u"] * named)
     assert near_base(limits(), proposed, base, acting=False) == (limited, [])
+
+
+def test_every_action_at_its_largest_correction_is_named():
+    reasons, rows = Reasons(1), np.array([[[90, 1]], [[50, 0]], [[5, 0.5]]])
+    assert BatchEnvelope(limits()).near_base(*rows, np.array([True]), reasons).tolist() == [[55, 0.5]]
+    assert reasons.lists() == [["correction_limit:u", "correction_limit:v"]]
 
 
 def test_a_correction_is_limited_to_whole_steps_of_the_resolution():

@@ -79,7 +79,7 @@ class Watchdog:
             still_s = now.clock_s - self._changed_at.get(name, -math.inf)
             action[name] = confine(limits, name, value, readings, start, elapsed_s, measured, still_s)
             short = value - action[name]
-            self._heading[name] = short if abs(short) > (limit.resolution or 0) / 2 else 0.0
+            self._heading[name] = math.copysign(1.0, short) if abs(short) > (limit.resolution or 0) / 2 else 0.0
         return Decision(action, source, ["no_answer", *reasons], valid_for_s=left_s, error=error)
 
     def keep(self, limits: Limits, decision: Decision, now: Situation) -> Decision:

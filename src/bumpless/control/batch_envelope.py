@@ -66,7 +66,7 @@ class BatchEnvelope:
     def _with_unknowns(self, position: Floats | None, start: Floats) -> Whereabouts:
         unknown = np.isnan(start)
         any_unknown = bool(np.count_nonzero(unknown))
-        previous: Floats = np.where(unknown, self.safe, start) if any_unknown else start
+        previous: Floats = np.where(unknown, self.safe, start) if any_unknown else start  # pragma: no mutate
         return Whereabouts(position, start, previous, previous, any_unknown, position is None)
 
     def near_base(self, proposed: Floats, base: Floats, sizes: Floats, acting: Flags, reasons: Reasons) -> Floats:

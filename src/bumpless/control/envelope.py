@@ -176,7 +176,8 @@ def in_deadband(ops: Ops, actuator: Actuator, wanted: Value, start: Value, headi
     """Where nothing is to move. `heading` is the sign of a move that was begun and cut short."""
     step = wanted - start
     off_the_bounds = (wanted > actuator.low + actuator.rounding) & (wanted < actuator.high - actuator.rounding)
-    return (abs(step) <= actuator.deadband) & off_the_bounds & ops.logical_not(step * heading > 0)
+    under_way = clip(ops, step, -actuator.deadband, actuator.deadband) * heading > 0  # the step may be infinite
+    return (abs(step) <= actuator.deadband) & off_the_bounds & ops.logical_not(under_way)
 
 
 def allowed_move(ops: Ops, max_step: Value, elapsed_s: Value, period_s: float) -> Value:
