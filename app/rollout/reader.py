@@ -40,7 +40,7 @@ LARGEST_SHOWN = 10
 SLICE_ROWS = 10_000
 OWN_FAULTS = frozenset({"anomaly", "policy_error"})
 NO_EVIDENCE = frozenset({"idle", "local"})  # the plant is off, or a person at the panel has the actuator
-INTERVENTIONS = frozenset({"bound", "rate_limit", "interlock"})
+INTERVENTIONS = frozenset({"bound", "rate_limit", "interlock", "correction_limit"})
 
 Rows = Sequence[Any]  # each begins with `_COLUMNS`
 

@@ -26,7 +26,7 @@ LOCAL = "not in control"  # the column that is set where the unit was idle, or a
 OWN_COLUMNS = {"plant_hash", "writer", "seq", "clock", "request"}
 JSON_SUFFIXES = (".jsonl", ".ndjson")
 DIALECT: dict[str, Any] = {"sep": ",", "quotechar": '"', "escapechar": '"', "header": True, "auto_detect": False}
-BAD_READING = ("invalid", "out_of_range", "stale", "imputed")
+BAD_READING = ("invalid", "out_of_range", "stale", "frozen", "imputed")
 
 
 def is_export(path: Path) -> bool:
