@@ -10,6 +10,7 @@ import numpy as np
 from bumpless.cli.simulate import FRESH_SEED
 from bumpless.control.types import Mode, Source
 from bumpless.trainer.envs.factory import Environment
+from bumpless.trainer.evaluation.report import ScoresReport
 from bumpless.trainer.evaluation.scores import compare, load_target
 from bumpless.trainer.evaluation.simulate import Operated, simulate
 
@@ -34,7 +35,7 @@ def measure(name):
     subject = load_target(files("bumpless.policies") / name / f"{name}-v1", None, None)
     scores = compare(subject.simulator, subject.plant, subject.bundle, range(FRESH_SEED, FRESH_SEED + 50))
     wins = np.greater(scores.policy.returns, scores.fallback.returns).sum()
-    print(f"## {name}\n{scores.as_text()}\nThe policy is ahead on {wins} of 50 seeds.")
+    print(f"## {name}\n{ScoresReport(name, scores).as_text()}\nThe policy is ahead on {wins} of 50 seeds.")
     fell_back = sources_in_auto(subject) != Source.POLICY
     print(f"Taking turns with an operator and the fallback, {fell_back.sum():,} of {fell_back.size:,} fell back.")
 

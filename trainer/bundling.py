@@ -12,9 +12,8 @@ from bumpless.plant import Plant
 from bumpless.trainer.config import episodes_in
 from bumpless.trainer.destination import Destination
 from bumpless.trainer.encoding import TrackingErrors
-from bumpless.trainer.envs.factory import without_baseline
 from bumpless.trainer.evaluation.integrator import with_best_integrator
-from bumpless.trainer.evaluation.scores import PairedScores, compare
+from bumpless.trainer.evaluation.scores import Scores, compare
 from bumpless.trainer.evaluation.simulate import MANIFEST_SEED, Candidate, steps_of
 from bumpless.trainer.evaluation.survey import fit_reference, survey
 from bumpless.trainer.offline.dataset import OfflineDataset
@@ -30,9 +29,8 @@ MANIFEST_EPISODES, MANIFEST_STEPS = 20, 10_000  # at most
 @dataclass(frozen=True)
 class Bundled:
     folder: Path
-    scores: PairedScores | None  # on a simulator
+    scores: Scores | None  # on a simulator
     estimate: Estimate | None  # from held-out logs
-    beat_fallback: bool | None  # None with no simulator, or none of an `external` fallback
 
 
 def make_bundle(learner: Learner, task: Task, destination: Destination, run: Path) -> Bundled:
@@ -50,11 +48,11 @@ def make_bundle(learner: Learner, task: Task, destination: Destination, run: Pat
     parity = check_parity(policy, exported, np.concatenate(seen or operated))
     served = Candidate.of(plant, actor, (features and features.monitor) or fit_monitor(plant, seen + operated))
 
-    scores = beat_fallback = None
+    scores = None
     if simulator:
         episodes = episodes_in(MANIFEST_STEPS, episode_steps, MANIFEST_EPISODES)
-        scores = compare(simulator, plant, served, range(MANIFEST_SEED, MANIFEST_SEED + episodes))
-        beat_fallback = None if without_baseline(simulator, plant) else scores.beat_fallback
+        seeds = range(MANIFEST_SEED, MANIFEST_SEED + episodes)
+        scores = compare(simulator, plant, served, seeds, config.track, search_steps=config.steps)
     held_out = estimate(dataset.experience, plant, served, config.gamma, dataset.drawn) if dataset else None
 
     training = {
@@ -68,7 +66,7 @@ def make_bundle(learner: Learner, task: Task, destination: Destination, run: Pat
         **({"features": features.describe()} if features else {}),
         **({"simulator": asdict(dataset.check.long)} if dataset and dataset.check else {}),
     }
-    scored = {**(asdict(scores) if scores else {}), **({"held_out": asdict(held_out)} if held_out else {})}
+    scored = {**(scores.as_data() if scores else {}), **({"held_out": asdict(held_out)} if held_out else {})}
     about = {"scaling": describe_scaling(policy), "training": training, "scores": scored}
     if policy.max_correction:
         about["correction"] = dict(zip(plant.actions, policy.max_correction, strict=True))
@@ -77,8 +75,9 @@ def make_bundle(learner: Learner, task: Task, destination: Destination, run: Pat
     save_for_later(run, learner, dataset.experience.steps if dataset else steps_of(traces))
     folder = destination.bundle_folder()
     examples = np.concatenate(operated or seen)
+    beat_fallback = scores.beat_fallback if scores else None
     write_bundle(folder, plant, actor.model, served.monitor, examples, about, reference, beat_fallback)
-    return Bundled(folder, scores, held_out, beat_fallback)
+    return Bundled(folder, scores, held_out)
 
 
 def _reference_of(dataset: OfflineDataset, plant: Plant) -> Reference:

@@ -9,6 +9,8 @@ import plotly.graph_objects as go
 from bumpless.plant import Plant
 from bumpless.report import LEGEND, new_figure, render
 from bumpless.trainer.config import TaskKind, TrainConfig
+from bumpless.trainer.evaluation.report import ScoresReport
+from bumpless.trainer.evaluation.scores import Scores
 from bumpless.trainer.offline.dataset import OfflineDataset
 from bumpless.trainer.offline.ope import Estimate
 from bumpless.trainer.offline.validation import Validation
@@ -19,6 +21,11 @@ REPORT = "report.html"
 MOST_MARKERS = 40
 
 
+def untried(version: str) -> str:
+    """The verdict of a run with no simulator."""
+    return f"{version} was not run against the fallback: there is no simulator, only what held-out logs suggest."
+
+
 @dataclass(frozen=True)
 class TrainingReport:
     folder: Path
@@ -27,13 +34,21 @@ class TrainingReport:
     dataset: OfflineDataset | None
 
     def finished(
-        self, outcome: str, rows: list[Row], findings: list[Diagnosis] | None, estimate: Estimate | None
+        self,
+        version: str,
+        description: str,
+        rows: list[Row],
+        findings: list[Diagnosis] | None,
+        scores: Scores | None,
+        estimate: Estimate | None,
     ) -> Path:
-        """With no simulator there are no `findings`."""
-        return self._write(rows, outcome=outcome, failed=False, findings=findings, estimate=estimate)
+        """With no simulator there are no `findings` and no `scores`."""
+        report = ScoresReport(version, scores) if scores else None
+        about = {"version": version, "description": description, "untried": untried(version)}
+        return self._write(rows, cause=None, report=report, findings=findings, estimate=estimate, **about)
 
     def failed(self, cause: str, rows: list[Row]) -> Path:
-        return self._write(rows, outcome=cause, failed=True, findings=None, estimate=None)
+        return self._write(rows, cause=cause, report=None, findings=None, estimate=None)
 
     def _write(self, rows: list[Row], **values: Any) -> Path:
         config, check = self.config, self.dataset and self.dataset.check
@@ -62,34 +77,34 @@ def _errors_plot(check: Validation) -> go.Figure:
 
 
 def _plots(config: TrainConfig, rows: list[Row]) -> list[go.Figure]:
+    def curves(title: str, y_title: str, labels: dict[str, str], **yaxis: Any) -> go.Figure:
+        figure = new_figure(title, "training step", y_title, legend=LEGEND, showlegend=True, height=340, yaxis=yaxis)
+        for name, label in labels.items():
+            steps, values = column(rows, name)
+            if len(steps):
+                few = len(steps) <= MOST_MARKERS
+                style = {"mode": "lines+markers" if few else "lines", "line_width": 2 if few else 1, "zorder": int(few)}
+                figure.add_scatter(x=steps, y=values, name=label, **style)
+        return figure
+
+    def both_ways(measure: str) -> dict[str, str]:
+        return {f"eval_{measure}": "evaluation", f"explore_{measure}": "exploration"}
+
+    earned = (
+        ("What held-out logs promise", "reward a step")
+        if config.task is TaskKind.LOGS
+        else ("Return", "reward an episode")
+    )
+    values = {"mean_q": "expected (mean Q)", "realized_return": "realized"}
     losses = {name: f"critic {number}" for number, name in enumerate(loss_names(config.critic_count), start=1)}
-    returns = "Reward a step, as held-out logs promise" if config.task is TaskKind.LOGS else "Return"
+    bounds = {"saturation": "any action, either bound", "stuck_share": "one action, one bound"}
     return [
-        _curves(returns, rows, {"eval_return": "evaluation", "explore_return": "exploration"}),
-        _curves("Mean Q beside the realized discounted return", rows, {"mean_q": "Q", "realized_return": "realized"}),
-        _curves("Critic loss", rows, losses, yaxis={"type": "log", "nticks": 5, "minorloglabels": "complete"}),
-        _curves("Gap between the critics", rows, {"critic_gap": "highest minus lowest Q"}, yaxis_rangemode="tozero"),
-        _curves(
-            "Actions at a bound",
-            rows,
-            {"saturation": "any action, either bound", "stuck_share": "one action, one bound"},
-            yaxis={"tickformat": ".0%", "range": [-0.03, 1.03]},
+        curves(*earned, both_ways("return")),
+        curves("What the critics expect", "discounted return", values),
+        curves("The critics' error", "loss", losses, type="log", nticks=5, minorloglabels="complete"),
+        curves(
+            "Gap between the critics", "discounted return", {"critic_gap": "highest minus lowest Q"}, rangemode="tozero"
         ),
-        _curves(
-            "Episode length",
-            rows,
-            {"eval_length": "evaluation", "explore_length": "exploration"},
-            yaxis_rangemode="tozero",
-        ),
+        curves("Actions at a bound", "share of decisions", bounds, tickformat=".0%", range=[-0.03, 1.03]),
+        curves("Episode length", "steps", both_ways("length"), rangemode="tozero"),
     ]
-
-
-def _curves(title: str, rows: list[Row], labels: dict[str, str], **layout: Any) -> go.Figure:
-    figure = new_figure(title, "step", legend=LEGEND, showlegend=True, height=340, **layout)
-    for name, label in labels.items():
-        steps, values = column(rows, name)
-        if len(steps):
-            few = len(steps) <= MOST_MARKERS
-            style = {"mode": "lines+markers" if few else "lines", "line_width": 2 if few else 1, "zorder": int(few)}
-            figure.add_scatter(x=steps, y=values, name=label, **style)
-    return figure

@@ -11,11 +11,12 @@ import click
 from bumpless.arrays import Floats
 from bumpless.errors import BumplessError
 from bumpless.plant import Plant
-from bumpless.trainer.bundling import Bundled, make_bundle
-from bumpless.trainer.config import TaskKind, TrainConfig
+from bumpless.trainer.bundling import make_bundle
+from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.destination import prepare
 from bumpless.trainer.envs.factory import Environment
-from bumpless.trainer.evaluation.scores import PairedScores
+from bumpless.trainer.evaluation.checks import check_simulator
+from bumpless.trainer.evaluation.scores import Scores
 from bumpless.trainer.evaluation.survey import states_without_policy
 from bumpless.trainer.offline.dataset import DATASET_FILE, OfflineDataset
 from bumpless.trainer.offline.ope import Estimate
@@ -36,16 +37,19 @@ class Trained:
     bundle: Path
     plant_file: Path
     best: Evaluation
-    scores: PairedScores | None  # on the simulator, if there is one
+    scores: Scores | None  # on the simulator, if there is one
     estimate: Estimate | None  # from the logs, likewise
     dataset: OfflineDataset | None
     report: Path
     findings: list[Diagnosis]
     history: list[Row]
     unbroken: bool  # whether it is the run that its seed gives with no interruption
-    beat_fallback: bool | None  # None if there was nothing to compare with
-    verdict: str | None
     description: str  # of the policy in the bundle
+
+    @property
+    def beat_fallback(self) -> bool | None:
+        """None if there was nothing to compare with."""
+        return self.scores.beat_fallback if self.scores else None
 
     @property
     def score(self) -> float:
@@ -73,6 +77,9 @@ def train(
     with open_run(destination.logs, identity(config, plant), resume=resume) as run:
         dataset = _dataset(run, config, plant, earlier, progress) if config.logs else None
         task = Task.of(config, plant, dataset, run.folder)
+        if progress and task.eval_env:  # now, while there is still time to stop and mend it
+            for fault in check_simulator(task.eval_env, plant).faults:
+                click.echo(f"Warning: {fault}", err=True)
         probe = _probe(run, config, plant, task, earlier) if config.corrects else None
         if probe and "gamma" not in config.given:
             config = config.model_copy(update={"gamma": probe.gamma})
@@ -95,7 +102,8 @@ def train(
 
     rows, practice_steps = learner.history.rows, learner.episode_steps or task.episode_steps
     findings = diagnose(learner.history, config, practice_steps) if task.eval_env else None
-    report = page.finished(_outcome(bundled, learner.best, config), rows, findings, bundled.estimate)
+    description = _describe(learner.best, config)
+    report = page.finished(bundled.folder.name, description, rows, findings, bundled.scores, bundled.estimate)
     return Trained(
         bundled.folder,
         destination.plant_file,
@@ -107,9 +115,7 @@ def train(
         findings or [],
         rows,
         learner.unbroken,
-        bundled.beat_fallback,
-        _verdict(bundled, config),
-        _describe(learner.best, config),
+        description,
     )
 
 
@@ -166,29 +172,6 @@ def _learner(config: TrainConfig, plant: Plant, task: Task, probe: FallbackProbe
         if dataset and dataset.reward_scale and "reward_scale" not in config.given:
             learner.fix_reward_scale(dataset.reward_scale)
         yield learner
-
-
-def _verdict(bundled: Bundled, config: TrainConfig) -> str | None:
-    name, scores = bundled.folder.name, bundled.scores
-    if not scores:
-        return None
-    if bundled.beat_fallback is None:
-        return (
-            f'{name} was not compared with your controller: the simulator gives no `info["baseline"]` for `external`.'
-        )
-    where = " of the learnt simulator" if config.task is TaskKind.LEARNT_SIMULATOR else ""
-    evidence = (
-        f"On {len(scores.seeds)} fresh episodes{where} it scores {scores.policy.mean_return:.5g}, "
-        f"and the fallback {scores.fallback.mean_return:.5g}"
-    )
-    if bundled.beat_fallback:
-        return f"{name} beats the fallback. {evidence}."
-    chance = ", a gain that may be chance" if scores.gain > 0 else ""
-    return f"{name} did NOT beat the fallback, so keep your controller. {evidence}{chance}."
-
-
-def _outcome(bundled: Bundled, best: Evaluation, config: TrainConfig) -> str:
-    return f"{_verdict(bundled, config) or ''} {bundled.folder.name} is {_describe(best, config)}.".strip()
 
 
 def _describe(best: Evaluation, config: TrainConfig) -> str:

@@ -92,4 +92,4 @@ def test_a_run_leaves_its_log_for_people_and_for_tensorboard_and_a_report(tmp_pa
     assert "stuck_actions" in [finding["name"] for finding in result["diagnosis"]]
     page = report.read_text()
     assert "lower <code>actor_lr</code>" in page
-    assert page.count("plotly-graph-div") == 6
+    assert page.count("plotly-graph-div") == 7

@@ -34,6 +34,8 @@ class RunResult(BaseModel):
     error: str | None = None
     bundle: str | None = None  # this and the report lie within the run's folder
     report: str | None = None
+    beat_fallback: bool | None = None
+    caveats: list[str] = []
     diagnosis: list[str] = []
     evaluations: list[Row] = []
 
@@ -102,6 +104,8 @@ def attempt(job: Job) -> RunResult:
         score=trained.score,
         bundle=str(trained.bundle.relative_to(job.folder)),
         report=str(trained.report.relative_to(job.folder)),
+        beat_fallback=trained.beat_fallback,
+        caveats=trained.scores.yardstick.check.caveats if trained.scores else [],
         diagnosis=[finding.name for finding in trained.findings],
         evaluations=[row for row in trained.history if "eval_return" in row],
     )

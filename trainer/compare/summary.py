@@ -8,8 +8,9 @@ import numpy as np
 import plotly.graph_objects as go
 
 from bumpless.arrays import Floats
-from bumpless.report import COLOURS, LEGEND, new_figure, plain, render
+from bumpless.report import COLOURS, LEGEND, new_figure, number, plain, render
 from bumpless.trainer.compare.running import RunResult
+from bumpless.trainer.evaluation.report import Table
 from bumpless.trainer.evaluation.scores import interval
 from bumpless.trainer.td3.metrics import column
 
@@ -46,6 +47,19 @@ class Variant:
         counts = Counter(name for run in self.runs for name in run.diagnosis)
         return ", ".join(f"{name} ({count})" for name, count in counts.most_common())
 
+    @property
+    def cells(self) -> list[str]:
+        judged = [run.beat_fallback for run in self.runs if run.beat_fallback is not None]
+        return [
+            self.label,
+            f"{len(self.finished)} of {len(self.runs)}",
+            f"{sum(judged)} of {len(judged)}" if judged else "not compared",
+            number(self.mean, 5),
+            number(self.spread, 3),
+            " to ".join(number(end, 5) for end in self.interval or [None]),
+            self.diagnosis,
+        ]
+
     def curves(self, name: str) -> tuple[Floats, Floats]:
         """The steps of the evaluations, and a row of values for each run."""
         steps, values = zip(*(column(run.evaluations, name) for run in self.finished), strict=True)
@@ -57,6 +71,7 @@ class ComparisonSummary:
         results = sorted(results, key=lambda result: result.seed)
         self.variants = [Variant(label, [result for result in results if result.label == label]) for label in labels]
         self.failures = [result for result in results if result.error]
+        self.caveats = list(dict.fromkeys(caveat for result in results for caveat in result.caveats))
 
     def as_data(self) -> list[dict[str, Any]]:
         return [
@@ -70,27 +85,33 @@ class ComparisonSummary:
             for variant in self.variants
         ]
 
+    @property
+    def table(self) -> Table:
+        heading = ["config", "finished", "beat fallback", "mean return", "spread", "95% interval", "diagnosis (runs)"]
+        return Table(heading, [variant.cells for variant in self.variants])
+
     def as_text(self) -> str:
-        width = max(len(variant.label) for variant in self.variants)
-        lines = [f"{'':{width}}{'finished':>10}{'mean return':>13}{'spread':>11}{'95% interval':>26}  diagnosis"]
-        for variant in self.variants:
-            mean, spread = ("-" if value is None else f"{value:.5g}" for value in (variant.mean, variant.spread))
-            ends = " to ".join(f"{end:.5g}" for end in variant.interval) if variant.interval else "-"
-            finished = f"{len(variant.finished)} of {len(variant.runs)}"
-            lines.append(
-                f"{variant.label:{width}}{finished:>10}{mean:>13}{spread:>11}{ends:>26}  {variant.diagnosis}".rstrip()
-            )
-        return "\n".join(lines + [f"Failed: {run.label}, seed {run.seed}: {run.error}" for run in self.failures])
+        failed = [f"Failed: {run.label}, seed {run.seed}: {run.error}" for run in self.failures]
+        return "\n".join([self.table.as_text(), *failed, *self.caveats])
 
     def as_html(self) -> str:
-        scores = new_figure("Return of each seed's bundle, with the mean and its interval", showlegend=False)
+        scores = new_figure(
+            "Return of each seed's bundle, with the mean and its interval", "mean return", showlegend=False
+        )
         scores.update_layout(height=150 + 40 * len(self.variants), yaxis={"autorange": "reversed", "type": "category"})
-        returns = new_figure("Evaluation return: the mean, and the range of the seeds", "step", legend=LEGEND)
-        values = new_figure("Mean Q (dashed) beside the realized discounted return", "step", legend=LEGEND)
-        for number, variant in enumerate(self.variants):
+        returns = new_figure(
+            "Evaluation return: the mean, and the range of the seeds", "training step", "return", legend=LEGEND
+        )
+        values = new_figure(
+            "What the critics expect (dashed), and what is realized",
+            "training step",
+            "discounted return",
+            legend=LEGEND,
+        )
+        for index, variant in enumerate(self.variants):
             if variant.finished:
                 for figure, draw in ((scores, _draw_scores), (returns, _draw_returns), (values, _draw_values)):
-                    draw(figure, variant, COLOURS[number % len(COLOURS)])
+                    draw(figure, variant, COLOURS[index % len(COLOURS)])
         plots = {"scores": scores, "returns": returns, "values": values}
         return render("bumpless.trainer", "comparison.html", title="Comparison", summary=self, plots=plots)
 

@@ -1,129 +1,239 @@
-"""A stress test's findings: as a page, as a table for the terminal and as data."""
+"""Scores and stress tests in words and tables, for the terminal and for a page."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-import numpy as np
 import plotly.graph_objects as go
 
-from bumpless.control.types import Source
-from bumpless.plant import Plant
-from bumpless.report import COLOURS, LEGEND, new_figure, plain, render
-from bumpless.trainer.evaluation.scores import EvalTarget
-from bumpless.trainer.evaluation.stress import StressTrial, Thresholds
+from bumpless.errors import listed
+from bumpless.report import number, render
+from bumpless.trainer.evaluation.performance import SETTLED_PERIODS, START_UP_WINDOW
+from bumpless.trainer.evaluation.plots import episode_plot, name_of, time_unit, with_unit
+from bumpless.trainer.evaluation.scores import EvalTarget, Gain, Score, Scores
+from bumpless.trainer.evaluation.stress import StressTest, Trial
 
-DRIVER_COLOURS = {"bare": COLOURS[1], "guarded": COLOURS[0], "fallback": COLOURS[2]}
+
+@dataclass(frozen=True)
+class Table:
+    """A row is its label and then its cells. `groups` head runs of columns, each with how many it spans."""
+
+    heading: list[str]
+    rows: list[list[str]]
+    groups: Sequence[tuple[str, int]] = ()
+
+    def as_text(self) -> str:
+        rows = [self.heading, *self.rows]
+        first, *widths = (max(map(len, column)) + 2 for column in zip(*rows, strict=True))
+        top, start = " " * first, 0
+        for title, span in self.groups:
+            widths[start] += max(len(title) + 2 - sum(widths[start : start + span]), 0) + 2
+            top += title.rjust(sum(widths[start : (start := start + span)]))
+        lines = [(label.ljust(first) + "".join(map(str.rjust, cells, widths))).rstrip() for label, *cells in rows]
+        return "\n".join([top.rstrip(), *lines] if self.groups else lines)
+
+
+def figures_of(scores: Scores) -> dict[str, dict[str, str]]:
+    """Under each label, which has the unit, every controller's figure."""
+    plant = scores.yardstick.plant
+    clock, clock_s = time_unit(plant)
+
+    def of(score: Score) -> dict[str, str]:
+        figures: dict[str, str] = {}
+        for name, loop in score.performance.tracking.items():
+            unit, settling = plant.state[name].unit, loop.settling_s and loop.settling_s / clock_s
+            band = f"{loop.settling_band:g} {unit}".strip()
+            window = f"{number(START_UP_WINDOW * plant.period_s / clock_s)} {clock}"
+            figures |= {
+                with_unit(f"{name}: mean error", unit): number(loop.mean_error, 3),
+                with_unit(f"{name}: overshoot", unit): number(loop.overshoot, 3),
+                f"{name}: settling to within {band} ({clock})": number(settling, 3),
+                with_unit(f"{name}: start-up error, first {window}", unit): number(loop.start_up_error, 3),
+            }
+        for name, actuator in score.performance.actuators.items():
+            per_hour = f"{plant.action[name].unit} an hour".strip()
+            figures[f"{name}: travel ({per_hour})"] = number(actuator.travel_per_h, 3)
+            figures[f"{name}: reversals (an hour)"] = number(actuator.reversals_per_h, 3)
+        return figures | {
+            "time outside limits": f"{score.performance.outside_limits:.2%}",
+            "mean return (higher is better)": number(score.mean_return),
+            "standard deviation of the return": number(score.std_return, 3),
+        }
+
+    each = {name: of(score) for name, score in scores.controllers.items()}
+    return {label: {name: each[name][label] for name in each} for label in each["policy"]}
+
+
+@dataclass(frozen=True)
+class ScoresReport:
+    version: str
+    scores: Scores
+
+    @property
+    def headline(self) -> str:
+        return {
+            True: f"{self.version} beats the fallback.",
+            False: f"{self.version} did NOT beat the fallback, so keep your controller.",
+            None: f"{self.version} was not compared with your controller, which the simulator cannot play.",
+        }[self.scores.beat_fallback]
+
+    @property
+    def reasons(self) -> list[str]:
+        gain = self.scores.gain()
+        return [*(self._evidence(gain) if gain else []), *self._against_retuning()]
+
+    @property
+    def verdict(self) -> str:
+        return "\n".join([self.headline, *self.reasons])
+
+    @property
+    def table(self) -> Table:
+        heading = [name_of(name, self.scores) for name in self.scores.controllers]
+        return Table(["", *heading], [[label, *cells.values()] for label, cells in figures_of(self.scores).items()])
+
+    @property
+    def method(self) -> str:
+        scores, yardstick = self.scores, self.scores.yardstick
+        episodes = "the same for each controller" if yardstick.check.paired else "NOT the same for each controller"
+        idle = " Idle steps are left out." if yardstick.plant.active_when else ""
+        return (
+            f"Means over {len(scores.seeds)} episodes, {episodes}.{idle} "
+            f"In the policy's episodes, {scores.fallback_share:.2%} of the decisions fell back."
+        )
+
+    @property
+    def definitions(self) -> str:
+        if not self.scores.yardstick.loops:
+            return (
+                "No error is shown, since the plant has no PID and no `tracking` reward, and its training no `track`."
+            )
+        return (
+            "Overshoot and settling are means over the start-ups and the target's steps, and a dash means that there "
+            f"were none. A reading has settled once it stays in the band for {SETTLED_PERIODS} periods; if it never "
+            "does, the whole time to the next step counts."
+        )
+
+    @property
+    def pid(self) -> list[str]:
+        """A sentence, and then any lines for the plant file."""
+        if not (pid := self.scores.yardstick.pid):
+            return []
+        search = f"of {pid.tried} settings that were tried on other episodes"
+        if not pid.is_new:
+            return [f"The best PID {search} is the one that you have."]
+        return [f"The best PID {search}, for `fallback` in the plant file:", *pid.lines()]
+
+    def as_text(self, caveats: Sequence[str] | None = None) -> str:
+        """What follows the verdict."""
+        caveats = self.scores.yardstick.check.caveats if caveats is None else caveats
+        parts = f"{self.table.as_text()}\n{self.method}", "\n  ".join(self.pid), "\n".join(caveats)
+        return "\n\n".join(filter(None, parts))
+
+    def plot(self) -> go.Figure:
+        return episode_plot(self.scores, "The median episode, by the policy's return less the fallback's")
+
+    def as_html(self, target: EvalTarget) -> str:
+        title = f"Evaluation of {self.version}"
+        return render("bumpless.trainer", "evaluation.html", title=title, report=self, target=target)
+
+    def _evidence(self, gain: Gain) -> list[str]:
+        scores, plant = self.scores, self.scores.yardstick.plant
+        ours, theirs = scores.policy.performance, scores.fallback.performance
+        low, high = (number(end, 3) for end in gain.interval)
+        chance = ", which may be chance" if gain.standing == "level" and gain.mean else ""
+        unpaired = "" if scores.yardstick.check.paired else ", on unpaired episodes"
+        sentences = [
+            f"Its mean return is {number(scores.policy.mean_return)} against {number(scores.fallback.mean_return)}"
+            f"{unpaired}: a difference of {number(gain.mean, 3)} (95% interval {low} to {high}){chance}."
+        ]
+        for name in list(ours.tracking)[:2]:
+            error = f"{number(ours.tracking[name].mean_error, 3)} {plant.state[name].unit}".strip()
+            sentences += [f"The mean error of {name} is {error} against {number(theirs.tracking[name].mean_error, 3)}."]
+        return sentences
+
+    def _against_retuning(self) -> list[str]:
+        pid, over_pid = self.scores.yardstick.pid, self.scores.gain("best_pid")
+        if not (pid and pid.is_new and over_pid):
+            return []
+        if self.scores.beat_fallback is False:
+            retuning = self.scores.gain(by="best_pid")
+            return ["The PID below does beat it."] if retuning and retuning.standing == "better" else []
+        return {
+            "better": ["It beats the best PID that a search found."],
+            "level": ["The PID below does about as well, with no policy."],
+            "worse": ["The PID below does better than the policy."],
+        }[over_pid.standing]
 
 
 @dataclass(frozen=True)
 class StressReport:
-    target: EvalTarget
-    seeds: range
-    thresholds: Thresholds
-    trials: list[StressTrial]
+    test: StressTest
 
-    @cached_property
-    def failures(self) -> list[str]:
-        return [failure for trial in self.trials for failure in self.thresholds.failures(trial)]
+    @property
+    def verdict(self) -> list[str]:
+        test = self.test
+        passed = f"Passed: in every scenario, {'; '.join(test.thresholds.in_words())}."
+        lines = [f"Failed: {failure}" for failure in test.failures] or [passed]
+        if test.trials[0].standing is None:
+            return [*lines, "It was not compared with your controller: a constant stood in for that."]
+        if worse := [trial.scenario.name for trial in test.trials if trial.standing == "worse"]:
+            return [*lines, f"The policy is worse than its fallback in: {listed(worse, len(worse))}."]
+        return [*lines, "In no scenario is the policy worse than its fallback by more than chance."]
 
-    def as_data(self) -> dict[str, Any]:
-        scenarios = [
-            {
-                "name": trial.scenario.name,
-                "description": trial.scenario.description,
-                **{driver: asdict(result) for driver, result in trial.results.items()},
-            }
-            for trial in self.trials
-        ]
-        return {
-            "version": self.target.bundle.version,
-            "passed": not self.failures,
-            "failures": self.failures,
-            "thresholds": asdict(self.thresholds),
-            "seeds": list(self.seeds),
-            "scenarios": scenarios,
-            "caveats": self.target.caveats,
+    @property
+    def direction(self) -> str:
+        findings = self.test.directions
+        if not findings:
+            return "Which way it pushes was not checked, since no fallback is a PID."
+        if any(finding.verdict == "violated" for finding in findings):
+            return "In some states it pushes the opposite way to the PID."
+        return "In every state that was tried, it pushes the same way as the PID."
+
+    def report_on(self, trial: Trial) -> ScoresReport:
+        return ScoresReport(self.test.target.bundle.version, trial.scores)
+
+    @property
+    def tables(self) -> list[Table]:
+        """A row for each scenario: how the control went, and then what the thresholds judge."""
+        trials = self.test.trials
+        everyone = list(trials[0].scores.controllers)
+        served = [name for name in everyone if name != "bare"]
+        figures = {trial.scenario.name: figures_of(trial.scores) for trial in trials}
+        labels = list(figures["healthy"])
+
+        def columns(names: list[str], cell: Callable[[Trial, str], str]) -> dict[str, list[str]]:
+            return {name_of(name, trials[0].scores): [cell(trial, name) for trial in trials] for name in names}
+
+        def figure(label: str) -> dict[str, list[str]]:
+            return columns(served, lambda trial, name: figures[trial.scenario.name][label][name])
+
+        error_and_travel = dict.fromkeys([labels[0], labels[4 * len(trials[0].scores.yardstick.loops)]])
+        control = {label: figure(label) for label in error_and_travel}
+        control["policy"] = {"fell back": [f"{trial.scores.fallback_share:.1%}" for trial in trials]}
+        judged = {
+            "mean return": columns(everyone, lambda trial, name: number(trial.scores.controllers[name].mean_return)),
+            "steps with a violation": columns(everyone, lambda trial, name: f"{trial.violations[name].violations:.1%}"),
         }
+        if trials[0].standing:
+            judged["policy against"] = {"fallback": [str(trial.standing) for trial in trials]}
+        return [self._by_scenario(control), self._by_scenario(judged)]
 
     def as_text(self) -> str:
-        width = max(len(trial.scenario.name) for trial in self.trials)
-        drivers = "".join(f"{driver:>10}" for driver in self.trials[0].results)
-        lines = [
-            f"{'':{width}}{'mean return':>30}{'steps with a violation':>30}",
-            f"{'':{width}}{drivers * 2}  fell back",
-        ]
-        for trial in self.trials:
-            returns = "".join(f"{result.mean_return:>10.4g}" for result in trial.results.values())
-            violations = "".join(f"{result.violations:>10.2%}" for result in trial.results.values())
-            fell_back = trial.results["guarded"].fallback_share
-            lines.append(f"{trial.scenario.name:{width}}{returns}{violations}{fell_back:>11.2%}")
-        verdict = [f"Failed: {failure}" for failure in self.failures]
-        passed = f"Passed: in every scenario, {'; '.join(self.thresholds.in_words())}."
-        return "\n".join([*lines, "", *self.target.caveats, *(verdict or [passed])])
+        healthy = self.report_on(self.test.trials[0]).as_text(self.test.caveats)
+        verdict = "\n".join([*self.verdict, self.direction])
+        return "\n\n".join([verdict, *(table.as_text() for table in self.tables), f"On the healthy plant:\n{healthy}"])
+
+    def plot(self, trial: Trial) -> go.Figure:
+        scenario = trial.scenario
+        faulty = None if scenario.faulty is None else int(scenario.faulty[trial.scores.shown].argmax())
+        return episode_plot(trial.scores, "Where the policy lost most", faulty, scenario.during)
 
     def as_html(self) -> str:
-        return render(
-            "bumpless.trainer",
-            "stress.html",
-            title=f"Stress test of {self.target.bundle.version}",
-            report=self,
-            returns=summary_plot(self.trials, "mean_return", "Mean return"),
-            violations=summary_plot(self.trials, "violations", "Steps with a violation", ".0%"),
-            episodes=[episode_plot(self.target.plant, trial, self.seeds) for trial in self.trials],
-        )
+        title = f"Stress test of {self.test.target.bundle.version}"
+        return render("bumpless.trainer", "stress.html", title=title, report=self, test=self.test)
 
-
-def summary_plot(trials: Sequence[StressTrial], measure: str, title: str, tick_format: str = "") -> go.Figure:
-    figure = new_figure(title, legend=LEGEND, height=130 + 32 * len(trials))
-    names = [plain(trial.scenario.name) for trial in trials]
-    for (driver, colour), symbol in zip(DRIVER_COLOURS.items(), ("diamond-open", "circle", "square-open"), strict=True):
-        values = [getattr(trial.results[driver], measure) for trial in trials]
-        marker = {"color": colour, "size": 10, "symbol": symbol, "line_width": 2, "line_color": colour}
-        figure.add_scatter(x=values, y=names, name=driver, mode="markers", marker=marker)
-    return figure.update_layout(xaxis_tickformat=tick_format, yaxis={"autorange": "reversed", "type": "category"})
-
-
-def episode_plot(plant: Plant, trial: StressTrial, seeds: range) -> go.Figure:
-    """The faulty signal (else the first) above the first action, in the guarded policy's worst episode."""
-    scenario, device = trial.scenario, trial.worst_device
-    column = 0 if scenario.faulty is None else int(scenario.faulty[device].argmax())
-    signal, action = plant.signals[column], plant.actions[0]
-    figure = new_figure(
-        f"{scenario.name}, seed {seeds[device]}",
-        "step",
-        _label(action, plant.action[action].unit),
-        yaxis_domain=[0, 0.44],
-        yaxis2={"domain": [0.52, 1], "title": plain(_label(signal, plant.state[signal].unit))},
-        legend=LEGEND,
-        height=460,
-    )
-    for driver, trace in trial.worst_traces.items():
-        line = {"color": DRIVER_COLOURS[driver], "width": 2 if driver == "guarded" else 1}
-        style = {
-            "name": driver,
-            "legendgroup": driver,
-            "mode": "lines",
-            "line": line,
-            "zorder": int(line["width"] == 2),
-        }
-        figure.add_scatter(y=trace.state[:, 0, column], yaxis="y2", **style)
-        figure.add_scatter(y=trace.action[:, 0, 0], showlegend=False, **style)
-
-    guarded = trial.worst_traces["guarded"]
-    if scenario.during:
-        dotted = {"color": COLOURS[6], "width": 1, "dash": "dot"}
-        figure.add_scatter(y=guarded.readings[:, 0, column], yaxis="y2", name="reading", mode="lines", line=dotted)
-        ends = {"x0": scenario.during.start, "x1": scenario.during.stop, "y0": 0, "y1": 1, "yref": "paper"}
-        figure.add_shape(type="rect", **ends, fillcolor=COLOURS[6], opacity=0.1, line_width=0, layer="below")
-    steps = np.flatnonzero(guarded.source[:, 0] != Source.POLICY)
-    marker = {"color": COLOURS[3], "size": 4}
-    figure.add_scatter(
-        x=steps, y=guarded.action[steps, 0, 0], name="fell back", mode="markers", marker=marker, zorder=2
-    )
-    return figure
-
-
-def _label(name: str, unit: str) -> str:
-    return f"{name} ({unit})" if unit else name
+    def _by_scenario(self, groups: dict[str, dict[str, list[str]]]) -> Table:
+        columns = [[trial.scenario.name for trial in self.test.trials]]
+        columns += [cells for group in groups.values() for cells in group.values()]
+        heading = ["", *(name for group in groups.values() for name in group)]
+        spans = [(title, len(group)) for title, group in groups.items()]
+        return Table(heading, [list(row) for row in zip(*columns, strict=True)], spans)

@@ -1,11 +1,13 @@
-"""Scores a version beside its plant's fallback, on the same episodes."""
+"""Scores a version beside its plant's fallback and the best PID, on the same seeds."""
 
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any, Literal, NamedTuple, Self
 
+import numpy as np
 from scipy.special import stdtrit
 
 from bumpless.arrays import Floats
@@ -19,16 +21,44 @@ from bumpless.trainer.config import (
     LearntSimulator,
     Simulator,
     TrainConfig,
+    TrainKeys,
     assignment,
     simulator_kind,
 )
 from bumpless.trainer.destination import run_folder
-from bumpless.trainer.envs.factory import Environment, without_baseline
-from bumpless.trainer.evaluation.simulate import Guarded, Trace, simulate
+from bumpless.trainer.envs.factory import Environment
+from bumpless.trainer.envs.faults import Fault
+from bumpless.trainer.evaluation.checks import SimulatorCheck, check_simulator
+from bumpless.trainer.evaluation.performance import Loop, Performance, loops_of, performance
+from bumpless.trainer.evaluation.simulate import CHECK_SEED, Bare, Driver, Guarded, Trace, simulate, under_fallback
+from bumpless.trainer.evaluation.tuning import SearchedPid, search_pid
 from bumpless.trainer.offline.dataset import log_defaults, model_spec, read_experience
 from bumpless.trainer.offline.dynamics import SIMULATOR_FILE, read_spec
 from bumpless.trainer.offline.ope import Estimate, estimate
 from bumpless.yamlfile import validate
+
+ROUNDING = 1e-4  # of a return. On a simulator with no noise, any difference at all would be beyond chance
+
+
+def interval(values: Floats) -> tuple[float, float]:
+    """Student's 95% interval for the mean of two or more values."""
+    reach = stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / len(values) ** 0.5
+    return float(values.mean() - reach), float(values.mean() + reach)
+
+
+class Gain(NamedTuple):
+    """In mean return, of one controller over another."""
+
+    mean: float
+    interval: tuple[float, float]
+    standing: Literal["better", "level", "worse"]  # level where chance may explain it
+
+    @classmethod
+    def of(cls, ours: Floats, theirs: Floats) -> Self:
+        """From the difference on each seed. If the episodes are not paired, that only widens the interval."""
+        (low, high), least = interval(ours - theirs), ROUNDING * np.abs(theirs).mean()
+        mean = float(np.mean(ours - theirs))
+        return cls(mean, (low, high), "better" if low > least else "worse" if high < -least else "level")
 
 
 @dataclass(frozen=True)
@@ -37,56 +67,123 @@ class Score:
     std_return: float
     limits_broken: float  # the share of steps on which the simulator says so
     returns: list[float]
-
-    @classmethod
-    def of(cls, trace: Trace) -> "Score":
-        returns = trace.returns
-        return cls(float(returns.mean()), float(returns.std()), trace.share(trace.limit_broken), returns.tolist())
+    performance: Performance
 
 
 @dataclass(frozen=True)
-class PairedScores:
+class Yardstick:
+    """What a version is judged against, and by."""
+
+    plant: Plant
+    check: SimulatorCheck
+    loops: list[Loop]
+    pid: SearchedPid | None
+
+    @classmethod
+    def of(cls, simulator: Simulator, plant: Plant, track: Mapping[str, str] | None, search_steps: int) -> Self:
+        """With no `search_steps`, no PID is searched for."""
+        check, pid = check_simulator(simulator, plant), None
+        usual = under_fallback(simulator, plant, range(CHECK_SEED, CHECK_SEED + 4))
+        if not usual.running.any():
+            raise BumplessError(f"by the plant's `active_when`, the unit is idle in every step of `{simulator.env}`")
+        try:
+            pid = search_pid(simulator, plant, track, search_steps) if search_steps else None
+        except BumplessError as error:  # wild gains may take a simulator where it cannot go
+            check = replace(check, limitations=[*check.limitations, f"The search for a PID stopped: {error}."])
+        return cls(plant, check, loops_of(plant, track, usual), pid)
+
+    def run(
+        self,
+        simulator: Simulator,
+        version: Version,
+        seeds: range,
+        new_fault: Callable[[], Fault | None] = lambda: None,
+        *,
+        bare: bool = False,
+    ) -> dict[str, Trace]:
+        """Each controller's episodes."""
+        plant, devices = self.plant, len(seeds)
+        drivers: dict[str, Driver] = {
+            "fallback": Guarded(plant, None, devices),
+            **({"best_pid": Guarded(self.pid.plant, None, devices)} if self.pid else {}),
+            "policy": Guarded(plant, version, devices),
+            **({"bare": Bare(plant, version, devices)} if bare else {}),
+        }
+        return {name: simulate(simulator, seeds, driver, new_fault()) for name, driver in drivers.items()}
+
+    def score(self, traces: Mapping[str, Trace], seeds: range, shown: int) -> "Scores":
+        """`shown` is the episode to keep for a plot."""
+        active, scores = {name: trace.while_active(self.plant) for name, trace in traces.items()}, {}
+        for name, trace in active.items():
+            returns, figures = trace.returns, performance(self.plant, self.loops, trace)
+            broken = trace.share(trace.limit_broken)
+            scores[name] = Score(float(returns.mean()), float(returns.std()), broken, returns.tolist(), figures)
+        episode = {name: trace.of_device(shown) for name, trace in traces.items()}
+        return Scores(self, list(seeds), scores, active["policy"].fallback_share, shown, episode)
+
+
+@dataclass(frozen=True)
+class Scores:
+    yardstick: Yardstick
     seeds: list[int]
-    policy: Score  # as served: behind the monitor and the envelope
-    fallback: Score
+    controllers: dict[str, Score]  # the `policy` is as served: behind the monitor and the envelope
     fallback_share: float  # of the decisions in the policy's episodes
-    gain: float
-    gain_interval: tuple[float, float]  # 95 %, from the difference on each seed
+    shown: int
+    episode: dict[str, Trace]
 
     @property
-    def beat_fallback(self) -> bool:
-        """By more than chance."""
-        return self.gain_interval[0] > 0
+    def policy(self) -> Score:
+        return self.controllers["policy"]
 
-    def as_text(self) -> str:
-        rows = [
-            f"{name:<10}{score.mean_return:>12.5g}{score.std_return:>10.3g}{score.limits_broken:>15.2%}"
-            for name, score in (("policy", self.policy), ("fallback", self.fallback))
-        ]
-        low, high = self.gain_interval
-        return "\n".join(
-            [
-                f"{'':<10}{'mean return':>12}{'spread':>10}{'limits broken':>15}",
-                *rows,
-                f"Gain over {len(self.seeds)} episodes: {self.gain:.4g} (95% interval {low:.4g} to {high:.4g}).",
-                f"{self.fallback_share:.2%} of the decisions in the policy's episodes fell back.",
-            ]
-        )
+    @property
+    def fallback(self) -> Score:
+        return self.controllers["fallback"]
+
+    def gain(self, over: str = "fallback", by: str = "policy") -> Gain | None:
+        """None over a controller that did not run, or in which a constant stood in for `external`."""
+        pid, stand_ins = self.yardstick.pid, set(self.yardstick.check.stand_ins)
+        if pid and over == "best_pid":
+            stand_ins -= pid.gains.keys()
+        if stand_ins or not {over, by} <= self.controllers.keys():
+            return None
+        return Gain.of(*(np.array(self.controllers[name].returns) for name in (by, over)))
+
+    @property
+    def beat_fallback(self) -> bool | None:
+        """By more than chance. None if the fallback could not be simulated."""
+        gain = self.gain()
+        return gain.standing == "better" if gain else None
+
+    def as_data(self) -> dict[str, Any]:
+        pid, gain, over_pid = self.yardstick.pid, self.gain(), self.gain("best_pid")
+        data: dict[str, Any] = {"seeds": self.seeds, "best_pid": None}
+        data |= {name: asdict(score) for name, score in self.controllers.items()}
+        if pid:
+            data["best_pid"] |= pid.as_data()
+        return data | {
+            "fallback_share": self.fallback_share,
+            "paired": self.yardstick.check.paired,
+            "gain": gain and gain.mean,
+            "gain_interval": gain and gain.interval,
+            "gain_over_best_pid": over_pid and over_pid.mean,
+            "gain_over_best_pid_interval": over_pid and over_pid.interval,
+            "caveats": self.yardstick.check.caveats,
+        }
 
 
-def compare(simulator: Simulator, plant: Plant, version: Version, seeds: range) -> PairedScores:
-    policy, fallback = (simulate(simulator, seeds, Guarded(plant, each, len(seeds))) for each in (version, None))
-    policy, fallback = policy.while_active(plant), fallback.while_active(plant)
-    gains = policy.returns - fallback.returns
-    return PairedScores(
-        list(seeds), Score.of(policy), Score.of(fallback), policy.fallback_share, float(gains.mean()), interval(gains)
-    )
-
-
-def interval(values: Floats) -> tuple[float, float]:
-    """Student's 95% interval for the mean of two or more values."""
-    reach = stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / len(values) ** 0.5
-    return float(values.mean() - reach), float(values.mean() + reach)
+def compare(
+    simulator: Simulator,
+    plant: Plant,
+    version: Version,
+    seeds: range,
+    track: Mapping[str, str] | None = None,
+    search_steps: int = 0,
+) -> Scores:
+    """The episode that it keeps is the median one, by the policy's gain."""
+    yardstick = Yardstick.of(simulator, plant, track, search_steps)
+    traces = yardstick.run(simulator, version, seeds)
+    by_gain = np.argsort(traces["policy"].returns - traces["fallback"].returns)
+    return yardstick.score(traces, seeds, int(by_gain[(len(seeds) - 1) // 2]))
 
 
 @dataclass(frozen=True)
@@ -96,12 +193,10 @@ class EvalTarget:
     simulator: Simulator
 
     @property
-    def caveats(self) -> list[str]:
-        learnt = ["The simulator was learnt from logs, so it may flatter a policy that was trained on it."]
-        return learnt * isinstance(self.simulator, LearntSimulator) + [
-            f"The fallback of `{name}` is external and cannot be simulated, so it stands at its safe value."
-            for name in without_baseline(self.simulator, self.plant)
-        ]
+    def track(self) -> dict[str, str]:
+        """That of its training, as far as this plant has the signals."""
+        track = validate(TrainKeys, _recorded(self.bundle, "track"), "manifest.json").track or {}
+        return {measure: target for measure, target in track.items() if {measure, target} <= self.plant.state.keys()}
 
 
 def load_with_plant(path: Path, plant_file: Path | None) -> tuple[Bundle, Plant]:
@@ -132,9 +227,14 @@ def estimate_from_logs(bundle: Bundle, plant: Plant, config: TrainConfig) -> Est
     return estimate(experience, plant, bundle, gamma, model_spec(config, plant).drawn.columns)
 
 
-def _simulator(path: Path, bundle: Bundle, env: str | None) -> Simulator:
+def _recorded(bundle: Bundle, *keys: str) -> dict[str, Any]:
+    """Those that its training config has."""
     config = bundle.manifest.training.get("config")
-    recorded = {key: config[key] for key in SIMULATOR_KEYS if key in config} if isinstance(config, dict) else {}
+    return {key: config[key] for key in keys if key in config} if isinstance(config, dict) else {}
+
+
+def _simulator(path: Path, bundle: Bundle, env: str | None) -> Simulator:
+    recorded = _recorded(bundle, *SIMULATOR_KEYS)
     if env and env != recorded.get("env"):
         return simulator_kind(env)(env=env)
     if "env" not in recorded:

@@ -135,7 +135,7 @@ class Trace:
         return self.share(self.source != Source.POLICY)
 
     def share(self, flags: Flags) -> float:
-        return float(flags[self.running].mean())
+        return float(flags[self.running].sum() / max(self.running.sum(), 1))
 
     def of_device(self, device: int) -> "Trace":
         steps = self.running[:, device]
@@ -177,6 +177,11 @@ def simulate(simulator: Simulator, seeds: Sequence[int], driver: Driver, fault: 
                 running[device] = not (terminated[device] or truncated)
     trace = Trace(*map(np.array, zip(*steps, strict=True)))
     return trace if base is None else replace(trace, base=np.array(bases))
+
+
+def under_fallback(simulator: Simulator, plant: Plant, seeds: range) -> Trace:
+    """Its active steps."""
+    return simulate(simulator, seeds, Guarded(plant, None, len(seeds))).while_active(plant)
 
 
 def steps_of(traces: Sequence[Trace]) -> Transitions:

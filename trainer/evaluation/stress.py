@@ -1,24 +1,30 @@
-"""Runs a bundle with faulty readings and on shifted plants: bare, guarded and the fallback alone, on the same seeds."""
+"""Runs a bundle and its rivals with faulty readings and on shifted plants, and judges it by thresholds."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import astuple, dataclass
+from dataclasses import asdict, astuple, dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from bumpless.arrays import Flags, Floats
+from bumpless.audit.expectations import direction_rules, judge_expectations
+from bumpless.audit.result import Finding
 from bumpless.control.batch_envelope import BatchEnvelope
+from bumpless.control.controller import Controller
 from bumpless.control.reading import is_good
 from bumpless.control.screen import Columns
-from bumpless.control.types import Reasons
+from bumpless.control.types import Inputs, Reasons
 from bumpless.errors import BumplessError, listed
 from bumpless.plant import Plant
 from bumpless.trainer.config import Simulator
+from bumpless.trainer.encoding import tracked_pairs
 from bumpless.trainer.envs import faults
 from bumpless.trainer.envs.factory import Environment
-from bumpless.trainer.evaluation.scores import EvalTarget
-from bumpless.trainer.evaluation.simulate import Bare, Driver, Guarded, Trace, simulate
+from bumpless.trainer.evaluation.scores import EvalTarget, Scores, Yardstick
+from bumpless.trainer.evaluation.simulate import Trace
 
 LOST_SHARE = 0.2
 DELAY_STEPS = 3
@@ -32,19 +38,28 @@ class Scenario:
     name: str
     description: str
     simulator: Simulator
-    new_fault: Callable[[], faults.Fault] | None = None  # each call gives the same fault afresh
+    new_fault: Callable[[], faults.Fault | None] = lambda: None  # each call gives the same fault afresh
     faulty: Flags | None = None  # a row a device, a column a signal
     during: range = range(0)
 
 
+def sensors_of(target: EvalTarget) -> list[str]:
+    """Targets and switches are set, not measured. A plant with nothing else has all its signals tried."""
+    plant = target.plant
+    targets = [each for _, each in tracked_pairs(plant, target.track)]
+    unmeasured = {*plant.with_role("target"), *targets, *plant.categories}
+    return [name for name in plant.signals if name not in unmeasured] or list(plant.signals)
+
+
 def sensor_scenarios(simulator: Simulator, healthy: Trace, columns: Sequence[int], numbers: Flags) -> list[Scenario]:
-    """Each device has one faulty signal, taken in turn from `columns`, through the middle half of its episode.
+    """Each device has one faulty signal, taken in turn from `columns`, through the middle half of its active steps.
 
     Only the signals that are `numbers` can be off by some amount.
     """
     _, devices, signals = healthy.state.shape
-    steps = int(np.median(healthy.running.sum(axis=0)))
-    during = range(steps // 4, steps - steps // 4)
+    active = healthy.running.sum(axis=1)
+    steps = np.flatnonzero(2 * active >= active.max()).tolist()
+    during = range(steps[len(steps) // 4], steps[-1 - len(steps) // 4] + 1)
     spread = healthy.state[healthy.running].std(axis=0) * numbers
     faulty = np.eye(signals, dtype=bool)[np.resize(columns, devices)]
     direction: Floats = np.where(np.arange(devices) // len(columns) % 2, 1.0, -1.0)[:, None]
@@ -81,80 +96,23 @@ def shift_scenarios(simulator: Simulator, shifts: Sequence[tuple[str, object]]) 
         (name, float(f"{value * factor:.6g}")) for name, value in scalable.items() for factor in (1 - SHIFT, 1 + SHIFT)
     ]
     return [
-        Scenario(f"{name}={value}", "a parameter of the plant is shifted", simulator.with_arguments({name: value}))
+        Scenario(f"{name}={value}", "a shifted plant", simulator.with_arguments({name: value}))
         for name, value in shifts
     ]
 
 
 @dataclass(frozen=True)
-class StressScore:
-    """All but the returns are shares of the steps."""
+class Violations:
+    """Shares of the active steps."""
 
-    mean_return: float
-    std_return: float
     violations: float  # of either kind
     action_violations: float
     process_violations: float
-    fallback_share: float
 
-
-@dataclass(frozen=True)
-class StressTrial:
-    scenario: Scenario
-    results: dict[str, StressScore]  # for `bare`, `guarded` and `fallback`
-    worst_device: int  # where the guarded policy lost most, against its healthy run
-    worst_traces: dict[str, Trace]  # of that device alone
-
-
-def run_trials(
-    target: EvalTarget, seeds: range, signals: Sequence[str], shifts: Sequence[tuple[str, object]]
-) -> Iterator[StressTrial]:
-    """`signals` are those that may go wrong; all, if none is named."""
-    plant, simulator = target.plant, target.simulator
-    if unknown := [name for name in signals if name not in plant.state]:
-        raise BumplessError(f"there is no signal {listed(unknown)}; there are: {listed(plant.signals)}")
-    columns = [plant.signals.index(name) for name in dict.fromkeys(signals or plant.signals)]
-    numbers = np.array([name not in plant.categories for name in plant.signals])
-    if len(seeds) < len(columns):
-        raise BumplessError(f"each episode tries one of {len(columns)} signals: raise --episodes, or use --signal")
-
-    healthy = Scenario("healthy", "nothing is wrong", simulator)
-    traces = _run(target, healthy, seeds)
-    usual = traces["guarded"]
-    yield _trial(plant, healthy, traces, int((traces["fallback"].returns - usual.returns).argmax()))
-    for scenario in (*sensor_scenarios(simulator, usual, columns, numbers), *shift_scenarios(simulator, shifts)):
-        traces = _run(target, scenario, seeds)
-        yield _trial(plant, scenario, traces, int((usual.returns - traces["guarded"].returns).argmax()))
-
-
-def _run(target: EvalTarget, scenario: Scenario, seeds: range) -> dict[str, Trace]:
-    plant, bundle, devices = target.plant, target.bundle, len(seeds)
-    drivers: dict[str, Driver] = {
-        "bare": Bare(plant, bundle, devices),
-        "guarded": Guarded(plant, bundle, devices),
-        "fallback": Guarded(plant, None, devices),
-    }
-    return {
-        name: simulate(scenario.simulator, seeds, driver, scenario.new_fault() if scenario.new_fault else None)
-        for name, driver in drivers.items()
-    }
-
-
-def _trial(plant: Plant, scenario: Scenario, traces: dict[str, Trace], worst: int) -> StressTrial:
-    results = {name: _result(plant, trace) for name, trace in traces.items()}
-    return StressTrial(scenario, results, worst, {name: trace.of_device(worst) for name, trace in traces.items()})
-
-
-def _result(plant: Plant, trace: Trace) -> StressScore:
-    outside = outside_envelope(plant, trace)
-    return StressScore(
-        mean_return=float(trace.returns.mean()),
-        std_return=float(trace.returns.std()),
-        violations=trace.share(outside | trace.limit_broken),
-        action_violations=trace.share(outside),
-        process_violations=trace.share(trace.limit_broken),
-        fallback_share=trace.fallback_share,
-    )
+    @classmethod
+    def of(cls, plant: Plant, trace: Trace) -> "Violations":
+        outside, share = outside_envelope(plant, trace), trace.while_active(plant).share
+        return cls(share(outside | trace.limit_broken), share(outside), share(trace.limit_broken))
 
 
 def outside_envelope(plant: Plant, trace: Trace) -> Flags:
@@ -173,9 +131,48 @@ def outside_envelope(plant: Plant, trace: Trace) -> Flags:
         return np.asarray(excess.any(axis=1)).reshape(trace.running.shape)
 
     low, high = np.array([signal.range for signal in plant.state.values()]).T
-    screened = np.where(is_good(trace.readings, low, high, 0.0, 0.0), trace.readings, np.nan)
     nowhere = np.full_like(trace.action, np.nan)
-    return refused(trace.state, nowhere) | refused(screened, np.concatenate([nowhere[:1], trace.action[:-1]]))
+    previous = np.concatenate([nowhere[:1], trace.action[:-1]])
+    good = is_good(trace.readings, low, high, 0.0, 0.0) & ~_frozen(plant, trace.readings, previous)
+    return refused(trace.state, nowhere) | refused(np.where(good, trace.readings, np.nan), previous)
+
+
+def _frozen(plant: Plant, readings: Floats, previous: Floats) -> Flags:
+    """The readings that a `frozen` rule may have made bad, which sets off an interlock as a lost one does."""
+    watched = np.array([signal.frozen is not None for signal in plant.state.values()])
+    frozen, controller = np.zeros(readings.shape, bool), Controller(plant)
+    memory = controller.fresh_memory(readings.shape[1])
+    for step in range(len(readings) if watched.any() else 0):
+        decisions, memory = controller.decide(Inputs(readings[step], applied=previous[step]), memory)
+        frozen[step] = decisions.reasons.any_of("frozen")[:, None] & watched
+    return frozen
+
+
+@dataclass(frozen=True)
+class Trial:
+    scenario: Scenario
+    scores: Scores  # it keeps the episode in which the policy lost most
+    violations: dict[str, Violations]
+    fallback_shares: dict[str, float]
+
+    @property
+    def standing(self) -> str | None:
+        """The policy's, against its fallback."""
+        gain = self.scores.gain()
+        return gain.standing if gain else None
+
+    def as_data(self) -> dict[str, Any]:
+        data = {"name": self.scenario.name, "description": self.scenario.description, "against_fallback": self.standing}
+        return data | {
+            "guarded" if name == "policy" else name: {
+                "mean_return": score.mean_return,
+                "std_return": score.std_return,
+                **asdict(self.violations[name]),
+                "fallback_share": self.fallback_shares[name],
+                "performance": asdict(score.performance),
+            }
+            for name, score in self.scores.controllers.items()
+        }
 
 
 @dataclass(frozen=True)
@@ -200,18 +197,98 @@ class Thresholds:
             stated.append(f"violations on at most {self.max_violations:.1%} of the steps")
         return stated
 
-    def failures(self, trial: StressTrial) -> list[str]:
-        guarded, fallback = trial.results["guarded"], trial.results["fallback"]
-        least = fallback.mean_return - self.max_loss * abs(fallback.mean_return)
+    def failures(self, trial: Trial) -> list[str]:
+        policy, fallback = trial.scores.policy.mean_return, trial.scores.fallback.mean_return
+        least = fallback - self.max_loss * abs(fallback)
         if self.min_return is not None:
             least = max(least, self.min_return)
-        most = fallback.violations + self.max_extra_violations
+        violations = trial.violations["policy"].violations
+        most = trial.violations["fallback"].violations + self.max_extra_violations
         if self.max_violations is not None:
             most = min(most, self.max_violations)
 
         failures = []
-        if not guarded.mean_return >= least:
-            failures.append(f"{trial.scenario.name}: the return {guarded.mean_return:.5g} is below {least:.5g}")
-        if not guarded.violations <= most:
-            failures.append(f"{trial.scenario.name}: violations on {guarded.violations:.2%} of steps, above {most:.2%}")
+        if not policy >= least:
+            failures.append(f"{trial.scenario.name}: the return {policy:.5g} is below {least:.5g}")
+        if not violations <= most:
+            failures.append(f"{trial.scenario.name}: violations on {violations:.2%} of steps, above {most:.2%}")
         return failures
+
+
+@dataclass(frozen=True)
+class StressTest:
+    target: EvalTarget
+    thresholds: Thresholds
+    trials: list[Trial]  # the healthy one first
+    directions: list[Finding]  # one for each PID fallback
+
+    @cached_property
+    def failures(self) -> list[str]:
+        wrong_way = [
+            f"it pushes the wrong way, against the rule that {finding.name}: {finding.detail}"
+            for finding in self.directions
+            if finding.verdict == "violated"
+        ]
+        return wrong_way + [failure for trial in self.trials for failure in self.thresholds.failures(trial)]
+
+    @property
+    def caveats(self) -> list[str]:
+        check = self.trials[0].scores.yardstick.check
+        return check.caveats + [
+            f"The simulator works out the baseline of `{name}` from true readings, so no sensor fault reaches it."
+            for name in self.target.plant.external
+            if name not in check.stand_ins
+        ]
+
+    def as_data(self) -> dict[str, Any]:
+        healthy = self.trials[0].scores
+        return {
+            "version": self.target.bundle.version,
+            "passed": not self.failures,
+            "failures": self.failures,
+            "thresholds": asdict(self.thresholds),
+            "seeds": healthy.seeds,
+            "paired": healthy.yardstick.check.paired,
+            "best_pid": healthy.yardstick.pid and healthy.yardstick.pid.as_data(),
+            "directions": [finding.model_dump(mode="json") for finding in self.directions],
+            "scenarios": [trial.as_data() for trial in self.trials],
+            "caveats": self.caveats,
+        }
+
+
+def stress_test(
+    target: EvalTarget,
+    thresholds: Thresholds,
+    seeds: range,
+    signals: Sequence[str],
+    shifts: Sequence[tuple[str, object]],
+    search_steps: int,
+) -> StressTest:
+    """`signals` are those that may go wrong. The best PID is that of the healthy plant, in every scenario."""
+    plant, simulator = target.plant, target.simulator
+    if unknown := [name for name in signals if name not in plant.state]:
+        raise BumplessError(f"there is no signal {listed(unknown)}; there are: {listed(plant.signals)}")
+    columns = [plant.signals.index(name) for name in dict.fromkeys(signals)]
+    numbers = np.array([name not in plant.categories for name in plant.signals])
+    if len(seeds) < len(columns):
+        raise BumplessError(f"each episode tries one of {len(columns)} signals: raise --episodes, or use --signal")
+    shifted = shift_scenarios(simulator, shifts)
+    for scenario in shifted:  # a wrong shift is refused before any work
+        Environment(scenario.simulator).close()
+    yardstick = Yardstick.of(simulator, plant, target.track, search_steps)
+
+    def run(scenario: Scenario) -> dict[str, Trace]:
+        return yardstick.run(scenario.simulator, target.bundle, seeds, scenario.new_fault, bare=True)
+
+    def trial(scenario: Scenario, traces: dict[str, Trace], against: Trace) -> Trial:
+        scores = yardstick.score(traces, seeds, int((against.returns - traces["policy"].returns).argmax()))
+        violations = {name: Violations.of(plant, trace) for name, trace in traces.items()}
+        shares = {name: trace.while_active(plant).fallback_share for name, trace in traces.items()}
+        return Trial(scenario, scores, violations, shares)
+
+    healthy = Scenario("healthy", "nothing is wrong", simulator)
+    traces = run(healthy)
+    usual, trials = traces["policy"].while_active(plant), [trial(healthy, traces, traces["fallback"])]
+    trials += [trial(each, run(each), usual) for each in sensor_scenarios(simulator, usual, columns, numbers) + shifted]
+    directions = judge_expectations(plant.model_copy(update={"expect": direction_rules(plant)}), target.bundle)
+    return StressTest(target, thresholds, trials, directions)

@@ -9,6 +9,7 @@ import re
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -20,7 +21,7 @@ from bumpless.plant.schema import Gains, Pid
 from bumpless.trainer.config import Simulator
 from bumpless.trainer.encoding import tracked_pairs
 from bumpless.trainer.envs.factory import Environment
-from bumpless.trainer.evaluation.simulate import SEARCH_SEED, Command, Guarded, Trace, simulate
+from bumpless.trainer.evaluation.simulate import SEARCH_SEED, Command, Guarded, Trace, simulate, under_fallback
 
 SEARCH_STEPS = 200_000  # of the simulator, at most
 LONGEST_EPISODE = 2_000  # steps
@@ -49,6 +50,10 @@ class SearchedPid:
             lines.append(f"{_as_yaml(action)}: {{pid: {{{keys}}}}}")
         return lines
 
+    def as_data(self) -> dict[str, Any]:
+        fallback = {action: {"pid": gains.model_dump(exclude_none=True)} for action, gains in self.gains.items()}
+        return {"fallback": fallback, "tried": self.tried, "is_new": self.is_new}
+
 
 def search_pid(
     simulator: Simulator,
@@ -65,7 +70,7 @@ def search_pid(
     with closing(Environment(simulator)) as env:
         if env.episode_steps > LONGEST_EPISODE:
             simulator = simulator.model_copy(update={"episode_steps": LONGEST_EPISODE})
-    usual = _run(simulator, plant, range(SEARCH_SEED, SEARCH_SEED + 1))
+    usual = under_fallback(simulator, plant, range(SEARCH_SEED, SEARCH_SEED + 1))
     own = {name: spec.pid for name in plant.actions if isinstance(spec := plant.fallback[name], Pid)}
     first = own or _from_bump_tests(simulator, plant, pairs, usual)
     if not first:
@@ -87,7 +92,7 @@ def search_pid(
 
     finalists = [space.rounded(guess), first]
     final = range(seed, seed + rounds * episodes)
-    earned = [_run(simulator, with_pids(plant, each), final).returns.sum() for each in finalists]
+    earned = [under_fallback(simulator, with_pids(plant, each), final).returns.sum() for each in finalists]
     best = finalists[0] if earned[0] > earned[1] else first
     return SearchedPid(with_pids(plant, best), best, rounds * POPULATION + 2, best is not own)
 
@@ -131,10 +136,6 @@ class _Space:
 def _with_settings(gains: Gains, settings: Floats) -> Gains:
     kp, ki, kd, bias = (float(f"{value:.3g}") + 0.0 for value in settings)
     return Gains(measure=gains.measure, target=gains.target, kp=kp, ki=ki, kd=kd, bias=bias)
-
-
-def _run(simulator: Simulator, plant: Plant, seeds: range) -> Trace:
-    return simulate(simulator, seeds, Guarded(plant, None, len(seeds))).while_active(plant)
 
 
 def _from_bump_tests(

@@ -189,6 +189,8 @@ def estimate(experience: Experience, plant: Plant, version: Version, gamma: floa
     if len(steps.last) >= FEWEST_STEPS and np.ptp(steps.reward):
         fitted = FittedQ(steps, gamma)
         everyone = {"policy": choices, "fallback": shadow.of(None), "logged controller": shadow.logged}
+        if plant.external:  # logs hold no `baseline`, and a constant in its place is no controller to compare with
+            del everyone["fallback"]
         values = {name: fitted.value(each) for name, each in everyone.items()}
 
     distance = Coverage(experience, drawn).score(steps.state, choices.action)

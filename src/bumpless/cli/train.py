@@ -44,10 +44,12 @@ def train(
     CONFIG is a YAML file. It needs only `env`, the id of a Gymnasium environment with continuous actions; or else
     `logs` and a `plant`, which `bumpless init` drafts.
     """
-    from bumpless.trainer.config import TaskKind, load_config
+    from bumpless.trainer.config import load_config
 
     settings = load_config(config, overrides)
     import_trainer()
+    from bumpless.trainer.evaluation.report import ScoresReport
+    from bumpless.trainer.report import untried
     from bumpless.trainer.run import StoppedError
     from bumpless.trainer.train import train as run_training
 
@@ -60,23 +62,22 @@ def train(
         click.echo(
             "The environment did not repeat the interrupted episode, so the run went on with a new one.", err=True
         )
-    bundle, best = trained.bundle, trained.best
+    bundle, best, scores = trained.bundle, trained.best, trained.scores
+    report = ScoresReport(bundle.name, scores) if scores else None
+    verdict = report.verdict if report else untried(bundle.name)
     if as_json:
+        outcome = {"version": bundle.name, "beat_fallback": trained.beat_fallback, "verdict": verdict}
         paths = {"bundle": str(bundle), "plant_file": str(trained.plant_file), "report": str(trained.report)}
         check = trained.dataset.check if trained.dataset else None
-        parts = {"best": best, "scores": trained.scores, "held_out": trained.estimate, "simulator": check}
-        results = {name: part and asdict(part) for name, part in parts.items()}
-        verdict = {"beat_fallback": trained.beat_fallback, "verdict": trained.verdict}
-        print_json(
-            {"version": bundle.name, **verdict, **paths, **results, "diagnosis": list(map(asdict, trained.findings))}
-        )
+        parts = {"best": best, "held_out": trained.estimate, "simulator": check}
+        results = {"scores": scores and scores.as_data()} | {
+            name: part and asdict(part) for name, part in parts.items()
+        }
+        print_json({**outcome, **paths, **results, "diagnosis": list(map(asdict, trained.findings))})
         return
-    if trained.verdict:
-        click.echo(trained.verdict)
-    click.echo(f"Wrote {bundle}, {trained.description}.\n")
-    if trained.scores and trained.beat_fallback is not None:
-        where = "On the learnt simulator:\n" if settings.task is TaskKind.LEARNT_SIMULATOR else ""
-        click.echo(f"{where}{trained.scores.as_text()}\n")
+    click.echo(f"{verdict}\nWrote {bundle}, {trained.description}.\n")
+    if report:
+        click.echo(f"{report.as_text()}\n")
     if trained.estimate:
         click.echo("\n".join([*trained.estimate.lines(), ""]))
     for finding in trained.findings:

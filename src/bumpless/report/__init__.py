@@ -1,8 +1,8 @@
 """HTML reports that stand alone: one file, with its plots, that opens with no network.
 
 A report's template starts with `{% extends "base.html" %}`, fills the block `content`, and draws a plotly figure
-with `{{ figure | plot }}`. It may use the classes `good`, `warn` and `bad` on a `badge`, `facts` on a `dl`,
-`number` on a table cell, `scroll` around a wide table, `plots` around figures side by side, and `note`.
+with `{{ figure | plot }}`. It may use the classes `good`, `warn` and `bad` on a `badge` or a `verdict`, `facts` on
+a `dl`, `number` on a table cell, `scroll` around a wide table, `plots` around figures side by side, and `note`.
 """
 
 import html
@@ -61,7 +61,7 @@ def render(package: str, template: str, *, title: str, **values: Any) -> str:
     )
     plot_numbers = count(1)
     environment.filters["plot"] = lambda figure: _plot(figure, f"plot-{next(plot_numbers)}")
-    environment.filters["number"] = _number
+    environment.filters["number"] = number
     page = environment.get_template(template)
     return page.render(title=title, plotly_js=Markup(get_plotlyjs()), release=version("bumpless"), **values)
 
@@ -73,7 +73,7 @@ def _plot(figure: go.Figure, element_id: str) -> Markup:
     return Markup(to_html(content, config, full_html=False, include_plotlyjs=False, div_id=element_id, validate=False))
 
 
-def _number(value: float | None, digits: int = 4) -> str:
+def number(value: float | None, digits: int = 4) -> str:
     """So many significant digits, but never fewer than the whole part has."""
     if value is None or math.isnan(value):
         return "\N{EN DASH}"
