@@ -62,7 +62,7 @@ def _give_way() -> None:
 
 
 if __name__ == "__main__":
-    descriptor, memory_limit = map(int, sys.argv[1:3])
+    descriptor, memory_limit = map(int, sys.argv[2:])
     gc.set_threshold(100_000)  # a shipment's many small objects all go when it ends
     if memory_limit and resource.getrlimit(resource.RLIMIT_DATA)[1] == resource.RLIM_INFINITY:
         with suppress(ValueError, OSError):  # macOS refuses

@@ -113,7 +113,7 @@ class _Process:
         with theirs:
             arguments = map(str, (theirs.fileno(), memory_limit))
             self._child = subprocess.Popen(
-                [sys.executable, "-P", "-m", "bumpless.app.workers.child", *arguments, name],  # the name is for `ps`
+                [sys.executable, "-P", "-m", "bumpless.app.workers.child", name, *arguments],  # the name is for `ps`
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 env={**os.environ, "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},

@@ -1,4 +1,4 @@
-"""Prints what was done and what was found, and exits with 1 on any violation. 100 kills take about 10 minutes."""
+"""Prints what was done and what was found, and exits with 1 on any violation. 100 kills take about 15 minutes."""
 
 import argparse
 import shutil
@@ -29,13 +29,15 @@ def print_table(heading, counts):
 
 def main():
     chosen = options()
-    with staged(chosen.seed, batch=100 if chosen.outage else 20, disk=chosen.disk) as stage:
+    with staged(
+        chosen.seed, batch=100 if chosen.outage else 20, disk=chosen.disk, rare_faults=not chosen.outage
+    ) as stage:
         if chosen.outage:
             print("| Until, s | Most resident, MB | Decisions waiting |\n|--:|--:|--:|")
             for tenth, (resident, backlog) in enumerate(scripts.outage(stage, chosen.outage), 1):
                 print(f"| {tenth * chosen.outage / 10:g} | {resident:.0f} | {backlog:,.0f} |", flush=True)
         else:
-            for killed in scripts.kills(stage, chosen.kills):
+            for killed in scripts.kills(stage, chosen.kills, rare_faults=True):
                 print(f"\r{killed} of {chosen.kills} kills", end="", file=sys.stderr)
         evidence = stage.finish()
     answers, found = evidence.exchanges, checks.violations(evidence) | {"Errors": stage.errors + stage.fleet.errors}
@@ -49,9 +51,11 @@ def main():
             "Held by the interlock": sum("interlock:overheat" in each.answer["reasons"] for each in answers),
             "Marked `unlogged`": sum(map(checks.is_unlogged, answers)),
             "Marked `unlogged`, and erased by a kill": sum(map(checks.is_unlogged, checks.not_stored(evidence))),
-            "Rate-limited from the action before an erased one": len(checks.jumps(evidence)[1]),
+            "Marked `no_history`": sum(map(checks.is_forgotten, answers)),
         },
     )
+    if stage.crowded_stops_s:
+        print(f"\nThe slowest stop through a crowd of connections took {max(stage.crowded_stops_s):.2f} s.")
     print_table("Violations", {name: len(cases) for name, cases in found.items()})
     for name, cases in found.items():
         for case in cases[:3]:

@@ -15,7 +15,7 @@ import httpx
 import psutil
 import pytest
 
-from tests.service.disks import full_disk
+from tests.support.disks import full_disk
 from tests.support.postgres import query
 from tests.support.relay import Relay
 from tests.support.server import BUMPLESS, Server, hung_spool
@@ -222,7 +222,7 @@ def test_a_shipment_whose_shadows_die_is_sent_without_them(serve, plant):
     server.promote("oven-v2", shadow=True)
     server.act("d", STATE)
     server.drain()
-    (worker,) = (each for each in psutil.Process(server.process.pid).children() if each.cmdline()[-1] == "shadow")
+    (worker,) = (each for each in psutil.Process(server.process.pid).children() if "shadow" in each.cmdline())
     worker.suspend()
     assert server.act("d", STATE)["source"] == "fallback"
     time.sleep(2)  # for the shipment to be handed over

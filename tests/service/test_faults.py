@@ -63,6 +63,13 @@ def test_the_checks_notice_an_answer_past_each_limit(evidence):
         assert exchange.answer["id"] in [each.answer["id"] for each in found]
 
 
+def test_the_checks_excuse_a_jump_only_where_the_fallback_announces_a_true_loss(evidence):
+    before, now = [each for each in evidence.exchanges if each.device == "single-2"][:2]
+    jump = {"action": {"power": (power_of(before) + 50) % 100}, "reasons": ["no_history"]}
+    assert now in [each._replace(answer=now.answer) for each in checks.jumps(answering(evidence, now, **jump))]
+    assert "Forgotten without cause" in found_in(answering(evidence, now, **jump, source="fallback"))
+
+
 def test_the_checks_notice_a_policy_that_acts_unlogged_or_against_orders(evidence):
     unlogged = next(filter(is_unlogged, evidence.exchanges))
     assert found_in(answering(evidence, unlogged, source="policy")).keys() == {"By the policy, yet unlogged"}

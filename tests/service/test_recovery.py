@@ -3,22 +3,10 @@
 import itertools
 import shutil
 import signal
-import subprocess
 
-from tests.service.disks import full_disk
+from tests.support.disks import full_disk, slow_sync_shim
 from tests.support.ramp import Ramp, write_ramp
 from tests.support.relay import Relay
-
-SLOW_SYNC = r"""
-#define _GNU_SOURCE
-#include <dlfcn.h>
-#include <stdlib.h>
-#include <unistd.h>
-int fdatasync(int file) {
-    if (!access(getenv("SLOW_WHILE"), F_OK)) sleep(3);
-    return ((int (*)(int)) dlsym(RTLD_NEXT, "fdatasync"))(file);
-}
-"""
 
 
 def told(answer):
@@ -99,9 +87,8 @@ def test_after_a_kill_on_a_full_disk_each_device_is_told_once(serve, plant):
 
 
 def test_a_sync_that_times_out_and_then_succeeds_gives_no_id_two_actions(serve, plant, tmp_path):
-    shim, slow = tmp_path / "slow.so", tmp_path / "slow"
-    subprocess.run(["gcc", "-shared", "-fPIC", "-xc", "-", "-o", shim], input=SLOW_SYNC, text=True, check=True)
-    server = serve(plant, LD_PRELOAD=shim, SLOW_WHILE=slow)
+    slow = tmp_path / "slow"
+    server = serve(plant, LD_PRELOAD=slow_sync_shim(tmp_path), SLOW_WHILE=slow)
     server.promote("oven-v2")
     server.act("d", [50, 50], applied=0)
     slow.touch()

@@ -16,12 +16,12 @@ state:
   target: {{min: 20, max: 70}}
 action:
   power: {{min: 0, max: {MAX_POWER}, max_step: {MAX_STEP}, safe: 0}}
+fallback:
+  power: {{pid: {{measure: temperature, target: target, kp: 2, ki: 0.1}}}}
 interlocks:
   - name: overheat
     when: {{temperature: {{above: {TOO_HOT}}}}}
     then: {{power: {{max: 0}}}}
-fallback:
-  power: {{pid: {{measure: temperature, target: target, kp: 2, ki: 0.1}}}}
 """
 
 
@@ -54,6 +54,8 @@ class Evidence(NamedTuple):
     exchanges: list[Exchange]  # each device's in order
     stored: list[Stored]
     orders: list[Order]
+    losses: list[float]  # when the service started without all of its device memory
+    clock_steps: list[float]
 
 
 def power_of(exchange):
@@ -64,9 +66,13 @@ def is_unlogged(exchange):
     return "unlogged" in exchange.answer["reasons"]
 
 
+def is_forgotten(exchange):
+    return "no_history" in exchange.answer["reasons"]
+
+
 def violations(evidence):
     """Each list must be empty."""
-    exchanges, stored, orders = evidence
+    exchanges, stored, orders = evidence.exchanges, evidence.stored, evidence.orders
     rows, missing = {row.id: row for row in stored}, not_stored(evidence)
     return {
         "Lost": [each for each in missing if not is_unlogged(each)],
@@ -82,7 +88,10 @@ def violations(evidence):
             if (row := rows.get(each.answer["id"]))
             and (row.device, row.request_id, row.power) != (each.device, each.request_id, power_of(each))
         ],
-        "Out of limits": [*filter(_breaks_bounds, exchanges), *jumps(evidence)[0]],
+        "Out of limits": [*filter(_breaks_bounds, exchanges), *jumps(evidence)],
+        "Forgotten without cause": [
+            now for before, now in _steps(exchanges) if is_forgotten(now) and not _between(before, now, evidence.losses)
+        ],
         "By the policy, yet unlogged": [e for e in exchanges if is_unlogged(e) and e.answer["source"] == "policy"],
         "Against a stop or a rollback": [e for order in orders for e in exchanges if order.is_defied_by(e)],
     }
@@ -94,27 +103,32 @@ def not_stored(evidence):
 
 
 def jumps(evidence):
-    """The answers that moved too far, and those that did so only as seen from an answer which a kill erased."""
-    answered, erased = {e.answer["id"] for e in evidence.exchanges}, {e.answer["id"] for e in not_stored(evidence)}
-    unsent = defaultdict(list)
+    """The answers that moved too far, unless the fallback said that it had nothing to count from."""
+    answered, unsent = {each.answer["id"] for each in evidence.exchanges}, defaultdict(list)
     for row in evidence.stored:
         if row.id not in answered:
             unsent[row.device, row.request_id].append(row.power)
-    too_far, after_erased, latest, latest_stored = [], [], {}, {}
-    for now in evidence.exchanges:
-        before = latest.get(now.device)
-        if before and not _may_jump(now) and not _within_reach(power_of(before), before, now):
-            # Without `applied`, the service counts from the last action that it has on record.
-            known = latest_stored.get(now.device, before)
-            starts = [] if now.applied else [power_of(known), *unsent[now.device, now.request_id]]
-            if not any(_within_reach(start, known, now) for start in starts):
-                too_far.append(now)
-            elif known is not before:
-                after_erased.append(now)
+
+    def is_jump(before, now):
+        # Without `applied`, the service cannot know that an answer of its own never arrived.
+        others = unsent[now.device, now.request_id] if now.applied is None else [now.applied]
+        # It decided the one no sooner than it was sent, and the other no later than it was received.
+        share = 1 if _between(before, now, evidence.clock_steps) else min((now.received - before.sent) / PERIOD_S, 1)
+        return all(abs(power_of(now) - start) > MAX_STEP * share for start in (power_of(before), *others))
+
+    return [now for before, now in _steps(evidence.exchanges) if not _may_jump(now) and is_jump(before, now)]
+
+
+def _steps(exchanges):
+    latest = {}
+    for now in exchanges:
+        if now.device in latest:
+            yield latest[now.device], now
         latest[now.device] = now
-        if not (is_unlogged(now) and now.answer["id"] in erased):
-            latest_stored[now.device] = now
-    return too_far, after_erased
+
+
+def _between(before, now, moments):
+    return any(before.sent < moment < now.received for moment in moments)
 
 
 def _is_interlocked(exchange):
@@ -127,12 +141,8 @@ def _breaks_bounds(exchange):
 
 def _may_jump(exchange):
     is_stopped = exchange.device == HALTED and exchange.answer["source"] == "safe" and power_of(exchange) == 0
-    return is_stopped or _is_interlocked(exchange)
-
-
-def _within_reach(start, before, now):
-    """The service decided the one no sooner than it was sent, and the other no later than it was received."""
-    return abs(power_of(now) - start) <= MAX_STEP * min((now.received - before.sent) / PERIOD_S, 1)
+    is_announced = is_forgotten(exchange) and exchange.applied is None and exchange.answer["source"] != "policy"
+    return is_stopped or is_announced or _is_interlocked(exchange)
 
 
 def _repeated(keys):

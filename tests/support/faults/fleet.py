@@ -18,14 +18,17 @@ class Exchange(NamedTuple):
     device: str
     request_id: str
     temperature: float | None
-    applied: bool  # whether the request said where the actuator is
+    applied: float | None  # where the request said that the actuator is
     sent: float  # for the first time
     received: float
     answer: dict
 
 
 class Oven:
-    """It overheats at a steady 70%, and its sensor is dead for one reading in fifty."""
+    """It overheats at a steady 70%, and its sensor is dead for one reading in fifty.
+
+    Its actuator takes whole steps, and reports its position half a step high.
+    """
 
     def __init__(self, name, seed, tells_applied):
         self.name, self._rng, self._tells_applied = name, random.Random(f"{seed} {name}"), tells_applied
@@ -36,11 +39,11 @@ class Oven:
         reading = None if self._rng.random() < 0.02 else round(self._temperature + self._rng.gauss(0, 0.5), 2)
         body = {"device": self.name, "request_id": str(self._step), "state": {"temperature": reading, "target": 65}}
         body["reward"] = -abs(self._temperature - 65)
-        return body | ({"applied": {"power": self._power}} if self._tells_applied else {})
+        return body | ({"applied": {"power": self._power + 0.5}} if self._tells_applied else {})
 
     def follow(self, power):
-        self._power = power
-        self._temperature += 0.1 * (21 + power - self._temperature)
+        self._power = round(power)
+        self._temperature += 0.1 * (21 + self._power - self._temperature)
 
 
 class Fleet:
@@ -83,7 +86,8 @@ class Fleet:
                     return
                 received = time.time()
                 for oven, request, answer in zip(ovens, requests, answers, strict=True):
-                    asked = request["request_id"], request["state"]["temperature"], "applied" in request
+                    applied = request.get("applied", {}).get("power")
+                    asked = request["request_id"], request["state"]["temperature"], applied
                     self.exchanges.append(Exchange(oven.name, *asked, sent, received, answer))
                     oven.follow(answer["action"]["power"])
                 self._rounds[number] += 1

@@ -3,6 +3,7 @@
 import itertools
 import time
 from contextlib import ExitStack, suppress
+from functools import partial
 
 import psutil
 
@@ -16,8 +17,8 @@ def shuffled_again_and_again(cards, rng):
         yield from rng.sample(cards, len(cards))
 
 
-def kills(stage, count):
-    """Each kill comes under one of four conditions, after two other events. Yields the kills so far."""
+def kills(stage, count, *, rare_faults=False):
+    """Each kill comes under some conditions, after two other events. Yields the kills so far."""
     operator = Operator(stage)
     hung, stopped, full = stage.postgres_hung, stage.postgres_stopped, stage.disk_full
     conditions = [[], [stopped], [hung], [full]]
@@ -26,6 +27,10 @@ def kills(stage, count):
     events = [stage.terminate, stage.kill_workers, operator.upload_corrupt_bundle, operator.stop_or_resume]
     events += [operator.upload_corrupt_bundle, *[operator.promote_or_roll_back] * 3]
     dealt = shuffled_again_and_again(events, stage.rng)
+    rare = [stage.kill_in_slow_sync, stage.damage_a_file, stage.write_half_a_plant_file]
+    rare += [partial(stage.crowd, operator.stop_or_resume), partial(stage.step_clock, operator.promote_or_roll_back)]
+    rare += [partial(fault, operator.stop_or_resume) for fault in (stage.restore_postgres, stage.restore_data_folder)]
+    rare_dealt = shuffled_again_and_again(rare, stage.rng)
     for these in itertools.islice(shuffled_again_and_again(conditions, stage.rng), count):
         with ExitStack() as lasting:
             for condition in these:
@@ -36,6 +41,9 @@ def kills(stage, count):
             if full in these:
                 stage.fill_disk()  # again, so that some unlogged answers outlast the fault
         stage.fleet.wait_for_answers()
+        if rare_faults:
+            next(rare_dealt)()
+            stage.fleet.wait_for_answers()
         yield stage.done["Service killed"]
 
 
