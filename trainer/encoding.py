@@ -14,6 +14,7 @@ from bumpless.plant.schema import Pid
 
 FLOAT32_ROUNDING = 1e-7
 CLOSE = 0.05  # of a target's range
+USUAL_CORRECTION = 0.2  # of an action's range, where the plant gives no `max_correction`
 
 
 def inverse_spread(mean: Floats, spread: Floats, rounding: float = 1e-9) -> Floats:
@@ -167,6 +168,10 @@ class TrackingErrors:
         read = graph.columns(f"{result}.read", "state", self.measures)
         error = graph.add(f"{result}.error", "Sub", wanted, read)
         return graph.add(result, "Tanh", graph.add(f"{result}.scaled", "Div", error, self.close))
+
+
+def correction_sizes(plant: Limits) -> Floats:
+    return np.array([each.max_correction or USUAL_CORRECTION * (each.max - each.min) for each in plant.action.values()])
 
 
 def tracked_pairs(plant: Plant, track: Mapping[str, str] | None = None) -> list[tuple[str, str | float]]:

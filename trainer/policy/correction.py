@@ -11,9 +11,8 @@ from bumpless.arrays import Floats, Floats32
 from bumpless.bundle.actor import open_session
 from bumpless.bundle.builder import Graph
 from bumpless.plant import Plant
-from bumpless.trainer.encoding import tracked_pairs
+from bumpless.trainer.encoding import correction_sizes, tracked_pairs
 
-USUAL_SIZE = 0.2  # of an action's range, where the plant gives no `max_correction`
 FINE = 0.25  # the slope of `shaped` at zero, where good corrections mostly lie
 QUICK_SHARE = 0.25  # of the horizon, for the quicker of the two fading averages
 
@@ -33,9 +32,7 @@ class CorrectionScale:
 
     @classmethod
     def of(cls, plant: Plant) -> "CorrectionScale":
-        return cls(
-            np.array([each.max_correction or USUAL_SIZE * (each.max - each.min) for each in plant.action.values()])
-        )
+        return cls(correction_sizes(plant))
 
     def to_plant(self, unit: Floats | Floats32, base: Floats) -> Floats:
         return base + self.sizes * shaped(unit.astype(np.float64))
