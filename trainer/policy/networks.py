@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import pairwise
 from typing import Self
 
@@ -27,6 +28,13 @@ def unflatten(rows: Floats32, into: Sequence[Tensor]) -> None:
     parts = torch.split(torch.tensor(rows), [each[0].numel() for each in into], dim=1)
     for tensor, part in zip(into, parts, strict=True):
         tensor.detach().copy_(part.reshape(tensor.shape))
+
+
+@cache
+@torch.inference_mode(False)  # whoever asks first, autograd must be able to keep them
+def _no_affine(width: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """A gain and a shift that change nothing. Without any, LayerNorm's kernel is not vectorized."""
+    return torch.ones(width, device=device), torch.zeros(width, device=device)
 
 
 class EnsembleMLP(nn.Module):
@@ -56,7 +64,7 @@ class EnsembleMLP(nn.Module):
         for weight, bias in hidden:
             values = torch.baddbmm(bias, values, weight)
             if self.layer_norm:
-                values = nn.functional.layer_norm(values, values.shape[-1:])
+                values = torch.layer_norm(values, values.shape[-1:], *_no_affine(values.shape[-1], values.device))
             values = values.relu_()
         return torch.baddbmm(last_bias, values, last_weight)
 

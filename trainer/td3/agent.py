@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import huber_loss, mse_loss
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from torch.optim.adam import adam
 
@@ -51,14 +52,12 @@ def critic_loss(values: Tensor, target: Tensor, weight: Tensor | None = None, *,
 
     `robust` makes it Huber's loss. While data are few, a rare jolt such as a new target would drown what actions did.
     """
-    errors = values - target
-    if robust:
-        limit = USUAL_ERRORS * errors.detach().abs().mean()
-        clipped = errors.detach().clamp(-limit, limit)
-        losses = clipped * (2 * errors - clipped)
+    target, reduction = target.expand_as(values), "sum" if weight is None else "none"
+    if robust and (limit := USUAL_ERRORS * torch.dist(values.detach(), target, p=1).item() / values.numel()) > 0:
+        losses, scale = huber_loss(values, target, reduction, limit), 2
     else:
-        losses = errors * errors
-    return (losses if weight is None else weight * losses).sum() / len(target)
+        losses, scale = mse_loss(values, target, reduction=reduction), 1
+    return (losses if weight is None else (weight * losses).sum()) * (scale / values.shape[1])
 
 
 def cloning_loss(value: Tensor, action: Tensor, logged: Tensor, alpha: float) -> Tensor:
@@ -92,7 +91,7 @@ class Adam:
         self._steps = self.weights.new_zeros(())
 
     def step(self, grads: Sequence[Tensor], lr: float) -> None:
-        grad = parameters_to_vector(grads)
+        grad = torch.cat([each.flatten() for each in grads])
         adam(
             [self.weights], [grad], [self._mean], [self._square], [], [self._steps],
             fused=True, lr=lr, beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0, amsgrad=False, maximize=False,
