@@ -1,6 +1,7 @@
 """Times training beside Stable-Baselines3 and SBX. Each run has one core to itself.
 
-It needs `pip install 'gymnasium[mujoco]'`, and takes about 35 minutes on two cores.
+It needs `pip install 'gymnasium[mujoco]'`, and takes about 45 minutes on two cores. On a machine that is not quiet,
+use `--cpu-time --lanes 1`.
 """
 
 import argparse
@@ -40,19 +41,21 @@ TASKS = {  # the target, or the shipped plant whose fallback sets it; steps betw
     "tclab-heater": ("heater", 500, 10, OWN_TASK),
     "example-setpoint-control": ("setpoint", 500, 10, OWN_TASK),
 }
-OUR_LIMIT_S, PEERS_LEAST_S = 300, 60
+OUR_LIMIT_S = 300
 NEAR_FALLBACK = 0.1  # a shipped plant's target: within this share of its tuned fallback's return
 
 
 class Track:
-    def __init__(self):
+    def __init__(self, peers, lanes, cpu_time):
+        self.peers, self.cpu_time = peers, cpu_time
         self.pythons = {"bumpless": sys.executable}
-        for library, (name, package) in PEERS.items():
+        for library in peers:
+            name, package = PEERS[library]
             self.pythons[library] = (
                 peer_environment(name, "torch==2.13.0", package, "gymnasium[mujoco]", "tclab") / "python"
             )
         self.cores = Queue()
-        for core in os.sched_getaffinity(0):
+        for core in sorted(os.sched_getaffinity(0))[:lanes]:
             self.cores.put(core)
         self.lanes = self.cores.qsize()
 
@@ -63,6 +66,7 @@ class Track:
 
     def _run(self, library, task, seed, settings, limit_s):
         order = {"library": library, "task": task, "seed": seed, "settings": settings, "limit_s": limit_s}
+        order["cpu_time"] = self.cpu_time
         environment = {**os.environ, "PYTHONPATH": str(HERE.parent / "src"), "OMP_NUM_THREADS": "1"}
         core = self.cores.get()
         command = ["taskset", "-c", str(core), self.pythons[library], HERE / "peers/trainee.py", json.dumps(order)]
@@ -78,8 +82,8 @@ class Track:
 def same_work(track, seeds):
     """From step 500 on, so that no import or compiling is counted."""
     task = {"env": "HalfCheetah-v5", "steps": 2_500, "every": 500, "episodes": 0}
-    entries = [(library, task, seed, SAME_WORK, math.inf) for seed in seeds for library in NAMES]
-    rates = {library: [] for library in NAMES}
+    entries = [(library, task, seed, SAME_WORK, math.inf) for seed in seeds for library in track.pythons]
+    rates = {library: [] for library in track.pythons}
     for (library, *_), (first, *_, before_last, _) in zip(entries, track.run_all(entries), strict=True):
         rates[library].append((before_last["step"] - first["step"]) / (before_last["seconds"] - first["seconds"]))
     print("| | Steps a second | Range of the seeds | Bumpless is |\n|---|---|---|---|")
@@ -90,31 +94,37 @@ def same_work(track, seeds):
         )
 
 
-def targets(track, names, seeds, patience):
-    tasks = {name: as_task(name) for name in names}
-    ours = time_all(track, {(name, "bumpless"): (task, {}, OUR_LIMIT_S) for name, task in tasks.items()}, seeds)
+def targets(track, options):
+    tasks = {name: as_task(name) for name in options.tasks}
+    races = {(name, "bumpless"): (task, {}, OUR_LIMIT_S) for name, task in tasks.items()}
+    ours = time_all(track, races, range(options.seeds))
     medians = {name: min(median(ours[name, "bumpless"]), OUR_LIMIT_S) for name in tasks}
-    limits = {name: max(patience * seconds, PEERS_LEAST_S) for name, seconds in medians.items()}
-    for title, settings_for in (("their advised settings", advised_settings), ("our settings", our_settings)):
-        races = {(name, peer): (tasks[name], settings_for(name), limits[name]) for name in tasks for peer in PEERS}
-        theirs = time_all(track, races, seeds)
-        print(f"\nThe peers with {title}:")
-        print_times(tasks, ours, theirs, limits)
+    limits = {name: max(options.patience * seconds, options.least) for name, seconds in medians.items()}
+    for settings in options.settings:
+        title, settings_for = SETTINGS[settings]
+        races = {
+            (name, peer): (tasks[name], settings_for(name), limits[name]) for name in tasks for peer in track.peers
+        }
+        theirs = time_all(track, races, range(options.peer_seeds or options.seeds))
+        print(f"\nThe peers with {title}, in seconds of {'processor' if track.cpu_time else 'wall-clock'} time:")
+        print_times(tasks, track.peers, ours, theirs, limits)
 
 
-def print_times(tasks, ours, theirs, limits):
+def print_times(tasks, peers, ours, theirs, limits):
     def cell(seconds, limit_s):
-        return ", ".join(f"{each:.0f}" if each < math.inf else f"over {limit_s:.0f}" for each in seconds)
+        return ", ".join(f"{each:.1f}" if each < math.inf else f"over {limit_s:.0f}" for each in seconds)
 
-    print("\n| Task | Target | Bumpless | Stable-Baselines3 | SBX | Bumpless is |\n|---|--:|---|---|---|--:|")
+    print(f"\n| Task | Target | Bumpless | {' | '.join(NAMES[peer] for peer in peers)} | Bumpless is |")
+    print(f"|---|--:|---|{'---|' * len(peers)}--:|")
     ratios = []
     for name, task in tasks.items():
-        own, fastest = ours[name, "bumpless"], min(median(theirs[name, peer]) for peer in PEERS)
+        own, fastest = ours[name, "bumpless"], min(median(theirs[name, peer]) for peer in peers)
         ratios.append(min(fastest, limits[name]) / median(own))
-        cells = [cell(own, OUR_LIMIT_S), *(cell(theirs[name, peer], limits[name]) for peer in PEERS)]
+        cells = [cell(own, OUR_LIMIT_S), *(cell(theirs[name, peer], limits[name]) for peer in peers)]
         ratio = f"{'over ' if fastest == math.inf else ''}{ratios[-1]:.1f}x"
         print(f"| {name} | {task['target']:.4g} | {' | '.join(cells)} | {ratio} |")
-    print(f"\nThe geometric mean is at least {geometric_mean(ratios):.1f}x.", flush=True)
+    mean = geometric_mean(ratios) if all(ratios) else 0  # we may have missed a target ourselves
+    print(f"\nThe geometric mean is at least {mean:.1f}x.", flush=True)
 
 
 def time_all(track, races, seeds):
@@ -150,14 +160,23 @@ def advised_settings(name):
     return TASKS[name][-1]
 
 
+SETTINGS = {"advised": ("their advised settings", advised_settings), "ours": ("our settings", our_settings)}
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=["same-work", "targets"])
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--settings", nargs="+", choices=SETTINGS, default=list(SETTINGS), help="Those of the peers.")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--patience", type=float, default=3, help="A peer is stopped at this many times our median.")
-    options, track = parser.parse_args(), Track()
+    parser.add_argument("--peer-seeds", type=int, help="Fewer for the peers, whose runs take most of the time.")
+    parser.add_argument("--patience", type=float, default=4, help="A peer is stopped at this many times our median.")
+    parser.add_argument("--least", type=float, default=60, help="But not before so many seconds.")
+    parser.add_argument("--lanes", type=int, help="Runs at once. By default, one on each core.")
+    parser.add_argument("--cpu-time", action="store_true", help="Count each run's processor time, in all its threads.")
+    options = parser.parse_args()
+    track = Track(options.peers, options.lanes, options.cpu_time)
     if options.only != "targets":
         same_work(track, range(options.seeds))
     if options.only != "same-work":
-        targets(track, options.tasks, range(options.seeds), options.patience)
+        targets(track, options)

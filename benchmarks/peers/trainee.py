@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-STARTED = time.perf_counter()
+STARTED = {time.perf_counter: time.perf_counter(), time.process_time: time.process_time()}
 REFEREE_SEED = 5_000_000
 
 
@@ -20,21 +20,21 @@ class FinishedError(Exception):
 class Referee:
     """Scores the policy without noise every so many steps, and ends the run at its target or its time limit."""
 
-    def __init__(self, task, limit_s):
+    def __init__(self, task, limit_s, clock):
         import gymnasium
 
         import bumpless.simulators  # noqa: F401 (registers the shipped plants)
 
-        self.task, self.limit_s, self.paused_s, self.marks = task, limit_s, 0.0, []
+        self.task, self.limit_s, self.clock, self.paused_s, self.marks = task, limit_s, clock, 0.0, []
         self.envs = [gymnasium.make(task["env"]) for _ in range(task["episodes"])]
 
     def after_step(self, step, act):
-        now = time.perf_counter()
-        seconds = now - STARTED - self.paused_s
+        now = self.clock()
+        seconds = now - STARTED[self.clock] - self.paused_s
         if step % self.task["every"] == 0:
             score = self.score(act) if self.envs else None
             self.marks.append({"step": step, "seconds": seconds, "score": score})
-            self.paused_s += time.perf_counter() - now
+            self.paused_s += self.clock() - now
             if step >= self.task["steps"] or (self.envs and score >= self.task["target"]):
                 raise FinishedError
         if seconds > self.limit_s:
@@ -56,6 +56,9 @@ class Referee:
 
 def train_bumpless(env, seed, settings, referee):
     """As `bumpless train` learns, with its envelope, log and evaluations, all on the clock."""
+    from bumpless.cli.train import import_trainer
+
+    import_trainer()
     from bumpless.trainer.config import TrainConfig
     from bumpless.trainer.destination import plant_for
     from bumpless.trainer.envs.factory import Environment
@@ -121,8 +124,8 @@ def train_peer(library, env, seed, settings, referee):
     model.learn(referee.task["steps"], callback=after_step)
 
 
-def main(library, task, seed, settings, limit_s):
-    referee = Referee(task, limit_s)
+def main(library, task, seed, settings, limit_s, cpu_time):
+    referee = Referee(task, limit_s, time.process_time if cpu_time else time.perf_counter)
     try:
         if library == "bumpless":
             train_bumpless(task["env"], seed, settings, referee)
