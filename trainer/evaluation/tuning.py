@@ -98,7 +98,7 @@ def search_pid(
 
 
 def with_pids(plant: Plant, gains: Mapping[str, Gains]) -> Plant:
-    keys = plant.model_dump()
+    keys = plant.model_dump(by_alias=True)
     keys["fallback"] |= {action: {"pid": each.model_dump()} for action, each in gains.items()}
     return Plant.model_validate(keys)
 
