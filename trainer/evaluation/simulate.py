@@ -10,7 +10,7 @@ import numpy as np
 from bumpless.arrays import Codes, Flags, Floats
 from bumpless.control.batch_envelope import BatchEnvelope
 from bumpless.control.controller import Controller
-from bumpless.control.learned import Corrector, Policy, Version
+from bumpless.control.learned import Corrector, DirectPolicy, Version
 from bumpless.control.monitor import Monitor
 from bumpless.control.screen import is_idle
 from bumpless.control.types import Inputs, Mode, Source
@@ -32,13 +32,13 @@ class Candidate:
     plant: str
     signals: Sequence[str]
     actions: Sequence[str]
-    actor: Policy | Corrector
+    actor: DirectPolicy | Corrector
     monitor: Monitor | None = None
     version: str = "candidate"
     categories: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, plant: Plant, actor: Policy | Corrector, monitor: Monitor | None = None) -> "Candidate":
+    def of(cls, plant: Plant, actor: DirectPolicy | Corrector, monitor: Monitor | None = None) -> "Candidate":
         return cls(plant.plant, plant.signals, plant.actions, actor, monitor, categories=plant.categories)
 
 

@@ -12,7 +12,9 @@ from bumpless.errors import BumplessError, listed
 from bumpless.plant import Limits, Plant
 
 
-class Policy(Protocol):
+class DirectPolicy(Protocol):
+    """A policy that sets the whole action."""
+
     @property
     def memory_size(self) -> int: ...
 
@@ -60,7 +62,7 @@ class Version(Protocol):
     @property
     def categories(self) -> Mapping[str, Sequence[str]]: ...
     @property
-    def actor(self) -> Policy | Corrector: ...
+    def actor(self) -> DirectPolicy | Corrector: ...
     @property
     def monitor(self) -> Monitor | None: ...
 
@@ -92,7 +94,7 @@ def check_fits(version: Version, limits: Limits) -> None:
         raise BumplessError(f"`{name}` corrects the fallback, and `hold` would add each correction to the last")
 
 
-def _max_correction(actor: Policy | Corrector) -> Sequence[float] | None:
+def _max_correction(actor: DirectPolicy | Corrector) -> Sequence[float] | None:
     return actor.max_correction if isinstance(actor, Corrector) else None
 
 
