@@ -1,8 +1,8 @@
 """Searches each shipped plant's fallback settings on the reward that its policy is trained on.
 
-    python benchmarks/fallback_search.py [heater] [setpoint]
+    python -m benchmarks.fallback_search [coil] [heater] [setpoint]
 
-Prints the `fallback` entry for the plant file. The search never sees the seeds that the policies are judged on.
+Prints the `fallback` entry for the plant file. The searches never see the seeds that the policies are judged on.
 """
 
 import json
@@ -13,13 +13,11 @@ from scipy.optimize import differential_evolution
 
 from bumpless.plant import Plant, load_plant
 from bumpless.trainer.config import load_config
-from bumpless.trainer.evaluation.simulate import Guarded, simulate
+from bumpless.trainer.evaluation.simulate import SEARCH_SEED, under_fallback
+from bumpless.trainer.evaluation.tuning import search_pid
 
-SEEDS = range(5_000_000, 5_000_016)
-
-
-def pid(kp, ki, kd):
-    return {"power": {"pid": {"measure": "temperature", "target": "target", "kp": kp, "ki": ki, "kd": kd}}}
+SEEDS = range(SEARCH_SEED, SEARCH_SEED + 16)
+RANGES = (0.4, 0.95), (4, 7), (90, 130), (75, 105), (55, 90), (35, 70), (5.5, 8), (5, 7), (4, 6), (3, 5.5), (3, 4.5)
 
 
 def rule_table(weak, cap, *steps):
@@ -33,33 +31,24 @@ def rule_table(weak, cap, *steps):
     return {"setpoint": {"rules": [spare, *stairs, {"set": levels[-1]}]}}
 
 
-# How to spell a fallback, the range of each of its settings, and how many generations the search runs.
-SEARCHES = {
-    "heater": (pid, [(1, 80), (0.01, 1.5), (0, 400)], 20),
-    "setpoint": (
-        rule_table,
-        [(0.4, 0.95), (4, 7), (90, 130), (75, 105), (55, 90), (35, 70), (5.5, 8), (5, 7), (4, 6), (3, 5.5), (3, 4.5)],
-        50,
-    ),
-}
-
-
-def search(name):
-    spell, ranges, generations = SEARCHES[name]
-    config = load_config(files("bumpless") / "policies" / name / "train.yaml")
-    plant = load_plant(config.plant).model_dump(by_alias=True)
+def search_rules(simulator, plant):
+    """For the pressure main, which tracks nothing and so has no PID."""
 
     def fallback(settings):
-        return spell(*(float(f"{setting:.3g}") for setting in settings))
+        return rule_table(*(float(f"{setting:.3g}") for setting in settings))
 
     def loss(settings):
-        candidate = Plant.model_validate({**plant, "fallback": fallback(settings)})
-        return -simulate(config.eval_env, SEEDS, Guarded(candidate, None, len(SEEDS))).returns.mean()
+        candidate = Plant.model_validate({**plant.model_dump(by_alias=True), "fallback": fallback(settings)})
+        return -under_fallback(simulator, candidate, SEEDS).returns.mean()
 
-    best = differential_evolution(loss, ranges, maxiter=generations, popsize=5, tol=0, polish=False, rng=0)
-    print(f"{name}: mean return {-best.fun:.2f} after {best.nfev} trials\n{json.dumps(fallback(best.x))}", flush=True)
+    best = differential_evolution(loss, RANGES, maxiter=50, popsize=5, tol=0, polish=False, rng=0)
+    return [json.dumps(fallback(best.x))]
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or SEARCHES:
-        search(name)
+    for name in sys.argv[1:] or ("coil", "heater", "setpoint"):
+        config = load_config(files("bumpless") / "policies" / name / "train.yaml")
+        plant = load_plant(config.plant)
+        simulator = config.eval_env.scored_by(plant)
+        pid = search_pid(simulator, plant)
+        print(f"{name}:", *(pid.lines() if pid else search_rules(simulator, plant)), sep="\n  ", flush=True)
