@@ -2,7 +2,8 @@
 
 A report's template starts with `{% extends "base.html" %}`, fills the block `content`, and draws a plotly figure
 with `{{ figure | plot }}`. It may use the classes `good`, `warn` and `bad` on a `badge` or a `verdict`, `facts` on
-a `dl`, `number` on a table cell, `scroll` around a wide table, `plots` around figures side by side, and `note`.
+a `dl`, `number` or `group` on a table cell, `scroll` around a wide table, `plots` around figures side by side, and
+`note`.
 """
 
 import html
@@ -69,7 +70,7 @@ def render(package: str, template: str, *, title: str, **values: Any) -> str:
 def _plot(figure: go.Figure, element_id: str) -> Markup:
     content = figure.to_dict()  # plotly takes far longer to check a template than to write the plot
     content["layout"] = {"height": PLOT_HEIGHT, **content["layout"], "template": LOOK}
-    config = {"displaylogo": False, "responsive": True}
+    config = {"displaylogo": False, "responsive": True, "showSendToCloud": False}
     return Markup(to_html(content, config, full_html=False, include_plotlyjs=False, div_id=element_id, validate=False))
 
 
