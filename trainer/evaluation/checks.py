@@ -1,6 +1,8 @@
 """Tries a simulator for the faults that would make a result mean less than it seems to."""
 
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -15,18 +17,48 @@ from bumpless.trainer.evaluation.simulate import CHECK_SEED, Command, Guarded, T
 NUDGES = np.array([0, 0.02, -0.02, 0.05, -0.05, 0.2, -0.2, 0.5])  # of each action's range, one for each episode
 COINCIDENCE = 3  # so many unlike episodes do not end on one step by chance
 ROUNDING = 1e-6  # of a value's size
+SEEDING = "call `super().reset(seed=seed)` in `reset`, and draw every random number from `self.np_random`"
 
 
 @dataclass(frozen=True)
 class SimulatorCheck:
+    env: str
+    stand_ins: list[str]  # actions whose `external` fallback it cannot play
+    limitations: list[str]  # in words
     paired: bool = True  # whether two controllers meet the same episode on the same seed
-    stand_ins: list[str] = field(default_factory=list)  # actions whose `external` fallback it cannot play
-    faults: list[str] = field(default_factory=list)  # in words, as are the next
-    limitations: list[str] = field(default_factory=list)
+    varies: bool = True  # with the seed
+    time_limit: int | None = None  # one that it reports as `terminated`
+
+    @property
+    def faults(self) -> list[str]:
+        """Each with its remedy."""
+        faults = []
+        if not self.paired:
+            faults.append(
+                f"`{self.env}` ignores its seed: one seed gave two different episodes. So no comparison on it is "
+                f"paired, and no run can be repeated. To mend it, {SEEDING}."
+            )
+        if not self.varies:
+            faults.append(
+                f"`{self.env}` plays the same episode whatever the seed, so every figure rests on that one episode. "
+                f"If it is meant to vary, {SEEDING}."
+            )
+        if self.time_limit:
+            faults.append(
+                f"`{self.env}` reports `terminated` at step {self.time_limit}, and no episode goes further. If that is "
+                "a time limit, a policy learns that nothing comes after it: report `truncated`, or train with "
+                f"`time_limit: {self.time_limit}`, which treats it as a cut-off."
+            )
+        return faults
 
     @property
     def caveats(self) -> list[str]:
         return self.faults + self.limitations
+
+    def after(self, traces: Collection[Trace]) -> Self:
+        """Where episodes can truly end, it may take a good policy to reach the time limit."""
+        half = max(trace.running.shape[1] for trace in traces) // 2
+        return replace(self, time_limit=self.time_limit or _time_limit(traces, max(half, COINCIDENCE)))
 
 
 def check_simulator(simulator: Simulator, plant: Plant) -> SimulatorCheck:
@@ -40,28 +72,13 @@ def check_simulator(simulator: Simulator, plant: Plant) -> SimulatorCheck:
         limitations.append(f"The fallback never moves {listed(plant.actions)}, so it may be easy to beat.")
     if isinstance(simulator, LearntSimulator):
         limitations.append("The simulator was learnt from logs, so it may flatter a policy that was trained on it.")
-        return SimulatorCheck(True, stand_ins, [], limitations)
+        return SimulatorCheck(simulator.env, stand_ins, limitations)
 
-    name, faults = f"`{simulator.env}`", []
     first, again = (_nudged(simulator, plant, np.zeros(2)) for _ in range(2))
-    paired = _alike(first, again)
-    if not paired:
-        faults.append(
-            f"{name} ignores its seed: one seed gave two different episodes. So no comparison on it is paired, and no "
-            "run can be repeated. Call `super().reset(seed=seed)`, and draw every random number from `self.np_random`."
-        )
-    elif _alike(first.of_device(0), first.of_device(1)) and _never_varies(simulator, plant):
-        faults.append(
-            f"{name} plays the same episode whatever the seed, so every figure rests on that one episode. If it is "
-            "meant to vary, call `super().reset(seed=seed)`, and draw every random number from `self.np_random`."
-        )
-    if first.terminated.any() and (limit := _time_limit(_nudged(simulator, plant, NUDGES))):
-        faults.append(
-            f"{name} reports `terminated` at step {limit}, whatever is done to it. If that is a time limit, a policy "
-            f"learns that nothing comes after it: report `truncated`, or train with `time_limit: {limit}`, which "
-            "treats it as a cut-off."
-        )
-    return SimulatorCheck(paired, stand_ins, faults, limitations)
+    # Two episodes may be alike by chance, where there are only a few kinds.
+    varies = _varies(first) or _varies(_nudged(simulator, plant, 0 * NUDGES))
+    time_limit = _time_limit([_nudged(simulator, plant, NUDGES)], COINCIDENCE) if first.terminated.any() else None
+    return SimulatorCheck(simulator.env, stand_ins, limitations, _alike(first, again), varies, time_limit)
 
 
 def _nudged(simulator: Simulator, plant: Plant, nudges: Floats) -> Trace:
@@ -83,13 +100,15 @@ def _alike(one: Trace, other: Trace) -> bool:
     )
 
 
-def _never_varies(simulator: Simulator, plant: Plant) -> bool:
-    """Two episodes may be alike by chance, where there are only a few kinds."""
-    trace = _nudged(simulator, plant, 0 * NUDGES)
-    return all(_alike(trace.of_device(0), trace.of_device(device)) for device in range(1, len(NUDGES)))
+def _varies(trace: Trace) -> bool:
+    first, *others = map(trace.of_device, range(trace.running.shape[1]))
+    return not all(_alike(first, other) for other in others)
 
 
-def _time_limit(trace: Trace) -> int | None:
-    """The step that no episode outlasts, if it is called an ending. Others may truly have ended before it."""
-    lasted = trace.running[-1]
-    return len(trace.running) if lasted.sum() >= COINCIDENCE and trace.terminated[-1, lasted].all() else None
+def _time_limit(traces: Collection[Trace], enough: int) -> int | None:
+    """The step that no episode outlasts, if `enough` unlike ones reach it and it is called an ending in each."""
+    steps = max(len(trace.running) for trace in traces)
+    longest = [trace for trace in traces if len(trace.running) == steps]
+    ended = all(trace.terminated[-1, trace.running[-1]].all() for trace in longest)
+    endings = np.concatenate([np.hstack([each.state[-1], each.action[-1]])[each.running[-1]] for each in longest])
+    return steps if ended and len(np.unique(endings, axis=0)) >= enough else None

@@ -50,7 +50,7 @@ def episode_plot(scores: Scores, title: str, faulty: int | None = None, during: 
     period = plant.period_s / clock_s
 
     height = 150 + PANEL_HEIGHT * panels
-    figure = new_figure(f"{title} (seed {scores.seeds[scores.shown]})", f"time ({clock})", legend=LEGEND, height=height)
+    figure = new_figure(title, f"time ({clock}), on seed {scores.seeds[scores.shown]}", legend=LEGEND, height=height)
     for panel, label in enumerate(labels):
         domain = [(panels - panel - 1) / panels, (panels - panel - PANEL_GAP) / panels]
         figure.update_layout({f"yaxis{panels - panel}": {"domain": domain, "title": plain(label)}})

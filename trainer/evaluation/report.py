@@ -129,7 +129,7 @@ class ScoresReport:
         return "\n\n".join(filter(None, parts))
 
     def plot(self) -> go.Figure:
-        return episode_plot(self.scores, "The median episode, by the policy's return less the fallback's")
+        return episode_plot(self.scores, "A typical episode")
 
     def as_html(self, target: EvalTarget) -> str:
         title = f"Evaluation of {self.version}"
@@ -137,9 +137,11 @@ class ScoresReport:
 
     def _evidence(self, gain: Gain) -> list[str]:
         scores, plant = self.scores, self.scores.yardstick.plant
+        if not any(gain.interval):
+            return [f"Both have a mean return of {number(scores.fallback.mean_return)}."]
         ours, theirs = scores.policy.performance, scores.fallback.performance
         low, high = (number(end, 3) for end in gain.interval)
-        chance = ", which may be chance" if gain.standing == "level" and gain.mean else ""
+        chance = ", which may be chance" if gain.standing == "about equal" else ""
         unpaired = "" if scores.yardstick.check.paired else ", on unpaired episodes"
         sentences = [
             f"Its mean return is {number(scores.policy.mean_return)} against {number(scores.fallback.mean_return)}"
@@ -159,7 +161,7 @@ class ScoresReport:
             return ["The PID below does beat it."] if retuning and retuning.standing == "better" else []
         return {
             "better": ["It beats the best PID that a search found."],
-            "level": ["The PID below does about as well, with no policy."],
+            "about equal": ["The PID below does about as well, with no policy."],
             "worse": ["The PID below does better than the policy."],
         }[over_pid.standing]
 
@@ -172,7 +174,8 @@ class StressReport:
     def verdict(self) -> list[str]:
         test = self.test
         passed = f"Passed: in every scenario, {'; '.join(test.thresholds.in_words())}."
-        lines = [f"Failed: {failure}" for failure in test.failures] or [passed]
+        lines = [f"{test.target.bundle.version} {'FAILED' if test.failures else 'passed'} the stress test."]
+        lines += [f"Failed: {failure}" for failure in test.failures] or [passed]
         if test.trials[0].standing is None:
             return [*lines, "It was not compared with your controller: a constant stood in for that."]
         if worse := [trial.scenario.name for trial in test.trials if trial.standing == "worse"]:
@@ -180,13 +183,12 @@ class StressReport:
         return [*lines, "In no scenario is the policy worse than its fallback by more than chance."]
 
     @property
-    def direction(self) -> str:
-        findings = self.test.directions
-        if not findings:
-            return "Which way it pushes was not checked, since no fallback is a PID."
-        if any(finding.verdict == "violated" for finding in findings):
-            return "In some states it pushes the opposite way to the PID."
-        return "In every state that was tried, it pushes the same way as the PID."
+    def direction(self) -> list[str]:
+        """A wrong one is among the failures."""
+        if not self.test.directions:
+            return ["Which way it pushes was not checked, since no fallback is a PID."]
+        kept = [finding.name for finding in self.test.directions if finding.verdict != "violated"]
+        return [f"In every state that was tried, {name}." for name in kept]
 
     def report_on(self, trial: Trial) -> ScoresReport:
         return ScoresReport(self.test.target.bundle.version, trial.scores)
@@ -219,13 +221,13 @@ class StressReport:
 
     def as_text(self) -> str:
         healthy = self.report_on(self.test.trials[0]).as_text(self.test.caveats)
-        verdict = "\n".join([*self.verdict, self.direction])
+        verdict = "\n".join([*self.verdict, *self.direction])
         return "\n\n".join([verdict, *(table.as_text() for table in self.tables), f"On the healthy plant:\n{healthy}"])
 
     def plot(self, trial: Trial) -> go.Figure:
         scenario = trial.scenario
         faulty = None if scenario.faulty is None else int(scenario.faulty[trial.scores.shown].argmax())
-        return episode_plot(trial.scores, "Where the policy lost most", faulty, scenario.during)
+        return episode_plot(trial.scores, "The worst episode", faulty, scenario.during)
 
     def as_html(self) -> str:
         title = f"Stress test of {self.test.target.bundle.version}"

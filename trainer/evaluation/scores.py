@@ -51,14 +51,16 @@ class Gain(NamedTuple):
 
     mean: float
     interval: tuple[float, float]
-    standing: Literal["better", "level", "worse"]  # level where chance may explain it
+    standing: Literal["better", "about equal", "worse"]  # about equal where chance may explain it
 
     @classmethod
     def of(cls, ours: Floats, theirs: Floats) -> Self:
         """From the difference on each seed. If the episodes are not paired, that only widens the interval."""
         (low, high), least = interval(ours - theirs), ROUNDING * np.abs(theirs).mean()
         mean = float(np.mean(ours - theirs))
-        return cls(mean, (low, high), "better" if low > least else "worse" if high < -least else "level")
+        if max(-low, high) <= least:
+            return cls(0.0, (0.0, 0.0), "about equal")
+        return cls(mean, (low, high), "better" if low > least else "worse" if high < -least else "about equal")
 
 
 @dataclass(frozen=True)
@@ -119,7 +121,8 @@ class Yardstick:
             broken = trace.share(trace.limit_broken)
             scores[name] = Score(float(returns.mean()), float(returns.std()), broken, returns.tolist(), figures)
         episode = {name: trace.of_device(shown) for name, trace in traces.items()}
-        return Scores(self, list(seeds), scores, active["policy"].fallback_share, shown, episode)
+        yardstick = replace(self, check=self.check.after(traces.values()))
+        return Scores(yardstick, list(seeds), scores, active["policy"].fallback_share, shown, episode)
 
 
 @dataclass(frozen=True)

@@ -225,7 +225,7 @@ class StressTest:
     @cached_property
     def failures(self) -> list[str]:
         wrong_way = [
-            f"it pushes the wrong way, against the rule that {finding.name}: {finding.detail}"
+            f"it pushes the opposite way to the PID: {finding.detail}"
             for finding in self.directions
             if finding.verdict == "violated"
         ]
