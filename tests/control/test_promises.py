@@ -176,6 +176,26 @@ def test_every_action_is_finite_inside_the_envelope_and_within_the_rate_limit(pl
 
 
 @settings(max_examples=60)
+@given(plants(), st.booleans())
+def test_no_extreme_value_anywhere_gives_a_warning_or_an_action_out_of_bounds(plant, is_correction):
+    rng, count = np.random.default_rng(0), 300
+
+    def extremes():
+        return rng.choice([math.nan, math.inf, -math.inf, 1e308, -1e308, 1e-320, *[0, 0.3, -7, 50] * 3], (count, 2))
+
+    version = version_proposing([0, 0], is_correction and "hold" not in plant.fallback.values())
+    version.actor.act = lambda *given: (extremes()[: len(given[0])], given[3])
+    controller = Controller(plant, version)
+    memory, (low, high) = controller.fresh_memory(count), np.array([(a.min, a.max) for a in plant.action.values()]).T
+    for _ in range(8):
+        inputs = Inputs(np.where(rng.random((count, 2)) < 0.9, 10.0, extremes()), local=rng.random(count) < 0.1)
+        inputs.applied, inputs.baseline, inputs.manual = extremes(), extremes(), extremes()
+        inputs.mode = rng.choice([0, 0, 0, 1, 2, 3], count).astype(np.int8)
+        decisions, memory = controller.decide(inputs, memory)
+        assert ((decisions.action >= low) & (decisions.action <= high)).all()
+
+
+@settings(max_examples=60)
 @given(plants(), st.lists(st.lists(pairs, min_size=4, max_size=4), min_size=1, max_size=4))
 def test_a_device_is_decided_alike_alone_and_in_company(plant, rounds):
     controller = Controller(plant)

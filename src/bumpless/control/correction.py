@@ -79,7 +79,7 @@ class Correction:
         correction = missed
         for _ in range(SECANT_STEPS):
             missing, step = shortfall(correction), correction - tried
-            slope = np.divide(missed - missing, step, out=np.ones_like(step), where=step != 0)
+            slope = np.divide(missed - missing, step, out=np.ones_like(step), where=np.abs(step) > 1e-9 * self._largest)
             tried, missed = correction, missing
             correction = self._clipped(correction + missing / np.maximum(slope, LEAST_SLOPE))
         base, proposed = base.copy(), proposed.copy()
@@ -106,6 +106,7 @@ class Correction:
         after: Memory,
     ) -> None:
         """Keeps the correction, and lets each PID under it integrate its error in place of tracking the action."""
+        wanted = np.where(acting[:, None], wanted, np.nan)  # what another source wants may be infinite
         correction, carried = wanted - base, self._carried(memory.correction)
         if resuming is not None:
             carried[resuming] = correction[resuming]

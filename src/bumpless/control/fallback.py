@@ -28,7 +28,7 @@ class Terms(NamedTuple):
 
     def integrated(self, held_back: Floats) -> Floats:
         """The integral after this step. It stands still where a limit holds the output back from that direction."""
-        return self.integral + np.where(held_back * self.increment > 0, 0.0, self.increment)
+        return self.integral + np.where(held_back * np.sign(self.increment) > 0, 0.0, self.increment)
 
 
 class Pids:
