@@ -171,6 +171,17 @@ def test_a_controller_that_does_not_track_is_left_alone(seed):
     assert sources.count("fallback") <= 0.02 * len(sources)
 
 
+def test_a_noisy_baseline_is_not_taken_for_one_that_tracks():
+    rng, controller = np.random.default_rng(0), Controller(tank("external", valve=FREE), correcting(2))
+    memory, states = controller.fresh_memory(200), np.tile([50, 50, 1.0], (200, 1))
+    baseline, aside = np.full((200, 1), 50.0), []
+    for _ in range(400):
+        baseline = baseline + 0.05 * (50 - baseline) + rng.normal(0, 1, baseline.shape)
+        decisions, memory = controller.decide(Inputs(states, baseline=baseline), memory)
+        aside.append(decisions.source > 0)
+    assert np.mean(aside) < 0.05
+
+
 def test_a_baseline_that_only_ramps_as_fast_as_the_correction_is_let_off():
     loop = Loop(tank("external"), correcting(2))
     for baseline in [*range(20, 60, 2), *[58] * 5]:

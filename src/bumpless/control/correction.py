@@ -136,14 +136,16 @@ class BaselineWatch:
     """Notices a caller's controller that follows our corrections undeclared: each would then be added to the last.
 
     Such a baseline moves by our *lead* over it, step after step, less what its own feedback takes off. So does one
-    that happens to ramp, and suspicion only pauses the corrections. If the baseline then slows by that lead, it tracks.
+    that happens to ramp, and suspicion only pauses the corrections. It tracks if it slows by that lead in the pause,
+    follows again after it, and slows again in a second pause: noise may do one of these, but seldom all three.
     """
 
-    CELLS = 6  # for each action: the baseline, its move, its jitter, our lead, the suspicion, and the time left aside
+    CELLS = 7  # for each action: the baseline, its move, its jitter, our lead, suspicion, pauses failed, time aside
     SMALLEST_LEAD, LARGE_LEAD = 0.001, 0.04  # of the range
     JITTER_KEPT = 0.9
     ENOUGH = 5  # points of suspicion, of which no single step gives so many
     CREDIT = -10  # for a ramp that was found to be the baseline's own
+    AFTER_A_FAILED_PAUSE = 2  # one sudden step of following is then enough
     ASIDE_PERIODS = 500
 
     def __init__(self, plant: Plant, names: list[str]) -> None:
@@ -162,7 +164,7 @@ class BaselineWatch:
         self, fallback: Floats, elapsed_s: Floats, starting: Flags | None, after: Memory, reasons: Reasons
     ) -> Flags:
         """The devices on which the policy must stand aside."""
-        last, last_move, jitter, lead, suspicion, aside_s = self._cells(after)
+        last, last_move, jitter, lead, suspicion, failed, aside_s = self._cells(after)
         baseline = clip(np, fallback[:, self._columns], self._low, self._high)
         move, jitter = baseline - last, np.fmax(jitter, 0.0)
         change = move - np.nan_to_num(last_move)
@@ -172,22 +174,24 @@ class BaselineWatch:
         is_large = np.abs(lead) >= self.LARGE_LEAD * (self._high - self._low)
         points = 1.0 + (is_large | (np.abs(followed - 1) < 0.1)) + 2.0 * (quickened > 0.5)
         on_trial = suspicion >= self.ENOUGH
-        suspicion = np.where(follows, np.nan_to_num(suspicion) + points, np.where(np.isnan(lead), suspicion, 0.0))
-        suspicion = np.where(on_trial, self.CREDIT, suspicion)
+        slowed, unmoved = on_trial & (quickened < -0.5) & (quickened > -1.6), ~follows & ~np.isnan(lead)
+        suspicion = np.where(follows, np.nan_to_num(suspicion) + points, np.where(unmoved, 0.0, suspicion))
+        suspicion = np.where(on_trial, np.where(slowed, self.AFTER_A_FAILED_PAUSE, self.CREDIT), suspicion)
         paused = suspicion >= self.ENOUGH
 
-        aside_s = np.where(on_trial & (quickened < -0.5), self._aside_s, aside_s - elapsed_s[:, None])
+        aside_s = np.where(slowed & (failed > 0), self._aside_s, aside_s - elapsed_s[:, None])
+        failed = np.where(on_trial | unmoved, slowed, failed)
         if starting is not None:
             aside_s = np.where(starting[:, None], 0.0, aside_s)
         suspicion = np.where(aside_s > 0, 0.0, suspicion)
         jitter = self.JITTER_KEPT * jitter + (1 - self.JITTER_KEPT) * np.fmax(np.abs(change), 0.0)
-        after.baseline = np.hstack([baseline, move, jitter, np.where(paused, lead, np.nan), suspicion, aside_s])
+        after.baseline = np.hstack([baseline, move, jitter, np.where(paused, lead, np.nan), suspicion, failed, aside_s])
         aside: Flags = np.logical_or.reduce(paused | (aside_s > 0), axis=1)
         reasons.add("baseline_tracks", aside)
         return aside
 
     def remember(self, acting: Flags, after: Memory) -> None:
-        baseline, _, _, lead, _, _ = self._cells(after)  # views of what `step` has just made
+        baseline, _, _, lead, *_ = self._cells(after)  # views of what `step` has just made
         ahead = after.action[:, self._columns] - baseline
         counts = acting[:, None] & (np.abs(ahead) >= self.SMALLEST_LEAD * (self._high - self._low))
         lead[counts] = ahead[counts]
