@@ -159,7 +159,7 @@ def correction_defaults(episode_steps: int, chosen: Mapping[str, Any]) -> dict[s
         "envs": min(max(steps // 2_000, 1), 16),
         "updates_per_step": min(max(CORRECTION_UPDATES / steps, CORRECTION_UPDATES / CORRECTION_STEPS), 1),
         "max_travel": 2.0,
-        "spread": 0.25,
+        "spread": 0.2,
         "hidden_sizes": [64, 64],
         "n_step": min(3, chosen.get("buffer_size", 3)),
         "robust_updates": 100 * steps,  # all of them: a new target jolts the reward as much at the end as at first

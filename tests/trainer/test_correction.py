@@ -255,7 +255,7 @@ def test_travel_leaves_out_the_jumps_to_idle_and_back():
     assert travel(trace) == 0
 
 
-def test_half_the_actuators_are_shifted_in_gain_and_late_but_all_can_shut():
+def test_a_third_of_the_actuators_are_shifted_in_gain_and_late_but_all_can_shut():
     actuators, rng = (
         Actuators(plant_with(), 200, spread=0.25, horizon=80, mean=np.array([50.0])),
         np.random.default_rng(0),
@@ -263,7 +263,7 @@ def test_half_the_actuators_are_shifted_in_gain_and_late_but_all_can_shut():
     for device in range(200):
         actuators.draw(device, rng)
     felt = np.array([actuators(np.full((200, 1), valve))[:, 0] for valve in [50.0] + [60.0] * 60 + [0.0] * 60])
-    assert np.mean(felt[1] == 60) == pytest.approx(0.5, abs=0.1)
-    assert np.mean(felt[1] == 50) == pytest.approx(0.25, abs=0.1)
+    assert np.mean(felt[1] == 60) == pytest.approx(2 / 3, abs=0.1)
+    assert np.mean(felt[1] == 50) == pytest.approx(1 / 6, abs=0.1)
     assert (felt[60].min(), felt[60].max()) == pytest.approx((58, 62.5), abs=0.2)
     np.testing.assert_allclose(felt[-1], 0, atol=1e-6)

@@ -18,10 +18,10 @@ from bumpless.trainer.envs.faults import Dropped
 from bumpless.trainer.policy.networks import Policy
 
 SEEDS = 2**24, 2**31  # beyond those that policies are chosen and judged on
-NOISE_KEPT = 0.8  # from one step to the next. White noise hardly moves a plant with a lag
+NOISE_KEPT = 0.85  # from one step to the next. White noise hardly moves a plant with a lag
 NOISE_RANGE = 8  # the largest size of noise over the least
 NOISE_STEPS = 100  # for which a device keeps one size, on average
-SHIFTED_SHARE = 0.5  # of the episodes
+SHIFTED_SHARE = 1 / 3  # of the episodes
 LATE_SHARE = 0.1  # times `spread`: the most extra lag, and the most extra delay, as shares of the horizon
 
 

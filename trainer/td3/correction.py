@@ -28,7 +28,7 @@ from bumpless.trainer.td3.replay import Minibatch
 SEGMENT_TURNS = 25  # gathered before they go to the replay buffer, which wants each device's steps in a row
 SHRINKAGE = 0.004  # pulls towards no correction, so that there is none where the critics see nothing to gain
 MOVE_COST = 0.003  # in the critics' scaled value, for a move of the fallback's usual size. It may fall to half that
-AIM = 0.85  # of `max_travel`
+AIM, MOST = 0.87, 0.93  # of `max_travel`, since other episodes will give a somewhat different figure
 QUIET = 0.001  # of the range in each step: a fallback that travels less counts as travelling this much
 
 
@@ -88,8 +88,8 @@ class CorrectionLearner(Learner):
             self._fallback_travel = np.maximum(self._fallback_travel, self._travel)
         share = self._travel / (self._max_travel * self._fallback_travel)
         if self.td3.updates:
-            self._costs = np.maximum(self._costs * np.clip((share / AIM) ** 3, 0.5, 3), MOVE_COST / 2)
-        self.evaluations[-1] = replace(evaluation, restless=bool(share.max() > 1))
+            self._costs = np.maximum(self._costs * np.clip((share / AIM) ** 2, 0.5, 3), MOVE_COST / 2)
+        self.evaluations[-1] = replace(evaluation, restless=bool(share.max() > MOST))
         return self.evaluations[-1]
 
     def state(self) -> State:
