@@ -22,6 +22,7 @@ NOISE_KEPT = 0.85  # from one step to the next. White noise hardly moves a plant
 NOISE_RANGE = 8  # the largest size of noise over the least
 NOISE_STEPS = 100  # for which a device keeps one size, on average
 SHIFTED_SHARE = 1 / 3  # of the episodes
+OUTAGE_SHARE = 0.005  # of the steps have no readings at all, so that the policy learns to take over again
 LATE_SHARE = 0.1  # times `spread`: the most extra lag, and the most extra delay, as shares of the horizon
 
 
@@ -108,7 +109,7 @@ class Fleet:
         self._controller = Controller(plant, version)
         self._memory = self._controller.fresh_memory(len(envs))
         self._droppable = np.array([signal.impute for signal in plant.state.values()])
-        self._drop = Dropped(config.drop_rate, rng) if config.drop_rate else None
+        self._drop, self._outage = Dropped(config.drop_rate, rng), Dropped(OUTAGE_SHARE, rng)
 
         devices, actions = len(envs), len(plant.actions)
         self._states = np.zeros((config.max_delay + 1, devices, len(plant.signals)))  # the latest, newest first
@@ -125,8 +126,7 @@ class Fleet:
         """`noise` is the largest standard deviation, on the actor's -1..1 scale."""
         devices = len(self._envs)
         readings = self._states[self._delay, np.arange(devices)]
-        if self._drop:
-            readings = np.where(self._droppable, self._drop(readings), readings)
+        readings = np.where(self._droppable, self._drop(readings), readings) + self._outage(np.zeros((devices, 1)))
         self._memory.learned[self._explorer.noise] = noise * self._next_noise()
         decisions, self._memory = self._controller.decide(Inputs(readings, baseline=self._baseline), self._memory)
         note = self._memory.learned[self._explorer.note].copy()
@@ -150,7 +150,7 @@ class Fleet:
         return {
             "episodes": [(seed, np.array(played)) for seed, played in zip(self._seeds, self._played, strict=True)],
             "memory": (self._memory.plant_part(), self._memory.learned),
-            "sensors": (self._states, self._delay, self._drop and self._drop.out),
+            "sensors": (self._states, self._delay, self._drop.out, self._outage.out),
             "actuators": (actuators.gain, actuators.lag, actuators.felt, actuators.sent, actuators.delay),
             "noise": (self._noise, self._noise_size),
             "returns": self._returns,
@@ -164,9 +164,7 @@ class Fleet:
                 self._play(device, action)
         replayed, actuators = self._states[0], self._actuators
         self._memory = self._controller.memory_from(*state["memory"])
-        self._states, self._delay, out = state["sensors"]
-        if self._drop:
-            self._drop.out = out
+        self._states, self._delay, self._drop.out, self._outage.out = state["sensors"]
         actuators.gain, actuators.lag, actuators.felt, actuators.sent, actuators.delay = state["actuators"]
         (self._noise, self._noise_size), self._returns = state["noise"], state["returns"]
         repeated = np.array_equal(replayed, self._states[0])
