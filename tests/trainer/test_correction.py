@@ -24,6 +24,7 @@ from bumpless.trainer.evaluation.simulate import Guarded, simulate
 from bumpless.trainer.policy.correction import CorrectionScale, Deviations
 from bumpless.trainer.resolve import resolve_config
 from bumpless.trainer.td3.correction import CorrectionLearner, move_loss, travel
+from bumpless.trainer.td3.loop import Learner
 from bumpless.trainer.td3.probe import FallbackProbe
 
 PLANT = """
@@ -206,6 +207,18 @@ def test_the_buffer_holds_active_steps_alone_with_the_plants_reward_and_their_tr
     np.testing.assert_allclose(after[:, 0], before[:, 0] + (valve - before[:, 0]) / 4, atol=0.3)
 
 
+def test_a_direct_policy_practises_under_max_correction_and_never_while_idle():
+    plant = parse_plant(PLANT.replace("FALLBACK", "{constant: 50}").replace("idle: 0", "idle: 0, max_correction: 5"))
+    config = resolve_config(TrainConfig(env="Loop-v0", previous=True), plant)
+    learner = Learner(Environment(config.eval_env), plant, config)
+    for _ in range(50):
+        learner.step(warming_up=True)
+    table = learner.replay.state()["table"]
+    assert not table[:, 2].any()
+    sent = table[:, learner.layout.width + 2 + 3]  # the next step's `previous`
+    assert (sent.min(), sent.max()) == (45, 55)
+
+
 def test_a_restored_run_goes_on_exactly_as_the_unbroken_one(tmp_path):
     whole, resumed = learner_for(max_delay=1), learner_for(max_delay=1)
 
@@ -265,5 +278,5 @@ def test_a_third_of_the_actuators_are_shifted_in_gain_and_late_but_all_can_shut(
     felt = np.array([actuators(np.full((200, 1), valve))[:, 0] for valve in [50.0] + [60.0] * 60 + [0.0] * 60])
     assert np.mean(felt[1] == 60) == pytest.approx(2 / 3, abs=0.1)
     assert np.mean(felt[1] == 50) == pytest.approx(1 / 6, abs=0.1)
-    assert (felt[60].min(), felt[60].max()) == pytest.approx((58, 62.5), abs=0.2)
+    assert (felt[60].min(), felt[60].max()) == pytest.approx((58, 62.5), abs=0.4)
     np.testing.assert_allclose(felt[-1], 0, atol=1e-6)

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bumpless.arrays import Flags, Floats
+from bumpless.arrays import Flags, Floats, Floats32
 from bumpless.control.controller import Controller
 from bumpless.control.envelope import confine
 from bumpless.control.monitor import Monitor
 from bumpless.control.reading import is_good
-from bumpless.control.screen import Screen
+from bumpless.control.screen import Screen, is_idle
 from bumpless.control.types import Inputs, Reasons
+from bumpless.errors import BumplessError
 from bumpless.plant import Plant
 from bumpless.trainer.checkpoint import State
 from bumpless.trainer.config import TrainConfig
@@ -22,6 +23,7 @@ from bumpless.trainer.envs.faults import Delayed, Dropped
 from bumpless.trainer.policy.observations import ObservationLayout
 
 KEPT_READINGS = 1_000_000  # of the latest episodes, for the monitor
+MOST_IDLE_EPISODES = 100
 
 
 class Sensors:
@@ -59,6 +61,37 @@ class Gaps:
         return usable[0], np.zeros(len(state), bool) if screened.imputed is None else screened.imputed[0]
 
 
+class WholeDecision:
+    """The service's decision around a policy that asks for whatever it is told to. It is its own version.
+
+    The envelope alone is several times quicker, but knows nothing of idling, deadbands or `max_correction`.
+    """
+
+    version, monitor, memory_size = "learner", None, 0
+
+    def __init__(self, plant: Plant) -> None:
+        self.plant, self.signals, self.actions = plant.plant, plant.signals, plant.actions
+        self.categories, self.actor = plant.categories, self
+        self._wanted = np.zeros(len(plant.actions))
+        self._controller = Controller(plant, self)
+        self.forget()
+
+    @staticmethod
+    def is_needed(plant: Plant) -> bool:
+        return bool(plant.active_when) or any(each.deadband or each.max_correction for each in plant.action.values())
+
+    def forget(self) -> None:
+        self._memory = self._controller.fresh_memory()
+
+    def decide(self, wanted: Floats, readings: Floats, baseline: Floats) -> list[float]:
+        self._wanted = wanted
+        decisions, self._memory = self._controller.decide(Inputs(readings[None], baseline=baseline[None]), self._memory)
+        return list(decisions.action[0].tolist())
+
+    def act(self, state: Floats, previous: Floats, missing: Flags | None, memory: Floats32) -> tuple[Floats, Floats32]:
+        return self._wanted[None], memory
+
+
 class EnvStep(NamedTuple):
     reward: float
     next_inputs: Floats  # of the same episode, even when that is over
@@ -67,7 +100,10 @@ class EnvStep(NamedTuple):
 
 
 class TrainingEnv:
-    """`inputs` is what the policy sees now. When an episode is over, the next one begins."""
+    """`inputs` is what the policy sees now. When an episode is over, the next one begins.
+
+    The policy has no say while the unit is idle, so an episode runs from the first start-up to the next shut-down.
+    """
 
     def __init__(
         self,
@@ -85,22 +121,26 @@ class TrainingEnv:
         self._finished: deque[Floats] = deque()
         self._kept = 0
         self._start: list[float]
+        self._whole = WholeDecision(plant) if WholeDecision.is_needed(plant) else None
         self._begin(seed)
 
     def step(self, wanted: Floats) -> EnvStep:
         plant = self._plant
         self._wanted.append(wanted)
-        sent = [
-            confine(plant, name, value, self._measured, start, plant.period_s)
-            for name, value, start in zip(plant.actions, wanted.tolist(), self._start, strict=True)
-        ]
+        if self._whole:
+            sent = self._whole.decide(wanted, self._readings, self._env.baseline)
+        else:
+            sent = [
+                confine(plant, name, value, self._measured, start, plant.period_s)
+                for name, value, start in zip(plant.actions, wanted.tolist(), self._start, strict=True)
+            ]
         action = np.array(sent)
         state, reward, terminated, truncated, _ = self._env.step(action)
         self._start = sent
         self._observe(state, action)
         if self._layout.features:
             reward -= self._layout.penalty(state[None]).item()
-        outcome = EnvStep(reward, self.inputs, terminated, terminated or truncated)
+        outcome = EnvStep(reward, self.inputs, terminated, terminated or truncated or self._is_idle(state))
         if outcome.over:
             self._keep(np.array(self._states))
             self._begin(None)
@@ -140,11 +180,30 @@ class TrainingEnv:
         self._states: list[Floats] = []
         self._memory = np.zeros(self._layout.memory_size, np.float32)
         self._start = [math.nan] * len(self._safe)  # as for a device with no history
-        self._observe(self._env.reset(seed), self._safe)
+        self._observe(*self._started(seed))
+
+    def _started(self, seed: int | None) -> tuple[Floats, Floats]:
+        """The first state in which the unit runs, and the action before it."""
+        if not self._whole:
+            return self._env.reset(seed), self._safe
+        for attempt in range(MOST_IDLE_EPISODES):
+            self._whole.forget()
+            state, action, over = self._env.reset(None if attempt else seed), self._safe, False
+            while not over and self._is_idle(state):
+                action = np.array(self._whole.decide(self._safe, state, self._env.baseline))
+                state, _, terminated, truncated, _ = self._env.step(action)
+                over = terminated or truncated
+            if not over:
+                return state, action
+        raise BumplessError(f"`active_when` never held in {MOST_IDLE_EPISODES} episodes of `{self._env.name}`")
+
+    def _is_idle(self, state: Floats) -> bool:
+        return bool(self._plant.active_when and is_idle(self._plant, state[None]).item())
 
     def _observe(self, state: Floats, previous: Floats) -> None:
         self._states.append(state)
         readings, imputed = self._sensors.read(state)
+        self._readings = readings
         self.inputs, self._memory = self._layout.read(readings, previous, imputed, self._memory)
         good = is_good(readings, self._low, self._high, 0.0, 0.0)
         if imputed is not None:
