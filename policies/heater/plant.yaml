@@ -10,7 +10,7 @@ interlocks:
   - name: overheat
     when: {temperature: {above: 75}}
     then: {power: {max: 0}}
-fallback:                           # gains from benchmarks/fallback_search.py
+fallback:                           # the gains that a search found on the simulator
   power: {pid: {measure: temperature, target: target, kp: 10.1, ki: 0.229, kd: 20.6}}
 reward:
   tracking: {temperature: {target: target, weight: 0.1}}
