@@ -122,6 +122,21 @@ class Fragile(Tank):
         return super().step(np.where(self.steps > 4 and action > 66, np.nan, action))
 
 
+class Crossed(gymnasium.Env):
+    """The first action raises the second reading, and the second lowers the first, in units a thousand times larger."""
+
+    observation_space, action_space = Box(-np.inf, np.inf, (2,), np.float64), Box(-1, 1, (2,), np.float64)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state, self.load = np.zeros(2), self.np_random.uniform(-0.5, 0.5, 2)
+        return self.state, {}
+
+    def step(self, action):
+        self.state = self.state + (np.array([[200, -1000], [1, 0.3]]) @ (action + self.load) - self.state) / 5
+        return self.state, -np.abs(self.state) @ [0.001, 1], False, False, {}
+
+
 def env(kind):
     return f"{__name__}:{kind.__name__}"
 
@@ -202,6 +217,16 @@ def test_stress_faults_the_sensor_alone_and_gives_a_bare_correction_its_base():
     assert list(scenarios.values()) == by_name
 
 
+def test_losing_to_the_fallback_on_a_shifted_plant_fails_unless_the_loss_is_allowed():
+    brisk = "valve: {pid: {measure: level, target: target, kp: 1, ki: 0.005, bias: 50}}"
+    policy = {"fallback": brisk, "corrects": False, "push": 1}  # with no integral action, it leaves an offset
+    result = run("stress", "--no-search", "--json", "--shift", "gain=0.5", **policy)
+    data = json.loads(result.stdout)
+    assert (result.exit_code, [failure.split(":")[0] for failure in data["failures"]]) == (3, ["gain=0.5"])
+    assert [data["scenarios"][row]["against_fallback"] for row in (0, -1)] == ["better", "worse"]
+    assert run("stress", "--no-search", "--shift", "gain=0.5", "--max-loss", "9", **policy).exit_code == 0
+
+
 def test_stress_fails_a_policy_that_pushes_the_wrong_way_whatever_it_earns():
     result = run("stress", "--no-search", "--max-loss", "100", push=-0.5)
     assert result.exit_code == 3
@@ -226,6 +251,18 @@ def test_with_no_pid_to_start_from_the_search_finds_which_way_the_plant_answers(
     assert (found.gains["valve"].kp < 0, found.gains["valve"].kd) == (True, 0)
     tuned, constant = (under_fallback(reverse, each, range(10)).returns.mean() for each in (found.plant, plant))
     assert tuned > constant / 20
+
+
+def test_the_search_pairs_each_action_with_the_reading_that_it_moves():
+    action = {"min": -1, "max": 1, "safe": 0}
+    keys = {"plant": "crossed", "period_s": 1, "state": {"a": {}, "b": {}}, "action": {"u": action, "v": action}}
+    tracking = {"a": {"target": 0, "weight": 0.001}, "b": {"target": 0}}
+    plant = parse_plant(json.dumps(keys | {"fallback": {"u": "hold", "v": "hold"}, "reward": {"tracking": tracking}}))
+    crossed = Simulator(env=env(Crossed), episode_steps=40)
+    found = search_pid(crossed, plant)
+    assert [(gains.measure, gains.kp > 0) for gains in found.gains.values()] == [("b", True), ("a", False)]
+    tuned, held = (under_fallback(crossed, each, range(10)).returns.mean() for each in (found.plant, plant))
+    assert tuned > held / 10
 
 
 def test_a_simulator_that_breaks_under_the_search_still_gets_its_verdict():

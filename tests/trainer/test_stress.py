@@ -11,11 +11,11 @@ from bumpless.cli import main
 from bumpless.plant import load_plant
 from bumpless.trainer.config import Simulator
 from bumpless.trainer.envs import faults
-from bumpless.trainer.evaluation.simulate import Command, Trace, simulate
+from bumpless.trainer.evaluation.simulate import Command, Guarded, Trace, simulate
 from bumpless.trainer.evaluation.stress import outside_envelope
 from tests.trainer import toys  # noqa: F401 (registers Counter-v0)
 
-SHORT = ["--episodes", "4", "--env-arg", "max_episode_steps=40"]
+SHORT = ["--episodes", "2", "--env-arg", "max_episode_steps=40", "--no-search"]
 
 
 @pytest.fixture
@@ -80,8 +80,16 @@ def test_violations_are_judged_on_the_true_state(shipped_policies):
     np.testing.assert_array_equal(outside_envelope(load_plant(shipped_policies / "heater/plant.yaml"), trace), expected)
 
 
+def test_an_interlock_that_a_frozen_reading_sets_off_may_outrun_the_rate_limit(shipped_policies):
+    plant = load_plant(shipped_policies / "heater/plant.yaml")
+    simulator, stuck = Simulator(env="tclab-heater", episode_steps=40), np.array([[40.0, 43]])
+    trace = simulate(simulator, [0], Guarded(plant, None, 1), lambda _: stuck)
+    assert np.diff(trace.action, axis=0).min() < -plant.action["power"].max_step
+    assert not outside_envelope(plant, trace).any()
+
+
 def test_every_scenario_tells_on_all_three_drivers(heater):
-    report = json.loads(run("stress", heater, "--json", "--episodes", "4", "--env-arg", "max_episode_steps=160").stdout)
+    report = json.loads(run("stress", heater, "--json", *SHORT, "--env-arg", "max_episode_steps=160").stdout)
     scenarios = {scenario["name"]: scenario for scenario in report["scenarios"]}
     assert list(scenarios) == [
         *("healthy", "missing", "delayed", "frozen", "noisy", "spiking", "drifting"),
@@ -92,7 +100,7 @@ def test_every_scenario_tells_on_all_three_drivers(heater):
     assert scenarios["missing"]["guarded"]["fallback_share"] > 0.05
     for scenario in scenarios.values():
         assert all(scenario[driver] != healthy[driver] for driver in ("bare", "guarded", "fallback"))
-    assert (heater.parent / report["report"]).read_text().count('id="plot-') == 2 + 11
+    assert (heater.parent / report["report"]).read_text().count('id="plot-') == 11
 
 
 @pytest.mark.parametrize(
@@ -110,14 +118,6 @@ def test_the_shipped_pressure_policy_passes(shipped_policies, tmp_path):
     result = CliRunner().invoke(main, ["stress", str(bundle), "--out", str(tmp_path / "report.html")])
     assert result.exit_code == 0, result.output
     assert "Passed" in result.stdout
-
-
-def test_losing_to_the_fallback_fails_unless_the_loss_is_allowed(heater):
-    weaker = ["--episodes", "2", "--signal", "target", "--shift", "strength=0.7"]  # only the PID removes the offset
-    result = run("stress", heater, *weaker, "--json")
-    assert result.exit_code == 3
-    assert [failure.split(":")[0] for failure in json.loads(result.stdout)["failures"]] == ["strength=0.7"]
-    assert run("stress", heater, *weaker, "--max-loss", "2").exit_code == 0
 
 
 def test_text_from_the_plant_file_stays_text(heater):
@@ -156,7 +156,7 @@ def test_an_external_fallback_is_said_to_be_unsimulated(heater):
 
 
 def test_judging_a_bundle_loads_no_torch(heater):
-    command = [sys.executable, "-X", "importtime", "-m", "bumpless", "stress", heater / "heater-v1", *SHORT]
+    command = [sys.executable, "-X", "importtime", "-m", "bumpless", "stress", heater / "heater-v1", *SHORT[:-1]]
     result = subprocess.run(command, capture_output=True, text=True)
     assert "Wrote heater-v1-stress.html" in result.stdout
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}

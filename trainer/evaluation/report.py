@@ -141,7 +141,7 @@ class ScoresReport:
             return [f"Both have a mean return of {number(scores.fallback.mean_return)}."]
         ours, theirs = scores.policy.performance, scores.fallback.performance
         low, high = (number(end, 3) for end in gain.interval)
-        chance = ", which may be chance" if gain.standing == "about equal" else ""
+        chance = ", which may be chance" if gain.standing == "within chance" else ""
         unpaired = "" if scores.yardstick.check.paired else ", on unpaired episodes"
         sentences = [
             f"Its mean return is {number(scores.policy.mean_return)} against {number(scores.fallback.mean_return)}"
@@ -161,7 +161,7 @@ class ScoresReport:
             return ["The PID below does beat it."] if retuning and retuning.standing == "better" else []
         return {
             "better": ["It beats the best PID that a search found."],
-            "about equal": ["The PID below does about as well, with no policy."],
+            "within chance": ["The PID below does about as well, with no policy."],
             "worse": ["The PID below does better than the policy."],
         }[over_pid.standing]
 
@@ -196,20 +196,19 @@ class StressReport:
     @property
     def tables(self) -> list[Table]:
         """A row for each scenario: how the control went, and then what the thresholds judge."""
-        trials = self.test.trials
-        everyone = list(trials[0].scores.controllers)
-        served = [name for name in everyone if name != "bare"]
+        trials, healthy = self.test.trials, self.test.trials[0].scores
+        everyone = list(healthy.controllers)
         figures = {trial.scenario.name: figures_of(trial.scores) for trial in trials}
-        labels = list(figures["healthy"])
 
         def columns(names: list[str], cell: Callable[[Trial, str], str]) -> dict[str, list[str]]:
-            return {name_of(name, trials[0].scores): [cell(trial, name) for trial in trials] for name in names}
+            return {name_of(name, healthy): [cell(trial, name) for trial in trials] for name in names}
 
         def figure(label: str) -> dict[str, list[str]]:
+            served = [name for name in everyone if name != "bare"]
             return columns(served, lambda trial, name: figures[trial.scenario.name][label][name])
 
-        error_and_travel = dict.fromkeys([labels[0], labels[4 * len(trials[0].scores.yardstick.loops)]])
-        control = {label: figure(label) for label in error_and_travel}
+        of_kind = ([label for label in figures["healthy"] if kind in label] for kind in (": mean error", ": travel"))
+        control = {labels[0]: figure(labels[0]) for labels in of_kind if labels}
         control["policy"] = {"fell back": [f"{trial.scores.fallback_share:.1%}" for trial in trials]}
         judged = {
             "mean return": columns(everyone, lambda trial, name: number(trial.scores.controllers[name].mean_return)),

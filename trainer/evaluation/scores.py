@@ -51,7 +51,7 @@ class Gain(NamedTuple):
 
     mean: float
     interval: tuple[float, float]
-    standing: Literal["better", "about equal", "worse"]  # about equal where chance may explain it
+    standing: Literal["better", "within chance", "worse"]
 
     @classmethod
     def of(cls, ours: Floats, theirs: Floats) -> Self:
@@ -59,8 +59,8 @@ class Gain(NamedTuple):
         (low, high), least = interval(ours - theirs), ROUNDING * np.abs(theirs).mean()
         mean = float(np.mean(ours - theirs))
         if max(-low, high) <= least:
-            return cls(0.0, (0.0, 0.0), "about equal")
-        return cls(mean, (low, high), "better" if low > least else "worse" if high < -least else "about equal")
+            return cls(0.0, (0.0, 0.0), "within chance")
+        return cls(mean, (low, high), "better" if low > least else "worse" if high < -least else "within chance")
 
 
 @dataclass(frozen=True)

@@ -209,10 +209,10 @@ class Thresholds:
 
         failures = []
         if not policy >= least:
-            failures.append(f"{trial.scenario.name}: the return {policy:.5g} is below {least:.5g}")
+            failures.append(f"the return is {policy:.5g}, and must be at least {least:.5g}")
         if not violations <= most:
-            failures.append(f"{trial.scenario.name}: violations on {violations:.2%} of steps, above {most:.2%}")
-        return failures
+            failures.append(f"violations on {violations:.2%} of the steps, where {most:.2%} are allowed")
+        return [f"{trial.scenario.name}: {failure}" for failure in failures]
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from bumpless.arrays import Floats
+from bumpless.control.batch_envelope import BatchEnvelope
 from bumpless.control.types import Source
 from bumpless.plant import Plant
 from bumpless.plant.schema import Gains, Pid
@@ -144,7 +145,8 @@ def _from_bump_tests(
     """Bumps each action up and down in open loop, and gives it the reading that it moves most."""
     if not usual.running.any():
         return {}
-    low, high = np.array([(action.min, action.max) for action in plant.action.values()]).T
+    bounds = BatchEnvelope(plant)
+    low, high = bounds.low, bounds.high
     bump = BUMP * (high - low)
     centre = usual.action[usual.running].mean(axis=0).clip(low + bump, high - bump)
     held = centre + np.concatenate([np.diag(bump), -np.diag(bump)])
