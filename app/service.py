@@ -14,11 +14,13 @@ from bumpless.app.act.batcher import Batcher
 from bumpless.app.act.devices import Devices, Recovery
 from bumpless.app.act.endpoint import ActEndpoint
 from bumpless.app.act.tally import Tally
+from bumpless.app.alarms.acknowledgements import Acknowledgements
 from bumpless.app.decisions.link import DatabaseLink
 from bumpless.app.decisions.recorder import Recorder
 from bumpless.app.disk import DISK_ERRORS
 from bumpless.app.drift.watch import DriftWatch
 from bumpless.app.journal.journal import Journal
+from bumpless.app.journal.restores import Restores
 from bumpless.app.plants.catalog import Catalog
 from bumpless.app.plants.modes import Modes
 from bumpless.app.problems import Problems
@@ -45,6 +47,7 @@ class Service:
         self.analyst = Worker("analysis", idle_s=30, memory_limit=4 << 30)
         self.journal = Journal(settings.data / "journal.db", self.store, self.problems)
         self.keys, self.modes = Keys(self.journal), Modes(self.journal)
+        self.acknowledgements, self.restores = Acknowledgements(self.journal), Restores(self.journal, self.problems)
         self.catalog = Catalog(settings.policies, self.journal, self.modes, self.store, self.problems)
         self.versions = Versions(self.journal, self.store, self.catalog, self.analyst, self.problems)
         self.rollouts = Rollouts(self.journal, self.catalog, self.modes, self.versions, self.problems)
@@ -53,9 +56,9 @@ class Service:
             settings, self.recorder, self.journal, self.store, self.problems, lambda: self.versions.hashes
         )
         self.devices = Devices(settings.max_devices)
-        self.recovery = Recovery(self.devices, settings, self.recorder, self.database)
+        self.recovery = Recovery(self.devices, settings, self.recorder, self.database, self.restores)
         self.replica = self._replica() if settings.is_replica else None
-        parts = self.devices, self.recovery, self.modes, self.rollouts, self.recorder, self.tally
+        parts = self.devices, self.recovery, self.modes, self.acknowledgements, self.rollouts, self.recorder, self.tally
         self.batcher = self.replica.batcher(*parts) if self.replica else Batcher(*parts)
         self.endpoint = ActEndpoint(self.keys, self.catalog, self.batcher, settings.caller_clock)
         self.admission = Admission(self.tally, self.database)
@@ -104,6 +107,7 @@ class Service:
         self.every(0.5, "spool space", self.database.trim_spool)
         self.every(0.5, "disk", self.database.watch_disk)
         self.every(0.5, "journal", self.journal.save)
+        self.every(1.0, "restores", self.restores.show)
         self.every(0.2, "plant files", self._follow_plant_files)
         self.every(0.5, "expectations", self._review_versions)
         self.every(0.5, "rollout evidence", self.autopilot.look)

@@ -12,6 +12,8 @@ from typing import Any
 import msgspec
 
 from bumpless.app.act.parsing import ParsedRequest
+from bumpless.app.alarms.acknowledgements import Acknowledgements
+from bumpless.app.alarms.tracking import AlarmTracker
 from bumpless.app.decisions import ids, memory
 from bumpless.app.decisions.inputs import to_inputs
 from bumpless.app.decisions.record import CHECKPOINT_EVERY, UNLOGGED, UNSHARED, DeviceKey, Outcome, Record
@@ -44,7 +46,7 @@ class History:
     latest: Mapping[DeviceKey, Record]
     now: float
     lost: Collection[DeviceKey] = ()  # have had answers whose records are gone, so `latest` says nothing of them
-    unsure: Collection[DeviceKey] = ()  # may have had a later answer from a replica that cannot be asked
+    unsure: Collection[DeviceKey] = ()  # may have had a later answer: after a backup, or from a silent replica
     shared: bool = True  # False in a replica that could not hold them in Valkey
 
 
@@ -78,8 +80,10 @@ class DecisionContext(msgspec.Struct, gc=False):
 class DecisionBatch:
     """While it is not `logged`, or its history is not shared, the policy stands aside."""
 
-    def __init__(self, history: History, modes: Modes, rollouts: Rollouts, recorder: Recorder) -> None:
-        self._history, self._modes, self._rollouts = history, modes, rollouts
+    def __init__(
+        self, history: History, modes: Modes, acknowledgements: Acknowledgements, rollouts: Rollouts, recorder: Recorder
+    ) -> None:
+        self._history, self._modes, self._acknowledgements, self._rollouts = history, modes, acknowledgements, rollouts
         self.logged, self.log_time = recorder.healthy, recorder.clock.now(history.now)
         self._faults = [UNSHARED] * (not history.shared) + [UNLOGGED] * (not self.logged)
         self._id_prefix, self._seq = ids.id_prefix(self.log_time) + recorder.writer, recorder.seq
@@ -134,7 +138,14 @@ class DecisionBatch:
 
         before, learned = memory.recall(controller, served.hash, lasts, lost)
         inputs, notes = to_inputs(plant, fields, clocks, elapsed_s, settings)
-        decisions, new_memory = controller.decide(inputs, memory.unpack(controller, before, learned))
+        old_memory, alarms = memory.unpack(controller, before, learned), None
+        if controller.alarms:
+            known = [context.last or history.latest.get(context.request.key) for context in contexts]
+            alarms = AlarmTracker(controller, self._acknowledgements, known, history.now)
+            afresh = (row for row, last in enumerate(lasts) if last is None or last.plant_hash != served.hash)
+            if alarms.recall(old_memory, afresh):
+                before, _ = memory.pack(old_memory)
+        decisions, new_memory = controller.decide(inputs, old_memory)
         after, learned_after = memory.pack(new_memory)
 
         reasons = decisions.reasons.lists()
@@ -148,7 +159,7 @@ class DecisionBatch:
         self._note_outcomes(contexts, seqs, decisions, reasons)
         checkpoints, since_checkpoint = self._checkpoints(lasts, learned)
         modes, manuals = zip(*settings, strict=True)
-        return Record.from_columns(
+        records = Record.from_columns(
             id=[self._id_prefix + seq.to_bytes(6).hex() if seq else "" for seq in seqs],
             seq=seqs,
             time=repeat(history.now),
@@ -174,7 +185,11 @@ class DecisionBatch:
             checkpoint=checkpoints,
             learned_after=learned_after,
             since_checkpoint=since_checkpoint,
+            alarms=repeat(None),
         )
+        if alarms and decisions.alarms_changed is not None:
+            alarms.record(records, decisions.alarms_changed.nonzero()[0].tolist(), new_memory)
+        return records
 
     def _doubted_rows(self, keys: Sequence[DeviceKey], fields: Sequence[ActRequest]) -> tuple[set[int], set[int]]:
         """Those whose memory is lost, and those where it is unsure and the request does not make up for that."""

@@ -10,6 +10,7 @@ from bumpless.app.act.batch import Answer, DecisionBatch, History
 from bumpless.app.act.devices import Devices, Recovery
 from bumpless.app.act.parsing import ParsedRequest
 from bumpless.app.act.tally import Tally
+from bumpless.app.alarms.acknowledgements import Acknowledgements
 from bumpless.app.decisions.record import Record
 from bumpless.app.decisions.recorder import Recorder
 from bumpless.app.plants.modes import Modes
@@ -35,10 +36,17 @@ class Caller(msgspec.Struct, gc=False):
 
 class Batcher:
     def __init__(
-        self, devices: Devices, recovery: Recovery, modes: Modes, rollouts: Rollouts, recorder: Recorder, tally: Tally
+        self,
+        devices: Devices,
+        recovery: Recovery,
+        modes: Modes,
+        acknowledgements: Acknowledgements,
+        rollouts: Rollouts,
+        recorder: Recorder,
+        tally: Tally,
     ) -> None:
         self._devices, self._recovery, self._modes, self._rollouts = devices, recovery, modes, rollouts
-        self._recorder, self._tally = recorder, tally
+        self._acknowledgements, self._recorder, self._tally = acknowledgements, recorder, tally
         self._loop = asyncio.get_running_loop()
         self._callers: deque[Caller] = deque()
         self._waiting = 0
@@ -113,8 +121,11 @@ class Batcher:
     ) -> tuple[list[Record], list[Answer]]:
         """No learned action may leave without its record: while the disk fails, the fallback acts."""
         recorder = self._recorder
+        if self._recovery.restores.latest_s:
+            unsure = self._recovery.from_before_the_restore(history.latest, [request.key for request in requests])
+            history.unsure = unsure.union(history.unsure)
         while True:
-            batch = DecisionBatch(history, self._modes, self._rollouts, recorder)
+            batch = DecisionBatch(history, self._modes, self._acknowledgements, self._rollouts, recorder)
             answers = await batch.decide(requests)
             if not batch.records:
                 return [], answers

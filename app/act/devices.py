@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import OrderedDict, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -12,6 +12,7 @@ from bumpless.app.decisions.link import DatabaseLink
 from bumpless.app.decisions.record import DeviceKey, Record
 from bumpless.app.decisions.recorder import Recorder
 from bumpless.app.disk import DISK_ERRORS, DiskThread
+from bumpless.app.journal.restores import Restores
 from bumpless.app.settings import Settings
 from bumpless.app.workers.worker import WorkerModule
 from bumpless.errors import BumplessError
@@ -25,6 +26,7 @@ else:
 REMEMBER_S = 7 * 86_400  # a device that only Valkey or the log knows of counts as new after so long
 LOOK_UP_S, REST_AFTER_FAILURE_S = 2.0, 3.0
 UNKNOWN = "f" * 32  # as `log_ahead`: the log may be ahead by any amount
+COPIED = "this data folder has been copied, or given to another owner, and may be older than what was last answered"
 
 
 class Devices:
@@ -75,7 +77,10 @@ class Devices:
 class Recovery:
     """Fills device memory from the data folder, and from the log where that has decisions which the folder lacks."""
 
-    def __init__(self, devices: Devices, settings: Settings, recorder: Recorder, database: DatabaseLink) -> None:
+    def __init__(
+        self, devices: Devices, settings: Settings, recorder: Recorder, database: DatabaseLink, restores: Restores
+    ) -> None:
+        self.restores = restores
         self._devices, self._settings, self._recorder, self._database = devices, settings, recorder, database
         self._disk = DiskThread("device file")
         self._notes = device_file.Notes()
@@ -95,8 +100,12 @@ class Recovery:
         devices.outdated = set(devices.latest if self._recorder.follows_loss else found.outdated)
         self._notes = notes = found.notes
         self._origin = self._read_origin()
-        is_copy = notes.origin not in (None, self._origin) and settings.database_url is not None
-        self._log_ahead = UNKNOWN if is_copy else notes.log_ahead
+        self._log_ahead = notes.log_ahead
+        if notes.origin not in (None, self._origin):
+            if settings.database.startswith("postgres"):
+                self._log_ahead = UNKNOWN
+            else:
+                await self.restores.note(COPIED, "start")
 
     async def check_log(self) -> None:
         """Once: whether anyone has gone on from where this data folder ends, as after a restore from a backup."""
@@ -106,6 +115,8 @@ class Recovery:
         newest = await self._database.write(shipper.newest_of_others, own, ids.horizon())
         if newest > self._notes.upgraded_at:  # starts the process that reads, so that no decision waits for that
             await self._database.read(recall.latest_records, [("any", "any", newest)], newest)
+        elif self._log_ahead == UNKNOWN:  # the database may have gone back with it
+            await self.restores.note(COPIED, "start")
         self._log_ahead, self._is_checked = newest if newest > self._notes.upgraded_at else "", True
         with suppress(*DISK_ERRORS):
             await self._disk.run(
@@ -133,6 +144,13 @@ class Recovery:
             self._devices.remember(found)
             self._recorder.clock.move_past_all(record.id for record in found)
         return lost
+
+    def from_before_the_restore(self, latest: Mapping[DeviceKey, Record], keys: Iterable[DeviceKey]) -> set[DeviceKey]:
+        """Those of the devices whose record may not be their last."""
+        restored = ids.first_id_at(self.restores.latest_s)
+        if restored > ids.horizon():  # under a wrong date
+            return set()
+        return {key for key in keys if (last := latest.get(key)) and last.id < restored}
 
     async def newer_in_log(self, known: dict[DeviceKey, Record | None]) -> list[Record] | None:
         """The devices' latest records, where they are later than those known. None if the log cannot be read now."""

@@ -91,6 +91,24 @@ outcomes = Table(
     Index("outcomes_by_arrival", "arrival"),
 )
 
+# Each as it last stood: see `RaisedAlarm`. Times are seconds since 1970.
+alarms = Table(
+    "alarms",
+    metadata,
+    Column("id", Bytewise, primary_key=True),
+    Column("plant", Text, nullable=False),
+    Column("device", Bytewise, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("version", Text),
+    Column("raised", Double, nullable=False),
+    Column("changed", Double, nullable=False),
+    Column("revision", BigInteger, nullable=False),
+    Column("cleared", Double),
+    Column("acknowledged", BigInteger),  # the id of the event
+    Index("alarms_by_plant", "plant", "id"),
+    Index("alarms_by_device", "device", "id"),
+)
+
 writers = Table(
     "writers",
     metadata,

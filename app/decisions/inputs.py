@@ -36,7 +36,7 @@ def to_inputs(
 ) -> tuple[Inputs, Notes]:
     notes: Notes = {}
     inputs = _readings(plant, requests, clocks, notes)
-    inputs.elapsed_s = np.array(elapsed_s)
+    inputs.elapsed_s, inputs.attended = np.array(elapsed_s), True
     inputs.applied = _actions(plant, [request.get("applied") for request in requests], "applied", notes)
     inputs.baseline = _actions(plant, [request.get("baseline") for request in requests], "baseline", notes)
     if True in (local := [request.get("local") for request in requests]):

@@ -1,10 +1,12 @@
 """What the log knows of devices that this data folder does not. Runs in a database process."""
 
+from collections.abc import Iterable
 from typing import Any
 
-from sqlalchemy import Row, text
+from sqlalchemy import Connection, Row, text
 
 from bumpless.app.database.connection import is_postgres, transaction
+from bumpless.app.decisions import alarm_log
 from bumpless.app.decisions.filters import Filter
 from bumpless.app.decisions.ids import ms_of
 from bumpless.app.decisions.queries import rows_of
@@ -35,16 +37,23 @@ NEWER = text("""
 def latest_records(url: str, known: list[tuple[str, str, str]], before: str) -> list[Record]:
     """For each plant, device and id, the device's latest decision between that id and `before`, if it has one."""
     with transaction(url) as connection:
-        if is_postgres(connection):
-            plants, devices, ids = map(list, zip(*known, strict=True))
-            times_ms = [ms_of(each) for each in ids]
-            values = {"plants": plants, "devices": devices, "ids": ids, "times_ms": times_ms, "before": before}
-            return [_record(row) for row in connection.execute(NEWER, values | {"oldest_ms": min(times_ms)})]
-        ids = []
-        for plant, device, after in known:
-            wanted = Filter(plant=plant, device=device)
-            ids += find_ids(connection, wanted, 1, newest_first=True, after=after, before=before)
-        return [_record(row) for row in rows_of(connection, ids)]
+        records = {(row.plant, row.device): _record(row) for row in _latest_rows(connection, known, before)}
+        for key, alarms in alarm_log.standing(connection, records).items():
+            records[key].alarms = alarms
+    return list(records.values())
+
+
+def _latest_rows(connection: Connection, known: list[tuple[str, str, str]], before: str) -> Iterable[Row[Any]]:
+    if is_postgres(connection):
+        plants, devices, ids = map(list, zip(*known, strict=True))
+        times_ms = [ms_of(each) for each in ids]
+        values = {"plants": plants, "devices": devices, "ids": ids, "times_ms": times_ms, "before": before}
+        return connection.execute(NEWER, values | {"oldest_ms": min(times_ms)})
+    ids = []
+    for plant, device, after in known:
+        wanted = Filter(plant=plant, device=device)
+        ids += find_ids(connection, wanted, 1, newest_first=True, after=after, before=before)
+    return rows_of(connection, ids)
 
 
 def _record(row: Row[Any]) -> Record:

@@ -16,6 +16,23 @@ _NO_PROPOSAL: list[float] = []
 DeviceKey = tuple[str, str]  # plant and device
 
 
+class RaisedAlarm(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """One alarm of one device, from when it was raised until it is both clear and acknowledged."""
+
+    id: str  # that of the decision which raised it, and its place in the plant file
+    name: str
+    version: str | None  # that was acting
+    raised: float
+    changed: float  # the `time` of the record that last changed it
+    revision: int = 0
+    cleared: float | None = None
+    acknowledged: int | None = None  # the id of the event
+
+    @property
+    def has_ended(self) -> bool:
+        return self.cleared is not None and self.acknowledged is not None
+
+
 class Record(msgspec.Struct, array_like=True, gc=False):
     """A device's latest record is also its memory."""
 
@@ -44,6 +61,7 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     checkpoint: bytes | None  # the version's memory before, now and then; empty when it starts afresh
     learned_after: bytes
     since_checkpoint: int
+    alarms: list[RaisedAlarm] | None = None  # those that stand, and those that this decision ended
 
     @classmethod
     def from_columns(cls, **columns: Iterable[Any]) -> list[Self]:

@@ -23,6 +23,7 @@ from bumpless.app.database.connection import (
     writing,
 )
 from bumpless.app.database.schema import spans, writers
+from bumpless.app.decisions import alarm_log
 from bumpless.app.decisions.ids import MAX_LEAD_S, first_id, ms_of
 from bumpless.app.decisions.record import Outcome, SpoolBatch
 from bumpless.app.decisions.room import space_at
@@ -172,6 +173,7 @@ def _store(
 
     records, of_replica = [record for batch in fresh for record in batch.records], any(b.of_replica for b in fresh)
     append_decisions(connection, writer, records, shadows, of_replica=of_replica)
+    alarm_log.store_changes(connection, records)
     lost = [{"writer": writer, "first_seq": batch.lost[0], "last_seq": batch.lost[1]} for batch in fresh if batch.lost]
     bulk.insert_new(connection, schema.gaps, lost)
     bulk.insert_new(connection, schema.damaged_batches, damaged)

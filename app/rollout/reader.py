@@ -38,8 +38,9 @@ NOTICEABLE = 0.01  # of an action's range
 LARGEST_SHOWN = 10
 
 SLICE_ROWS = 10_000
-OWN_FAULTS = frozenset({"anomaly", "policy_error"})
-NO_EVIDENCE = frozenset({"idle", "local"})  # the plant is off, or a person at the panel has the actuator
+OWN_FAULTS = frozenset({"anomaly", "policy_error", "handover"})
+# The plant is off, a person at the panel has the actuator, or an alarm that another version raised holds the device.
+NO_EVIDENCE = frozenset({"idle", "local", "inherited_handover"})
 INTERVENTIONS = frozenset({"bound", "rate_limit", "interlock", "correction_limit"})
 
 Rows = Sequence[Any]  # each begins with `_COLUMNS`

@@ -29,3 +29,19 @@ def upgrade() -> None:
         sa.Column("status", sa.Text, nullable=False),
         sa.Column("seen", sa.DateTime(timezone=True), nullable=False),
     )
+    bytewise = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+    op.create_table(
+        "alarms",
+        sa.Column("id", bytewise, primary_key=True),
+        sa.Column("plant", sa.Text, nullable=False),
+        sa.Column("device", bytewise, nullable=False),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("version", sa.Text),
+        sa.Column("raised", sa.Double, nullable=False),
+        sa.Column("changed", sa.Double, nullable=False),
+        sa.Column("revision", sa.BigInteger, nullable=False),
+        sa.Column("cleared", sa.Double),
+        sa.Column("acknowledged", sa.BigInteger),
+    )
+    op.create_index("alarms_by_plant", "alarms", ["plant", "id"])
+    op.create_index("alarms_by_device", "alarms", ["device", "id"])

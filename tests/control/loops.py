@@ -67,7 +67,7 @@ class Loop:
     def __init__(self, plant, version=None, level=50.0, lag=0.2):
         self.controller = Controller(plant, version)
         self.memory = self.controller.fresh_memory()
-        self.level, self.lag, self.load = level, lag, 0.0
+        self.level, self.lag, self.load, self.attended = level, lag, 0.0, False
 
     def step(self, target=50, pump=1, reading=None, mode="auto", elapsed_s=PERIOD_S, local=False, **sent):
         inputs = Inputs(
@@ -75,6 +75,7 @@ class Loop:
             elapsed_s=np.array([elapsed_s], float),
             mode=None if mode == "auto" else np.array([MODES.index(mode)], np.int8),
             local=np.array([True]) if local else None,
+            attended=self.attended,
             **{name: np.array([[value]], float) for name, value in sent.items()},
         )
         decisions, self.memory = self.controller.decide(inputs, self.memory)

@@ -65,6 +65,21 @@ def test_a_copied_data_folder_is_not_believed_until_the_log_has_been_seen(serve,
     assert told(server.post("/act", device.request())) == ("fallback", True)
 
 
+def test_a_data_folder_put_back_with_its_log_says_so_and_moves_on_from_what_it_remembers(serve, tmp_path):
+    server = serve(write_ramp(tmp_path / "ramp"), "--caller-clock")
+    server.promote("ramp-v2")
+    soon, late = Ramp("soon", server), Ramp("late", server)
+    soon.climb(2), late.climb(2)
+    server.stop()
+    shutil.copytree(server.data, tmp_path / "backup")
+
+    restore(server, tmp_path / "backup")
+    assert list(map(told, soon.climb(2))) == [("fallback", True), ("policy", False)]
+    server.restart()
+    assert list(map(told, late.climb(2) + soon.climb(1))) == [("fallback", True), ("policy", False), ("policy", False)]
+    assert "Keys revoked since work again" in server.get("/plants")["problems"]["restore"]
+
+
 def test_after_a_kill_on_a_full_disk_each_device_is_told_once(serve, plant):
     server = serve(plant, "--caller-clock", PYTHONDONTWRITEBYTECODE=1)
     server.promote("oven-v2")

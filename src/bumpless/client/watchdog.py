@@ -18,6 +18,8 @@ from bumpless.control.envelope import (
 from bumpless.control.reading import Stillness, to_number, trusted
 from bumpless.plant import Limits
 
+OVERRULING = frozenset({"mode", "handover", "inherited_handover"})  # reasons that only a person can end
+
 
 @dataclass(frozen=True)
 class Decision:
@@ -49,7 +51,7 @@ class Watchdog:
     def __init__(self) -> None:
         self.last: Decision | None = None
         self._decided_at = self._expires_at = -math.inf
-        self._overruled = False  # the service's last word was a stop, or an operator's
+        self._overruled = False  # the service's last word was a stop, an alarm's `safe`, or an operator's
         self._changed_at: dict[str, float] = {}
         self._heading: dict[str, float] = {}
         self._stillness: dict[str, Stillness] = {}
@@ -90,7 +92,7 @@ class Watchdog:
         self.last, self._decided_at = decision, now.clock_s
         if decision.error is None:
             self._expires_at, self._heading = now.clock_s + decision.valid_for_s, {}
-            self._overruled = decision.source in ("manual", "safe") and "mode" in decision.reasons
+            self._overruled = decision.source in ("manual", "safe") and not OVERRULING.isdisjoint(decision.reasons)
         return decision
 
     def _choose(

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bumpless.arrays import Codes, Flags, Floats, Floats32
+from bumpless.control.alarms import Alarmed, Alarms
 from bumpless.control.batch_envelope import BatchEnvelope, Confined, Whereabouts
 from bumpless.control.correction import BaselineWatch, Correction
 from bumpless.control.fallback import Fallbacks, Terms
@@ -33,6 +34,7 @@ class _Step:
     idle: Flags | None = None
     unsure: Flags | None = None  # active only for want of a good reading
     starting: Flags | None = None  # active again after a long time idle
+    alarmed: Alarmed | None = None
 
     pid: Terms | None = None
     fallback: Floats | None = None
@@ -56,6 +58,7 @@ class Controller:
         self._idling = Idling(plant) if plant.active_when else None
         self._frozen = FrozenWatch(plant) if any(signal.frozen for signal in plant.state.values()) else None
         self._learned = Learned(bundle, plant) if bundle else None
+        self.alarms = Alarms(plant, self.version) if plant.alarms else None
         self._fallbacks = Fallbacks(plant)
         self._envelope = BatchEnvelope(plant)
         self._rewards = _Rewards(plant, plant.reward) if plant.reward else None
@@ -76,6 +79,7 @@ class Controller:
             "idle_s": 1 if self._idling else 0,
             "frozen": self._frozen.memory_size if self._frozen else 0,
             "reward": self._rewards.memory_size if self._rewards else 0,
+            "alarms": self.alarms.memory_size if self.alarms else 0,
         }
         of_version = {
             "correction": actions if self._correction else 0,
@@ -121,6 +125,8 @@ class Controller:
         step = _Step(inputs, memory, memory.copy(), elapsed_s, at, Reasons(count))
 
         self._screen_readings(step)
+        if self.alarms and inputs.attended:
+            self._watch_alarms(step, self.alarms)
         self._run_fallback(step)
         self._choose_source(step, sound=self._run_version(step))
         self._gather_wanted(step)
@@ -140,6 +146,7 @@ class Controller:
             step.reasons,
             step.base,
             reward,
+            step.alarmed and step.alarmed.changed,
         ), step.after
 
     def _screen_readings(self, step: _Step) -> None:
@@ -157,6 +164,13 @@ class Controller:
         after.last_good, after.gap_s = step.screened.last_good, step.screened.gap_s
         if not step.at.all_follow:
             screen.explain_applied(inputs, step.at.position, step.before.action, step.reasons)
+
+    def _watch_alarms(self, step: _Step, alarms: Alarms) -> None:
+        inputs, idling = step.inputs, (step.idle, step.unsure, step.starting)
+        automatic = np.ones(len(inputs.state), bool) if inputs.mode is None else inputs.mode == Mode.AUTO
+        if inputs.local is not None:
+            automatic &= ~inputs.local
+        step.alarmed = alarms.step(step.screened.measured, step.elapsed_s, idling, automatic, step.after, step.reasons)
 
     def _run_fallback(self, step: _Step) -> None:
         """A PID runs whoever acts, to be ready. The other fallbacks are asked only when they are needed."""
@@ -217,6 +231,8 @@ class Controller:
         if inputs.mode is not None:
             reasons.add("mode", inputs.mode != Mode.AUTO)
             np.maximum(source, inputs.mode, out=source)
+        if step.alarmed:
+            np.maximum(source, step.alarmed.source, out=source)
 
     def _gather_wanted(self, step: _Step) -> None:
         """What each device's source asks for."""
@@ -239,6 +255,7 @@ class Controller:
             if inputs.local is not None:
                 manual = np.where(inputs.local[:, None], held, manual)
             wanted = np.where((source == Source.MANUAL)[:, None], manual, wanted)
+        if inputs.mode is not None or step.alarmed:
             wanted = np.where((source == Source.SAFE)[:, None], self._envelope.safe, wanted)
         step.wanted = wanted
 
@@ -253,7 +270,7 @@ class Controller:
                 applies = applies & self._correction.allows(start, step.base, source)
             wanted = envelope.apply_deadband(wanted, start, before.heading, applies)
         if step.inputs.mode is not None:
-            start = np.where((source == Source.SAFE)[:, None], np.nan, start)  # a stop skips the rate limit
+            start = np.where((step.inputs.mode == Mode.STOP)[:, None], np.nan, start)  # a stop skips the rate limit
         if envelope.saves_up:
             still_s = np.fmax(before.still_s, 0.0) + step.elapsed_s[:, None]
 

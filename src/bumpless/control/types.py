@@ -67,6 +67,7 @@ class Inputs:
     mode: Codes | None = None
     manual: Floats | None = None  # the operator's value; NaN holds the actuator where it is
     local: Flags | None = None  # a person at the panel has the actuator
+    attended: bool = False  # someone can acknowledge an alarm. In training or an audit nobody can, so none is raised.
     shadow: bool = False  # the version only says what it would send, so no integrator is reset for it
 
 
@@ -90,6 +91,7 @@ class Memory:
     idle_s: Floats = field(default_factory=_unused)  # one column; NaN while the unit is active
     frozen: Floats = field(default_factory=_unused)  # a `Stillness` for each signal with `frozen`
     reward: Floats = field(default_factory=_unused)  # what the last decision's reward will need
+    alarms: Floats = field(default_factory=_unused)  # see `AlarmCells`
     correction: Floats = field(default_factory=_unused)  # the last one; NaN unless this version's policy acted
     baseline: Floats = field(default_factory=_unused)  # what `BaselineWatch` keeps
 
@@ -130,3 +132,4 @@ class Decisions:
     reasons: Reasons
     base: Floats | None = None  # what a correction was added to, or what `max_correction` counted from
     reward: Floats | None = None  # by the plant file, for each device's previous decision; NaN where it earned none
+    alarms_changed: Flags | None = None  # where one was raised or has cleared

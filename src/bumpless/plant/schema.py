@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Discriminator, Field, Tag, model_validator
 
+from bumpless.plant.alarms import MAX_ALARMS, Alarm
 from bumpless.plant.limits import Limits, Name, Number, Span, When, check_distinct, check_known, optional
 from bumpless.plant.reward import Reward
 from bumpless.yamlfile import ContradictionError, Section, load_yaml, parse_yaml, validate
@@ -165,6 +166,7 @@ class Plant(Limits):
     expect: list[Expectation] = Field(default_factory=list, max_length=1000)
     rollout: RolloutRules = Field(default_factory=RolloutRules)
     reward: Reward | None = optional()
+    alarms: Annotated[list[Alarm], Field(max_length=MAX_ALARMS)] = optional([])
 
     @cached_property
     def external(self) -> dict[str, bool]:
@@ -175,6 +177,19 @@ class Plant(Limits):
             for name, spec in specs.items()
             if spec == "external" or isinstance(spec, External)
         }
+
+    @cached_property
+    def targets(self) -> dict[str, float | str]:
+        """What each controlled signal should be: a number, or another signal. A PID's target comes first."""
+        tracked = {name: term.target for name, term in self.reward.tracking.items()} if self.reward else {}
+        return tracked | {spec.pid.measure: spec.pid.target for spec in self.fallback.values() if isinstance(spec, Pid)}
+
+    def target_of(self, name: str) -> float | str | None:
+        """As in `targets`. Where that is empty, a plant's one signal with the role `target` is the target of any."""
+        declared = self.with_role("target")
+        if not self.targets and len(declared) == 1 and name not in declared:
+            return declared[0]
+        return self.targets.get(name)
 
     @model_validator(mode="after")
     def _reward_agrees(self) -> Self:
@@ -212,6 +227,18 @@ class Plant(Limits):
             if trend := expectation.falls or expectation.rises:
                 check_known([trend.action], self.action, "action", "expect", index)
                 self.check_numbers([trend.signal], "expect", index)
+        return self
+
+    @model_validator(mode="after")
+    def _alarms_agree(self) -> Self:
+        check_distinct([alarm.name for alarm in self.alarms], "alarms")
+        for index, alarm in enumerate(self.alarms):
+            self.check_when(alarm.when, "alarms", index, "when")
+            self.check_numbers(alarm.error, "alarms", index, "error")
+            for name in alarm.error:
+                if self.target_of(name) is None:
+                    message = f"`{name}` has no target: give it one in `reward.tracking`, or in a PID fallback"
+                    raise ContradictionError(message, "alarms", index, "error", name)
         return self
 
 

@@ -1,0 +1,1 @@
+"""Alarms that decisions raise: following them from one decision to the next, listing and acknowledging them."""

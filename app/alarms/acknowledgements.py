@@ -1,0 +1,46 @@
+"""People's acknowledgements. They alone go into the journal: an alarm itself is part of its device's record."""
+
+from bumpless.app.decisions import ids
+from bumpless.app.decisions.record import RaisedAlarm
+from bumpless.app.journal.event import Event
+from bumpless.app.journal.journal import Journal
+
+
+class Acknowledgements:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self.events: dict[int, Event] = {}
+        self._of_one: dict[str, int] = {}  # the event, by the alarm's id
+        self._of_all: dict[tuple[str | None, str], tuple[str, int]] = {}  # the last id and the event, by plant and name
+        journal.follow("alarm", self._apply)
+
+    def of(self, plant: str, alarm: RaisedAlarm) -> int | None:
+        """The event that acknowledged it. The device's record learns of that at its next decision."""
+        if alarm.acknowledged is not None:
+            return alarm.acknowledged
+        last_id, event = self._of_all.get((plant, alarm.name), ("", None))
+        if event is None or alarm.id in self._of_one or ids.is_later(alarm.id, last_id, ids.horizon()):
+            return self._of_one.get(alarm.id)
+        return event
+
+    async def add(self, plant: str, device: str, alarm: RaisedAlarm, who: str, why: str | None) -> bool:
+        subject = f"{alarm.name} on {device}"
+        return await self._journal.record("alarm", plant, subject, "acknowledge", who, why, {"id": alarm.id})
+
+    async def add_all(self, plant: str, alarms: list[RaisedAlarm], who: str, why: str | None) -> bool:
+        """One event, however many they are. It covers every alarm of their names up to the latest of each."""
+        horizon, last_ids = ids.horizon(), dict[str, str]()
+        for alarm in alarms:
+            if alarm.name not in last_ids or ids.is_later(alarm.id, last_ids[alarm.name], horizon):
+                last_ids[alarm.name] = alarm.id
+        subject = f"{len(alarms):,} alarm{'s' * (len(alarms) > 1)}"
+        return await self._journal.record("alarm", plant, subject, "acknowledge", who, why, {"up_to": last_ids})
+
+    def _apply(self, event: Event) -> None:
+        self.events[event.id] = event
+        if "id" in event.state:
+            self._of_one[event.state["id"]] = event.id
+        for name, last_id in event.state.get("up_to", {}).items():
+            earlier = self._of_all.get((event.plant, name))
+            if earlier is None or ids.is_later(last_id, earlier[0], ids.horizon()):
+                self._of_all[event.plant, name] = last_id, event.id
