@@ -97,8 +97,11 @@ def _fit_pid(
         explained = 0  # a process that follows a smooth test signal can look like this, but passes on no noise
     kp, ki, kd, drift = gains.tolist()
     shift = drift / ki if ki else 0.0
-    integral = (output - (kp + ki * period_s) * (error + shift))[is_free]
-    is_first = np.diff(sample.stretch[is_free], prepend=-1) != 0
+    integral = output - (kp + ki * period_s) * (error + shift)
+    if ki:  # a rate limit may hold a start-up back, and hide the integrator until it lets go
+        missed = np.abs(np.roll(sample.moves(integral), -1) - ki * period_s * (error + shift))
+        is_free &= ~(missed > 3 * np.nanquantile(missed[is_free], 0.9))
+    integral, is_first = integral[is_free], np.diff(sample.stretch[is_free], prepend=-1) != 0
     bias = float(np.median(integral[is_first] if ki and is_first.sum() >= 3 else integral))
     return LoggedPid(kp, ki, kd, bias, centre + shift if target is None else None, max(explained, 0.0))
 
