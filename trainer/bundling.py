@@ -52,8 +52,10 @@ def make_bundle(learner: Learner, task: Task, destination: Destination, run: Pat
     if simulator:
         episodes = episodes_in(MANIFEST_STEPS, episode_steps, MANIFEST_EPISODES)
         seeds = range(MANIFEST_SEED, MANIFEST_SEED + episodes)
-        scores = compare(simulator, plant, served, seeds, config.track, search_steps=config.steps)
-    held_out = estimate(dataset.experience, plant, served, config.gamma, dataset.drawn) if dataset else None
+        scores = compare(simulator.used_for("held_out"), plant, served, seeds, config.track, search_steps=config.steps)
+    held_out = None
+    if dataset and not dataset.identified:  # whose `scores` are of the held-out logs already
+        held_out = estimate(dataset.experience, plant, served, config.gamma, dataset.drawn)
 
     training = {
         "config": config.portable(),
@@ -65,6 +67,7 @@ def make_bundle(learner: Learner, task: Task, destination: Destination, run: Pat
         **({"trim_rate": trim_rate} if config.track and not config.corrects else {}),
         **({"features": features.describe()} if features else {}),
         **({"simulator": asdict(dataset.check.long)} if dataset and dataset.check else {}),
+        **({"identified": dataset.identification.as_data()} if dataset and dataset.identification else {}),
     }
     scored = {**(scores.as_data() if scores else {}), **({"held_out": asdict(held_out)} if held_out else {})}
     about = {"scaling": describe_scaling(policy), "training": training, "scores": scored}

@@ -23,6 +23,8 @@ NonNegative = Annotated[Number, Field(ge=0)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 EpisodeSteps = Annotated[int, Field(ge=1, le=100_000)]
 Fix = Literal["twin_critics", "target_smoothing", "delayed_actor"]
+# Learning; choosing among policies and fitting the monitor; and the verdict, which alone sees held-out logs.
+Use = Literal["practice", "selection", "held_out"]
 NO_ENV = "logs"  # what manifests and checkpoints hold as `env` for a run that had none
 NESTED = "env_args", "practice_args", "logs", "simulator", "features"  # `--set` reaches into these
 SIMULATOR_KEYS = "env", "env_args", "episode_steps", "time_limit"
@@ -97,6 +99,10 @@ class Simulator(Section):
         """The plant's `reward` takes the place of the environment's own, and its idle steps earn nothing."""
         return self.model_copy(update={"plant": plant})
 
+    def used_for(self, use: Use) -> Self:
+        """Seeds keep the uses of a simulator apart, unless it replays logs."""
+        return self
+
     def with_arguments(self, arguments: Mapping[str, object]) -> Self:
         return self.model_copy(update={"env_args": {**self.env_args, **arguments}})
 
@@ -105,6 +111,10 @@ class LearntSimulator(Simulator):
     """`env` is the file of a model learnt from logs. With `rollouts`, episodes are the short ones to train on."""
 
     rollouts: SimulatorSection | None = None
+    use: Use = "held_out"  # of an identified model
+
+    def used_for(self, use: Use) -> Self:
+        return self.model_copy(update={"use": use})
 
     def scored_by(self, plant: Plant) -> Self:
         """It was learnt with its reward."""

@@ -7,11 +7,13 @@ from typing import Any
 import plotly.graph_objects as go
 
 from bumpless.plant import Plant
-from bumpless.report import LEGEND, new_figure, render
+from bumpless.report import COLOURS, LEGEND, new_figure, render
 from bumpless.trainer.config import TaskKind, TrainConfig
+from bumpless.trainer.evaluation.plots import time_unit, with_unit
 from bumpless.trainer.evaluation.report import ScoresReport
 from bumpless.trainer.evaluation.scores import Scores
 from bumpless.trainer.offline.dataset import OfflineDataset
+from bumpless.trainer.offline.identified import Response
 from bumpless.trainer.offline.ope import Estimate
 from bumpless.trainer.offline.validation import Validation
 from bumpless.trainer.td3.diagnostics import Diagnosis
@@ -52,6 +54,7 @@ class TrainingReport:
 
     def _write(self, rows: list[Row], **values: Any) -> Path:
         config, check = self.config, self.dataset and self.dataset.check
+        found = self.dataset.identification if self.dataset else None
         page = render(
             "bumpless.trainer",
             "training.html",
@@ -62,6 +65,9 @@ class TrainingReport:
             plots=[plot for plot in _plots(config, rows) if plot.data],
             dataset=self.dataset,
             errors_plot=check and _errors_plot(check),
+            step_plots=[
+                _step_plot(self.plant, each) for each in (found.responses if found else []) if each.established
+            ],
             **values,
         )
         (self.folder / REPORT).write_text(page, encoding="utf-8")
@@ -73,6 +79,18 @@ def _errors_plot(check: Validation) -> go.Figure:
     figure = new_figure(title, *axes, legend=LEGEND, height=340, yaxis_rangemode="tozero")
     for model, errors in check.by_step.items():
         figure.add_scatter(x0=1, y=errors, name=model, mode="lines" if len(errors) > 1 else "markers")
+    return figure
+
+
+def _step_plot(plant: Plant, response: Response) -> go.Figure:
+    clock, clock_s = time_unit(plant)
+    step = f"{response.action} steps up by 1 {plant.action[response.action].unit}".strip()
+    change = with_unit(f"change of {response.reading}", plant.state[response.reading].unit)
+    figure = new_figure(f"When {step}", with_unit("time", clock), change, legend=LEGEND, height=340)
+    times, (estimate, low, high) = [each / clock_s for each in response.times_s], response.step
+    band = {"fill": "toself", "fillcolor": COLOURS[0], "opacity": 0.2, "mode": "none"}
+    figure.add_scatter(x=[*times, *times[::-1]], y=[*low, *high[::-1]], name="95% interval", **band)
+    figure.add_scatter(x=times, y=estimate, name="identified", mode="lines", line_color=COLOURS[0])
     return figure
 
 

@@ -17,7 +17,7 @@ from bumpless.trainer.destination import run_folder
 from bumpless.trainer.encoding import Normalization, TrackingErrors, tracked_pairs
 from bumpless.trainer.envs.factory import DEFAULT_EPISODE_STEPS, Environment, without_baseline
 from bumpless.trainer.logs import Transitions
-from bumpless.trainer.offline.dataset import OfflineDataset, log_defaults
+from bumpless.trainer.offline.dataset import FOR_IDENTIFIED, OfflineDataset, identifies, log_defaults
 from bumpless.trainer.offline.dynamics import SIMULATOR_FILE
 from bumpless.trainer.offline.experience import thinned
 from bumpless.trainer.td3.loop import Learner
@@ -119,6 +119,8 @@ def resolve_config(config: TrainConfig, plant: Plant, earlier: EarlierRun | None
     if _corrects(config, plant, keys.get("form")):
         tracked_pairs(plant, keys.get("track"))  # a wrong name is refused before any work
         episode_steps = _episode_steps(config.eval_env) if config.env else config.episode_steps
+        if identifies(config, plant):
+            keys.maps.append(FOR_IDENTIFIED)
         keys.maps.append(correction_defaults(episode_steps or DEFAULT_EPISODE_STEPS, keys))
         return config.model_copy(update=keys)
     if given := [key for key in ("envs", "max_travel", "spread") if keys.get(key) is not None]:
@@ -132,9 +134,11 @@ def resolve_config(config: TrainConfig, plant: Plant, earlier: EarlierRun | None
 
 
 def _corrects(config: TrainConfig, plant: Plant, form: str | None) -> bool:
-    """By default, where every action has a controller to improve on, and the run learns on a simulator alone."""
-    if form == "direct" or (form is None and config.logs):
+    """By default, where every action has a controller to improve on, and there is a simulator or a loop to identify."""
+    if form == "direct":
         return False
+    if form is None and config.logs:
+        return identifies(config, plant)
     lacking = without_baseline(config.eval_env, plant) if config.env else list(plant.external)
     if form is None:
         return not lacking and all(
@@ -205,7 +209,7 @@ class Task:
                 learnt = LearntSimulator(env=file, env_args=config.env_args, episode_steps=config.episode_steps)
                 rollouts = None if config.corrects else config.simulator  # a PID's integral needs whole episodes
                 explored = learnt.with_arguments(config.practice_args).model_copy(update={"rollouts": rollouts})
-                return cls(learnt, explored, dataset, _episode_steps(learnt))
+                return cls(learnt.used_for("selection"), explored.used_for("practice"), dataset, _episode_steps(learnt))
             case TaskKind.LOGS:
                 return cls(None, None, dataset)
 

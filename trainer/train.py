@@ -76,6 +76,8 @@ def train(
 
     with open_run(destination.logs, identity(config, plant), resume=resume) as run:
         dataset = _dataset(run, config, plant, earlier, progress) if config.logs else None
+        if dataset and dataset.identification:
+            plant = dataset.identification.narrowed(plant)
         task = Task.of(config, plant, dataset, run.folder)
         if progress and task.eval_env:  # now, while there is still time to stop and mend it
             for fault in check_simulator(task.eval_env, plant).faults:
@@ -125,13 +127,9 @@ def _dataset(run: Run, config: TrainConfig, plant: Plant, earlier: EarlierRun | 
     dataset = OfflineDataset.of(config, plant, earlier.steps if earlier else None, run.folder)
     if progress:
         click.echo("\n".join([*dataset.lines(), ""]), err=True)
-    if dataset.check and dataset.check.objection:
-        refusal = f"the simulator learnt from these logs is not fit to train on: {dataset.check.objection}."
+    if refusal := dataset.objection:
         report = TrainingReport(run.folder, plant, config, dataset).failed(refusal, [])
-        raise BumplessError(
-            f"{refusal}\nAdd logs in which the action is moved freely, or keep near the logged actions with "
-            f"`algo: td3+bc`. The check is in {report}"
-        )
+        raise BumplessError(f"{refusal}\nThe check is in {report}")
     dataset.save(run.folder)
     return dataset
 

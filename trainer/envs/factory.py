@@ -83,6 +83,7 @@ class Environment:
         )
         # What the simulator's own controller would do now, for `external` fallbacks. NaN if it does not say.
         self.baseline = self._no_baseline = np.full(len(self.action_low), np.nan)
+        self.position = self._no_baseline  # of the actuators, where an episode begins in a loop that is running
         plant = simulator.plant
         self._scorer = Scorer(plant) if plant and (plant.reward or plant.active_when) else None
 
@@ -127,6 +128,8 @@ class Environment:
             raise self._old_interface(NEW_RESET)
         observation, info = answer
         state, self.baseline = self._flat(observation), self._baseline_in(info)
+        if isinstance(self._simulator, LearntSimulator):
+            self.position = info.get("applied", self._no_baseline)
         if self._scorer:
             self._scorer.begin(state)
         return state

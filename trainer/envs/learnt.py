@@ -14,7 +14,9 @@ from gymnasium.wrappers import TimeLimit
 
 from bumpless.arrays import Floats, Floats32
 from bumpless.trainer.config import LearntSimulator, SimulatorSection
-from bumpless.trainer.offline.dynamics import ENDING, REWARD, LearntModel, load_model
+from bumpless.trainer.envs.identified import IdentifiedPlant
+from bumpless.trainer.offline.dynamics import ENDING, REWARD, LearntModel
+from bumpless.trainer.offline.identified import IdentifiedModel, load_model
 
 TARGETS_AN_EPISODE = 3
 NEAR_SHARE, NEAR = 0.5, 0.05  # of rollouts, whose target is within about this share of its range from the reading
@@ -101,7 +103,10 @@ class LearntRollouts(LearntPlant):
 
 def open_simulator(simulator: LearntSimulator, /, action_gain: float = 1.0) -> gymnasium.Env[Floats, Floats]:
     model = load_model(Path(simulator.env))
-    if simulator.rollouts is None:
+    plant: IdentifiedPlant | LearntPlant
+    if isinstance(model, IdentifiedModel):
+        plant = IdentifiedPlant(model, simulator.use, action_gain, simulator.episode_steps)
+    elif simulator.rollouts is None:
         plant = LearntPlant(model, action_gain, simulator.episode_steps or model.episode_steps)
     else:
         plant = LearntRollouts(model, action_gain, simulator.rollouts)

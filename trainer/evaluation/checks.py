@@ -17,6 +17,7 @@ from bumpless.trainer.evaluation.simulate import CHECK_SEED, Command, Guarded, T
 
 NUDGES = np.array([0, 0.02, -0.02, 0.05, -0.05, 0.2, -0.2, 0.5])  # of each action's range, one for each episode
 COINCIDENCE = 3  # so many unlike episodes do not end on one step by chance
+LEARNT_MARGIN = 0.03
 ROUNDING = 1e-6  # of a value's size
 SEEDING = "call `super().reset(seed=seed)` in `reset`, and draw every random number from `self.np_random`"
 
@@ -29,6 +30,7 @@ class SimulatorCheck:
     paired: bool = True  # whether two controllers meet the same episode on the same seed
     varies: bool = True  # with the seed
     time_limit: int | None = None  # one that it reports as `terminated`
+    margin: float = 0.0  # of a return: a smaller gain may be the simulator's own error
 
     @property
     def faults(self) -> list[str]:
@@ -73,7 +75,7 @@ def check_simulator(simulator: Simulator, plant: Plant) -> SimulatorCheck:
         limitations.append(f"The fallback never moves {listed(plant.actions)}, so it may be easy to beat.")
     if isinstance(simulator, LearntSimulator):
         limitations.append("The simulator was learnt from logs, so it may flatter a policy that was trained on it.")
-        return SimulatorCheck(simulator.env, stand_ins, limitations)
+        return SimulatorCheck(simulator.env, stand_ins, limitations, margin=LEARNT_MARGIN)
 
     first, again = (_nudged(simulator, plant, np.zeros(2)) for _ in range(2))
     # Two episodes may be alike by chance, where there are only a few kinds.

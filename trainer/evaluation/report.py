@@ -142,6 +142,8 @@ class ScoresReport:
         ours, theirs = scores.policy.performance, scores.fallback.performance
         low, high = (number(end, 3) for end in gain.interval)
         chance = ", which may be chance" if gain.standing == "within chance" else ""
+        if chance and gain.interval[0] > 0 and scores.yardstick.check.margin:
+            chance = ", which is within the error of a simulator learnt from logs"
         unpaired = "" if scores.yardstick.check.paired else ", on unpaired episodes"
         sentences = [
             f"Its mean return is {number(scores.policy.mean_return)} against {number(scores.fallback.mean_return)}"

@@ -54,13 +54,14 @@ class Gain(NamedTuple):
     standing: Literal["better", "within chance", "worse"]
 
     @classmethod
-    def of(cls, ours: Floats, theirs: Floats) -> Self:
+    def of(cls, ours: Floats, theirs: Floats, margin: float = 0.0) -> Self:
         """From the difference on each seed. If the episodes are not paired, that only widens the interval."""
         (low, high), least = interval(ours - theirs), ROUNDING * np.abs(theirs).mean()
         mean = float(np.mean(ours - theirs))
         if max(-low, high) <= least:
             return cls(0.0, (0.0, 0.0), "within chance")
-        return cls(mean, (low, high), "better" if low > least else "worse" if high < -least else "within chance")
+        is_better = low > max(least, margin * np.abs(theirs).mean())
+        return cls(mean, (low, high), "better" if is_better else "worse" if high < -least else "within chance")
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ class Yardstick:
         if not usual.running.any():
             raise BumplessError(f"by the plant's `active_when`, the unit is idle in every step of `{simulator.env}`")
         try:
-            pid = search_pid(simulator, plant, track, search_steps) if search_steps else None
+            pid = search_pid(simulator.used_for("selection"), plant, track, search_steps) if search_steps else None
         except BumplessError as error:  # wild gains may take a simulator where it cannot go
             check = replace(check, limitations=[*check.limitations, f"The search for a PID stopped: {error}."])
         return cls(plant, check, loops_of(plant, track, usual), pid)
@@ -149,7 +150,8 @@ class Scores:
             stand_ins -= pid.gains.keys()
         if stand_ins or not {over, by} <= self.controllers.keys():
             return None
-        return Gain.of(*(np.array(self.controllers[name].returns) for name in (by, over)))
+        ours, theirs = (np.array(self.controllers[name].returns) for name in (by, over))
+        return Gain.of(ours, theirs, self.yardstick.check.margin)
 
     @property
     def beat_fallback(self) -> bool | None:
@@ -226,7 +228,7 @@ def estimate_from_logs(bundle: Bundle, plant: Plant, config: TrainConfig) -> Est
     if not config.logs:
         raise BumplessError("--logs takes a training config that has `logs`")
     gamma = ChainMap(config.given, log_defaults(config, plant, config.given))["gamma"]
-    experience, _ = read_experience(config, plant)
+    experience, *_ = read_experience(config, plant)
     return estimate(experience, plant, bundle, gamma, model_spec(config, plant).drawn.columns)
 
 

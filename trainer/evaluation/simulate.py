@@ -59,10 +59,11 @@ class Guarded:
     def __init__(self, plant: Plant, version: Version | None, devices: int) -> None:
         self.controller = Controller(plant, version)
         self._memory = self.controller.fresh_memory(devices)
+        self.position: Floats | None = None  # of the actuators, sent as `applied` with the next request
 
     def __call__(self, readings: Floats, baseline: Floats | None = None) -> Command:
         inputs = self._inputs(readings)
-        inputs.baseline = baseline
+        inputs.baseline, inputs.applied, self.position = baseline, self.position, None
         decisions, self._memory = self.controller.decide(inputs, self._memory)
         return Command(decisions.action, decisions.source, decisions.base)
 
@@ -160,6 +161,8 @@ def simulate(simulator: Simulator, seeds: Sequence[int], driver: Driver, fault: 
     with ExitStack() as stack:
         envs = [stack.enter_context(closing(Environment(simulator))) for _ in seeds]
         state = np.array([env.reset(seed) for env, seed in zip(envs, seeds, strict=True)])
+        if isinstance(driver, Guarded):
+            driver.position = np.array([env.position for env in envs])
         running = np.ones(len(envs), bool)
         steps, bases = [], []
         has_baseline = any(not np.isnan(env.baseline).all() for env in envs)

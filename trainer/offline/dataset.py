@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,21 +10,23 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from bumpless.arrays import Floats
-from bumpless.errors import BumplessError
+from bumpless.errors import BumplessError, listed
 from bumpless.plant import Limits, Plant
 from bumpless.plant.schema import Pid
 from bumpless.trainer.checkpoint import read_about, read_state, write_checkpoint
-from bumpless.trainer.config import TaskKind, TrainConfig
-from bumpless.trainer.encoding import can_track, inverse_spread
+from bumpless.trainer.config import SimulatorSection, TaskKind, TrainConfig
+from bumpless.trainer.encoding import can_track, inverse_spread, tracked_pairs
 from bumpless.trainer.logs import Episode, Logs, Transitions, load_logs
 from bumpless.trainer.logs.section import Target
-from bumpless.trainer.offline.dynamics import SIMULATOR_FILE, ModelSpec
+from bumpless.trainer.offline.dynamics import SIMULATOR_FILE, LearntModel, ModelSpec
 from bumpless.trainer.offline.experience import HELD_OUT, Experience, episodes_of, kept, thinned
+from bumpless.trainer.offline.identified import LONGEST_EPISODE, Identification, IdentifiedModel
 from bumpless.trainer.offline.validation import Validation
 
 DATASET_FILE = "study.npz"
 MOST_CELLS = 20_000_000  # steps times signals and actions
 SIMULATOR_SHARE = 0.2  # of those limits, as the simulator's inputs are five times as wide
+MOST_CHANNELS = 64  # actions times measurements, for identification
 NORMAL_STEPS = 100_000  # for the monitor, the features and the drift reference
 REAL_SHARE = 0.5  # logged steps in the buffer, for each simulated one that the run will add
 
@@ -34,20 +36,54 @@ class OfflineDataset:
     experience: Experience
     drawn: list[int]  # the columns of targets
     account: list[str]  # what became of the rows
-    check: Validation | None  # of the simulator, if the run needs one
+    check: Validation | None  # of the ensemble, if the run needs one
+    identification: Identification | None = None  # if the logs are of a loop
 
     @classmethod
     def of(cls, config: TrainConfig, plant: Plant, old: Transitions | None, folder: Path) -> Self:
         """Leaves the simulator in `folder`, if it passes its check."""
-        experience, account = read_experience(config, plant, old)
-        task, check = model_spec(config, plant), None
-        if config.task is TaskKind.LEARNT_SIMULATOR:
-            from bumpless.trainer.offline.fitting import build  # `evaluate` does without scikit-learn
+        experience, account, tested = read_experience(config, plant, old)
+        task = model_spec(config, plant)
+        dataset = cls(experience, task.drawn.columns, account, None)
+        if config.task is not TaskKind.LEARNT_SIMULATOR:
+            return dataset
+        # `evaluate` does without these, which are slow to import.
+        from bumpless.trainer.offline.fitting import build
+        from bumpless.trainer.offline.identification import identify
 
-            surrogate, check = build(task, experience, config.simulator, config.seed)
-            if not check.objection:
-                surrogate.save(folder / SIMULATOR_FILE)
-        return cls(experience, task.drawn.columns, account, check)
+        _check_moved(plant, experience)
+        model: IdentifiedModel | LearntModel
+        corrects = identifies(config, plant)
+        if corrects or _hides_controller(config, plant):
+            model, found = identify(plant, task, experience, config.track, config.seed, tested=tested)
+            dataset = replace(dataset, identification=found if corrects else replace(found, largest={}))
+        if not (corrects or dataset.objection):
+            model, check = build(task, experience, config.simulator, config.seed)
+            dataset = replace(dataset, check=check)
+        if not dataset.objection:
+            model.save(folder / SIMULATOR_FILE)
+        return dataset
+
+    @property
+    def objection(self) -> str | None:
+        """Why nothing should be trained on these logs, and what would help."""
+        found, check = self.identification, self.check
+        if found and found.objection:
+            test = (
+                f"\nTo settle it, run a test, and then train on the decision log:\n  {found.test}" if found.test else ""
+            )
+            return f"{found.objection}.{test}"
+        if cause := check and (check.objection or check.contradiction(found.signs if found else {})):
+            return (
+                f"the simulator learnt from these logs is not fit to train on: {cause}.\nAdd logs in which the action "
+                "is moved freely, or keep near the logged actions with `algo: td3+bc`."
+            )
+        return None
+
+    @property
+    def identified(self) -> bool:
+        """Whether the run's simulator is the identified model."""
+        return bool(self.identification and not self.check)
 
     def save(self, folder: Path) -> None:
         arrays = {field.name: getattr(self.experience, field.name) for field in fields(Experience)}
@@ -55,6 +91,7 @@ class OfflineDataset:
             "drawn": self.drawn,
             "account": self.account,
             "check": TypeAdapter(Validation | None).dump_python(self.check),
+            "identification": TypeAdapter(Identification | None).dump_python(self.identification),
         }
         write_checkpoint(folder / DATASET_FILE, about, arrays)
 
@@ -63,7 +100,8 @@ class OfflineDataset:
         about, arrays = read_about(folder / DATASET_FILE), read_state(folder / DATASET_FILE)
         experience = Experience(Transitions(*arrays.pop("steps")), **arrays)
         check = TypeAdapter(Validation | None).validate_python(about["check"])
-        return cls(experience, about["drawn"], about["account"], check)
+        found = TypeAdapter(Identification | None).validate_python(about.get("identification"))
+        return cls(experience, about["drawn"], about["account"], check, found)
 
     @property
     def reward_scale(self) -> float | None:
@@ -72,11 +110,14 @@ class OfflineDataset:
         return inverse_spread(rewards.mean(axis=0), rewards.std(axis=0)).item() or None
 
     def lines(self) -> list[str]:
-        return [*self.account, *(self.check.lines() if self.check else [])]
+        return self.account + [line for part in (self.identification, self.check) if part for line in part.lines()]
 
     def episodes(self) -> list[Episode]:
-        """Of the new logs."""
-        return episodes_of(thinned(kept(self.experience.steps, ~self.experience.old), NORMAL_STEPS))
+        """Of the new logs, less what is held out."""
+        experience = self.experience
+        return episodes_of(
+            thinned(kept(experience.steps, ~experience.old & (experience.part != HELD_OUT)), NORMAL_STEPS)
+        )
 
     def normal_states(self) -> list[Floats]:
         """Drawn targets keep changing. The longest episode holds its first, lest a steady one be taken for frozen."""
@@ -113,8 +154,42 @@ def model_spec(config: TrainConfig, plant: Plant) -> ModelSpec:
     return ModelSpec(plant=limits, reward=declared, targets=targets | config.logs.targets)
 
 
-def read_experience(config: TrainConfig, plant: Plant, old: Transitions | None = None) -> tuple[Experience, list[str]]:
-    """The same config and logs give the same parts, so what a run held out can be found again."""
+def identifies(config: TrainConfig, plant: Plant) -> bool:
+    """Whether the run is a correction to PIDs, on a model identified from their logs. Where it can be, it is."""
+    is_pid = all(isinstance(each, Pid) for each in plant.fallback.values())
+    return is_pid and config.form != "direct" and _can_identify(config, plant)
+
+
+def _can_identify(config: TrainConfig, plant: Plant) -> bool:
+    """Such a model predicts readings alone: no rewards, and no endings."""
+    if not config.logs or config.task is not TaskKind.LEARNT_SIMULATOR or config.simulator != SimulatorSection():
+        return False
+    channels = len(plant.actions) * len(plant.with_role("measurement"))
+    return bool(model_spec(config, plant).reward) and not config.logs.terminal and 0 < channels <= MOST_CHANNELS
+
+
+def _hides_controller(config: TrainConfig, plant: Plant) -> bool:
+    """Whether the logs may be of a controller that is not known, whose inverse an ensemble would take for the plant."""
+    is_loop = bool(plant.external and tracked_pairs(plant, config.track))
+    return is_loop and config.form is None and _can_identify(config, plant)
+
+
+def _check_moved(plant: Plant, experience: Experience) -> None:
+    used = np.ptp(experience.steps.action[~experience.old & (experience.part != HELD_OUT)], axis=0)
+    if fixed := [name for name, moved in zip(plant.actions, used, strict=True) if not moved]:
+        raise BumplessError(
+            f"{listed(fixed)} never changes in the logs, so they cannot show its effect: "
+            "take it out of the plant's actions, or add logs in which it moves"
+        )
+
+
+def read_experience(
+    config: TrainConfig, plant: Plant, old: Transitions | None = None
+) -> tuple[Experience, list[str], bool]:
+    """Also the account of the rows, and whether the actions ever departed from a logged `baseline`.
+
+    The same config and logs give the same parts, so what a run held out can be found again.
+    """
     assert config.logs
     logs = load_logs(config.logs, plant, config.seed)
     if not logs.has_rewards and config.algo != "bc":
@@ -123,14 +198,19 @@ def read_experience(config: TrainConfig, plant: Plant, old: Transitions | None =
     share = SIMULATOR_SHARE if config.task is TaskKind.LEARNT_SIMULATOR else 1
     new = thinned(Transitions.of(logs.episodes), round(most * share))
     new = new._replace(reward=np.nan_to_num(new.reward))
-    experience = Experience.of(new, old and _rewarded(old, logs), config.old_share, np.random.default_rng(config.seed))
+    rng = np.random.default_rng(config.seed)
+    if identifies(config, plant):  # the model is of the plant as it is now, and is judged on whole episodes
+        experience = Experience.of(new, None, 0, rng, LONGEST_EPISODE)
+    else:
+        experience = Experience.of(new, old and _rewarded(old, logs), config.old_share, rng)
 
     account = logs.account.lines()
     if len(new.last) < logs.steps:
         account.append(f"Of {logs.steps:,} steps, {len(new.last):,} are learnt from, spread evenly over the logs.")
     if experience.old.any():
         account.append(f"{experience.old.sum():,} steps of the earlier run weigh {config.old_share:.0%} beside them.")
-    return experience, account
+    departures = (np.abs(each.actions - each.baseline) > 0 for each in logs.episodes if each.baseline is not None)
+    return experience, account, any(each.any() for each in departures)
 
 
 def _rewarded(old: Transitions, logs: Logs) -> Transitions | None:
@@ -158,6 +238,7 @@ FOR_LOGS = {
 }
 
 
+FOR_IDENTIFIED = {"spread": 0.0}  # the model draws its own gain, lag and delay
 GAMMA, TRACKING_GAMMA = 0.97, 0.9  # a far horizon blurs the last degree of error
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ import numpy as np
 from bumpless.arrays import Flags, Floats, Floats32, Indices
 from bumpless.errors import BumplessError
 from bumpless.plant import Limits
-from bumpless.trainer.checkpoint import read_about, read_state, write_checkpoint
+from bumpless.trainer.checkpoint import read_about, write_checkpoint
 from bumpless.trainer.encoding import OneHot
 from bumpless.trainer.logs import RewardFunction, Targets, Transitions, reward_function
 from bumpless.trainer.logs.section import Reward, Target
@@ -215,14 +215,3 @@ def read_spec(path: Path) -> ModelSpec:
     if "task" not in about:
         raise BumplessError(f"{path} is no simulator: a run from logs leaves one as {SIMULATOR_FILE} in its folder")
     return ModelSpec.model_validate(about["task"])
-
-
-def load_model(path: Path) -> LearntModel:
-    """Every simulated device asks for it, so the latest is kept."""
-    return _load(path.resolve(), path.stat().st_mtime_ns if path.is_file() else 0)
-
-
-@lru_cache(maxsize=1)
-def _load(path: Path, _modified: int) -> LearntModel:
-    task, state = read_spec(path), read_state(path)
-    return LearntModel(task, Ensemble(**state.pop("ensemble")), Transitions(**state.pop("steps")), **state)

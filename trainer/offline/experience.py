@@ -29,7 +29,14 @@ class Experience:
     ends_stretch: Flags
 
     @classmethod
-    def of(cls, new: Transitions, old: Transitions | None, old_share: float, rng: np.random.Generator) -> Self:
+    def of(
+        cls,
+        new: Transitions,
+        old: Transitions | None,
+        old_share: float,
+        rng: np.random.Generator,
+        longest: int = LONGEST_STRETCH,
+    ) -> Self:
         if len(new.last) < FEWEST_STEPS:
             raise BumplessError(
                 f"the logs hold {len(new.last):,} steps at the plant's period, and learning needs {FEWEST_STEPS}"
@@ -37,7 +44,9 @@ class Experience:
         eras = [(new, 1 - old_share), (old, old_share)] if old and old_share else [(new, 1.0)]
         steps = Transitions(*map(np.concatenate, zip(*(each for each, _ in eras), strict=True)))
         weight = np.concatenate([np.full(len(each.last), share / len(each.last)) for each, share in eras])
-        part, ends_stretch = map(np.concatenate, zip(*(_deal(each.last, rng) for each, _ in eras), strict=True))
+        part, ends_stretch = map(
+            np.concatenate, zip(*(_deal(each.last, longest, rng) for each, _ in eras), strict=True)
+        )
         return cls(steps, np.arange(len(weight)) >= len(new.last), weight, part, ends_stretch)
 
     def __len__(self) -> int:
@@ -98,9 +107,9 @@ def thinned(steps: Transitions, most: int) -> Transitions:
     return fewer
 
 
-def _deal(last: Flags, rng: np.random.Generator) -> tuple[Indices, Flags]:
+def _deal(last: Flags, longest: int, rng: np.random.Generator) -> tuple[Indices, Flags]:
     """Each run of `PARTS` stretches has one of each part, so that every part spans the logs."""
-    size = np.clip(len(last) // STRETCHES, SHORTEST_STRETCH, LONGEST_STRETCH)
+    size = np.clip(len(last) // STRETCHES, SHORTEST_STRETCH, longest)
     ends = np.zeros(len(last), bool)
     for span in spans(last):
         length = span.stop - span.start

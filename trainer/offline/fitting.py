@@ -12,7 +12,7 @@ from sklearn.neural_network import MLPRegressor
 from threadpoolctl import threadpool_limits
 
 from bumpless.arrays import Flags, Floats, Floats32, Indices
-from bumpless.errors import BumplessError, listed
+from bumpless.errors import BumplessError
 from bumpless.trainer.config import SimulatorSection
 from bumpless.trainer.encoding import inverse_spread
 from bumpless.trainer.offline.dynamics import REWARD, Dynamics, Ensemble, Layer, LearntModel, ModelSpec
@@ -34,11 +34,6 @@ def build(
     task: ModelSpec, experience: Experience, section: SimulatorSection, seed: int
 ) -> tuple[LearntModel, Validation]:
     plant, view, steps = task.plant, task.view, experience.steps
-    if fixed := [name for name, used in zip(plant.actions, np.ptp(steps.action, axis=0), strict=True) if not used]:
-        raise BumplessError(
-            f"{listed(fixed)} never changes in the logs, so they cannot show its effect: "
-            "take it out of the plant's actions, or add logs in which it moves"
-        )
     dynamics = Dynamics(plant, view, steps)
     inputs, outputs = view.inputs(steps.state, steps.action, dynamics.memories), view.outputs(steps)
     if task.reward:

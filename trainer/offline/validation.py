@@ -1,6 +1,6 @@
 """Holds the simulator against logs that it has not seen, and against simpler models."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -77,6 +77,13 @@ class Validation:
                 f"its error is {errors[SIMULATOR]:.3g}, and the same model blind to the action has "
                 f"{errors[BLIND]:.3g}, so the logs do not show what the action does"
             )
+        return None
+
+    def contradiction(self, signs: Mapping[tuple[str, str], str]) -> str | None:
+        """With these established effects, by action and output."""
+        for each in self.effects:
+            if (sign := signs.get((each.action, each.output))) and each.sign != sign:
+                return f"more `{each.action}` {sign} `{each.output}`, and it does not show that"
         return None
 
     def lines(self) -> list[str]:

@@ -73,6 +73,8 @@ def train(
         results = {"scores": scores and scores.as_data()} | {
             name: part and asdict(part) for name, part in parts.items()
         }
+        found = trained.dataset.identification if trained.dataset else None
+        results["identified"] = found and found.as_data()
         print_json({**outcome, **paths, **results, "diagnosis": list(map(asdict, trained.findings))})
         return
     click.echo(f"{verdict}\nWrote {bundle}, {trained.description}.\n")

@@ -1,0 +1,152 @@
+"""From a PI loop's own logs to a bundle, judged on the true plant against the controller that wrote them.
+
+python -m benchmarks.closed_loop coil [SEED...]      two weeks of the shipped coil; `other-coil` has other figures
+python -m benchmarks.closed_loop tclab [SEED...]     the real TCLab logs, beside a tuned PI
+python -m benchmarks.closed_loop loops [NUMBER...]   seeded loops of ten kinds; a refused one gets the test it asks for
+python -m benchmarks.closed_loop identify [NUMBER...]   the same loops, identified but not trained on
+
+KEY=VALUE overrides the training config. Loops below 100 and seed 0 were used to choose the defaults.
+"""
+
+import contextlib
+import re
+import sys
+import tempfile
+import time
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+from click.testing import CliRunner
+
+from bumpless.cli import main as bumpless
+from bumpless.errors import BumplessError
+from bumpless.plant import Plant, load_plant
+from bumpless.simulators.coil import Coil
+from bumpless.simulators.export import write_export
+from bumpless.trainer.config import Simulator, load_config
+from bumpless.trainer.evaluation.scores import load_with_plant
+from bumpless.trainer.evaluation.simulate import Guarded, simulate
+from bumpless.trainer.offline.dataset import OfflineDataset
+from bumpless.trainer.train import train
+from tests.support.loops import PERIOD_S, Loop, coin_flips, run_under_pi, write_rows
+
+FRESH = 9_000_000  # seeds that nothing is trained or chosen on
+OTHER_COIL = {"gain": 0.7, "lag_s": 330.0, "delay_s": 210.0, "stiction": 0.8, "hold_s": 10_800}
+TCLAB = Path(__file__).parents[2] / "shared" / "data" / "tclab"
+TUNED_PI = {"Q1": {"pid": {"measure": "T1", "target": "T1_target", "kp": 14, "ki": 0.15}}}
+LOGGED_STEPS, JUDGED_STEPS, JUDGED_EPISODES = 6_000, 1_000, 8
+CONFIG = Path("loop/train.yaml")
+
+
+def init(*arguments):
+    result = CliRunner().invoke(bumpless, ["init", *map(str, arguments), "--out", "loop", "--force"])
+    if result.exit_code:
+        raise BumplessError(result.output)
+
+
+def figures(simulator, plant, bundle, episodes):
+    """The mean error, the mean move, and the share of decisions that fell back."""
+    trace = simulate(simulator, range(FRESH, FRESH + episodes), Guarded(plant, bundle, episodes)).while_active(plant)
+    running = trace.running[1:] & trace.running[:-1]
+    error, moves = np.abs(trace.state[1:, :, 0] - trace.state[:-1, :, 1]), np.abs(np.diff(trace.action[..., 0], axis=0))
+    return error[running].mean(), moves[running].mean(), trace.fallback_share
+
+
+def outcome(overrides, simulator, episodes, theirs):
+    """Trains, and sets the bundle beside `theirs`: the error and the mean move of the user's own controller."""
+    started = time.process_time()
+    trained = train(load_config(CONFIG, overrides))
+    seconds, (bundle, plant) = time.process_time() - started, load_with_plant(trained.bundle, None)
+    error, moves, fell_back = figures(simulator, plant, bundle, episodes)
+    promised = trained.scores.policy.mean_return / trained.scores.fallback.mean_return
+    return (
+        f"{'passes' if trained.beat_fallback else 'does not pass'} | {promised:.2f} | {error / theirs[0]:.2f} | "
+        f"{moves / theirs[1]:.2f} | {fell_back:.1%} | {seconds:.0f}"
+    )
+
+
+def coil(seed, overrides, **arguments):
+    write_export(Path("coil.csv"), 14, seed, Coil(**arguments))
+    init("coil.csv")
+    simulator = Simulator(env="air-handler-coil", env_args=arguments)
+    theirs = figures(simulator, load_plant(Path(str(files("bumpless.policies") / "coil" / "plant.yaml"))), None, 30)
+    return outcome([f"seed={seed}", *overrides], simulator, 30, theirs)
+
+
+def tclab(seed, overrides):
+    options = "--period 10 --action Q1 --track T1:20:70 --ignore T2 --ignore Q2"
+    init(*sorted(TCLAB.glob("*/*.csv")), *sorted(TCLAB.glob("*/*.txt")), *options.split())
+    simulator, drafted = Simulator(env="tclab-heater"), load_plant(Path("loop/plant.yaml"))
+    tuned = Plant.model_validate({**drafted.model_dump(by_alias=True), "fallback": TUNED_PI})
+    theirs = figures(simulator, tuned, None, 30)
+    note = f"the drafted PI has {figures(simulator, drafted, None, 30)[0] / theirs[0]:.2f}"
+    return f"{outcome([f'seed={seed}', *overrides], simulator, 30, theirs)} | {note}"
+
+
+def loops(number, overrides):
+    loop = Loop(number)
+    rows = [run_under_pi(loop, JUDGED_STEPS, FRESH + each) for each in range(JUDGED_EPISODES)]
+    theirs = np.mean([np.abs([each[1:, 0] - each[:-1, 1], np.diff(each[:, 3])]).mean(axis=1) for each in rows], axis=0)
+
+    def judged():
+        arguments = {"number": number, "signals": list(load_plant(Path("loop/plant.yaml")).signals)}
+        simulator = Simulator(env="tests.support.loops:Loop", env_args=arguments, episode_steps=JUDGED_STEPS)
+        return outcome(overrides, simulator, JUDGED_EPISODES, theirs)
+
+    return from_logs(loop, judged)
+
+
+def identify(number, overrides):
+    loop = Loop(number)
+
+    def found():
+        config = load_config(CONFIG, overrides)
+        dataset = OfflineDataset.of(config, load_plant(config.plant), None, Path())
+        if dataset.objection:
+            raise BumplessError(dataset.objection)
+        response = next(each for each in dataset.identification.responses if each.needed)
+        truth = loop.truth(integrates=response.integrates)
+        missed = [
+            name for name, value in truth.items() if not min(each := getattr(response, name)) <= value <= max(each)
+        ]
+        sign = "right" if response.gain.value * loop.gain > 0 else "WRONG"
+        return f"{sign} sign | outside its interval: {', '.join(missed) or 'none'} | {response.line()}"
+
+    return from_logs(loop, found)
+
+
+def from_logs(loop, attempt):
+    write_rows(run_under_pi(loop, LOGGED_STEPS))
+    try:
+        init("log.csv", "--action", "valve", "--track", "reading")
+        return f"{loop.kind} | {attempt()}"
+    except BumplessError as refusal:
+        if not (test := re.search(r"valve=(\S+) --for (\d+)h", str(refusal))):
+            return f"{loop.kind} | refused: {refusal}"
+    # Under the service, the PI runs once a period and its gains are known.
+    loop.substeps, steps = 1, int(test[2]) * 3600 // PERIOD_S
+    write_rows(run_under_pi(loop, steps, 1, coin_flips(loop, float(test[1]), steps)))
+    Path("loop/plant.yaml").write_text(loop.plant_text())
+    CONFIG.write_text("{plant: plant.yaml, logs: ../log.csv}")
+    try:
+        return f"{loop.kind}, refused and then tested | {attempt()}"
+    except BumplessError as refusal:
+        return f"{loop.kind}, refused and then tested | refused: {refusal}"
+
+
+def main(case, *words):
+    cases = {"coil": coil, "tclab": tclab, "loops": loops, "identify": identify}
+    run = cases.get(case) or {"other-coil": lambda *each: coil(*each, **OTHER_COIL)}[case]
+    numbers = [int(word) for word in words if "=" not in word]
+    if case != "identify":
+        print(
+            "Verdict | its return over the fallback's | true error and travel over the PI's | fell back | CPU seconds"
+        )
+    for number in numbers or (range(100, 130) if run in (loops, identify) else (1, 2, 3)):
+        with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+            print(f"{case} {number} | {run(number, [word for word in words if '=' in word])}", flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,108 @@
+"""An identified model as a Gymnasium environment: the logs as they would have been under other actions.
+
+A reading is the logged one, plus the model's answer to the difference between the actions taken and those logged. So
+noise, loads and all that the model misses are the plant's own. Each episode draws another gain, lag and delay.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box
+
+from bumpless.arrays import Flags, Floats, Indices
+from bumpless.trainer.config import Use
+from bumpless.trainer.logs import reward_function
+from bumpless.trainer.offline.channel import Channel, Running
+from bumpless.trainer.offline.identified import SHORTEST_EPISODE, IdentifiedModel
+
+BORROWED_SHARE = 0.7  # of the episodes in practice, whose targets are those of another time
+HOLD = 5  # response times for which a drawn target stays, on average
+
+
+class IdentifiedPlant(gymnasium.Env[Floats, Floats]):
+    """`action_gain` multiplies the effect of each action's distance from its first logged value."""
+
+    def __init__(self, model: IdentifiedModel, use: Use, action_gain: float, episode_steps: int | None) -> None:
+        self._model, self._use, self._gain, task = model, use, action_gain, model.task
+        self._signals, self._actions = task.plant.signals, task.plant.actions
+        self._ranges = [signal.range for signal in task.plant.state.values()]
+        self._bounds = [(action.min, action.max - action.min) for action in task.plant.action.values()]
+        self.observation_space = Box(*np.array(self._ranges).T, dtype=np.float64)
+        self.action_space = Box(*np.cumsum(self._bounds, axis=1).T, dtype=np.float64)
+        assert task.reward
+        self._terms, self._function = task.reward, task.reward.function and reward_function(task.reward, task.plant)
+        self._pieces = model.pieces[use == "held_out"]
+        self._lengths = np.array([each.stop - each.start for each in self._pieces])
+        self._shortest, self.episode_steps = episode_steps or SHORTEST_EPISODE, episode_steps or model.episode_steps
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Floats, dict[str, Any]]:
+        super().reset(seed=seed)
+        model, rows = self._model, self._draw_rows(self._shortest)
+        joined = np.diff(rows, prepend=rows[0] - 1) != 1
+        logged = np.concatenate([model.steps.state[rows[:1]], model.steps.next_state[rows]])
+        self._aim(logged)
+        self._logged = logged.tolist()
+
+        self._links, jumps = [], (model.steps.next_state[np.roll(rows, 1)] - model.steps.state[rows]) * joined[:, None]
+        for (action, reading, channel, draws), stems in zip(model.links, model.stems, strict=True):
+            push, rate, delay = draws[self.np_random.integers(len(draws))].tolist()
+            drawn = replace(channel, push=push, rate=rate, delay=delay)
+            arrived = _arrived(drawn, stems, rows, joined)
+            # Where two pieces are joined the reading goes on from where it was, so their difference is a new load.
+            offsets, jumps[:, reading] = jumps[:, reading].tolist(), 0
+            expected = (arrived + (self._gain - 1) * arrived[0]).tolist()
+            self._links.append((action, reading, Running(drawn, stems[rows[0]]), expected, offsets))
+
+        self._step, self._state, self._previous = 0, self._logged[0], []
+        return np.array(self._state), {} if model.starts_up[rows[0]] else {"applied": model.steps.previous[rows[0]]}
+
+    def step(self, action: Floats) -> tuple[Floats, float, bool, bool, dict[str, Any]]:
+        step, taken = self._step, action.tolist()
+        state = self._logged[step + 1]
+        for column, reading, running, expected, offsets in self._links:
+            low, span = self._bounds[column]
+            running.output += offsets[step]
+            arriving = running.arriving((taken[column] - low) / span)
+            state[reading] += running.advance(self._gain * arriving - expected[step])
+        for _, reading, *_ in self._links:
+            state[reading] = min(max(state[reading], self._ranges[reading][0]), self._ranges[reading][1])
+
+        reward = self._reward(self._state, taken, self._previous or taken, state)
+        self._state, self._previous, self._step = state, taken, step + 1
+        limits = ((state[self._signals.index(name)], *limit.allowed) for name, limit in self._terms.limits.items())
+        broken = any(not low <= value <= high for value, low, high in limits)
+        return np.array(state), reward, False, self._step + 1 == len(self._logged), {"limit_broken": broken}
+
+    def _reward(self, *parts: list[float]) -> float:
+        if self._function:
+            return float(self._function(*(np.array([part]) for part in parts))[0])
+        names = self._signals, self._actions, self._actions, self._signals
+        return float(self._terms(*(dict(zip(*each, strict=True)) for each in zip(names, parts, strict=True))))
+
+    def _draw_rows(self, fewest: int) -> Indices:
+        rng, rows = self.np_random, np.zeros(0, np.int64)
+        while len(rows) < fewest:
+            piece = self._pieces[rng.choice(len(self._pieces), p=self._lengths / self._lengths.sum())]
+            spare = max(piece.stop - piece.start - self.episode_steps, 0)
+            skipped = np.clip(rng.integers(-self.episode_steps // 2, spare + self.episode_steps // 2 + 1), 0, spare)
+            rows = np.concatenate([rows, np.arange(piece.start + skipped, piece.stop)])[: self.episode_steps]
+        return rows
+
+    def _aim(self, states: Floats) -> None:
+        """Practice on the logged targets alone would let a policy learn by heart when they come."""
+        model, rng, targets = self._model, self.np_random, self._model.task.drawn
+        if self._use == "practice" and rng.random() < BORROWED_SHARE:
+            rows = np.roll(np.resize(self._draw_rows(1), len(states)), rng.integers(len(states)))
+            states[:, targets.columns] = model.steps.state[rows][:, targets.columns]
+        changes = np.cumsum(rng.random(len(states)) < 1 / (HOLD * model.response_steps))
+        drawn = targets.draw(changes[-1] + 1, rng)[changes]
+        states[:, np.array(targets.columns, int)[model.unlogged]] = drawn[:, model.unlogged]
+
+
+def _arrived(channel: Channel, stems: Floats, rows: Indices, joined: Flags) -> Floats:
+    """What came out of the valve and the dead time under the logged actions. Each piece starts from rest."""
+    steps = np.arange(len(rows))
+    sent = np.maximum(steps - channel.delay, np.maximum.accumulate(steps * joined))
+    return np.asarray(np.interp(sent, steps, channel.curved(stems[rows])))
