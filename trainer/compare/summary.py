@@ -99,11 +99,9 @@ class ComparisonSummary:
             "Return of each seed's bundle, with the mean and its interval", "mean return", showlegend=False
         )
         scores.update_layout(height=150 + 40 * len(self.variants), yaxis={"autorange": "reversed", "type": "category"})
-        returns = new_figure(
-            "Evaluation return: the mean, and the range of the seeds", "training step", "return", legend=LEGEND
-        )
+        returns = new_figure("Return: mean and range of the seeds", "training step", "return", legend=LEGEND)
         values = new_figure(
-            "What the critics expect (dashed), and what is realized",
+            "Expected (dashed) and realized",
             "training step",
             "discounted return",
             legend=LEGEND,

@@ -182,7 +182,11 @@ class StressReport:
             return [*lines, "It was not compared with your controller: a constant stood in for that."]
         if worse := [trial.scenario.name for trial in test.trials if trial.standing == "worse"]:
             return [*lines, f"The policy is worse than its fallback in: {listed(worse, len(worse))}."]
-        return [*lines, "In no scenario is the policy worse than its fallback by more than chance."]
+        return (
+            lines
+            if test.failures
+            else [*lines, "In no scenario is the policy worse than its fallback by more than chance."]
+        )
 
     @property
     def direction(self) -> list[str]:
