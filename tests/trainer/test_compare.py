@@ -51,6 +51,9 @@ def test_a_stopped_comparison_goes_on_where_it_was(monkeypatch):
     assert "--out runs/comparison-1 --resume" in compare("--jobs", "1").stderr
     again = "--jobs", "1", "--out", "runs/comparison-1", "--resume"
     assert "compares other configs" in compare(*again, "--set", "gamma=0.5").stderr
+    plan = Path("runs/comparison-1/plan.json")
+    assert '"spread": null,' in plan.read_text()
+    plan.write_text(plan.read_text().replace('"spread": null,', ""))  # as a release without that key wrote it
     assert "2 of 2" in compare(*again).stdout
     assert steps == [0] * 60 + [1] * 60
 

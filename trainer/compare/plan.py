@@ -47,7 +47,7 @@ def lay_out(configs: dict[str, TrainConfig], seeds: int, out: Path | None, *, re
     if resume:
         if not out or not (out / PLAN).is_file():
             raise BumplessError("--resume needs --out, with the folder of an earlier comparison")
-        if (out / PLAN).read_text(encoding="utf-8") != plan:
+        if _settings((out / PLAN).read_text(encoding="utf-8")) != _settings(plan):
             raise ConflictError(f"{out} compares other configs or plants: {out / PLAN} has them")
     elif out and out.exists() and any(out.iterdir()):
         raise ConflictError(f"{out} is not empty: choose another --out, or add --resume")
@@ -60,6 +60,17 @@ def lay_out(configs: dict[str, TrainConfig], seeds: int, out: Path | None, *, re
         name, seed = re.sub(r"[^A-Za-z0-9.]+", "-", f"{number} {label}")[:60].strip("-."), config.seed + offset
         jobs.append(Job(label, config.model_copy(update={"seed": seed}), folder / name / f"seed-{seed}"))
     return folder, jobs
+
+
+def _settings(plan: str) -> object:
+    """Without the keys that are not set, so that one which a later release adds makes no difference."""
+    try:
+        return [
+            (label, {key: value for key, value in each["config"].items() if value is not None})
+            for label, each in json.loads(plan).items()
+        ]
+    except (ValueError, KeyError, TypeError, AttributeError):  # it is no plan
+        return None
 
 
 def _choices(text: str) -> list[str]:
