@@ -41,6 +41,7 @@ services:
       # Passed on where they are set. With no admin key, the first start makes keys in /data/keys.json.
       BUMPLESS_ADMIN_KEY:
       BUMPLESS_RETENTION_DAYS:
+      BUMPLESS_NOTIFY_URLS:
     ports:
       # A published port bypasses the host's firewall, so it is local until you decide otherwise.
       - 127.0.0.1:${BUMPLESS_PORT:-8000}:8000

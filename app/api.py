@@ -11,6 +11,7 @@ from bumpless.app import health, http
 from bumpless.app.access import routes as access
 from bumpless.app.access.guard import identify
 from bumpless.app.act import routes as act
+from bumpless.app.alarms import routes as alarms
 from bumpless.app.audit import routes as audit
 from bumpless.app.console import routes as console
 from bumpless.app.decisions import routes as decisions
@@ -27,8 +28,9 @@ def create_app(service: Service) -> FastAPI:
     app = FastAPIOffline(title="Bumpless", description=DESCRIPTION, version=version("bumpless"), redoc_url=None)
     app.state.service = service
     app.router.routes.insert(0, Route("/act", act.act, methods=["POST"]))
-    for feature in (inference, act, plants, rollout, audit, decisions, access, health):
+    for feature in (inference, act, plants, alarms, rollout, audit, decisions, access, health):
         app.include_router(feature.router)
+    app.include_router(access.restore_router)
     app.include_router(access.session_router)
     app.include_router(console.router)  # last, since its pages take any name
     app.add_middleware(http.JsonBodies, check_key=identify)

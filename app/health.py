@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, PROCESS_COLLECTOR, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -18,6 +18,7 @@ from bumpless.app.plants.routes import PlantSummary, summarize_all
 from bumpless.app.service import Service
 from bumpless.control.types import MODES
 from bumpless.errors import UnavailableError
+from bumpless.ownership import CHALLENGE_HEADER, PROOF_HEADER, proof
 
 router = APIRouter(tags=["health"])
 
@@ -52,6 +53,13 @@ class ServiceMetrics(Collector):
         modes = {(each.plant, mode): each.mode == mode for each in plants for mode in MODES}
         candidates = {(e.plant, e.rollout.candidate): e.rollout.percent for e in plants if e.rollout.candidate}
         problems = {(each.plant,): len(each.problems) for each in plants}
+        alarms = {
+            (each.plant, count.name, state): getattr(count, state)
+            for each in plants
+            for count in each.alarm_counts
+            for state in ("active", "unacknowledged", "holding")
+        }
+        yield _gauge("alarms", "Devices with an alarm of the plant file.", ["plant", "alarm", "state"], alarms)
         yield _gauge("devices", "Devices in memory.", ["plant", "state"], devices)
         yield _gauge("mode", "1 for the plant's mode.", ["plant", "mode"], modes)
         yield _gauge("candidate_percent", "The candidate's share of devices.", ["plant", "version"], candidates)
@@ -110,7 +118,9 @@ class Health(BaseModel):
 
 
 @router.get("/healthz", summary="Alive")
-async def alive() -> Health:
+async def alive(request: Request, response: Response, service: TheService) -> Health:
+    if challenge := request.headers.get(CHALLENGE_HEADER):
+        response.headers[PROOF_HEADER] = proof(service.secret, challenge, request.scope["server"][1])
     return Health()
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from filelock import FileLock, Timeout
 
 from bumpless.app.access.keys import Keys
+from bumpless.app.access.stalls import TICK_S, Stalls
 from bumpless.app.act.admission import Admission
 from bumpless.app.act.batcher import Batcher
 from bumpless.app.act.devices import Devices, Recovery
@@ -21,6 +22,8 @@ from bumpless.app.disk import DISK_ERRORS
 from bumpless.app.drift.watch import DriftWatch
 from bumpless.app.journal.journal import Journal
 from bumpless.app.journal.restores import Restores
+from bumpless.app.notify.notifier import Notifier
+from bumpless.app.notify.watch import Troubles, Watch
 from bumpless.app.plants.catalog import Catalog
 from bumpless.app.plants.modes import Modes
 from bumpless.app.problems import Problems
@@ -31,6 +34,7 @@ from bumpless.app.settings import Settings
 from bumpless.app.store import Store
 from bumpless.app.workers.worker import Worker
 from bumpless.errors import BumplessError, ConflictError, UnavailableError
+from bumpless.ownership import renew_secret
 
 if TYPE_CHECKING:
     from bumpless.app.replicas.replica import Replica
@@ -73,6 +77,8 @@ class Service:
             settings.data,
         )
         self.drift = DriftWatch(self.catalog, self.versions, self.rollouts, self.database, self.store, self.problems)
+        self.notifier = self._notifier() if settings.notify_urls else None
+        self.stalls, self.secret = Stalls(), renew_secret(settings.data)
         self._chores: list[asyncio.Task[None]] = []
         self._started = False
 
@@ -82,6 +88,7 @@ class Service:
 
     async def start(self) -> None:
         settings = self.settings
+        self.every(TICK_S, "stalls", self.stalls.tick)
         await asyncio.gather(self._connect(), self.versions.warm_up(), self.recovery.load())
         await self.journal.check_complete()
         await self.problems.attempt("device recovery", self.recovery.check_log)
@@ -112,6 +119,8 @@ class Service:
         self.every(0.5, "expectations", self._review_versions)
         self.every(0.5, "rollout evidence", self.autopilot.look)
         self.every(1.0, "drift", self.drift.look)
+        if self.notifier:
+            self.every(min(1.0, settings.notify_every_s), "watching for news", self.notifier.look)
         if settings.retention_days:
             self.every(min(600.0, settings.retention_days * 86_400), "retention", self.database.expire)
 
@@ -129,6 +138,8 @@ class Service:
                         self.problems.attempt("database", self.database.ship),
                         self.problems.attempt("device memory", self.recovery.close),
                     )
+        if self.notifier:
+            self.notifier.close()
         self.database.close()
         self.analyst.close()
 
@@ -148,6 +159,14 @@ class Service:
     async def _review_versions(self) -> None:
         for served in list(self.catalog.served.values()):
             await self.rollouts.review(served)
+
+    def _notifier(self) -> Notifier:
+        def plant_problems() -> Troubles:
+            found = {name: self.rollouts.problems(served) for name, served in self.catalog.served.items()}
+            return {(name, "a version in use"): text for name, own in found.items() if (text := "; ".join(own))}
+
+        watch = Watch(self.catalog, self.devices, self.acknowledgements, self.journal, self.settings.notify_every_s)
+        return Notifier(self.settings, watch, self.problems, plant_problems, self.replica)
 
     def _replica(self) -> "Replica":
         from bumpless.app.replicas.replica import Replica  # a service by itself has no use for Valkey's client

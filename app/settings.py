@@ -17,6 +17,8 @@ class Settings:
     database_url: str | None = field(default=None, repr=False)
     memory_url: str | None = field(default=None, repr=False)
     admin_key: str | None = field(default=None, repr=False)
+    notify_urls: tuple[str, ...] = field(default=(), repr=False)
+    notify_every_s: float = 60.0
     retention_days: float | None = None
     max_devices: int = 200_000
     tls_cert: Path | None = None

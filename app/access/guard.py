@@ -15,7 +15,7 @@ from bumpless.app.access.keys import Key, Keys, Role
 from bumpless.app.service import Service
 from bumpless.app.workers.worker import WorkerModule
 from bumpless.audit.target import FALLBACK
-from bumpless.errors import NotFoundError, listed
+from bumpless.errors import NotFoundError, UnavailableError, listed
 
 SESSION_HEADER = "X-Bumpless-Session"
 _documented = Depends(HTTPBearer(auto_error=False))
@@ -27,6 +27,7 @@ else:
 
 VERSION_PARAMETERS = ("version", "with_version", "against")
 SHIPPING_S = 0.5  # time enough for another replica to ship what it has just answered
+CATCHING_UP_S = 0.3  # and for a process that has woken to read who has hung up
 
 
 async def _service(request: Request) -> Service:
@@ -74,6 +75,7 @@ def _needs(role: Role, *, narrows: bool = False) -> Callable[..., Awaitable[Key]
 # These admit a key that is scoped to a plant only where the path names that plant, or a version of it.
 ACT, VIEW, ADMIN = Depends(_needs("act")), Depends(_needs("view")), Depends(_needs("admin"))
 Admin = Annotated[Key, ADMIN]
+Operator = Annotated[Key, Depends(_needs("operator"))]
 Viewer = Annotated[Key, VIEW]
 
 # With these, the route itself undertakes to keep within `key.plant`.
@@ -99,6 +101,25 @@ def _check_version(service: Service, key: Key, name: str, *, may_be_new: bool) -
     elif not may_be_new:
         own = (version.name for version in versions.values() if key.sees(version.plant))
         raise NotFoundError(f"there is no version `{name}`; there are: {listed(own)}")
+
+
+async def check_still_wanted(request: Request, service: Service, plant: str, *, is_stop: bool = False) -> None:
+    """A frozen service finds requests waiting when it wakes. Their callers may have given up, and gone elsewhere.
+
+    A change is refused if its caller has gone, or if the plant was changed through another replica meanwhile.
+    A stop is refused only for both. Nothing may be awaited between this and the change.
+    """
+    is_overtaken = False
+    if stall := await service.stalls.just_ended():
+        if service.replica or not is_stop:
+            await asyncio.sleep(CATCHING_UP_S)
+        is_informed = service.replica is None or await service.replica.peers.catch_up()
+        changes = (event for event in service.journal.history(plant) if event.kind in ("mode", "rollout"))
+        is_overtaken = any(stall[0] <= event.time <= stall[1] for event in changes) or not (is_informed or is_stop)
+    if (all if is_stop else any)([is_overtaken, await request.is_disconnected()]):
+        raise UnavailableError(
+            "the service stood still, so this request may be an old one; if it is meant, send it again"
+        )
 
 
 async def check_decisions(service: Service, key: Key, ids: Collection[str]) -> None:

@@ -22,7 +22,8 @@ from bumpless.files import write_atomically
 LIFETIME_S = 12 * 3600
 MOST_SIGN_OUTS = 200  # for one key within a lifetime, since each is kept
 
-Role = Literal["act", "view", "admin"]
+Role = Literal["act", "view", "operator", "admin"]
+ALSO = {"operator": ("view",), "admin": get_args(Role)}  # the other roles that one includes
 KEYS_FILE = "keys.json"
 ENVIRONMENT_KEY = "environment"
 
@@ -120,7 +121,7 @@ class Key(msgspec.Struct, frozen=True):
     created: float
 
     def in_role(self, role: Role) -> "Key":
-        if self.role not in (role, "admin"):
+        if role != self.role and role not in ALSO.get(self.role, ()):
             raise ForbiddenError(f"this needs the role `{role}`, and the key `{self.name}` has `{self.role}`")
         return self
 
@@ -214,7 +215,7 @@ class Keys:
             write_atomically(data / KEYS_FILE, json.dumps(made, indent=2).encode() + b"\n", private=True)
             for role, secret in made.items():
                 await self._add(role, role, secret, "start")
-            log.info("made an act, a view and an admin key, and saved them in %s", data / KEYS_FILE)
+            log.info("made a key for each role, and saved them in %s", data / KEYS_FILE)
 
     def _look_up(self, authorization: bytes | None) -> Key:
         key = self._by_digest.get(_digest(_secret_in(authorization)))

@@ -7,12 +7,14 @@ from pydantic import BaseModel, Field
 
 from bumpless.app.access.guard import ADMIN, Admin, ScopedViewer, TheService, authorization, cookie_name, session_cookie
 from bumpless.app.access.keys import LIFETIME_S, Role
-from bumpless.app.journal.views import Saved
+from bumpless.app.journal.views import Reason, Saved
 from bumpless.app.times import moment
 from bumpless.plant.limits import Slug
 from bumpless.yamlfile import Section
 
 router = APIRouter(prefix="/keys", tags=["keys"], dependencies=[ADMIN])
+
+restore_router = APIRouter(prefix="/restore", tags=["keys"])
 
 session_router = APIRouter(prefix="/console/session", include_in_schema=False)
 
@@ -21,6 +23,10 @@ class KeyWanted(Section):
     name: Slug
     role: Role
     plant: Slug | None = Field(None, description="The one plant that the key is for. Without it, every plant.")
+
+
+class Confirmation(Section):
+    reason: Reason | None = None
 
 
 class KeyView(BaseModel):
@@ -61,6 +67,12 @@ async def create_key(wanted: KeyWanted, service: TheService, admin: Admin) -> Ne
 @router.delete("/{name}", summary="Revoke a key")
 async def revoke_key(name: str, service: TheService, admin: Admin) -> Saved:
     return Saved(saved=await service.keys.revoke(name, admin.name))
+
+
+@restore_router.post("/confirm", summary="Confirm a restore")
+async def confirm_restore(service: TheService, admin: Admin, wanted: Confirmation | None = None) -> Saved:
+    """Says that the keys, modes and versions which came back have been checked. It ends the problem `restore`."""
+    return Saved(saved=await service.restores.confirm(admin.name, wanted.reason if wanted else None))
 
 
 @session_router.post("")

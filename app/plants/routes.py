@@ -7,10 +7,11 @@ from collections import Counter
 from datetime import datetime
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body, Query
+from fastapi import APIRouter, Body, Query, Request
 from pydantic import BaseModel, Field
 
-from bumpless.app.access.guard import ACT, VIEW, Admin, ScopedViewer, TheService
+from bumpless.app.access.guard import ACT, VIEW, Operator, ScopedViewer, TheService, check_still_wanted
+from bumpless.app.alarms import views as alarms
 from bumpless.app.decisions.record import Record
 from bumpless.app.decisions.request import Label
 from bumpless.app.drift.views import Drift
@@ -56,6 +57,7 @@ class PlantSummary(BaseModel):
     manual: dict[str, float] | None
     rollout: RolloutView
     device_counts: DeviceCounts
+    alarm_counts: list[alarms.AlarmCount] = Field(description="For each alarm in the plant file.")
     problems: list[str]
     drifted: list[str] = Field(description="The signals that have drifted, and `reward` if it has; worst first.")
 
@@ -103,6 +105,7 @@ def summarize(service: Service, served: ServedPlant, records: list[Record]) -> P
         manual=setting.action,
         rollout=rollout_view(service, served),
         device_counts=count_devices(records, silent_before(service, served)),
+        alarm_counts=alarms.count(served.plant, alarms.standing(served.plant, records, service.acknowledgements)),
         problems=[problem for problem in problems if problem],
         drifted=drift.drifted if drift else [],
     )
@@ -111,9 +114,9 @@ def summarize(service: Service, served: ServedPlant, records: list[Record]) -> P
 def status(service: Service, served: ServedPlant, search: str, limit: int) -> PlantStatus:
     oldest_heard = silent_before(service, served)
 
-    def urgency(record: Record) -> tuple[bool, bool, bool, str]:
+    def urgency(record: Record) -> tuple[bool, bool, bool, bool, str]:
         is_well = record.source == "policy" and not is_not_applied(record)
-        return record.device != search, is_well, record.time < oldest_heard, record.device
+        return record.device != search, not record.alarms, is_well, record.time < oldest_heard, record.device
 
     records = service.devices.by_plant()[served.name]
     shown = heapq.nsmallest(limit, (record for record in records if search in record.device), key=urgency)
@@ -199,14 +202,16 @@ async def show_limits(plant: str, service: TheService) -> dict[str, Any]:
 async def set_mode(
     plant: str,
     change: Annotated[ModeChange, Body(examples=[{"mode": "fallback", "reason": "maintenance"}])],
+    request: Request,
     service: TheService,
-    admin: Admin,
+    operator: Operator,
 ) -> ModeSet:
     """For the whole plant, or for one `device`. Where both are set, the more restrictive holds."""
     served, modes = service.catalog.get(plant), service.modes
     _check_manual(served.plant, change)
+    await check_still_wanted(request, service, plant, is_stop=change.mode == "stop")
     saved = await modes.set(
-        plant, change.device, Setting(change.mode, change.action or None), admin.name, change.reason
+        plant, change.device, Setting(change.mode, change.action or None), operator.name, change.reason
     )
     in_force = modes.of((plant, change.device)) if change.device else modes.of_plant(plant)
     return ModeSet(

@@ -41,6 +41,8 @@ class Progress(msgspec.Struct):
     latest_events: list[int]  # some that it has in force
     shipped_until: float  # all that it answered before this time is in the database
     plant_hashes: dict[str, str]
+    problems: dict[str, str]
+    told_until: float | None  # people have heard of all that began before this time; None if it notifies nobody
 
 
 class Status(msgspec.Struct):
@@ -89,6 +91,12 @@ class Peers:
     @property
     def judges(self) -> bool:
         return self._connection.up and time.monotonic() < self._judges_until
+
+    def is_first_of(self, eligible: Callable[[Progress], bool]) -> bool:
+        """By name, among those that it hears of by either way. One that is cut off from all is."""
+        if not (self._connection.up or self.database_up):
+            return True
+        return all(self._connection.name < each.name for each in self._statuses() if eligible(each.progress))
 
     @property
     def is_restored(self) -> bool:
@@ -153,6 +161,16 @@ class Peers:
         if (stored := self._stored) != self._pulled:
             await self._database.pull()
             self._pulled = stored
+
+    async def catch_up(self) -> bool:
+        """Takes in the others' events now, and says whether it could."""
+        with suppress(BumplessError, TimeoutError):
+            await self.beat()
+            return True
+        with suppress(BumplessError, TimeoutError):
+            await with_timeout(self._database.pull(), DATABASE_TIMEOUT_S)
+            return True
+        return False
 
     async def grant_requests(self) -> None:
         requests = {status.request for status in self._statuses()} - {""}

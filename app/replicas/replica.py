@@ -58,6 +58,8 @@ class Replica:
         self.memory = SharedMemory(self.connection, self.peers, devices, recovery)
         self._bundles = Bundles(self.connection, journal, store)
         self._events_in_force: list[int] = []
+        self._problems: Mapping[str, str] = {}
+        self._has_addresses, self.told_until = bool(settings.notify_urls), 0.0
         devices.counted, database.replica = 0.0, self
 
     def batcher(self, *parts: Any) -> Batcher:
@@ -66,6 +68,7 @@ class Replica:
 
     async def join(self, problems: Problems, every: Every) -> None:
         """Before the service makes any event of its own. Valkey being down stops no start."""
+        self._problems = problems.current
         await problems.attempt("shared memory", self.peers.beat)
         every(BEAT_S, "shared memory", self.peers.beat)
         every(BEAT_S, "restoring shared memory", self.memory.restore)
@@ -91,6 +94,17 @@ class Replica:
     def others_shipped_until(self) -> float:
         return min((other.shipped_until for other in self.peers.others), default=self._journal.clock.now())
 
+    @property
+    def notifies(self) -> bool:
+        """Unlike the judge, the sender is chosen without Valkey, whose being down is news."""
+        return self.peers.is_first_of(lambda other: other.told_until is not None)
+
+    def others_told_until(self) -> float:
+        return max((other.told_until or 0.0 for other in self.peers.others), default=0.0)
+
+    def others_problems(self) -> dict[str, str]:
+        return {topic: text for other in self.peers.others for topic, text in other.problems.items()}
+
     async def show_evidence(self, shown: Mapping[Stage, Evidence]) -> None:
         content = msgspec.json.encode({_name(stage): each.model_dump_json() for stage, each in shown.items()})
         await self.connection.ask(self.connection.client.set(self._evidence_key, content, ex=EVIDENCE_KEPT_S))
@@ -109,7 +123,8 @@ class Replica:
     def _progress(self) -> Progress:
         if not (self._bundles.lacking or self._rollouts.loading):
             self._events_in_force = [event.id for event in self._journal.events[-LATEST_EVENTS:]]
-        return Progress(self._events_in_force, self._database.shipped_until, self._plant_hashes())
+        told_until, problems = self.told_until if self._has_addresses else None, dict(self._problems)
+        return Progress(self._events_in_force, self._database.shipped_until, self._plant_hashes(), problems, told_until)
 
     def _plant_hashes(self) -> dict[str, str]:
         return {name: served.hash for name, served in self._catalog.served.items()}

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Body, Request, Response
 from pydantic import BaseModel, Field
 
-from bumpless.app.access.guard import VIEW, Admin, ScopedViewer, TheService
+from bumpless.app.access.guard import VIEW, Admin, Operator, ScopedViewer, TheService, check_still_wanted
 from bumpless.app.decisions.record import Record
 from bumpless.app.http import large_body
 from bumpless.app.journal.views import Reason, Saved
@@ -227,23 +227,25 @@ async def upload(version: str, request: Request, response: Response, service: Th
 @router.post("/{version}/promote", summary="Promote a version")
 async def promote(
     version: str,
+    request: Request,
     service: TheService,
     admin: Admin,
     wanted: Annotated[Promotion | None, Body(examples=[{"percent": 10, "reason": "first trial"}])] = None,
 ) -> Step:
     found = service.versions.get(version)
+    await check_still_wanted(request, service, found.plant)
     before = service.rollouts.of(found.plant)
     saved = await service.rollouts.promote(found, wanted or Promotion.model_validate({}), admin.name)
     return await asyncio.to_thread(promotion_view, service, found, before, saved)
 
 
 @router.post("/{version}/rollback", summary="Roll a version back")
-async def rollback(version: str, service: TheService, admin: Admin, wanted: Rollback | None = None) -> Step:
+async def rollback(version: str, service: TheService, operator: Operator, wanted: Rollback | None = None) -> Step:
     """Its devices return to the previous live version, else to the fallback."""
     found = service.versions.get(version)
     service.catalog.get(found.plant)
     before = service.rollouts.of(found.plant)
-    saved = await service.rollouts.roll_back(found, admin.name, wanted.reason if wanted else None)
+    saved = await service.rollouts.roll_back(found, operator.name, wanted.reason if wanted else None)
     return await asyncio.to_thread(rollback_view, service, found, before, saved)
 
 

@@ -68,6 +68,11 @@ groups:
 
   - name: bumpless-plants
     rules:
+      - alert: BumplessAlarm
+        expr: max by (plant, alarm) (bumpless_alarms{state="unacknowledged"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The alarm {{ $labels.alarm }} of {{ $labels.plant }} is unacknowledged on {{ $value }} devices."
       # Only of devices that have a version, and while no operator has set the plant's mode.
       - alert: BumplessPolicyStandingAside
         expr: |

@@ -14,6 +14,7 @@ x-replica: &replica
     BUMPLESS_MEMORY_URL: valkey://valkey
     BUMPLESS_ADMIN_KEY:  # needed at the first start
     BUMPLESS_RETENTION_DAYS:
+    BUMPLESS_NOTIFY_URLS:
   networks: [default, shared]
 
 services:

@@ -46,6 +46,8 @@ HEALTHY = {
     'bumpless_devices{plant="oven",state="silent"}': "3x30",
     'bumpless_devices{plant="oven",state="not_applied"}': "0x25 1x4",
     'bumpless_plant_problems{plant="oven"}': "0x30",
+    'bumpless_alarms{plant="oven",alarm="hot",state="active"}': "1x30",  # someone is seeing to it
+    'bumpless_alarms{plant="oven",alarm="hot",state="unacknowledged"}': "0x30",
     'bumpless_drift_score{plant="oven",version="v1",signal="t"}': "0.9x30",
 }
 FAULTS = [
@@ -67,6 +69,7 @@ FAULTS = [
     ("PolicyFailing", {'bumpless_reasons_total{plant="oven",reason="policy_error"}': "1x28 2 2"}),
     ("DevicesSilent", {'bumpless_devices{plant="oven",state="silent"}': "30x30"}),
     ("ActionsNotApplied", {'bumpless_devices{plant="oven",state="not_applied"}': "1x30"}),
+    ("Alarm", {'bumpless_alarms{plant="oven",alarm="hot",state="unacknowledged"}': "0x29 1"}),
     ("PlantProblem", {'bumpless_plant_problems{plant="oven"}': "1x30"}),
     ("Drift", {'bumpless_drift_score{plant="oven",version="v1",signal="t"}': "1.1x30"}),
     ("Drift", {'bumpless_reward_drift_score{plant="oven",version="v1"}': "1.1x30"}),

@@ -10,7 +10,7 @@ from bumpless.app.access.guard import SESSION_HEADER
 from bumpless.app.api import create_app
 from tests.support.plants import OVEN, linear_model, oven, write_plant, write_version, zipped
 
-ROLES = ("act", "view", "admin")
+ROLES = ("act", "view", "operator", "admin")
 ROUTES = sorted(
     {
         f"{method} {route.path}"
@@ -23,12 +23,16 @@ OPEN = r"GET (/|/healthz|/readyz|/v2/health/\w+|/docs.*|/openapi.json|/static-of
 PAGES = r"GET /console(/{page}|/pages/.*)?"  # these take a session's cookie, and no key
 ACT = r"POST (/act|/act/batch|/outcomes)|GET /plants/{plant}/limits|\w+ /v2.*"
 VIEW = r"GET (?!/keys).*|\w+ /console/session"
-FOR_EVERY_PLANT = r"\w+ (/keys.*|/metrics|/log/verify)"
+OPERATOR = r"PUT /plants/{plant}/mode|POST .*/(acknowledge|rollback)"
+FOR_EVERY_PLANT = r"\w+ (/keys.*|/restore/confirm|/metrics|/log/verify)"
 STATE = {"device": "d", "state": [40, 50]}
 
 
-def role_needed(route):
-    return "act" if re.fullmatch(ACT, route) else "view" if re.fullmatch(VIEW, route) else "admin"
+def roles_admitted(route):
+    for pattern, roles in {ACT: ["act"], VIEW: ["view", "operator"], OPERATOR: ["operator"]}.items():
+        if re.fullmatch(pattern, route):
+            return [*roles, "admin"]
+    return ["admin"]
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +89,7 @@ def test_every_route_against_every_role(call, decided, route):
         status = call(key, **address(route, "oven", decided)).status_code
         if re.fullmatch(PAGES, route):
             assert status in (303, 401), key
-        elif re.fullmatch(OPEN, route) or key in ("admin", role_needed(route)):
+        elif re.fullmatch(OPEN, route) or key in roles_admitted(route):
             assert status not in (401, 403, 500), key
         else:
             assert status == (403 if key in ROLES else 401), key
@@ -95,11 +99,11 @@ def test_every_route_against_every_role(call, decided, route):
 def test_every_route_keeps_a_scoped_key_within_its_plant(call, decided, route):
     for role in ROLES:
         own, other = (call(f"oven-{role}", **address(route, plant, decided)) for plant in ("oven", "kiln"))
-        is_allowed = role in ("admin", role_needed(route)) and not re.fullmatch(FOR_EVERY_PLANT, route)
+        is_allowed = role in roles_admitted(route) and not re.fullmatch(FOR_EVERY_PLANT, route)
         assert (own.status_code not in (401, 403, 500)) == is_allowed, role
         assert "kiln" not in own.text
         if own.url != other.url:
-            assert other.status_code == (404 if "{id}" in route and is_allowed else 403), role
+            assert other.status_code == (404 if "/decisions/{id}" in route and is_allowed else 403), role
 
 
 @pytest.mark.parametrize("path", ["/decisions", "/log/replay", "/audit", "/policies"])

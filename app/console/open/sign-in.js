@@ -2,7 +2,7 @@ import { keepToken } from "./token.js";
 
 const REFUSALS = {
   401: "That key is unknown, or has been revoked.",
-  403: "That is an act key, which is for devices. Sign in with a view or an admin key.",
+  403: "That is an act key, which is for devices. Sign in with a view, an operator or an admin key.",
 };
 
 const form = document.querySelector("form");

@@ -85,6 +85,9 @@ function choice({ source: who, mode, reasons, version }) {
   const faults = inWords(having(reasons, STANDING_ASIDE), 6);
   if (who === "policy") return `Nothing stood in its way, so ${version} acted.`;
   if (mode === "stop") return "The mode was stop, which gives the safe action.";
+  const alarms = having(reasons, ["handover", "inherited_handover"]).length && inWords(having(reasons, ["alarm"]), 6);
+  if (alarms && who !== "manual")
+    return `The ${who === "safe" ? "safe action was given" : "fallback acted"}: ${alarms}. That lasts until it is clear and acknowledged.`;
   if (reasons.includes("local")) return "A person at the panel had the actuator, so the answer followed it.";
   if (who === "manual") return "The mode was manual, which gives the operator's value.";
   // The service's own faults are logged as the fallback mode, though nobody set it.

@@ -2,6 +2,7 @@
 
 import { chooser, firstChosen } from "./device/choosing.js";
 import { drawTraces } from "./device/traces.js";
+import { deviceAlarms, loadAlarms } from "./parts/alarms.js";
 import { get, plantNamedIn, plantPath } from "./parts/api.js";
 import { deviceFlags } from "./parts/control.js";
 import {
@@ -125,10 +126,10 @@ export default async function showDevice(main, query) {
 
   // Apart from the log, so that a device can be stopped while the database is down.
   await keepFresh(
-    () => get(plantPath(plant), { device }),
-    (status) => {
+    () => get(plantPath(plant), { device }).then(async (status) => [status, await loadAlarms(status, { device })]),
+    ([status, alarms]) => {
       latest = status;
-      fill(top, plantHeading(status, "plant", device), summary(status, device));
+      fill(top, plantHeading(status, "plant", device), summary(status, device), deviceAlarms(plant, alarms));
     },
   );
   main.replaceChildren(top, bottom);

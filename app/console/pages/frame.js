@@ -1,13 +1,14 @@
 // Starts the page that the address names. Each page is a module whose default export fills <main>.
 
-import { mayChange, send, user } from "./parts/api.js";
+import { mayOperate, mayPromote, send, user } from "./parts/api.js";
 import { card, h, link } from "./parts/dom.js";
 import { showTrouble } from "./parts/live.js";
 import { prose } from "./parts/words.js";
 
 const main = document.querySelector("main");
 
-const limits = [!mayChange && "view only", user.plant && `for ${user.plant}`].filter(Boolean).join(", ");
+const role = mayPromote ? null : mayOperate ? "operator" : "view only";
+const limits = [role, user.plant && `for ${user.plant}`].filter(Boolean).join(", ");
 document.querySelector("#user").textContent = `Signed in as ${user.name}${limits && ` (${limits})`}`;
 document.querySelector("#sign-out").onclick = () =>
   send("DELETE", "/console/session").then(() => location.assign("/console/sign-in"), showTrouble);

@@ -1,5 +1,6 @@
 // One plant: its devices, who is in control of each and why, and its limits.
 
+import { alarmRules, loadAlarms, plantAlarms } from "./parts/alarms.js";
 import { get, plantNamedIn, plantPath } from "./parts/api.js";
 import { controlShares, deviceFlags, plantFacts } from "./parts/control.js";
 import {
@@ -94,14 +95,29 @@ export default async function showPlant(main, query) {
     row(h("h2", {}, "Devices"), quiet("Those that need attention come first."), atRight(search)),
     list,
   );
-  let limit = FIRST_DEVICES;
+  let [limit, history] = [FIRST_DEVICES, false];
+
+  function toggleHistory() {
+    history = !history;
+    refresh();
+  }
+
+  async function load() {
+    const status = await get(plantPath(plant), { device: search.value, limit });
+    try {
+      return [status, await loadAlarms(status, { history })];
+    } catch (error) {
+      history = false; // it needs the database, and the rest of the page must not
+      throw error;
+    }
+  }
 
   function showMore() {
     limit = Math.min(limit * 5, MOST_DEVICES);
     refresh();
   }
 
-  function show(status) {
+  function show([status, alarms]) {
     const [shown, known] = [status.devices.length, status.device_counts.known];
     const rest =
       shown === limit &&
@@ -114,6 +130,7 @@ export default async function showPlant(main, query) {
       top,
       plantHeading(status, "plant"),
       card("Who is in control", plantFacts(status), controlShares(status.device_counts)),
+      plantAlarms(plant, alarms, history, toggleHistory),
     );
     fill(list, shown ? deviceTable(status) : noDevices(status, search.value), rest);
     const changes = row(h("h2", {}, "Latest changes"), atRight(link("rollout", { plant }, "Whole history")));
@@ -122,11 +139,12 @@ export default async function showPlant(main, query) {
       driftCard(status),
       card(changes, historyTable(status.history.slice(0, LATEST_CHANGES))),
       limits(status.definition),
+      status.definition.alarms && card("Alarm rules", short(alarmRules(status.definition))),
       ownModes(status),
     );
   }
 
-  const refresh = await keepFresh(() => get(plantPath(plant), { device: search.value, limit }), show);
+  const refresh = await keepFresh(load, show);
   search.oninput = refresh;
   main.replaceChildren(top, devices, bottom);
 }

@@ -115,7 +115,7 @@ def list_keys(client: "Client") -> Report:
 
 @keys.command()
 @click.argument("name")
-@click.option("--role", type=click.Choice(["act", "view", "admin"]), required=True)
+@click.option("--role", type=click.Choice(["act", "view", "operator", "admin"]), required=True)
 @click.option("--plant", help="The one plant that the key is for. Without it, every plant.")
 @with_client
 @reporting

@@ -54,12 +54,20 @@ def prepare_process() -> None:
     envvar="BUMPLESS_LOG_FORMAT",
     help="Unless set: text on a terminal, else JSON.",
 )
+@click.option(
+    "--notify-every-s",
+    type=click.FloatRange(0.1, 3600),
+    default=60.0,
+    envvar="BUMPLESS_NOTIFY_EVERY_S",
+    help="The least time between two notifications.",
+)
 def serve(**options: Any) -> None:
     """Serve the plants in POLICIES: one plant's folder, or a folder of them.
 
     BUMPLESS_DATABASE_URL names a Postgres database; without it the log is a SQLite file in the data folder.
     With BUMPLESS_MEMORY_URL, which names a Valkey server, any number of services share that database as replicas.
     The first start takes BUMPLESS_ADMIN_KEY, or makes keys and says where they are.
+    BUMPLESS_NOTIFY_URLS holds Apprise URLs, with spaces between them, that hear of alarms and problems.
     """
     prepare_process()
     from bumpless.app import server
@@ -67,4 +75,5 @@ def serve(**options: Any) -> None:
 
     for secret in ("database_url", "memory_url", "admin_key"):
         options[secret] = os.getenv(f"BUMPLESS_{secret.upper()}")
+    options["notify_urls"] = tuple(os.getenv("BUMPLESS_NOTIFY_URLS", "").split())
     server.serve(Settings(**options), server.Shutdown())

@@ -45,4 +45,5 @@ export async function plantNamedIn(query) {
 }
 
 export const user = await get("/console/session");
-export const mayChange = user.role === "admin";
+export const mayPromote = user.role === "admin";
+export const mayOperate = mayPromote || user.role === "operator";

@@ -1,5 +1,6 @@
 // The top of each page that is about one plant.
 
+import { alarmNotices } from "./alarms.js";
 import { atRight, h, notice, pageAddress, row, setTitle } from "./dom.js";
 import { driftNotice } from "./drift.js";
 import { modeButtons } from "./modes.js";
@@ -18,6 +19,7 @@ export function plantNotices(status) {
     status.mode === "manual" && (status.manual ? values(status.manual, 8) : "Each action is held where it is.");
   return [
     status.mode !== "auto" && notice(...MODE_NOTICES[status.mode], manual),
+    alarmNotices(status),
     status.problems.map((problem) => notice("bad", prose(problem))),
     driftNotice(status),
   ];

@@ -12,6 +12,7 @@ function describe({ kind, action, subject, state }) {
   const name = h("bdi", {}, subject);
   if (kind === "plant") return "Plant file loaded";
   if (kind === "version") return [name, " registered"];
+  if (kind === "alarm") return [name, " acknowledged"];
   if (kind === "mode") return [name, ` set to ${action} `, state.action && values(state.action)];
   if (action === "rollback") return [name, " ", badge("rolled back", "bad")];
   if (kind === "rollout") {

@@ -1,6 +1,6 @@
 // Stopping a plant or a device, and its other modes.
 
-import { mayChange, plantPath, send } from "./api.js";
+import { mayOperate, plantPath, send } from "./api.js";
 import { askFirst, reasonField } from "./dialog.js";
 import { button, field, h, select } from "./dom.js";
 import { range } from "./words.js";
@@ -17,7 +17,7 @@ export function modeButtons(status, device) {
   const own = device ? (new Map(Object.entries(status.device_modes)).get(device) ?? "auto") : status.mode;
   const what = device ? "device" : "plant";
   return (
-    mayChange && [
+    mayOperate && [
       button(`Set ${what} mode`, () => chooseMode(status, device, own)),
       own === "stop"
         ? button(`Resume ${what}`, () => resume(status, device), "primary")

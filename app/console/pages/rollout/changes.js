@@ -1,6 +1,6 @@
 // The buttons that change a rollout. Each is null where the key, or the version's stage, does not allow it.
 
-import { mayChange, send, versionPath } from "../parts/api.js";
+import { mayOperate, mayPromote, send, versionPath } from "../parts/api.js";
 import { askFirst, reasonField } from "../parts/dialog.js";
 import { button, field, h, select } from "../parts/dom.js";
 import { counted, number } from "../parts/words.js";
@@ -59,14 +59,14 @@ function askToPromote({ rollout }, chosen) {
 }
 
 export const promoteButton = (status, chosen) =>
-  mayChange && chosen.stage !== "live" && button("Promote", () => askToPromote(status, chosen));
+  mayPromote && chosen.stage !== "live" && button("Promote", () => askToPromote(status, chosen));
 
 export function autoButton({ rollout }, chosen) {
   const [verb, text] = rollout.auto
     ? ["Hold at this stage", "The evidence is still shown, but nothing advances or rolls back by itself."]
     : ["Go on by evidence", "It advances once it is shown to be no worse, and is rolled back on evidence of harm."];
   return (
-    mayChange &&
+    mayPromote &&
     button(verb, () =>
       askFirst({
         title: `${verb}?`,
@@ -91,14 +91,14 @@ export function rollBackButton({ rollout }, { version }) {
       change: (form) => send("POST", `${versionPath(version)}/rollback`, { reason: form.reason || null }),
       report: (step) => `\`${version}\` is rolled back, from ${counted(step.devices_reached, "known device")}.`,
     });
-  return mayChange && [rollout.live, rollout.candidate].includes(version) && button("Roll back", ask, "danger");
+  return mayOperate && [rollout.live, rollout.candidate].includes(version) && button("Roll back", ask, "danger");
 }
 
 /** The hashes that the reader saw go along, so that nothing else is signed. */
 export function signOffButton({ plant_hash }, { version, hash }) {
   const scope = `It holds for the bundle ${hash.slice(0, 12)} under the plant file ${plant_hash.slice(0, 12)}, and lapses when that file changes.`;
   return (
-    mayChange &&
+    mayPromote &&
     button("Sign off", () =>
       askFirst({
         title: `Sign off ${version}`,
