@@ -7,15 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from bumpless.bundle import Actor, write_bundle
-from bumpless.drift import Reference
-from bumpless.plant import Plant
 from bumpless.trainer.config import episodes_in
 from bumpless.trainer.destination import Destination
 from bumpless.trainer.encoding import TrackingErrors
 from bumpless.trainer.evaluation.integrator import with_best_integrator
 from bumpless.trainer.evaluation.scores import Scores, compare
 from bumpless.trainer.evaluation.simulate import MANIFEST_SEED, Candidate, steps_of
-from bumpless.trainer.evaluation.survey import fit_reference, survey
+from bumpless.trainer.evaluation.survey import fit_response, survey
+from bumpless.trainer.logs import Episode
 from bumpless.trainer.offline.dataset import OfflineDataset
 from bumpless.trainer.offline.ope import Estimate, estimate
 from bumpless.trainer.policy.export import check_parity, describe_scaling, to_onnx
@@ -46,7 +45,11 @@ def make_bundle(learner: Learner, task: Task, destination: Destination, run: Pat
     traces = survey(simulator, plant, Candidate.of(plant, actor), episode_steps) if simulator else []
     operated = [episode for trace in traces for episode in trace.episodes()]
     parity = check_parity(policy, exported, np.concatenate(seen or operated))
-    served = Candidate.of(plant, actor, (features and features.monitor) or fit_monitor(plant, seen + operated))
+    monitor = (features and features.monitor) or fit_monitor(plant, seen + operated)
+    monitor, reference = (
+        fit_response(plant, monitor, logged=_logged(dataset)) if dataset else fit_response(plant, monitor, traces)
+    )
+    served = Candidate.of(plant, actor, monitor)
 
     scores = None
     if simulator:
@@ -73,7 +76,6 @@ def make_bundle(learner: Learner, task: Task, destination: Destination, run: Pat
     about = {"scaling": describe_scaling(policy), "training": training, "scores": scored}
     if policy.max_correction:
         about["correction"] = dict(zip(plant.actions, policy.max_correction, strict=True))
-    reference = _reference_of(dataset, plant) if dataset else fit_reference(plant, traces)
 
     save_for_later(run, learner, dataset.experience.steps if dataset else steps_of(traces))
     folder = destination.bundle_folder()
@@ -83,7 +85,7 @@ def make_bundle(learner: Learner, task: Task, destination: Destination, run: Pat
     return Bundled(folder, scores, held_out)
 
 
-def _reference_of(dataset: OfflineDataset, plant: Plant) -> Reference:
+def _logged(dataset: OfflineDataset) -> list[Episode]:
     """Rewards for drawn targets are none that the plant ever earned."""
     earned = not dataset.drawn and dataset.experience.steps.reward.any()
-    return fit_reference(plant, logged=[each if earned else replace(each, rewards=None) for each in dataset.episodes()])
+    return [each if earned else replace(each, rewards=None) for each in dataset.episodes()]

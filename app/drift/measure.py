@@ -29,6 +29,7 @@ from bumpless.arrays import Floats
 from bumpless.control.reading import is_good, max_age
 from bumpless.drift import Operation
 from bumpless.drift.reference import FILE, Departure, Measure, Reference
+from bumpless.drift.response import JITTER
 from bumpless.plant import Plant
 
 _last: dict[str, tuple[object, Drift]] = {}  # by plant: what a look rested on, and what it found
@@ -36,7 +37,6 @@ _last: dict[str, tuple[object, Drift]] = {}  # by plant: what a look rested on, 
 LATEST = 1_000  # decisions of the plant, whose devices are sampled
 DEVICES = 16
 WINDOW = 256  # decisions of each
-JITTER = 0.25  # of a period; after a longer or shorter wait, the state's move says nothing
 
 Rows = Sequence[Row[Any]]
 

@@ -94,8 +94,8 @@ def test_other_files_are_refused(data):
 
 
 def test_a_later_format_is_refused(document):
-    with pytest.raises(BumplessError, match="format 2"):
-        Monitor.from_json(json.dumps({**document, "format": 2}).encode())
+    with pytest.raises(BumplessError, match="format 3"):
+        Monitor.from_json(json.dumps({**document, "format": 3}).encode())
 
 
 def test_a_damaged_file_is_refused_or_still_gives_finite_answers(document):

@@ -7,6 +7,7 @@ import numpy as np
 
 from bumpless.arrays import Floats
 from bumpless.control.learned import Version
+from bumpless.control.monitor import Monitor
 from bumpless.control.types import Source
 from bumpless.drift import Operation, Reference
 from bumpless.plant import Plant
@@ -35,9 +36,13 @@ def states_without_policy(simulator: Simulator, plant: Plant, episode_steps: int
     return [episode for trace in survey(simulator, plant, None, episode_steps) for episode in trace.episodes()]
 
 
-def fit_reference(plant: Plant, traces: Sequence[Trace] = (), logged: Sequence[Episode] = ()) -> Reference:
+def fit_response(
+    plant: Plant, monitor: Monitor, traces: Sequence[Trace] = (), logged: Sequence[Episode] = ()
+) -> tuple[Monitor, Reference]:
+    """The monitor with its response check, and the drift reference whose model that uses."""
     operations = [*(each for trace in traces for each in operations_in(trace)), *map(_logged, logged)]
-    return Reference.fit(operations, plant.signals, plant.actions, plant.categories)
+    reference = Reference.fit(operations, plant.signals, plant.actions, plant.categories, plant.with_role("target"))
+    return monitor.with_response(reference, operations, plant), reference
 
 
 def operations_in(trace: Trace) -> list[Operation]:

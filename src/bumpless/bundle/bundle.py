@@ -74,6 +74,8 @@ def open_bundle(files: Files, *, vetted: bool = False) -> Bundle:
     monitor = Monitor.from_json(files[MONITOR]) if MONITOR in files else None
     if monitor and list(monitor.signals) != manifest.signals:
         raise BumplessError("the monitor and the manifest name different signals")
+    if monitor and monitor.response and list(monitor.response.actions) != manifest.actions:
+        raise BumplessError("the monitor and the manifest name different actions")
     reference = Reference.from_json(files[REFERENCE]) if REFERENCE in files else None
     if reference and (list(reference.signals) != manifest.signals or set(reference.actions) - set(manifest.actions)):
         raise BumplessError("the reference and the manifest name different signals or actions")

@@ -201,6 +201,12 @@ class Controller:
             if np.count_nonzero(sound) < len(sound):
                 step.reasons.add("policy_error", asked & ~sound)
             sound &= ~(step.output.anomaly > 1)
+            if response := self._learned.response:
+                good = asked if imputed is None else asked & ~imputed.any(axis=1)
+                cells = step.output.memory[self._learned.response_cells]
+                lost = response.step(state, good, step.at, step.before.action, step.elapsed_s, cells, step.reasons)
+                if lost is not None:
+                    sound &= ~lost
         if self._baselines:
             sound &= ~self._baselines.step(
                 self._fallback(step), step.elapsed_s, step.starting, step.after, step.reasons

@@ -7,6 +7,7 @@ import numpy as np
 
 from bumpless.arrays import Flags, Floats, Floats32
 from bumpless.control.monitor import Monitor
+from bumpless.control.response_watch import ResponseWatch, positions
 from bumpless.control.types import Reasons
 from bumpless.errors import BumplessError, listed
 from bumpless.plant import Limits, Plant
@@ -104,11 +105,16 @@ class Learned:
         self._act: Callable[..., tuple[Floats, Floats32]] = version.actor.act
         self._monitor = version.monitor.ignoring(limits.with_role("target")) if version.monitor else None
         self._signals = version.signals
-        self._signal_columns = _positions(version.signals, limits.signals)
-        self._action_columns = _positions(version.actions, limits.actions)
-        self._plant_order = _positions(limits.actions, version.actions)
+        self._signal_columns = positions(version.signals, limits.signals)
+        self._action_columns = positions(version.actions, limits.actions)
+        self._plant_order = positions(limits.actions, version.actions)
         self._monitor_size = version.monitor.memory_size if version.monitor else 0
-        self.memory_size = self._monitor_size + version.actor.memory_size
+        check = version.monitor.response if version.monitor else None
+        self.response = ResponseWatch(check, limits) if check else None
+        # The memory is the monitor's, then its response check's, then the policy's.
+        self._policy_start = self._monitor_size + (self.response.memory_size if self.response else 0)
+        self.response_cells = np.s_[:, self._monitor_size : self._policy_start]
+        self.memory_size = self._policy_start + version.actor.memory_size
         self.integrators = version.actor.integrators if isinstance(version.actor, Integrating) else 0
         sizes = _max_correction(version.actor)
         self.max_correction = None if sizes is None else np.array(sizes, float)[self._plant_order]
@@ -155,7 +161,7 @@ class Learned:
         """The policy alone: its actions, and its own part of the memory. With no `base`, `previous` serves as that."""
         signals, actions = self._signal_columns, self._action_columns
         imputed = None if imputed is None else imputed[:, signals]
-        given = state[:, signals], previous[:, actions], imputed, memory[:, self._monitor_size :]
+        given = state[:, signals], previous[:, actions], imputed, memory[:, self._policy_start :]
         if self.max_correction is None:
             proposed, remembered = self._act(*given)
         else:
@@ -176,10 +182,7 @@ class Learned:
             return proposed, np.full(len(state), np.nan), remembered, np.zeros((len(state), len(self._signals)), bool)
         imputed = None if imputed is None else imputed[:, self._signal_columns]
         verdict = self._monitor.score(state[:, self._signal_columns], memory[:, : self._monitor_size], imputed)
-        memory = np.concatenate([verdict.memory, remembered], axis=1) if remembered.size else verdict.memory
+        if self.memory_size == self._monitor_size:
+            return proposed, verdict.score, verdict.memory, verdict.suspects
+        memory = np.concatenate([verdict.memory, memory[self.response_cells], remembered], axis=1)
         return proposed, verdict.score, memory, verdict.suspects
-
-
-def _positions(names: Sequence[str], among: Sequence[str]) -> slice | list[int]:
-    """A slice where the order is the same, since that copies nothing."""
-    return slice(None) if tuple(names) == tuple(among) else [among.index(name) for name in names]

@@ -8,8 +8,9 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from bumpless.arrays import Floats
-from bumpless.drift.reference import BENDS, SMALLEST_SCALE, STRETCH, Earnings, Operation, Reference, Response, basis
+from bumpless.arrays import Flags, Floats
+from bumpless.drift.reference import STRETCH, Earnings, Reference
+from bumpless.drift.response import BENDS, SMALLEST_SCALE, Operation, Response, basis
 
 LARGEST_READING = 1e38
 TAIL = 0.0005  # of the readings at either end, which may be glitches
@@ -31,7 +32,11 @@ WILD = 4  # in tolerances: no single step counts for more, unless healthy ones d
 
 
 def fit_reference(
-    operations: Sequence[Operation], signals: tuple[str, ...], actions: tuple[str, ...], categorical: Collection[str]
+    operations: Sequence[Operation],
+    signals: tuple[str, ...],
+    actions: tuple[str, ...],
+    categorical: Collection[str],
+    targets: Collection[str],
 ) -> Reference:
     def readings(name: str) -> Floats:
         """A column at a time, as the data may fill much of the memory."""
@@ -40,19 +45,30 @@ def fit_reference(
 
     mean, low, high = np.array([_extent(readings(name)) for name in signals]).T
     seen = {name: np.unique(readings(name)).tolist() for name in categorical}
-    response = _fit_response(operations, high - low, 1 + 2 * (len(signals) + len(actions)) + BENDS)
+    response = _fit_response(
+        operations, high - low, np.array([name in targets for name in signals] + [False] * len(actions))
+    )
     earnings = _fit_earnings(_numbers(np.concatenate([each.rewards for each in operations])))
     return Reference(signals, actions, seen, mean, low, high, response, earnings)
 
 
-def _fit_response(operations: Sequence[Operation], widths: Floats, terms: int) -> Response | None:
+def sampled_steps(operations: Sequence[Operation]) -> tuple[Floats, Floats]:
+    """The causes and effects that the model is fitted on, in their order."""
+    terms = 1 + 2 * (operations[0].states.shape[1] + operations[0].actions.shape[1]) + BENDS
     pieces = [piece.steps() for piece in _sample(operations, min(MOST_ROWS, MOST_CELLS // terms))]
     causes, effects = (np.concatenate(part) for part in zip(*pieces, strict=True))
+    return causes, effects
+
+
+def _fit_response(operations: Sequence[Operation], widths: Floats, is_target: Flags) -> Response | None:
+    causes, effects = sampled_steps(operations)
     if len(causes) < FEWEST_STEPS:
         return None
     _, low, high = np.array([_extent(_numbers(column)) for column in causes.T]).T
     middle, reach, bends = (low + high) / 2, (high - low) / 2, _random_bends(causes.shape[1])
-    weights, errors = _regress(basis(((causes - middle) / reach).clip(-1, 1), bends), effects.clip(-widths, widths))
+    # A target moves the plant only through the action, and must not take the credit for it.
+    reach[np.tile(is_target, 2)] = LARGEST_READING
+    weights, errors = regress(((causes - middle) / reach).clip(-1, 1), bends, effects.clip(-widths, widths))
     tolerance = _tolerance(np.abs(_stretch_means(errors)), widths)
     return Response(middle, reach, bends, weights, _most(errors, tolerance), tolerance)
 
@@ -115,8 +131,9 @@ def _random_bends(causes: int) -> Floats:
     return np.vstack([-(slopes * through).sum(axis=0), slopes]).round(3)
 
 
-def _regress(table: Floats, targets: Floats) -> tuple[Floats, Floats]:
+def regress(scaled: Floats, bends: Floats, targets: Floats) -> tuple[Floats, Floats]:
     """Ridge regression: its weights, and its error on each row when that row's fifth of the data was left out."""
+    table = np.column_stack([np.ones(len(scaled)), basis(scaled, bends)])
     centre = targets.mean(axis=0)
     targets = targets - centre
     folds = list(zip(np.array_split(table, FOLDS), np.array_split(targets, FOLDS), strict=True))

@@ -8,47 +8,14 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from bumpless.arrays import Flags, Floats
+from bumpless.arrays import Floats
+from bumpless.drift.response import LARGEST_NUMBER, SMALLEST_SCALE, Operation, Response, stored_array
 from bumpless.errors import BumplessError
-
-
-class Operation(NamedTuple):
-    """Row by row: a state, the action taken in it, and the reward for that. NaN is unknown."""
-
-    states: Floats
-    actions: Floats  # with no columns, where actions were not recorded
-    rewards: Floats  # only those that a policy can be held to: not an operator's, nor an explorer's
-    follows: Flags | None = None  # whether each row came one period after the row before; by default all did
-
-    @classmethod
-    def of_states(cls, states: Floats) -> "Operation":
-        return cls(states, np.empty((len(states), 0)), np.full(len(states), np.nan))
-
-    def rows(self, which: slice) -> "Operation":
-        follows = None if self.follows is None else self.follows[which]
-        return Operation(self.states[which], self.actions[which], self.rewards[which], follows)
-
-    def steps(self) -> tuple[Floats, Floats]:
-        """The causes of each move of the state, and that move, wherever all are known.
-
-        The causes are the state and the action, and how both had just moved, which stands in for what no sensor shows.
-        """
-        levels = np.hstack([self.states, self.actions])
-        moves = np.diff(levels, axis=0)
-        if self.follows is not None:
-            moves[~self.follows[1:]] = np.nan
-        causes, effects = np.hstack([levels[1:-1], moves[:-1]]), moves[1:, : self.states.shape[1]]
-        known = np.isfinite(causes).all(axis=1) & np.isfinite(effects).all(axis=1)
-        return causes[known], effects[known]
-
 
 FILE = "reference.json"
 FORMAT = 1
 STRETCH = 128  # steps. Tolerances are set on stretches this long, so nothing shorter is judged.
 MOST_OUTSIDE = 0.2  # the share of readings outside their range that scores 1
-BENDS = 128
-LARGEST_NUMBER = 1e40
-SMALLEST_SCALE = 1e-30
 
 
 class Departure(NamedTuple):
@@ -76,31 +43,6 @@ class Earnings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 @dataclass(frozen=True, eq=False)
-class Response:
-    """A model of each signal's next move."""
-
-    middle: Floats
-    reach: Floats  # it is not asked about causes farther than this from their middle
-    bends: Floats
-    weights: Floats
-    most_error: Floats  # in one step, so that a restart or a glitch is not taken for drift
-    tolerance: Floats  # for the mean error of a stretch
-
-    def errors(self, operation: Operation) -> Floats:
-        causes, effects = operation.steps()
-        scaled = (causes - self.middle) / self.reach
-        familiar = (np.abs(scaled) <= 1).all(axis=1)
-        errors = effects[familiar] - basis(scaled[familiar], self.bends) @ self.weights
-        return np.asarray(errors.clip(-self.most_error, self.most_error))
-
-
-def basis(scaled: Floats, bends: Floats) -> Floats:
-    """A constant, the causes, and planes through them that are bent at zero. The model is a weighted sum of these."""
-    straight = np.column_stack([np.ones(len(scaled)), scaled])
-    return np.hstack([straight, np.maximum(straight @ bends, 0)])
-
-
-@dataclass(frozen=True, eq=False)
 class Reference:
     """It lacks `response` or `earnings` where the data held too little of them."""
 
@@ -120,10 +62,11 @@ class Reference:
         signals: Sequence[str],
         actions: Sequence[str],
         categorical: Collection[str] = (),
+        targets: Collection[str] = (),
     ) -> "Reference":
         from bumpless.drift.fitting import fit_reference
 
-        return fit_reference(operations, tuple(signals), tuple(actions), categorical)
+        return fit_reference(operations, tuple(signals), tuple(actions), categorical, targets)
 
     @cached_property
     def measures(self) -> list[Measure]:
@@ -202,27 +145,13 @@ class _File(msgspec.Struct, forbid_unknown_fields=True):
 def _checked(file: _File) -> Reference:
     if file.format != FORMAT:
         raise ValueError(f"it has format {file.format}, and this release reads format {FORMAT}")
-    signals, causes = len(file.signals), 2 * (len(file.signals) + len(file.actions))
-
-    def array(name: str, *shape: int, least: float = -LARGEST_NUMBER) -> Floats:
-        numbers = np.array(file.arrays.get(name, ()), np.float64)
-        if numbers.size != np.prod(shape) or not ((numbers >= least) & (numbers <= LARGEST_NUMBER)).all():
-            raise ValueError(f"{name} must be {np.prod(shape)} numbers from {least:g} to {LARGEST_NUMBER:g}")
-        return numbers.reshape(shape)
-
+    signals = len(file.signals)
     if (earnings := file.earnings) and not SMALLEST_SCALE <= earnings.tolerance <= earnings.most <= LARGEST_NUMBER:
         raise ValueError("the reward's tolerance is out of range")
     if not file.seen.keys() <= set(file.signals):
         raise ValueError("`seen` names an unknown signal")
     response = None
     if "weights" in file.arrays:
-        response = Response(
-            middle=array("middle", causes),
-            reach=array("reach", causes, least=SMALLEST_SCALE),
-            bends=array("bends", 1 + causes, BENDS),
-            weights=array("weights", 1 + causes + BENDS, signals),
-            most_error=array("most_error", signals, least=0),
-            tolerance=array("tolerance", signals, least=SMALLEST_SCALE),
-        )
-    mean, low, high = (array(name, signals) for name in ("mean", "low", "high"))
+        response = Response.from_arrays(file.arrays, signals + len(file.actions), signals)
+    mean, low, high = (stored_array(file.arrays, name, signals) for name in ("mean", "low", "high"))
     return Reference(file.signals, file.actions, file.seen, mean, low, high, response, earnings)

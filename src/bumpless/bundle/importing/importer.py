@@ -20,6 +20,7 @@ from bumpless.bundle.importing.units import RANGE_OPTION, STATISTICS_OPTION, Sta
 from bumpless.bundle.importing.wiring import ACTION_INPUTS, wire
 from bumpless.bundle.importing.wrapping import Batching, OneByOne, batchings, essentials, wrap
 from bumpless.control.monitor import Monitor
+from bumpless.control.screen import is_idle
 from bumpless.drift import Operation, Reference
 from bumpless.errors import BumplessError
 from bumpless.plant import Plant, Signal
@@ -69,11 +70,7 @@ class Importer:
         trial = parity.run_original(self._original, self._runner, self._wiring, scaling, states, given)
         model, found = self._matching(trial, scaling, high - low)
 
-        monitor = reference = None
-        if operation is not None:
-            monitor = Monitor.fit([operation.states], plant.signals, plant.categories)
-            actions = plant.actions if operation.actions.size else ()
-            reference = Reference.fit([operation], plant.signals, actions, plant.categories)
+        monitor, reference = (None, None) if operation is None else _fit_normal(operation, plant)
         about = {"scaling": scaling.describe(), "training": self._origin() | found}
         usual = states[0, : parity.DEVICES // 2]
         write_bundle(folder, plant, model, monitor, usual, about, reference)
@@ -130,13 +127,23 @@ class Importer:
 
 
 def _operation(normal: Table, plant: Plant) -> Operation:
-    """With the actions and a reward where the table has them, as they tell more about drift."""
+    """With the actions and a reward where the table has them, as they show how the plant responds."""
     operation = Operation.of_states(normal.readings(plant.state))
     if all(map(normal.find, plant.actions)):
         operation = operation._replace(actions=normal.numbers(plant.actions))
     if normal.find("reward"):
         operation = operation._replace(rewards=normal.numbers(["reward"])[:, 0])
     return operation.rows(oldest_first(normal))
+
+
+def _fit_normal(operation: Operation, plant: Plant) -> tuple[Monitor, Reference]:
+    """On the stretches in which the unit ran."""
+    edges = np.flatnonzero(np.diff(~is_idle(plant, operation.states), prepend=False, append=False))
+    running = [operation.rows(slice(*ends)) for ends in edges.reshape(-1, 2).tolist()]
+    monitor = Monitor.fit([each.states for each in running], plant.signals, plant.categories)
+    actions = plant.actions if operation.actions.size else ()
+    reference = Reference.fit(running, plant.signals, actions, plant.categories, plant.with_role("target"))
+    return monitor.with_response(reference, running, plant), reference
 
 
 def _signal_ranges(original: Original, count: int) -> list[Range]:

@@ -8,6 +8,9 @@ import numpy as np
 
 from bumpless.arrays import Flags, Floats, Floats32
 from bumpless.control.monitor.parts import SMOOTHING, TREND_KEPT, Indicators, Parts, decode, encode
+from bumpless.control.monitor.response import unmoved
+from bumpless.drift import Operation, Reference
+from bumpless.plant import Limits
 
 FARTHEST = 1e6  # standard units; a reading beyond this counts as this, so scores and memory stay finite
 MOST_DRIFT = 2.0  # the average is held this near, so that the alarm ends within 9 rows of the fault
@@ -24,11 +27,15 @@ class Verdict(NamedTuple):
 
 
 class Monitor:
-    """The score is the worst of four checks: an unusual state, a drift, a frozen reading and a jump."""
+    """The score is the worst of four checks: an unusual state, a drift, a frozen reading and a jump.
+
+    Those see states alone. `response` is the check that sees actions, and has a memory of its own.
+    """
 
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
         self.signals = parts.signals
+        self.response = parts.response
         self.memory_size = 4 * len(parts.mean)
         self._indicators = Indicators(parts.signals, parts.value_counts)
         # As rows of one, which for a single device spares NumPy the cost of broadcasting.
@@ -46,6 +53,12 @@ class Monitor:
 
         value_counts = {name: len(values) for name, values in (categories or {}).items()}
         return cls(fit_parts(episodes, signals, value_counts))
+
+    def with_response(self, reference: Reference, operations: Sequence[Operation], plant: Limits) -> "Monitor":
+        """With a check by the reference's model, if that knows the actions. `operations` are what it was fitted on."""
+        from bumpless.control.monitor.response_fitting import fit_check
+
+        return Monitor(replace(self._parts, response=fit_check(reference, operations, unmoved(plant))))
 
     @classmethod
     def from_json(cls, data: bytes) -> "Monitor":

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from bumpless.arrays import Flags, Floats
+from bumpless.control.monitor.response import ResponseCheck, StoredCheck
 from bumpless.errors import BumplessError
 
 
@@ -147,7 +148,7 @@ def _gaussian(covariance: Floats) -> Gaussian:
 SMOOTHING = 0.08  # weight of the newest row in the average that shows a drift
 TREND_KEPT = 0.85  # a trend is the sum of past steps, each faded by this much a row
 
-FORMAT = 1
+FORMATS = 1, 2  # the second adds `response`
 MOST_ELLIPSOIDS = 64
 LARGEST_NUMBER = 1e30  # in the file; with the smallest scale below, nothing in scoring can overflow
 SMALLEST_SCALE = 1e-30
@@ -170,6 +171,7 @@ class Parts:
     per_step: Floats  # score for each unit moved in one row; 0 unless the signal wanders
     most_trend: Floats
     predictor: Predictor
+    response: ResponseCheck | None = None  # if the normal data had the actions
 
 
 class _File(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -177,6 +179,7 @@ class _File(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     signals: tuple[str, ...]
     arrays: dict[str, list[float]]  # flattened; the shapes follow from the number of signals
     value_counts: dict[str, int] = {}
+    response: StoredCheck | None = None
 
 
 def encode(parts: Parts) -> bytes:
@@ -196,7 +199,8 @@ def encode(parts: Parts) -> bytes:
         "signal_covariance": parts.predictor.states,
     }
     flat = {name: array.ravel().tolist() for name, array in arrays.items()}
-    return msgspec.json.encode(_File(FORMAT, parts.signals, flat, parts.value_counts))
+    response = parts.response.stored() if parts.response else None
+    return msgspec.json.encode(_File(2 if response else 1, parts.signals, flat, parts.value_counts, response))
 
 
 def decode(data: bytes) -> Parts:
@@ -207,8 +211,8 @@ def decode(data: bytes) -> Parts:
 
 
 def _checked(file: _File) -> Parts:
-    if file.format != FORMAT:
-        raise ValueError(f"it has format {file.format}, and this version of Bumpless reads format {FORMAT}")
+    if file.format not in FORMATS:
+        raise ValueError(f"it has format {file.format}, and this version of Bumpless reads formats 1 and 2")
     if not file.signals or len(set(file.signals)) < len(file.signals):
         raise ValueError("it needs at least one signal, each named once")
     if any(values < 2 for values in file.value_counts.values()):
@@ -250,4 +254,5 @@ def _checked(file: _File) -> Parts:
             covariance("surprise_covariance"),
             covariance("signal_covariance"),
         ),
+        response=ResponseCheck.from_stored(file.response, file.signals) if file.response else None,
     )
