@@ -30,6 +30,11 @@ TRIALS = {  # the task, the settings to compare, and what to measure beside the 
         [{"expl_noise": 0.1}, {"expl_noise": 0.8}, {"expl_noise": 0.8, "final_expl_noise": 0.05}],
         "late exploring",
     ),
+    "hold": (
+        {"env": "tests.support.tasks:Flywheel", "episode_steps": 300, "steps": 3_000, "start_steps": 1_500},
+        [{}, {"noise_hold": 60}],
+        None,
+    ),
     "scale": (
         {**PENDULUM, "env": "tests.support.tasks:faint_pendulum"},
         [{"reward_scale": 1}, {"reward_scale": 1_000}, {}],

@@ -3,10 +3,12 @@
 import math
 from collections import ChainMap
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
+
+import numpy as np
 
 from bumpless.errors import BumplessError, listed
 from bumpless.plant import Plant
@@ -27,6 +29,11 @@ from bumpless.yamlfile import validate
 LEARNT = "learnt.npz"
 MOST_STEPS = 20_000
 CORRECTION_STEPS, CORRECTION_UPDATES = 160_000, 20_000
+LONGEST_HOLD = 100  # steps
+# On the usual horizon, a dash that ends in a fall is worth as much as staying up, and the lesser critic never risks the
+# moves that would save it. So look twice as far, carry the news of an ending back sooner, and be less wary.
+FOR_UNSTABLE = {"gamma": 0.995, "n_step": 5, "policy_noise": 0.1, "critic_target": "mean"}
+UNSTABLE_HORIZON, UNATTENDED_STEPS = 200, 500
 # Asking past a rate limit costs nothing in training, but a rollout rolls back a version that does so more often.
 SUCCESSOR_SMOOTHNESS = 0.5
 SHAPING_KEYS = ("form", "hidden_sizes", "layer_norm", "recurrent", "memory_size", "previous", "track")
@@ -107,8 +114,13 @@ def save_for_later(folder: Path, learner: Learner, steps: Transitions) -> None:
     write_checkpoint(folder / LEARNT, {"names": [plant.signals, plant.actions], "settings": settings}, state)
 
 
-def resolve_config(config: TrainConfig, plant: Plant, earlier: EarlierRun | None = None) -> TrainConfig:
-    """The config that the whole run uses. The first to give a key has its way, and the user comes before them all."""
+def resolve_config(
+    config: TrainConfig, plant: Plant, earlier: EarlierRun | None = None, *, as_released: bool = False
+) -> TrainConfig:
+    """The config that the whole run uses. The first to give a key has its way, and the user comes before them all.
+
+    `as_released` gives the defaults of 0.1.0, under which a run that it began must go on.
+    """
     if config.clones and not config.logs:
         raise BumplessError(f"`algo: {config.algo}` keeps near the actions of `logs`, and the config names none")
     keys = ChainMap(config.given)
@@ -116,7 +128,9 @@ def resolve_config(config: TrainConfig, plant: Plant, earlier: EarlierRun | None
         keys.maps.append(earlier.defaults_for(config, plant))
     if min(keys.get("hidden_sizes", config.hidden_sizes)) < FEWEST_NORMED:
         keys.maps.append({"layer_norm": False})
-    if _corrects(config, plant, keys.get("form")):
+    if not as_released and _corrects(config, plant, keys.get("form")):
+        if keys.get("noise_hold") is not None:
+            raise BumplessError("`noise_hold` is for `form: direct`, and this run trains a correction")
         tracked_pairs(plant, keys.get("track"))  # a wrong name is refused before any work
         episode_steps = _episode_steps(config.eval_env) if config.env else config.episode_steps
         if identifies(config, plant):
@@ -128,7 +142,10 @@ def resolve_config(config: TrainConfig, plant: Plant, earlier: EarlierRun | None
     if config.clones or not config.env:
         keys.maps.append(log_defaults(config, plant, keys))
     if config.env:
-        keys.maps.append(budget(config, _episode_steps(config.eval_env), keys))
+        episode_steps = _episode_steps(config.eval_env)
+        keys.maps.append(budget(config, episode_steps, keys))
+        if not (as_released or config.logs):
+            keys.maps.append(direct_defaults(config, plant, episode_steps))
     TrackingErrors.of(plant, keys.get("track"))
     return config.model_copy(update=keys)
 
@@ -175,6 +192,29 @@ def correction_defaults(episode_steps: int, chosen: Mapping[str, Any]) -> dict[s
         "eval_every": max(steps // 10, 2_500),
         "eval_episodes": episodes_in(8_000, episode_steps, 12),
     }
+
+
+def direct_defaults(config: TrainConfig, plant: Plant, episode_steps: int) -> dict[str, Any]:
+    """For a direct policy that learns on a simulator alone."""
+    defaults: dict[str, Any] = {"noise_hold": min(max(episode_steps // 5, 1), LONGEST_HOLD)}
+    if episode_steps > UNSTABLE_HORIZON and _ends_unattended(config.eval_env, plant):
+        defaults |= FOR_UNSTABLE
+        defaults["n_step"] = min(defaults["n_step"], config.buffer_size)
+        if not config.uses("twin_critics") or config.critic_subset:  # a subset is drawn for its minimum
+            del defaults["critic_target"]
+    return defaults
+
+
+def _ends_unattended(simulator: Simulator, plant: Plant) -> bool:
+    """Whether an episode truly ends before its time while the actions stay at their safe values."""
+    safe = np.array([action.safe for action in plant.action.values()])
+    with closing(Environment(simulator)) as env, suppress(BumplessError):  # the run itself reports a faulty step
+        env.reset(0)
+        for _ in range(UNATTENDED_STEPS):
+            _, _, terminated, out_of_time, _ = env.step(safe)
+            if terminated or out_of_time:
+                return not out_of_time
+    return False
 
 
 def budget(config: TrainConfig, episode_steps: int, chosen: Mapping[str, Any]) -> dict[str, Any]:

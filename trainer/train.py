@@ -13,7 +13,7 @@ from bumpless.errors import BumplessError
 from bumpless.plant import Plant
 from bumpless.trainer.bundling import make_bundle
 from bumpless.trainer.config import TrainConfig
-from bumpless.trainer.destination import prepare
+from bumpless.trainer.destination import Destination, prepare
 from bumpless.trainer.envs.factory import Environment
 from bumpless.trainer.evaluation.checks import check_simulator
 from bumpless.trainer.evaluation.scores import Scores
@@ -68,11 +68,8 @@ def train(
     earlier = EarlierRun.read(config.start_from) if config.start_from else None
     destination = prepare(config, out, version)
     plant = destination.plant
-    if resume and not (config.form or earlier):  # a run of 0.1.0 is direct, whatever the default is now
-        direct = config.model_copy(update={"form": "direct"})
-        with suppress(BumplessError):  # a config that no direct run could have had
-            config = direct if can_resume(destination.logs, identity(resolve_config(direct, plant), plant)) else config
-    config = resolve_config(config, plant, earlier)
+    as_released = resume and _begun_by_release(config, destination, earlier)
+    config = resolve_config(config, plant, earlier, as_released=as_released)
 
     with open_run(destination.logs, identity(config, plant), resume=resume) as run:
         dataset = _dataset(run, config, plant, earlier, progress) if config.logs else None
@@ -119,6 +116,16 @@ def train(
         learner.unbroken,
         description,
     )
+
+
+def _begun_by_release(config: TrainConfig, destination: Destination, earlier: EarlierRun | None) -> bool:
+    """Whether the run to resume has the defaults of 0.1.0, which knew no corrections."""
+    if config.corrects or (earlier and earlier.probe):
+        return False
+    with suppress(BumplessError):  # a config that no such run could have had
+        released = resolve_config(config, destination.plant, earlier, as_released=True)
+        return can_resume(destination.logs, identity(released, destination.plant))
+    return False
 
 
 def _dataset(run: Run, config: TrainConfig, plant: Plant, earlier: EarlierRun | None, progress: bool) -> OfflineDataset:

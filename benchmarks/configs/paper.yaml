@@ -11,6 +11,9 @@ expl_noise: 0.1
 normalize_obs: false
 layer_norm: false
 n_step: 1
+noise_hold: 1
+policy_noise: 0.2
+critic_target: min
 robust_updates: 0
 reward_scale: 1
 eval_every: 20000

@@ -17,3 +17,4 @@ n_step: 1
 robust_updates: 0
 reward_scale: 1
 expl_noise: 0.1
+noise_hold: 1

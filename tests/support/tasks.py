@@ -74,3 +74,18 @@ class Casino(gymnasium.Env):
     def step(self, action):
         leaves = bool(action[0] < 0)
         return self.np_random.uniform(-1, 1, 4), 0.0 if leaves else self.np_random.normal(-0.3, 1), leaves, False, {}
+
+
+class Flywheel(gymnasium.Env):
+    """Pays while it turns at half speed or more, either way. Jitter never gets it there, and every push has a cost."""
+
+    observation_space = action_space = Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.speed = self.np_random.uniform(-0.1, 0.1, 1)
+        return self.speed, {}
+
+    def step(self, action):
+        self.speed = self.speed + (action - self.speed) / 15
+        return self.speed, (abs(self.speed[0]) >= 0.5) - 0.1 * action[0] ** 2, False, False, {}

@@ -37,3 +37,19 @@ def test_logged_rewards_are_scaled_by_their_spread_unless_that_is_only_rounding(
 def test_the_task_sets_the_defaults(settings, task, steps, eval_every):
     config = resolve_config(TrainConfig(logs="log.csv", plant="plant.yaml", **settings), parse_plant(COUNTER_PLANT))
     assert (config.task, config.steps, config.eval_every) == (task, steps, eval_every)
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"env_args": {"ends_at": 40}}, (0.995, 5, "mean")),
+        ({"env_args": {"ends_at": 40}, "gamma": 0.9, "buffer_size": 3, "algo": "ddpg"}, (0.9, 3, "min")),
+        ({"env_args": {"ends_at": 40}, "episode_steps": 100}, (0.99, 2, "min")),  # the usual horizon spans it
+        ({"env_args": {"ends_at": 300}}, (0.99, 2, "min")),  # its time is up
+        ({}, (0.99, 2, "min")),
+    ],
+)
+def test_a_task_that_ends_when_left_alone_gets_a_longer_horizon(settings, expected):
+    config = TrainConfig(**{"env": "Counter-v0", "episode_steps": 300, **settings})
+    config = resolve_config(config, parse_plant(COUNTER_PLANT))
+    assert (config.gamma, config.n_step, config.critic_target) == expected

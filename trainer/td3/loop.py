@@ -32,6 +32,7 @@ from bumpless.trainer.policy.networks import Policy
 from bumpless.trainer.policy.observations import ObservationLayout
 from bumpless.trainer.td3.agent import TD3, DivergedError
 from bumpless.trainer.td3.constraints import ConstraintPenalty, constraint_loss
+from bumpless.trainer.td3.exploration import NoiseHold
 from bumpless.trainer.td3.metrics import History, Row, eval_metrics
 from bumpless.trainer.td3.replay import Minibatch, ReplayBuffer
 
@@ -115,6 +116,7 @@ class Learner:
         self.evaluations: list[Evaluation] = []
         self.best_policy = self.policy.copy()
         self.memory = np.zeros(config.memory_cells, np.float32)
+        self._hold = NoiseHold()
         self.history = History()
         self.steps_done = 0
         self.unbroken = True  # false once a resumed run has had to drop an episode
@@ -186,6 +188,7 @@ class Learner:
             "generators": [generator.bit_generator.state for generator in self._generators],
             "rig": self.train_env and self.train_env.state(),
             "memory": self.memory,
+            "hold": asdict(self._hold),
             "replay": self.replay.state(),
             "history": self.history.state(),
             "moments": self.moments.state(),
@@ -208,6 +211,7 @@ class Learner:
             self.unbroken, self.memory = False, np.zeros_like(self.memory)
             self.replay.cut_episode()
             self.history.cut_episode()
+        self._hold = NoiseHold(**state.get("hold", {}))  # not in format 1
         self.moments.restore(state["moments"])
         self.normalize = Normalization(**state["normalize"])
         for constraint, points in zip(self.constraints, state.get("constraints", ()), strict=False):  # not in format 1
@@ -272,11 +276,14 @@ class Learner:
         self.history.close_row(step, {"expl_noise": self.exploration_noise, **measures})
 
     def _random_action(self) -> Floats:
-        return self.rng.uniform(-1, 1, len(self.plant.actions))
+        return self._held(self.rng.uniform(-1, 1, len(self.plant.actions)))
 
     def _noisy_action(self, seen: Floats32) -> Floats:
         noise = self.rng.normal(0, self.exploration_noise, len(self.plant.actions))
-        return (self.td3.actor.act(seen) + noise).clip(-1, 1)
+        return (self.td3.actor.act(seen) + self._held(noise)).clip(-1, 1)
+
+    def _held(self, noise: Floats) -> Floats:
+        return self._hold.apply(noise, self.config.noise_hold or 1, self.rng)
 
     def _constraint_loss(self, _batch: Minibatch[Tensor]) -> Tensor:
         actor_steps = self.td3.updates // self.config.actor_delay
