@@ -34,6 +34,11 @@ class Settings:
         return bool(self.memory_url)
 
     @property
+    def restoring(self) -> Path:
+        """A folder that exists while a restore is under way."""
+        return self.data / "restoring"
+
+    @property
     def spool(self) -> Path:
         return self.data / "spool.db"
 

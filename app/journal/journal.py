@@ -98,6 +98,9 @@ class Journal:
             self._unsaved = [event for event in self._unsaved if event.id not in saved]
             self.unsaved_files = {key: content for key, content in self.unsaved_files.items() if key not in files}
 
+    def close(self) -> None:
+        self._file.close()
+
     def history(self, plant: str, most: int = 200) -> list[Event]:
         """Newest first."""
         return [event for event in reversed(self.events) if event.plant == plant][:most]

@@ -14,3 +14,5 @@ fallback:                           # the PI gains that a search finds on the re
 reward:
   tracking: {supply: {target: target}}
   moves: {valve: 0.02}
+alarms:
+  - {name: off-target, error: {supply: 2}, for_s: 900, then: fallback}

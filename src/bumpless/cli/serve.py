@@ -14,10 +14,14 @@ from bumpless.errors import BumplessError
 DEFAULT_DATA = Path("bumpless-data")
 
 
-def prepare_process() -> None:
-    """Comes before the service's imports, which take a while."""
+def refuse_windows() -> None:
     if sys.platform == "win32":
         raise BumplessError("the service does not run on Windows itself: use Docker or WSL. The other commands do")
+
+
+def prepare_process() -> None:
+    """Comes before the service's imports, which take a while."""
+    refuse_windows()
     # NumPy's pool of spinning threads would only take the cores from the other processes.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Nothing needs putting away yet. An import can swallow Ctrl-C, and a container's first process ignores SIGTERM.
