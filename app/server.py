@@ -4,14 +4,13 @@ import asyncio
 import gc
 import logging
 import os
-import resource
 import signal
 import socket
 import ssl
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import AsyncExitStack, nullcontext, suppress
+from contextlib import AsyncExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
@@ -25,12 +24,12 @@ from bumpless.app.problems import Problems, configure_log
 from bumpless.app.service import Service, running
 from bumpless.app.settings import Settings
 from bumpless.errors import BumplessError, listed
+from bumpless.open_files import raise_open_file_limit
 
 # Well over any polling period, so that the server never closes a connection just as it is reused.
 KEEP_ALIVE_S = 620
 BACKLOG = 4096
 ACCEPTS_AT_A_TIME = 32
-OPEN_FILE_LIMITS = (1 << 20, 65_536, 10_240)  # macOS reports no hard limit, and may grant only the last
 RESERVED_FILES = 192  # for the data folder, the workers, and connections that are still closing
 CROWDED_S = 60.0
 POLL_S, DRAINING_S, ENDING_S = 0.05, 3, 12.0
@@ -84,7 +83,7 @@ async def _serve(
     shutdown: Shutdown,
     companion: Companion | None,
 ) -> None:
-    open_files = _raise_open_file_limit()
+    open_files = raise_open_file_limit()
     try:
         async with AsyncExitStack() as stack:
             starting = asyncio.create_task(stack.enter_async_context(running(settings)))
@@ -208,19 +207,6 @@ class Listener:
         if self._crowded:
             self._crowded.cancel()
         self._crowded = self._loop.call_later(CROWDED_S, self._problems.clear, "connections")
-
-
-def _raise_open_file_limit() -> int:
-    """Shells, systemd and Docker all start a process with a soft limit of about 1,024. Returns the new one."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if soft == resource.RLIM_INFINITY:
-        return OPEN_FILE_LIMITS[0]
-    for limit in OPEN_FILE_LIMITS:
-        wanted = max(soft, limit if hard == resource.RLIM_INFINITY else min(limit, hard))
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-            return wanted
-    return soft
 
 
 def _bind(settings: Settings) -> socket.socket:

@@ -14,21 +14,33 @@ from bumpless.cli.serve import DEFAULT_DATA
 from bumpless.errors import BumplessError
 
 Report = tuple[Any, str]  # for --json, and for people
+Service = tuple[str, str | None, Path | None]  # URL, key and CA
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 UNSAVED = "Warning: this is in force, but not on disk or not on every replica. A restart may undo it."
 
 
-def with_client(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Adds --url, --key and --ca, and passes a connected client first."""
+def with_service(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds --url, --key and --ca, and passes them first, as a client's arguments."""
 
     @click.option("--url", envvar="BUMPLESS_URL", default="http://127.0.0.1:8000", show_envvar=True)
     @click.option("--key", envvar=["BUMPLESS_KEY", "BUMPLESS_ADMIN_KEY"], show_envvar=True)
     @click.option("--ca", type=FILE, envvar="BUMPLESS_CA", show_envvar=True, help="The certificate of a private CA.")
     @functools.wraps(command)
-    def connected(url: str, key: str | None, ca: Path | None, **options: Any) -> Any:
+    def located(url: str, key: str | None, ca: Path | None, **options: Any) -> Any:
+        return command((url, key or _saved_key(url), ca), **options)
+
+    return located
+
+
+def with_client(command: Callable[..., Any]) -> Callable[..., Any]:
+    """The same, and passes a connected client instead."""
+
+    @with_service
+    @functools.wraps(command)
+    def connected(service: Service, **options: Any) -> Any:
         from bumpless.client import Client
 
-        with Client(url, key or _saved_key(url), ca) as client:
+        with Client(*service) as client:
             return command(client, **options)
 
     return connected

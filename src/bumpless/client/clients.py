@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self, Unpack
@@ -10,11 +10,13 @@ from typing import Any, Self, Unpack
 import httpx
 
 from bumpless.client.calls import Call, ServiceError, connection, encode, read_reply, segment, unanswered
-from bumpless.client.loop import Extras, Loop, State
+from bumpless.client.loop import Extras, KnownPlant, Loop, Result, State, Steps
 from bumpless.client.watchdog import Decision
 
 PAGE_SIZE = 2000
 JUDGING_TIMEOUT_S = 330.0  # a promotion waits for the version's expectations to be judged
+
+Send = Callable[[Call], Awaitable[Any]]
 
 
 class Client:
@@ -38,7 +40,7 @@ class Client:
         self, plant: str, name: str, *, group: str | None = None, plant_file: Path | str | None = None
     ) -> "Device":
         """Keep the result: it remembers the last action. With `plant_file`, answers are checked against that file."""
-        return Device(self, Loop(plant, name, group, plant_file))
+        return Device(self, Loop(KnownPlant(plant, plant_file), name, group))
 
     def send(self, call: Call) -> Any:
         try:
@@ -152,7 +154,11 @@ class AsyncClient:
         self, plant: str, name: str, *, group: str | None = None, plant_file: Path | str | None = None
     ) -> "AsyncDevice":
         """As `Client.device`."""
-        return AsyncDevice(self, Loop(plant, name, group, plant_file))
+        return AsyncDevice(self.send, Loop(KnownPlant(plant, plant_file), name, group))
+
+    @property
+    def url(self) -> httpx.URL:
+        return self._http.base_url
 
     async def send(self, call: Call) -> Any:
         try:
@@ -163,21 +169,24 @@ class AsyncClient:
 
 
 class AsyncDevice:
-    def __init__(self, client: AsyncClient, loop: Loop) -> None:
-        self._client, self._loop = client, loop
+    def __init__(self, send: Send, loop: Loop) -> None:
+        self._send, self._loop = send, loop
 
     async def act(self, state: State, **extras: Unpack[Extras]) -> Decision:
         """As `Device.act`."""
-        steps = self._loop.act(state, extras)
-        try:
-            step = next(steps)
-            while True:
-                try:
-                    reply = await (self._client.send(step) if isinstance(step, Call) else asyncio.sleep(step))
-                except ServiceError as error:
-                    step = steps.throw(error)
-                else:
-                    step = steps.send(reply)
-        except StopIteration as end:
-            decision: Decision = end.value
-            return decision
+        return await perform(self._loop.act(state, extras), self._send)
+
+
+async def perform(steps: Steps[Result], send: Send) -> Result:
+    try:
+        step = next(steps)
+        while True:
+            try:
+                reply = await (send(step) if isinstance(step, Call) else asyncio.sleep(step))
+            except ServiceError as error:
+                step = steps.throw(error)
+            else:
+                step = steps.send(reply)
+    except StopIteration as end:
+        result: Result = end.value
+        return result

@@ -39,55 +39,64 @@ class Extras(TypedDict, total=False):
     reward: float | None
     local: bool | None
     time: float | datetime | None  # for a service with --caller-clock; the client then goes by it too
+    dry_run: bool | None
     deadline_s: float | None
 
 
-class Loop:
-    def __init__(self, plant: str, name: str, group: str | None, plant_file: Path | str | None) -> None:
-        self._identity = {"plant": plant, "device": name, **({"group": group} if group else {})}
+class KnownPlant:
+    """A plant's limits, from its file or as the service last gave them. Devices may share one."""
+
+    def __init__(self, name: str, plant_file: Path | str | None = None) -> None:
         own = load_plant(Path(plant_file)) if plant_file else None
-        self._limits: Limits | None = own
-        self._external = list(own.external) if own else []
-        self._limits_due = math.inf if plant_file else -math.inf
-        self._watchdog = Watchdog()
-        if self._limits and self._limits.plant != plant:
-            raise BumplessError(f"{plant_file} describes the plant `{self._limits.plant}`, not `{plant}`")
+        if own and own.plant != name:
+            raise BumplessError(f"{plant_file} describes the plant `{own.plant}`, not `{name}`")
+        self.name = name
+        self.limits: Limits | None = own  # the same object for as long as they do not change
+        self.external = list(own.external) if own else []
+        self.due = math.inf if own else -math.inf
+        self._sent: Any = None
+
+    def fetch(self, deadline: float) -> Steps[Limits]:
+        sent = yield from _persist(Call("GET", f"/plants/{segment(self.name)}/limits"), deadline)
+        if self.limits is None or sent != self._sent:
+            try:
+                self.limits = Limits.model_validate({name: sent[name] for name in Limits.model_fields if name in sent})
+                self.external, self._sent = list(sent.get("external", [])), sent
+            except (TypeError, ValueError) as error:
+                raise ServiceError(f"the plant's limits cannot be read: {error}") from None
+        self.due = time.monotonic() + LIMITS_MAX_AGE_S
+        return self.limits
+
+
+class Loop:
+    def __init__(self, plant: KnownPlant, name: str, group: str | None) -> None:
+        self._plant, self._watchdog = plant, Watchdog()
+        self._identity = {"plant": plant.name, "device": name, **({"group": group} if group else {})}
 
     def act(self, state: State, extras: Extras) -> Steps[Decision]:
-        started = time.monotonic()
-        if self._limits is None:
-            # Without limits there is no safe action to stand in with, so this alone may raise.
-            yield from self._fetch_limits(started + (extras.get("deadline_s") or DEFAULT_DEADLINE_S))
-        assert self._limits is not None
-        deadline = started + (extras.get("deadline_s") or min(DEFAULT_DEADLINE_S, self._limits.period_s / 2))
+        started, plant = time.monotonic(), self._plant
+        # Without limits there is no safe action to stand in with, so this alone may raise.
+        limits = plant.limits or (yield from plant.fetch(started + (extras.get("deadline_s") or DEFAULT_DEADLINE_S)))
+        deadline = started + (extras.get("deadline_s") or default_deadline_s(limits.period_s))
         state = dict(state) if isinstance(state, Mapping) else list(state)
-        now = self._situation(self._limits, state, extras, started)
+        now = self._situation(limits, state, extras, started)
         try:
             answer = _decision((yield from _persist(Call("POST", "/act", self._body(state, extras)), deadline)))
         except ServiceError as error:
             if self._watchdog.last is None and not error.may_pass:
                 raise  # a wrong key or name, found before anything depends on this loop
             log.warning("%s: %s", self._identity["device"], error)
-            return self._watchdog.keep(self._limits, self._watchdog.stand_in(self._limits, str(error), now), now)
+            return self._watchdog.keep(limits, self._watchdog.stand_in(limits, str(error), now), now)
 
-        decision = self._watchdog.check(self._limits, answer, now)
-        is_doubtful = decision.action != answer.action and self._limits_due < math.inf
-        if is_doubtful or started >= self._limits_due:
+        decision = self._watchdog.check(limits, answer, now)
+        is_doubtful = decision.action != answer.action and plant.due < math.inf
+        if is_doubtful or started >= plant.due:
             try:
-                yield from self._fetch_limits(deadline)  # the plant file may have changed
-                decision = self._watchdog.check(self._limits, answer, now)
+                limits = yield from plant.fetch(deadline)  # the plant file may have changed
+                decision = self._watchdog.check(limits, answer, now)
             except ServiceError as error:
                 log.warning("%s: %s", self._identity["device"], error)
-        return self._watchdog.keep(self._limits, decision, now)
-
-    def _fetch_limits(self, deadline: float) -> Steps[None]:
-        sent = yield from _persist(Call("GET", f"/plants/{segment(self._identity['plant'])}/limits"), deadline)
-        try:
-            self._limits = Limits.model_validate({name: sent[name] for name in Limits.model_fields if name in sent})
-            self._external = list(sent.get("external", []))
-        except (TypeError, ValueError) as error:
-            raise ServiceError(f"the plant's limits cannot be read: {error}") from None
-        self._limits_due = time.monotonic() + LIMITS_MAX_AGE_S
+        return self._watchdog.keep(limits, decision, now)
 
     def _body(self, state: State, extras: Extras) -> bytes:
         sent = {name: value for name, value in extras.items() if value is not None and name != "deadline_s"}
@@ -103,10 +112,14 @@ class Loop:
         if not isinstance(state, Mapping) and len(list(state)) != len(limits.signals):
             named = {}  # no telling which reading is which
         applied, baseline = (_by_action(limits, extras.get(field)) for field in ("applied", "baseline"))
-        baseline = {name: baseline.get(name) for name in self._external}
+        baseline = {name: baseline.get(name) for name in self._plant.external}
         given = extras.get("time")
         epoch_s, clock_s = (time.time(), started) if given is None else (to_seconds(given),) * 2
         return Situation(named, applied, baseline, bool(extras.get("local")), epoch_s, clock_s)
+
+
+def default_deadline_s(period_s: float) -> float:
+    return min(DEFAULT_DEADLINE_S, period_s / 2)
 
 
 def _by_action(limits: Limits, sent: Any) -> Mapping[str, Any]:
