@@ -18,6 +18,13 @@ WORKDIR /runs
 ENTRYPOINT ["bumpless"]
 CMD ["train", "/source/policies/heater/train.yaml", "--out", "/runs"]
 
+FROM base AS connector
+# hadolint ignore=DL3013 # as above
+RUN pip install --no-cache-dir ".[opcua,modbus,mqtt,bacnet]"
+USER 10001
+ENTRYPOINT ["bumpless"]
+CMD ["connect", "/connect/connect.yaml"]
+
 # Last, so that a plain `docker build` gives the image without torch.
 FROM base AS service
 USER 10001

@@ -51,6 +51,22 @@ services:
       - runs:/runs:ro
       - secrets:/secrets:ro
 
+  connector:
+    profiles: [connect]
+    build: {context: ., target: connector}
+    restart: unless-stopped
+    init: true
+    stop_grace_period: 15s  # to hand control back
+    depends_on:
+      bumpless: {condition: service_started}
+    environment:
+      BUMPLESS_URL: http://bumpless:8000
+    env_file:
+      # BUMPLESS_KEY, and the passwords that connect.yaml names.
+      - {path: ./connect/secrets.env, required: false}
+    volumes:
+      - ./connect:/connect:ro
+
   trainer:
     profiles: [train]
     build: {context: ., target: trainer}
