@@ -1,5 +1,6 @@
 """Sets the demo up: the service in this process, and the devices and their story in another."""
 
+import asyncio
 import json
 import math
 import shutil
@@ -7,6 +8,7 @@ import signal
 import tempfile
 from contextlib import ExitStack, closing
 from importlib.resources import as_file, files
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,8 +21,9 @@ from bumpless.errors import BumplessError, ConflictError
 from bumpless.plant import PLANT_FILE
 
 if TYPE_CHECKING:
-    from bumpless.app.demo import story
+    from bumpless.app.demo import over_modbus, story
 else:
+    over_modbus = WorkerModule("bumpless.app.demo.over_modbus")
     story = WorkerModule("bumpless.app.demo.story")
 
 PLANTS = "demo-plants"
@@ -33,18 +36,26 @@ rollout:                            # the demo's own, so that a stage takes seco
 """
 
 
-def run_demo(host: str, port: int, data: Path | None, own_admin_key: str | None) -> None:
+def run_demo(host: str, port: int, data: Path | None, own_admin_key: str | None, connect: bool = False) -> None:
+    if connect and not find_spec("pymodbus"):
+        raise BumplessError('--connect modbus needs `pip install "bumpless[modbus]"`')
     shutdown = server.Shutdown([signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
     with ExitStack() as cleanup:
         folder = data or Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="bumpless-demo-")))
         plants = _copy_plants(folder)
+        if connect and not (plants / "coil").exists():
+            with as_file(files("bumpless") / "policies/coil") as coil:
+                shutil.copytree(coil, plants / "coil", ignore=shutil.ignore_patterns("logs", "train.yaml"))
 
         async def perform(service: Service, url: str) -> None:
             await service.keys.provide_first(own_admin_key, folder)
             keys = json.loads((folder / KEYS_FILE).read_bytes())
             url = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
-            with closing(Worker("demo")) as worker:
-                await worker.within(math.inf).run(story.run, url, keys, plants, SHIPPED)
+            with closing(Worker("demo")) as worker, closing(Worker("plc")) as plc:
+                parts = [worker.within(math.inf).run(story.run, url, keys, plants, SHIPPED)]
+                if connect:
+                    parts.append(plc.within(math.inf).run(over_modbus.run, url, keys, plants / "coil"))
+                await asyncio.gather(*parts)
 
         settings = Settings(plants, folder, host, port, caller_clock=True, retention_days=KEPT_DAYS)
         try:

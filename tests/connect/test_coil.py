@@ -52,3 +52,16 @@ def test_the_loop_is_closed_and_handed_back(serve, shipped_policies, tmp_path, r
         assert plc.wait(60) == 0
     decisions = service.get("/decisions", device="ahu-1")["decisions"]
     assert any((each["state"]["fan"], each["source"]) == ("on", "fallback") for each in decisions)
+
+
+def test_the_demo_drives_its_coil_over_modbus(tmp_path):
+    with (output := tmp_path / "demo.log").open("w") as log:
+        command = [*BUMPLESS, "demo", "--port", "0", "--connect", "modbus"]
+        demo = subprocess.Popen(command, stdout=log, stderr=log, env=clean_environment(TMPDIR=tmp_path))
+    try:
+        wait(lambda: demo.poll() is not None or "ahu-1 is driven over Modbus TCP" in output.read_text())
+        assert demo.poll() is None, output.read_text()
+    finally:
+        demo.terminate()
+        assert demo.wait(60) == 0
+    assert "Traceback" not in output.read_text()

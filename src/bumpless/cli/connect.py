@@ -47,7 +47,7 @@ def connect(service: Service, file: Path, only_check: bool, speed: float) -> Non
             await Connector(site, client, speed).run(until_signalled=True)
             return None
 
-    if findings := run(work(), site):
+    if findings := run(work(), brokered=site.brokered):
         _show(findings)
 
 

@@ -13,7 +13,8 @@ from bumpless.cli.serve import prepare_process
 @click.option("--host", default="127.0.0.1", help="Address to listen on.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, help="Port to listen on.")
 @click.option("--data", type=NEW_FOLDER, help="Folder to keep the log and the keys in. Unless set, nothing is kept.")
-def demo(host: str, port: int, data: Path | None) -> None:
+@click.option("--connect", type=click.Choice(["modbus"]), help="Also drive a coil, in a simulated PLC, over this.")
+def demo(host: str, port: int, data: Path | None, connect: str | None) -> None:
     """Serve the shipped plants to simulated devices, until Ctrl-C.
 
     A sensor fails, a bad version is rolled back and a good one is promoted, while you watch on the console.
@@ -21,4 +22,4 @@ def demo(host: str, port: int, data: Path | None) -> None:
     prepare_process()
     from bumpless.app.demo.launch import run_demo
 
-    run_demo(host, port, data, os.getenv("BUMPLESS_ADMIN_KEY"))
+    run_demo(host, port, data, os.getenv("BUMPLESS_ADMIN_KEY"), connect=bool(connect))

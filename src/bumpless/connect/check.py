@@ -37,7 +37,7 @@ class Findings(NamedTuple):
 async def check(site: Site, client: AsyncClient, speed: float = 1.0) -> list[Findings]:
     fleet = Fleet(client, site.plant)
     site.check(await fleet.fetch_limits(), fleet.external)
-    if any(link.driver.brokered for link in site.links):
+    if site.brokered:
         log.info("waiting up to %g s for a message on each topic", fleet.limits.validity_s / speed)
     try:
         return await asyncio.gather(*(_examine(Device(tags, fleet, Clock(speed)), fleet) for tags in site.devices))

@@ -102,19 +102,19 @@ class Connector:
             due += device.period_s
 
 
-def run(main: Coroutine[Any, Any, Result], site: Site) -> Result:
-    """In the event loop that suits this system and the site's protocols."""
+def run(main: Coroutine[Any, Any, Result], *, brokered: bool = False) -> Result:
+    """In the event loop that suits this system, and MQTT if that is used."""
     for name in QUIETED:
         logging.getLogger(name).setLevel(logging.CRITICAL + 1)
     raise_open_file_limit()
-    with asyncio.Runner(loop_factory=_event_loop(site)) as runner:
+    with asyncio.Runner(loop_factory=_event_loop(brokered)) as runner:
         return runner.run(main)
 
 
-def _event_loop(site: Site) -> Callable[[], asyncio.AbstractEventLoop] | None:
+def _event_loop(brokered: bool) -> Callable[[], asyncio.AbstractEventLoop] | None:
     if sys.platform == "win32":
         # Its usual loop cannot watch paho's socket. The other takes 512 sockets at most, so it is not always used.
-        return asyncio.SelectorEventLoop if any(link.driver.brokered for link in site.links) else None
+        return asyncio.SelectorEventLoop if brokered else None
     import uvloop
 
     return uvloop.new_event_loop

@@ -72,6 +72,10 @@ class Site(NamedTuple):
     devices: list[TagMap]
     links: list[Link]
 
+    @property
+    def brokered(self) -> bool:
+        return any(link.driver.brokered for link in self.links)
+
     def check(self, limits: Limits, external: list[str]) -> None:
         found = [f"{each.name}: {problem}" for each in self.devices for problem in each.mismatches(limits, external)]
         _refuse(self.path, found)

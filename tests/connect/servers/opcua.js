@@ -30,7 +30,7 @@ async function main() {
     const access = name === "locked" ? "CurrentRead" : "CurrentRead | CurrentWrite";
     namespace.addVariable({
       organizedBy: space.rootFolder.objects, nodeId: `s=${name}`, browseName: name, dataType,
-      accessLevel: access, userAccessLevel: access, minimumSamplingInterval: 0,
+      accessLevel: access, userAccessLevel: access, minimumSamplingInterval: 100,
       value: {
         timestamped_get: () => held[name],
         timestamped_set: (written, done) => {
