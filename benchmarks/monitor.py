@@ -6,20 +6,33 @@ python -m benchmarks.monitor
 import numpy as np
 
 from tests.support.monitor_data import (
+    LAGS,
     SKAB_TRAINING_ROWS,
     fit,
     healthy_pairs,
+    lagged_mahalanobis,
     print_table,
     rates,
     scores,
     skab,
     skab_alarms,
+    tennessee,
     tennessee_comparison,
+    tennessee_detection,
     tennessee_faults,
 )
 
 FAULT_ROWS = 300
 DRIFT_PER_ROW = 0.02  # standard deviations
+
+
+def skab_distances(lags):
+    """The lagged Mahalanobis distance of each test row, over the largest among its file's normal rows."""
+    split, parts = SKAB_TRAINING_ROWS, []
+    for run in skab():
+        distances = lagged_mahalanobis(run.rows[:split], lags)(run.rows)
+        parts.append(distances[split:] / distances[lags:split].max())
+    return np.concatenate(parts)
 
 
 def report_skab():
@@ -29,6 +42,11 @@ def report_skab():
         cases[folder] = skab_alarms([run for run in skab() if run.name == folder])
     for first_row in (50, 100):
         cases[f"all files, fitted on rows {first_row + 1} to 400"] = skab_alarms(skab(), first_row)
+    for lags in LAGS:
+        distances = skab_distances(lags)
+        cases[f"Mahalanobis, {lags} lags, at the largest normal distance"] = distances > 1, anomalous
+        matched = np.quantile(distances[~anomalous], 1 - alarms[~anomalous].mean())  # by the labels, which favours it
+        cases[f"Mahalanobis, {lags} lags, at the monitor's false alarms"] = distances > matched, anomalous
     cases["always alarm"] = np.ones_like(alarms), anomalous
     results = {name: rates(*case) for name, case in cases.items()}
     rows = [[name, f"{f1:.3f}", f"{false:.1%}", f"{missed:.1%}"] for name, (f1, false, missed) in results.items()]
@@ -43,7 +61,12 @@ def report_tennessee():
     rows = []
     for false_alarms in (None, 0.01, 0.05):
         rate, ours, pca = tennessee_comparison(false_alarms)
-        for name, found in (("monitor" if false_alarms else "monitor, own threshold", ours), ("PCA", pca)):
+        methods = {"monitor" if false_alarms else "monitor, own threshold": ours, "PCA": pca}
+        for lags in LAGS:
+            scorer = lagged_mahalanobis(tennessee("d00"), lags)
+            threshold = np.quantile(scorer(tennessee("d00_te")), 1 - rate)
+            methods[f"Mahalanobis, {lags} lags"] = tennessee_detection(scorer, threshold)
+        for name, found in methods.items():
             rows.append([name, f"{rate:.1%}", *(f"{share:.1%}" for share in (*found, found.mean()))])
     print_table(["Tennessee Eastman", "false alarms", *tennessee_faults(), "mean"], rows)
 

@@ -101,6 +101,22 @@ def pca_scorer(normal, components):
     return lambda rows: (t2_and_q(rows) / limits).max(axis=1)
 
 
+LAGS = 1, 2, 4  # earlier rows beside each row
+
+
+def lagged_mahalanobis(normal, lags):
+    """The distance of a row and the `lags` before it from the normal ones. A log's first row stands in for earlier ones."""
+
+    def stacked(rows):
+        return np.hstack([rows[np.maximum(np.arange(len(rows)) - lag, 0)] for lag in range(lags + 1)])
+
+    fitted = stacked(normal)[lags:]
+    mean, spread = fitted.mean(axis=0), np.maximum(fitted.std(axis=0), 1e-12)
+    standard = (fitted - mean) / spread
+    whitener = np.linalg.inv(np.linalg.cholesky(standard.T @ standard / len(standard) + 1e-6 * np.eye(len(mean)))).T
+    return lambda rows: np.linalg.norm((stacked(rows) - mean) / spread @ whitener, axis=1)
+
+
 def tennessee_detection(scorer, threshold):
     return np.array(
         [(scorer(tennessee(name))[TENNESSEE_FAULT_START:] > threshold).mean() for name in tennessee_faults()]
