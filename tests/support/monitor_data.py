@@ -105,7 +105,7 @@ LAGS = 1, 2, 4  # earlier rows beside each row
 
 
 def lagged_mahalanobis(normal, lags):
-    """The distance of a row and the `lags` before it from the normal ones. A log's first row stands in for earlier ones."""
+    """Of each row together with the `lags` before it. A log's first row fills in at its start."""
 
     def stacked(rows):
         return np.hstack([rows[np.maximum(np.arange(len(rows)) - lag, 0)] for lag in range(lags + 1)])
