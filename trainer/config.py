@@ -159,6 +159,7 @@ class TrainKeys(Section):
     start_steps: int = Field(default=1_000, ge=0)
     expl_noise: NonNegative = 0.2
     final_expl_noise: NonNegative | None = None
+    pink_noise: bool | None = None
     noise_hold: Steps | None = None  # the most steps for which one action's noise stays as it is
     buffer_size: int = Field(default=1_000_000, ge=1, le=100_000_000)
     batch_size: int = Field(default=128, ge=1, le=65_536)

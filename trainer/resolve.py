@@ -30,10 +30,7 @@ LEARNT = "learnt.npz"
 MOST_STEPS = 20_000
 CORRECTION_STEPS, CORRECTION_UPDATES = 160_000, 20_000
 LONGEST_HOLD = 100  # steps
-# On the usual horizon, a dash that ends in a fall is worth as much as staying up, and the lesser critic never risks the
-# moves that would save it. So look twice as far, carry the news of an ending back sooner, and be less wary.
-FOR_UNSTABLE = {"gamma": 0.995, "n_step": 5, "policy_noise": 0.1, "critic_target": "mean"}
-UNSTABLE_HORIZON, UNATTENDED_STEPS = 200, 500
+UNATTENDED_STEPS, SHORT_EPISODE = 500, 200
 # Asking past a rate limit costs nothing in training, but a rollout rolls back a version that does so more often.
 SUCCESSOR_SMOOTHNESS = 0.5
 SHAPING_KEYS = ("form", "hidden_sizes", "layer_norm", "recurrent", "memory_size", "previous", "track")
@@ -129,8 +126,8 @@ def resolve_config(
     if min(keys.get("hidden_sizes", config.hidden_sizes)) < FEWEST_NORMED:
         keys.maps.append({"layer_norm": False})
     if not as_released and _corrects(config, plant, keys.get("form")):
-        if keys.get("noise_hold") is not None:
-            raise BumplessError("`noise_hold` is for `form: direct`, and this run trains a correction")
+        if given := [key for key in ("pink_noise", "noise_hold") if keys.get(key) is not None]:
+            raise BumplessError(f"`{given[0]}` is for `form: direct`, and this run trains a correction")
         tracked_pairs(plant, keys.get("track"))  # a wrong name is refused before any work
         episode_steps = _episode_steps(config.eval_env) if config.env else config.episode_steps
         if identifies(config, plant):
@@ -145,7 +142,7 @@ def resolve_config(
         episode_steps = _episode_steps(config.eval_env)
         keys.maps.append(budget(config, episode_steps, keys))
         if not (as_released or config.logs):
-            keys.maps.append(direct_defaults(config, plant, episode_steps))
+            keys.maps.append(direct_defaults(config, plant, episode_steps, keys["steps"]))
     TrackingErrors.of(plant, keys.get("track"))
     return config.model_copy(update=keys)
 
@@ -194,15 +191,23 @@ def correction_defaults(episode_steps: int, chosen: Mapping[str, Any]) -> dict[s
     }
 
 
-def direct_defaults(config: TrainConfig, plant: Plant, episode_steps: int) -> dict[str, Any]:
-    """For a direct policy that learns on a simulator alone."""
-    defaults: dict[str, Any] = {"noise_hold": min(max(episode_steps // 5, 1), LONGEST_HOLD)}
-    if episode_steps > UNSTABLE_HORIZON and _ends_unattended(config.eval_env, plant):
-        defaults |= FOR_UNSTABLE
-        defaults["n_step"] = min(defaults["n_step"], config.buffer_size)
-        if not config.uses("twin_critics") or config.critic_subset:  # a subset is drawn for its minimum
-            del defaults["critic_target"]
-    return defaults
+def direct_defaults(config: TrainConfig, plant: Plant, episode_steps: int, steps: int) -> dict[str, Any]:
+    """For a direct policy that learns on a simulator alone.
+
+    Where the plant fails if left alone, plain TD3 settles for a dash and a fall: the fall lies past its horizon, and
+    the lesser critic never risks the moves that would save it. With a `gamma` of 0.995 it often just stands still.
+    """
+    if episode_steps <= SHORT_EPISODE or not _ends_unattended(config.eval_env, plant):
+        return {"noise_hold": min(max(episode_steps // 5, 1), LONGEST_HOLD)}
+    wary = not config.uses("twin_critics") or config.critic_subset  # a subset is drawn for its minimum
+    return {
+        "gamma": 0.993,
+        "n_step": min(3, config.buffer_size),
+        "critic_target": "min" if wary else "mean",
+        "policy_noise": 0.1,
+        "pink_noise": True,
+        "updates_per_step": min(max(50_000 / steps, 0.5), 1),
+    }
 
 
 def _ends_unattended(simulator: Simulator, plant: Plant) -> bool:

@@ -12,6 +12,8 @@ normalize_obs: false
 layer_norm: false
 n_step: 1
 noise_hold: 1
+pink_noise: false
+updates_per_step: 1
 policy_noise: 0.2
 critic_target: min
 robust_updates: 0

@@ -5,13 +5,29 @@ from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.destination import plant_for
 from bumpless.trainer.envs.factory import Environment
 from bumpless.trainer.resolve import resolve_config
-from bumpless.trainer.td3.exploration import NoiseHold
+from bumpless.trainer.td3.exploration import ExplorationNoise
 from bumpless.trainer.td3.loop import Learner
 
 
+def drawn(shape, **settings):
+    noise = ExplorationNoise(3, TrainConfig(env="unused", **settings), np.random.default_rng(0))
+    return np.array([shape(noise) for _ in range(20_000)])
+
+
+def test_pink_noise_fades_slowly_and_its_spread_stays_the_same():
+    noise = drawn(ExplorationNoise.normal, pink_noise=True)
+    likeness = [np.mean(noise[lag:] * noise[: len(noise) - lag]) for lag in (0, 1, 16, 200)]
+    assert likeness == pytest.approx([1, 0.63, 0.21, 0], abs=0.05)
+
+
+@pytest.mark.parametrize("settings", [{"pink_noise": True}, {"noise_hold": 20}])
+def test_a_correlated_warm_up_still_covers_the_range_evenly(settings):
+    quartiles = np.quantile(drawn(ExplorationNoise.uniform, **settings), np.linspace(0, 1, 5))
+    assert quartiles == pytest.approx([-1, -0.5, 0, 0.5, 1], abs=0.05)
+
+
 def test_one_action_at_a_time_is_held_and_its_spread_stays_the_same():
-    hold, rng = NoiseHold(), np.random.default_rng(0)
-    noise = np.array([hold.apply(rng.standard_normal(3), 20, rng) for _ in range(20_000)])
+    noise = drawn(ExplorationNoise.normal, noise_hold=20)
     held = noise[1:] == noise[:-1]
     assert held.sum(axis=1).max() == 1
     assert held.mean(axis=0) == pytest.approx([0.14] * 3, abs=0.02)  # half of the stretches, less their first steps

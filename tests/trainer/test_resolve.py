@@ -42,8 +42,8 @@ def test_the_task_sets_the_defaults(settings, task, steps, eval_every):
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [
-        ({"env_args": {"ends_at": 40}}, (0.995, 5, "mean")),
-        ({"env_args": {"ends_at": 40}, "gamma": 0.9, "buffer_size": 3, "algo": "ddpg"}, (0.9, 3, "min")),
+        ({"env_args": {"ends_at": 40}}, (0.993, 3, "mean")),
+        ({"env_args": {"ends_at": 40}, "gamma": 0.9, "buffer_size": 2, "algo": "ddpg"}, (0.9, 2, "min")),
         ({"env_args": {"ends_at": 40}, "episode_steps": 100}, (0.99, 2, "min")),  # the usual horizon spans it
         ({"env_args": {"ends_at": 300}}, (0.99, 2, "min")),  # its time is up
         ({}, (0.99, 2, "min")),

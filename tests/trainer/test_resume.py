@@ -42,7 +42,7 @@ def test_a_run_stopped_again_and_again_writes_the_bundle_of_one_that_was_not(at_
     plant = COPYCAT_PLANT.replace("b: {}", "b: {impute: true}").replace("safe: 10", "safe: 10, max_step: 9")
     Path("gaps.yaml").write_text(plant + "expect: [{name: along, rises: {action: x, with: a, tolerance: 1}}]")
     settings = {"env": "Copycat-v0", "plant": "gaps.yaml", "drop_rate": 0.2, "max_delay": 2, "eval_every": 20}
-    settings |= {"buffer_size": 25, "final_lr": 0, "noise_hold": 30, **EVERY_OPTION}
+    settings |= {"buffer_size": 25, "final_lr": 0, "noise_hold": 30, "pink_noise": True, **EVERY_OPTION}
     train("--out", "whole", **settings)
 
     at_step(3, lambda: signal.raise_signal(signal.SIGINT))  # in the first episode, before any update
@@ -88,10 +88,10 @@ def test_an_environment_that_does_not_repeat_goes_on_with_a_new_episode(at_step)
 def test_a_run_of_the_first_release_goes_on_under_the_defaults_that_it_had(at_step):
     settings = {"env_args": {"ends_at": 9}, "episode_steps": 300}
     at_step(43, terminate)
-    train(**settings, gamma=0.99, policy_noise=0.2, critic_target="min", noise_hold=None)
+    train(**settings, gamma=0.99, policy_noise=0.2, critic_target="min", pink_noise=None)
     assert train("--resume", **settings).exit_code == 0
     config = json.loads(Path("runs/counter/counter-v1/manifest.json").read_text())["training"]["config"]
-    assert (config["gamma"], config["critic_target"], config["noise_hold"]) == (0.99, "min", None)
+    assert (config["gamma"], config["critic_target"], config["pink_noise"]) == (0.99, "min", None)
 
 
 def test_a_crash_loses_only_the_steps_since_the_last_save(at_step, monkeypatch):

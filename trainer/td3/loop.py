@@ -32,7 +32,7 @@ from bumpless.trainer.policy.networks import Policy
 from bumpless.trainer.policy.observations import ObservationLayout
 from bumpless.trainer.td3.agent import TD3, DivergedError
 from bumpless.trainer.td3.constraints import ConstraintPenalty, constraint_loss
-from bumpless.trainer.td3.exploration import NoiseHold
+from bumpless.trainer.td3.exploration import ExplorationNoise
 from bumpless.trainer.td3.metrics import History, Row, eval_metrics
 from bumpless.trainer.td3.replay import Minibatch, ReplayBuffer
 
@@ -116,7 +116,7 @@ class Learner:
         self.evaluations: list[Evaluation] = []
         self.best_policy = self.policy.copy()
         self.memory = np.zeros(config.memory_cells, np.float32)
-        self._hold = NoiseHold()
+        self._noise = ExplorationNoise(len(plant.actions), config, self.rng)
         self.history = History()
         self.steps_done = 0
         self.unbroken = True  # false once a resumed run has had to drop an episode
@@ -188,7 +188,7 @@ class Learner:
             "generators": [generator.bit_generator.state for generator in self._generators],
             "rig": self.train_env and self.train_env.state(),
             "memory": self.memory,
-            "hold": asdict(self._hold),
+            "noise": self._noise.state(),
             "replay": self.replay.state(),
             "history": self.history.state(),
             "moments": self.moments.state(),
@@ -211,7 +211,8 @@ class Learner:
             self.unbroken, self.memory = False, np.zeros_like(self.memory)
             self.replay.cut_episode()
             self.history.cut_episode()
-        self._hold = NoiseHold(**state.get("hold", {}))  # not in format 1
+        if "noise" in state:  # not in format 1
+            self._noise.restore(state["noise"])
         self.moments.restore(state["moments"])
         self.normalize = Normalization(**state["normalize"])
         for constraint, points in zip(self.constraints, state.get("constraints", ()), strict=False):  # not in format 1
@@ -241,7 +242,7 @@ class Learner:
         if self._normalizing and (warming_up or self.steps_done % RENORMALIZE_EVERY == 0):
             self.normalize = self.moments.normalization()
         seen, next_memory = self.policy.perceive(inputs, self.memory)
-        action = self._random_action() if warming_up else self._noisy_action(seen)
+        action = self._noise.uniform() if warming_up else self._noisy_action(seen)
         # The critics learn what comes of asking for an action, so the envelope is part of the world they model.
         outcome = train_env.step(self.scale.to_plant(action))
         self.replay.add(inputs, action, outcome, self.memory)
@@ -275,15 +276,8 @@ class Learner:
     def _log(self, step: int, **measures: float) -> None:
         self.history.close_row(step, {"expl_noise": self.exploration_noise, **measures})
 
-    def _random_action(self) -> Floats:
-        return self._held(self.rng.uniform(-1, 1, len(self.plant.actions)))
-
     def _noisy_action(self, seen: Floats32) -> Floats:
-        noise = self.rng.normal(0, self.exploration_noise, len(self.plant.actions))
-        return (self.td3.actor.act(seen) + self._held(noise)).clip(-1, 1)
-
-    def _held(self, noise: Floats) -> Floats:
-        return self._hold.apply(noise, self.config.noise_hold or 1, self.rng)
+        return (self.td3.actor.act(seen) + self.exploration_noise * self._noise.normal()).clip(-1, 1)
 
     def _constraint_loss(self, _batch: Minibatch[Tensor]) -> Tensor:
         actor_steps = self.td3.updates // self.config.actor_delay
