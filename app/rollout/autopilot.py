@@ -88,7 +88,7 @@ class Autopilot:
             leapt = rollout.since <= before and abs(now - before) > MAX_LEAD_S
             if rollout.candidate and (leapt or rollout.since > now + MAX_LEAD_S):
                 afresh, why = (
-                    replace(rollout, since=now, began=now),
+                    replace(rollout, since=now, began=now, passed=()),
                     "the date has changed, so the evidence starts afresh",
                 )
                 await self._rollouts.change(plant, afresh, rollout.candidate, "restart", WHO, why)

@@ -1,4 +1,4 @@
-"""What is known about a candidate at its present stage."""
+"""What is known about a candidate: at its present stage or, by time, from all of them."""
 
 from datetime import datetime
 from typing import Literal, Self
@@ -16,7 +16,9 @@ class Measure(BaseModel):
     candidate: float | None = Field(default=None, description="The mean over its units; null while there are none.")
     control: float | None = None
     difference: float | None = Field(
-        default=None, description="Candidate less control, allowing for how the units differed before the rollout."
+        default=None,
+        description="Candidate less control, allowing for how the units differed before the rollout or, "
+        "by time, for targets and disturbances.",
     )
     low: float | None = Field(
         default=None, description="A 95% bound on the difference that holds however often it is read."

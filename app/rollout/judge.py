@@ -1,7 +1,6 @@
-"""From a stage's sums to its verdict: a pure function, which the service and the benchmark both call.
+"""From a rollout's sums to its verdict: a pure function, which the service and the benchmark both call.
 
-Its two sequential tests may be repeated at every look. Both rest on the random draw that gave each unit its arm, so
-neither needs a model of how readings follow one another.
+By device, each stage is judged by itself. By time, the pairs of blocks of all stages make one test.
 """
 
 import math
@@ -13,18 +12,37 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from bumpless.app.rollout.evidence import Arm, Evidence, Measure, MeasureName
 from bumpless.app.rollout.metrics import ACTED, BLOCKS, DECISIONS, NOT_APPLIED, REWARDED, BlockSums, means
+from bumpless.app.rollout.sequential import (
+    BLOCKS_TO_A_SIZE,
+    FEWEST_COMPARED,
+    PAIRS_TO_A_SIZE,
+    adjusted,
+    compare_pairs,
+    compare_units,
+    explained_by,
+)
 from bumpless.app.rollout.stages import BY_TIME, MIN_UNITS, Stage
 from bumpless.arrays import Flags, Floats
 
 MEASURES: tuple[MeasureName, ...] = get_args(MeasureName)
-MIN_PAIRS = 8
+FRESH_PAIRS, MIN_PAIRS = 2, 8  # that each stage needs of its own by time, and the last
 MIN_BLOCKS = 4  # entered by a typical unit, which makes two whole ones
 BALANCE = 0.8  # the least that one arm may report, as a share of what the other does
-# How many units make the `size` of 1 in the tests' boundary, which then is lowest about where stages are decided.
-PAIRS_TO_A_SIZE, BLOCKS_TO_A_SIZE = 2, 5
 
 NO_DECISIONS = "no decision has been made in auto mode at this stage, after the wash-out"
 NO_REWARDS = "no reward has arrived; send `reward` with the next /act, or to /outcomes"
+
+
+class Arms(NamedTuple):
+    """The sums to compare: a row for each unit or, by time, for each pair's block."""
+
+    candidate: Floats
+    control: Floats
+    size: float  # in the tests' boundary
+    fresh: int  # how many of the candidate's are of the present stage
+    # A column for each measure. By device: each unit's value before the rollout, the candidate's first.
+    # By time: how much of each pair's difference its conditions explain.
+    allowance: Floats | None
 
 
 def judge(stage: Stage, cells: BlockSums, before: Floats | None = None) -> Evidence:
@@ -36,20 +54,20 @@ def judge(stage: Stage, cells: BlockSums, before: Floats | None = None) -> Evide
         margins.fallback_rate,
         margins.intervention_rate,
     )
-    candidate, control, size = _arms(stage, whole, units, on_candidate)
-    if before is not None:
-        before = None if stage.by_time else np.concatenate([before[on_candidate], before[~on_candidate]])
-
-    ours, theirs = means(candidate), means(control)
-    measures = [
-        _measure(stage, name, ours[:, n], theirs[:, n], None if before is None else before[:, n], tolerated[n], size)
-        for n, name in enumerate(MEASURES)
-    ]
+    arms = _arms(stage, whole, units, on_candidate, before)
+    candidate, control = arms.candidate, arms.control
+    measures = [_measure(stage, name, arms, margin) for name, margin in zip(MEASURES, tolerated, strict=True)]
     if rescaled := since_rescaling(cells, whole):
         measures[0] = _reward_on_new_scale(stage, measures[0], *rescaled)
-    lacking = list(_too_little(stage, units, candidate, control)) or [
+    # By time, a wider stage only gathers the same evidence sooner. So proof is asked for once, before going live.
+    on_trial = stage.by_time and not stage.is_last
+    lacking = list(_too_little(stage, units, arms)) or [
         *_unbalanced(stage, candidate, control),
-        *(_still_open(measure) for measure in measures if measure.verdict == "open"),
+        *(
+            _still_open(each)
+            for each in measures
+            if each.verdict == "open" and not (on_trial and _looks_well(each, arms))
+        ),
     ]
     evidence = Evidence(
         verdict="hold",
@@ -67,17 +85,37 @@ def judge(stage: Stage, cells: BlockSums, before: Floats | None = None) -> Evide
     elif lacking:
         evidence.hold(*lacking)
     else:
-        evidence.verdict, evidence.summary = "advance", f"within the margins of {against}: {_listed(measures)}"
+        grounds = "no sign of harm beside" if on_trial else "within the margins of"
+        evidence.verdict, evidence.summary = "advance", f"{grounds} {against}: {_listed(measures)}"
     return evidence
 
 
-def _arms(stage: Stage, whole: BlockSums, units: Floats, on_candidate: Flags) -> tuple[Floats, Floats, float]:
-    """The sums to compare, the candidate's first, and their `size` in the tests' boundary."""
+def _arms(stage: Stage, whole: BlockSums, units: Floats, on_candidate: Flags, before: Floats | None = None) -> Arms:
     if stage.by_time:
-        candidate, control = whole.pairs()
-        return candidate, control, len(candidate) / PAIRS_TO_A_SIZE
+        ours, theirs = whole.pairs()
+        fresh = len(ours) if whole.fresh is None else int(whole.fresh[ours].sum())
+        allowance = None
+        if whole.conditions is not None and len(ours):
+            first, values, explained = whole.firsts(), means(whole.sums), np.zeros((len(whole.sums), len(MEASURES)))
+            changes = whole.conditions[first + 1] - whole.conditions[first]
+            for column, moves in enumerate((values[first + 1] - values[first]).T):
+                explained[first + 1, column] = explained_by(changes, moves)
+            allowance = explained[ours] - explained[theirs]
+        return Arms(whole.sums[ours], whole.sums[theirs], len(ours) / PAIRS_TO_A_SIZE, fresh, allowance)
     candidate, control = units[on_candidate], units[~on_candidate]
-    return candidate, control, min(candidate[:, BLOCKS].sum(), control[:, BLOCKS].sum()) / BLOCKS_TO_A_SIZE
+    size = min(candidate[:, BLOCKS].sum(), control[:, BLOCKS].sum()) / BLOCKS_TO_A_SIZE
+    allowance = None if before is None else np.concatenate([before[on_candidate], before[~on_candidate]])
+    return Arms(candidate, control, size, len(candidate), allowance)
+
+
+def _looks_well(measure: Measure, arms: Arms) -> bool:
+    """Whether the difference so far is within the margin. One burst of faults in a few blocks is let pass."""
+    if measure.difference is None or not measure.margin:
+        return False
+    if measure.name == "reward":
+        return -measure.difference < measure.margin
+    gaps = (means(arms.candidate) - means(arms.control))[:, MEASURES.index(measure.name)]
+    return bool(min(measure.difference, np.sort(gaps)[:-1].mean()) < measure.margin)
 
 
 def _reward_on_new_scale(stage: Stage, overall: Measure, recent: BlockSums, factor: float) -> Measure:
@@ -88,8 +126,7 @@ def _reward_on_new_scale(stage: Stage, overall: Measure, recent: BlockSums, fact
     margin = reward_margin(recent, across_units=not stage.by_time)
     if stated := stage.rules.margin.reward:
         margin = min(stated, max(stated * factor, margin or 0))
-    candidate, control, size = _arms(stage, recent, *recent.by_unit())
-    since = _measure(stage, "reward", means(candidate)[:, 0], means(control)[:, 0], None, margin, size)
+    since = _measure(stage, "reward", _arms(stage, recent, *recent.by_unit()), margin)
     if since.verdict == "harm":
         return since
     still_in_doubt = overall.verdict == "open" and 1 / NEW_UNIT < factor < NEW_UNIT
@@ -107,16 +144,10 @@ def too_brief(stage: Stage, units: Floats) -> Iterator[str]:
         yield f"more time: {max(entered - 2, 0)} of the {MIN_BLOCKS - 2} whole blocks of {length_s:g} s that it takes"
 
 
-def _measure(
-    stage: Stage,
-    name: MeasureName,
-    candidate: Floats,
-    control: Floats,
-    before: Floats | None,
-    margin: float | None,
-    size: float,
-) -> Measure:
-    worse = -1 if name == "reward" else 1
+def _measure(stage: Stage, name: MeasureName, arms: Arms, margin: float | None) -> Measure:
+    worse, column = -1 if name == "reward" else 1, MEASURES.index(name)
+    candidate, control = means(arms.candidate)[:, column], means(arms.control)[:, column]
+    allowance = None if arms.allowance is None else arms.allowance[:, column]
     values = np.concatenate([candidate, control])
     on_candidate, known = np.arange(len(values)) < len(candidate), ~np.isnan(values)
     if stage.by_time:
@@ -125,14 +156,18 @@ def _measure(
     candidate, control = values[on_candidate], values[~on_candidate]
     measure = Measure(name=name, margin=margin)
     measure.candidate, measure.control = (float(each.mean()) if len(each) else None for each in (candidate, control))
-    if min(len(candidate), len(control)) < 3:
-        return measure
 
     if stage.by_time:
-        found = compare_pairs(worse * (candidate - control), size)
+        gaps = candidate - control - (0 if allowance is None else allowance[known[: len(allowance)]])
+        if len(gaps) < FEWEST_COMPARED:
+            measure.difference = float(gaps.mean()) if len(gaps) >= FRESH_PAIRS else None
+            return measure
+        found = compare_pairs(worse * gaps, arms.size)
+    elif min(len(candidate), len(control)) < FEWEST_COMPARED:
+        return measure
     else:
-        values = values if before is None else adjusted(values, before[known])
-        found = compare_units(worse * values, on_candidate, size)
+        values = values if allowance is None else adjusted(values, allowance[known])
+        found = compare_units(worse * values, on_candidate, arms.size)
     measure.difference, measure.harm = float(worse * found.excess) + 0.0, float(found.harm)
     measure.low, measure.high = measure.difference - float(found.radius), measure.difference + float(found.radius)
     # Gross harm need not wait for the margin, which takes whole blocks to find.
@@ -144,14 +179,16 @@ def _measure(
     return measure
 
 
-def _too_little(stage: Stage, units: Floats, candidate: Floats, control: Floats) -> Iterator[str]:
+def _too_little(stage: Stage, units: Floats, arms: Arms) -> Iterator[str]:
+    candidate, control = arms.candidate, arms.control
     if not len(units):
         yield NO_DECISIONS
         return
-    if stage.by_time and len(candidate) < MIN_PAIRS:
-        length_s = stage.rules.block_length_s(stage.period_s)
-        yield f"more time: {len(candidate)} of the {MIN_PAIRS} pairs of {length_s:g} s blocks that a comparison needs"
-    elif not stage.by_time and min(len(candidate), len(control)) < MIN_UNITS:
+    if stage.by_time:
+        length_s, needed = stage.rules.block_length_s(stage.period_s), MIN_PAIRS if stage.is_last else FRESH_PAIRS
+        if arms.fresh < needed:
+            yield f"more time: {arms.fresh} of the {needed} pairs of {length_s:g} s blocks that this stage needs"
+    elif min(len(candidate), len(control)) < MIN_UNITS:
         yield (
             f"more devices or groups: {len(candidate):,} on the candidate and {len(control):,} beside it have been "
             f"heard from, and a comparison needs {MIN_UNITS} on each side; promote to another percent with `auto`"
@@ -184,6 +221,10 @@ def _unbalanced(stage: Stage, candidate: Floats, control: Floats) -> Iterator[st
 
 def _still_open(measure: Measure) -> str:
     name, worst = measure.name.replace("_", " "), measure.low if measure.name == "reward" else measure.high
+    if worst is None and measure.difference is not None and measure.margin:
+        return (
+            f"{name}: more time, since it differs by {measure.difference:+.3g} and the margin is {measure.margin:.3g}"
+        )
     if worst is None or measure.margin is None or (measure.margin and abs(worst) < measure.margin):
         return f"{name}: too few units have been rewarded, or for too few blocks"
     if not measure.margin:
@@ -257,95 +298,3 @@ def reward_margin(whole_blocks: BlockSums, *, across_units: bool) -> float | Non
         moves -= np.where(shared, np.bincount(moment, moves) / together, 0.0)[moment]
         freedom -= int(shared.sum())
     return SHARE_OF_SPREAD * math.sqrt(moves @ moves / freedom / 2)
-
-
-# The sequential tests
-
-ADVANCE_RISK = 0.05  # that a candidate just past the margin passes one stage
-ROLLBACK_RISK = 0.05 / 9  # that chance alone looks like harm, for each of three measures at each of three stages
-STAKES = np.geomspace(0.5, 200, 24)  # in standard errors
-
-
-class Comparison(NamedTuple):
-    """Of values where higher is worse."""
-
-    excess: float  # of the candidate over the control
-    radius: float  # of the bounds on it
-    typical_excess: float  # with the few most extreme units winsorized
-    harm: float  # from 1 on, the excess is not chance
-
-
-def boundary(size: float, risk: float) -> float:
-    """The z-score that chance passes at any look, however many, with about this probability.
-
-    It is the one-sided normal-mixture boundary, and is lowest where `size` is near 10."""
-    return math.sqrt(2 * (1 + 1 / size) * math.log1p(math.sqrt(1 + size) / (2 * risk)))
-
-
-def as_t_score(z: float, freedom: float) -> float:
-    """Student's t with the tail probability of `z`, by Wallace's formula, which errs on the wide side."""
-    return math.sqrt(freedom * math.expm1(z * z / (freedom - 0.5)))
-
-
-def surprise(values: Floats, drawn: Flags, chance: float) -> float:
-    """How unlikely a lottery that draws each value with this chance is to draw so high a sum, as a z-score.
-
-    It is Chernoff's bound on the lottery itself, so skew, ties and heavy tails do not mislead it."""
-    total, scale = values[drawn].sum(), math.sqrt(chance * (1 - chance) * (values @ values))
-    if scale == 0 or total <= chance * values.sum():
-        return 0.0
-    stakes = STAKES / scale
-    by_chance = np.logaddexp(math.log1p(-chance), math.log(chance) + np.outer(stakes, values)).sum(axis=1)
-    return math.sqrt(2 * max(0.0, (stakes * total - by_chance).max()))
-
-
-def winsorize(values: Floats) -> Floats:
-    """One or two wild units can prove no harm, and must not hide the harm to all the others either."""
-    ordered, wild = np.sort(values), max(2, len(values) // 200)
-    return values.clip(ordered[wild], ordered[-1 - wild]) if len(values) > 4 * wild else values
-
-
-def adjusted(values: Floats, before: Floats) -> Floats:
-    """Takes out what the units' values before the rollout predict. NaN is a unit that was not there."""
-    known = ~np.isnan(before)
-    if np.count_nonzero(known) < 3:
-        return values
-    head_start = np.where(known, before - before[known].mean(), 0.0)
-    if np.ptp(before[known]) == 0 or (spread := head_start @ head_start) == 0:
-        return values
-    slope = head_start @ values / spread
-    result: Floats = values - min(max(slope, 0.0), 1.5) * head_start
-    return result
-
-
-def compare_units(values: Floats, on_candidate: Flags, size: float) -> Comparison:
-    """For a value from each unit, with at least two units in each arm."""
-    values = values - np.median(values)  # equal values become exact zeros
-    arms = values[on_candidate], values[~on_candidate]
-    counts = np.array([len(arm) for arm in arms])
-    variances = np.array([arm.var(ddof=1) for arm in arms])
-    z = boundary(size, ADVANCE_RISK)
-
-    # A small arm may have missed the odd units that the large one shows, or may vary more: the wider bound counts.
-    pooled = variances @ (counts - 1) / (len(values) - 2)
-    radius = as_t_score(z, len(values) - 2) * math.sqrt(pooled * (1 / counts).sum())
-    if (separate := (variances / counts).sum()) > 0:
-        freedom = 1 / ((variances / counts / separate) ** 2 / (counts - 1)).sum()
-        radius = max(radius, as_t_score(z, freedom) * math.sqrt(separate))
-
-    tame = winsorize(values)
-    return Comparison(
-        arms[0].mean() - arms[1].mean(),
-        radius,
-        tame[on_candidate].mean() - tame[~on_candidate].mean(),
-        surprise(tame - tame.mean(), on_candidate, counts[0] / len(values)) / boundary(size, ROLLBACK_RISK),
-    )
-
-
-def compare_pairs(differences: Floats, size: float) -> Comparison:
-    """For at least two pairs of blocks. A fair coin ordered each, so by chance either sign is as likely."""
-    count = len(differences)
-    radius = as_t_score(boundary(size, ADVANCE_RISK), count - 1) * differences.std(ddof=1) / math.sqrt(count)
-    sizes = winsorize(np.abs(differences))
-    harm = surprise(sizes, differences > 0, 0.5) / boundary(size, ROLLBACK_RISK)
-    return Comparison(differences.mean(), radius, (sizes * np.sign(differences)).mean(), harm)

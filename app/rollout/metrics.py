@@ -1,6 +1,7 @@
 """A stage's decisions, summed by unit and time block. A late or replaced reward can still put the sums right."""
 
 import tempfile
+from bisect import bisect
 from collections.abc import Sequence
 from operator import attrgetter
 from pathlib import Path
@@ -10,6 +11,7 @@ import msgspec
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from bumpless.app.decisions.ids import first_id_at
 from bumpless.app.rollout.stages import Stage
 from bumpless.arrays import Flags, Floats
 
@@ -33,15 +35,21 @@ ENTRY = np.dtype([("cell", "i4"), ("reward", "f8"), ("not_applied", "?")])
 
 
 class BlockSums(NamedTuple):
-    """A unit is a device or a group, numbered from 0. By device, it has one arm; by time, each cell has."""
+    """A unit is a device or a group, numbered from 0. By device, it has one arm.
+
+    By time, each cell has, and a device is a new unit in each stage. So no pair of blocks spans two stages.
+    """
 
     unit: Numbers
     block: Numbers
     on_candidate: Flags
     sums: Floats
+    fresh: Flags | None = None  # of the present stage, where there are earlier ones
+    conditions: Floats | None = None  # the means of what no version can change: targets and disturbances
 
     def take(self, rows: Numbers | Flags) -> Self:
-        return type(self)(self.unit[rows], self.block[rows], self.on_candidate[rows], self.sums[rows])
+        parts: list[Any] = [None if part is None else part[rows] for part in self]
+        return type(self)(*parts)
 
     def whole_blocks(self) -> Self:
         """In order of unit and time, without each unit's first and latest block, which the stage holds only in part."""
@@ -55,11 +63,16 @@ class BlockSums(NamedTuple):
         sums = np.stack([np.bincount(self.unit, column) for column in self.sums.T], axis=1)
         return sums.astype(float), np.bincount(self.unit, self.on_candidate) > 0
 
-    def pairs(self) -> tuple[Floats, Floats]:
-        """Of whole blocks: the sums of the candidate's and of the control's, in each pair that has one of each."""
-        unit, pair, arm = self.unit, self.block // 2, self.on_candidate
-        first = np.flatnonzero((unit[:-1] == unit[1:]) & (pair[:-1] == pair[1:]) & (arm[:-1] != arm[1:]))
-        return self.sums[first + ~arm[first]], self.sums[first + arm[first]]
+    def firsts(self) -> Numbers:
+        """Of blocks in order: the row of the first of each pair."""
+        unit, pair = self.unit, self.block // 2
+        return np.flatnonzero((unit[:-1] == unit[1:]) & (pair[:-1] == pair[1:]))
+
+    def pairs(self) -> tuple[Numbers, Numbers]:
+        """Of blocks in order: the rows of the candidate's and of the control's, in each pair that has one of each."""
+        first, arm = self.firsts(), self.on_candidate
+        first = first[arm[first] != arm[first + 1]]
+        return first + ~arm[first], first + arm[first]
 
 
 def means(sums: Floats) -> Floats:
@@ -108,11 +121,13 @@ class DiskArray:
 class StageMetrics:
     def __init__(self, stage: Stage, folder: Path) -> None:
         self._by_time, self._blocks = stage.by_time, stage.rules.blocks(stage.period_s)
-        self.units: dict[tuple[str, bool], int] = {}  # by name and, by device, arm
+        self._later_starts = [bytes.fromhex(first_id_at(start + 0.001)) for start in stage.starts[1:]]
+        self.units: dict[tuple[str, int], int] = {}  # by name, and by arm or, by time, stage
         self._first_clock: dict[str, float] = {}
         self._latest_block: dict[int, int] = {}  # of each unit
         self._cells: dict[tuple[int, int, bool], int] = {}
         self._keys, self._sums = np.zeros((0, 3), np.int64), np.zeros((0, COLUMNS))
+        self._conditions: dict[tuple[int, int, bool], Floats] = {}  # of each cell: a count, then sums
         # What each decision has added to its cell, in order of id: 29 bytes, so on disk.
         self._ids, self._entries = DiskArray(folder, "S16"), DiskArray(folder, ENTRY)
 
@@ -121,10 +136,21 @@ class StageMetrics:
         return self._by_time and len(self._cells) >= MAX_CELLS_BY_TIME
 
     def block_sums(self) -> BlockSums:
-        return BlockSums(self._keys[:, 0], self._keys[:, 1], self._keys[:, 2] > 0, self._sums)
+        unit, fresh, conditions = self._keys[:, 0], None, None
+        if self._later_starts:
+            fresh = np.array([stage == len(self._later_starts) for _, stage in self.units], bool)[unit]
+        if self._conditions and self._cells:
+            sums = np.array([self._conditions[key] for key in self._cells])
+            conditions = sums[:, 1:] / sums[:, :1]
+        return BlockSums(unit, self._keys[:, 1], self._keys[:, 2] > 0, self._sums, fresh, conditions)
 
-    def add(self, decisions: Sequence[Observation]) -> None:
-        """In order of id."""
+    def add(self, decisions: Sequence[Observation], conditions: Floats | None = None) -> None:
+        """In order of id. `conditions` has a row for each. Those in a wash-out count: their effect outlasts it."""
+        if conditions is not None and not self.full:
+            for each, row in zip(decisions, np.column_stack([np.ones(len(decisions)), conditions]), strict=True):
+                if self._admit(each):
+                    key = self._unit(each), int(each.clock // self._blocks.length_s), each.on_candidate
+                    self._conditions[key] = self._conditions.get(key, 0) + row
         decisions = [each for each in decisions if self._admit(each) and not self._in_washout(each)]
         if not decisions or self.full:
             return
@@ -171,10 +197,13 @@ class StageMetrics:
             return decision.clock % length_s < washout_s
         return 0 <= decision.clock - self._first_clock[decision.unit] < washout_s
 
+    def _unit(self, decision: Observation) -> int:
+        side = bisect(self._later_starts, decision.id) if self._by_time else decision.on_candidate
+        return self.units.setdefault((decision.unit, side), len(self.units))
+
     def _locate(self, decision: Observation) -> tuple[tuple[int, int, bool], bool]:
         """The key of its cell, and whether it takes its unit into a new block."""
-        unit = self.units.setdefault((decision.unit, decision.on_candidate and not self._by_time), len(self.units))
-        block = int(decision.clock // self._blocks.length_s)
+        unit, block = self._unit(decision), int(decision.clock // self._blocks.length_s)
         latest = self._latest_block.get(unit, block + 2)
         if entered := block not in (latest, latest - 1):  # the clocks of a group's devices may straddle an edge
             self._latest_block[unit] = block

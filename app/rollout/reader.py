@@ -23,6 +23,7 @@ from bumpless.app.rollout.metrics import COLUMNS, REWARDED, Observation, Revisio
 from bumpless.app.rollout.stages import STAGES, Rollout, Stage, place, too_few_units
 from bumpless.app.times import moment
 from bumpless.arrays import Floats
+from bumpless.control.screen import Screen
 from bumpless.errors import UnavailableError
 from bumpless.plant import Plant
 
@@ -34,13 +35,15 @@ BASELINE_BLOCKS = 20  # for the average unit
 BASELINE_SLICES = 200  # of the log, whichever plants they hold
 BASELINE_UNITS = 250_000
 
+MOST_CONDITIONS = 8
+
 NOTICEABLE = 0.01  # of an action's range
 LARGEST_SHOWN = 10
 
 SLICE_ROWS = 10_000
 OWN_FAULTS = frozenset({"anomaly", "policy_error", "handover"})
-# The plant is off, a person at the panel has the actuator, or an alarm that another version raised holds the device.
-NO_EVIDENCE = frozenset({"idle", "local", "inherited_handover"})
+# The plant is off, under a test signal or in a person's hands, or held by an alarm that another version raised.
+NO_EVIDENCE = frozenset({"idle", "local", "excited", "inherited_handover"})
 INTERVENTIONS = frozenset({"bound", "rate_limit", "interlock", "correction_limit"})
 
 Rows = Sequence[Any]  # each begins with `_COLUMNS`
@@ -82,7 +85,8 @@ class EvidenceReader:
         rollout = stage.rollout
         self._url, self.stage = url, stage
         self._arrival = latest_arrival(url)  # earlier outcomes are read with their decisions
-        self._cursor = first_id_at(rollout.since + 0.001)  # the stage's first millisecond holds both stages' decisions
+        self._cursor = first_id_at(stage.starts[0] + 0.001)  # a stage's first millisecond holds two stages' decisions
+        self._conditions = Conditions(plant) if stage.by_time and plant.exogenous else None
         self._metrics, self._left_out = StageMetrics(stage, scratch), 0
         self._shadow = ShadowComparison(stage, plant) if rollout.in_shadow else None
         self._before = np.zeros((0, len(MEASURES)))
@@ -120,19 +124,37 @@ class EvidenceReader:
 
     def _read_decisions(self, until: float) -> bool:
         rollout = self.stage.rollout
-        rows, self._cursor, more = after(
-            self._url, self.stage.plant_hash, self._cursor, until, shadow=rollout.in_shadow
-        )
+        extra = ("action", "shadow", "request") if self._shadow else ("request",) if self._conditions else ()
+        rows, self._cursor, more = after(self._url, self.stage.plant_hash, self._cursor, until, extra)
         counted = [row for row in rows if row.mode == "auto" and is_evidence(row.reasons)]
         if rollout.percent and rollout.devices:  # someone chose these, so they would bias the comparison
             counted = [row for row in counted if not rollout.names(row.device, row.device_group)]
         self._left_out += len(rows) - len(counted)
-        self._metrics.add(to_observations(counted, rollout))
+        conditions = self._conditions.of(counted) if self._conditions and counted else None
+        self._metrics.add(to_observations(counted, rollout), conditions)
         if self._shadow:
             for row in counted:
                 if row.shadow and row.shadow["version"] == rollout.candidate:
                     self._shadow.add(row)
         return more
+
+
+class Conditions:
+    """Each target and disturbance, and how far it has just moved. A measurement would carry the version's effect."""
+
+    def __init__(self, plant: Plant) -> None:
+        self._plant, self._screen = plant, Screen(plant)
+        self._columns = [plant.signals.index(name) for name in plant.exogenous[:MOST_CONDITIONS]]
+        self._latest: dict[str, Floats] = {}  # each device's last good readings
+
+    def of(self, rows: Rows) -> Floats:
+        levels = self._screen.measured(logged_inputs(self._plant, rows)).table[:, self._columns]
+        moves = np.zeros_like(levels)
+        for number, row in enumerate(rows):
+            last = self._latest.get(row.device, levels[number])
+            levels[number] = self._latest[row.device] = np.where(np.isnan(levels[number]), last, levels[number])
+            moves[number] = np.abs(levels[number] - last)
+        return np.hstack([levels, np.nan_to_num(moves)])
 
 
 class Baseline:
@@ -299,14 +321,15 @@ def to_observations(rows: Rows, rollout: Rollout) -> list[Observation]:
     return found
 
 
-def after(url: str, plant_hash: str, cursor: str, until: float, *, shadow: bool) -> tuple[Rows, str, bool]:
+def after(url: str, plant_hash: str, cursor: str, until: float, extra: Sequence[str]) -> tuple[Rows, str, bool]:
     """The rows of one plant file in the next slice of the log, the cursor after them, and whether more follows."""
     ids = select(decisions.c.id).where(decisions.c.id > cursor, decisions.c.id < first_id_at(until))
     with transaction(url) as connection:
         full = connection.scalar(ids.order_by(decisions.c.id).offset(SLICE_ROWS).limit(1))
         end = full or connection.scalar(ids.order_by(decisions.c.id.desc()).limit(1)) or cursor
-        extra = decisions.c["action", "shadow", "request"] if shadow else ()
-        query = _between(cursor, end, *extra).where(decisions.c.plant_hash == plant_hash)
+        query = _between(cursor, end, *(decisions.c[name] for name in extra)).where(
+            decisions.c.plant_hash == plant_hash
+        )
         return connection.execute(query).all(), end, full is not None
 
 

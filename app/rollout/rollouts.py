@@ -91,6 +91,10 @@ class Rollouts:
     def since(self, plant: str) -> float | None:
         return self._past[plant][-1].since
 
+    def history(self, plant: str) -> list[tuple[float, Rollout]]:
+        """Each state of the rollout, with its start by the log's clock."""
+        return [(standing.event / 1e9, standing.rollout) for standing in self._past[plant]]
+
     # For each decision
 
     def assign(
@@ -98,11 +102,11 @@ class Rollouts:
     ) -> tuple[str | None, str | None]:
         """The version that acts, and the one in shadow."""
         rollout = self._by_plant.get(served.name, NO_ROLLOUT)
-        if rollout.candidate is None:
-            return rollout.live, None
         rules = served.plant.rollout
+        if rollout.candidate is None and not rules.holdout:
+            return rollout.live, None
         block = int(clock // rules.block_length_s(served.plant.period_s)) if rules.by == "time" else None
-        return rollout.assign(device, group, block)
+        return rollout.assign(device, group, block, rules.holdout)
 
     def controller(self, served: ServedPlant, version: str | None) -> Controller:
         """Always gives one, at once. Where a version cannot be run, the fallback acts under its name (`no_policy`)."""

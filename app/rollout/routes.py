@@ -44,7 +44,9 @@ class RolloutView(BaseModel):
     since: datetime | None = Field(description="When the present stage began.")
     auto: bool = Field(description="The candidate advances, or is rolled back, by its evidence.")
     by: Literal["device", "time"] = Field(description="Whether `percent` is a share of the devices or of the time.")
-    evidence: Evidence | None = Field(description="Of the present stage; null with no candidate, or before a look.")
+    evidence: Evidence | None = Field(
+        description="Of the present stage or, by time, of all; null with no candidate, or before a look."
+    )
 
 
 class SignOffView(BaseModel):
@@ -139,7 +141,8 @@ def _step(service: Service, version: Version, counted: Rollout, known: list[Reco
     elif served.plant.rollout.by == "time" and version.name == counted.live:
         reached = sum(not counted.names(record.device, record.group) for record in known)
     else:
-        reached = sum(counted.assign(record.device, record.group)[0] == version.name for record in known)
+        holdout = served.plant.rollout.holdout if served.plant.rollout.by == "device" else 0
+        reached = sum(counted.assign(each.device, each.group, None, holdout)[0] == version.name for each in known)
     return Step(
         version=version.name,
         plant=version.plant,
@@ -160,6 +163,8 @@ def promotion_view(service: Service, version: Version, before: Rollout, saved: b
         step.notes.append(f"`{before.candidate}` is no longer the candidate")
     if step.devices_known and not step.devices_reached and not after.in_shadow:
         step.notes.append("this step reaches none of the known devices; name some with `devices`")
+    if after.live == version.name and (rules := served.plant.rollout).holdout and after.holds_out:
+        step.notes.append(f"{rules.holdout:g}% is left to the fallback, by {rules.by}, for the scorecard")
     if after.candidate == version.name:
         if before.auto and before.candidate == version.name and not after.auto:
             step.notes.append("the rollout is no longer automatic")

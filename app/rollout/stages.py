@@ -12,6 +12,8 @@ from bumpless.plant.schema import RolloutRules
 STAGES = (5.0, 25.0, 50.0, 100.0)  # after shadow
 
 MIN_UNITS = 5  # in each arm, by device
+GOLDEN_STEP = 0x9E3779B97F4A7C15  # the fraction of the golden ratio, in 64 bits
+MOST_PASSED = 20  # earlier stages that count, by time
 BY_TIME = "declare `rollout: {by: time}` in the plant file"
 
 
@@ -22,9 +24,17 @@ def place(version: str, unit: str) -> float:
 
 def place_in_time(version: str, unit: str, block: int) -> float:
     """Blocks come in pairs that stand half a queue apart. So below 50% a version never has both blocks of a pair,
-    and is as likely to have the first as the second."""
+    and a coin gives it the first or the second.
+
+    The pairs that it has a part in are spread evenly, by the golden ratio, which keeps step with no day or week.
+    """
     pair, second = divmod(block, 2)
-    return (place(version, f"{unit}/{pair}") + 50 * second) % 100
+    turn = (place(version, unit) / 100 + pair * GOLDEN_STEP % 2**64 / 2**64) % 1
+    return 50 * (turn + (second == (place(version, f"{unit}/{pair}") < 50)))
+
+
+def _drawn(queue: str, unit: str, block: int | None) -> float:
+    return place(queue, unit) if block is None else place_in_time(queue, unit, block)
 
 
 class Rollout(msgspec.Struct, frozen=True):
@@ -37,10 +47,16 @@ class Rollout(msgspec.Struct, frozen=True):
     since: float = 0.0  # when this stage began, by the log's clock
     rolled_back: frozenset[str] = frozenset()
     began: float = 0.0  # when the candidate first reached a device
+    passed: tuple[float, ...] = ()  # when each earlier stage began that drew lots among the same devices
 
     @property
     def in_shadow(self) -> bool:
         return self.candidate is not None and not self.percent and not self.devices
+
+    @property
+    def holds_out(self) -> bool:
+        """Whether the plant's `holdout` applies. It rests while a candidate acts, whose control it would dilute."""
+        return self.live is not None and (self.candidate is None or self.in_shadow)
 
     @property
     def in_use(self) -> list[str]:
@@ -55,9 +71,13 @@ class Rollout(msgspec.Struct, frozen=True):
         """What is kept loaded, so that a rollback need not wait."""
         return [*self.in_use, *self.earlier[-1:]]
 
-    def assign(self, device: str, group: str | None, block: int | None = None) -> tuple[str | None, str | None]:
+    def assign(
+        self, device: str, group: str | None, block: int | None = None, holdout: float = 0
+    ) -> tuple[str | None, str | None]:
         """The version that acts, and the one in shadow. `block` is given where versions alternate in time."""
         candidate, unit = self.candidate, group or device
+        if holdout and self.holds_out and _drawn(f"{self.live}/holdout", unit, block) < holdout:
+            return None, candidate
         if candidate is None:
             return self.live, None
         if self.devices:
@@ -65,8 +85,7 @@ class Rollout(msgspec.Struct, frozen=True):
                 return candidate, None
         elif not self.percent:
             return self.live, candidate
-        position = place(candidate, unit) if block is None else place_in_time(candidate, unit, block)
-        return candidate if position < self.percent else self.live, None
+        return candidate if _drawn(candidate, unit, block) < self.percent else self.live, None
 
     def names(self, device: str, group: str | None) -> bool:
         return device in self.devices or group in self.devices
@@ -94,7 +113,9 @@ class Rollout(msgspec.Struct, frozen=True):
         if percent < 100:
             began = self.began if version == self.candidate and not self.in_shadow else now
             step = replace(self, candidate=version, percent=percent, devices=devices, auto=auto, began=began)
-            return replace(step, since=now, earlier=earlier, rolled_back=rolled_back)
+            goes_on = version == self.candidate and self.percent and percent and devices == self.devices
+            passed = (*self.passed, self.since)[-MOST_PASSED:] if goes_on else ()
+            return replace(step, since=now, passed=passed, earlier=earlier, rolled_back=rolled_back)
         earlier += (self.live,) if self.live else ()
         return type(self)(live=version, earlier=earlier, since=now, rolled_back=rolled_back)
 
@@ -106,12 +127,12 @@ class Rollout(msgspec.Struct, frozen=True):
             return type(self)(live=self.live, earlier=earlier, since=now, rolled_back=rolled_back)
         if version == self.live:
             live = earlier[-1] if earlier else None
-            return replace(self, live=live, earlier=earlier[:-1], since=now, rolled_back=rolled_back)
+            return replace(self, live=live, earlier=earlier[:-1], since=now, passed=(), rolled_back=rolled_back)
         return replace(self, earlier=earlier, rolled_back=rolled_back)
 
 
 class Stage(NamedTuple):
-    """When any of this changes, the evidence starts afresh."""
+    """When any of this changes, the evidence is read afresh."""
 
     plant: str
     plant_hash: str
@@ -123,6 +144,15 @@ class Stage(NamedTuple):
     def by_time(self) -> bool:
         """Named devices never alternate, so a stage that has only those compares devices."""
         return self.rules.by == "time" and self.rollout.percent > 0
+
+    @property
+    def starts(self) -> tuple[float, ...]:
+        """Of the stages that are evidence for this one, itself last. By time, no share changes the effect."""
+        return (*self.rollout.passed, self.rollout.since) if self.by_time else (self.rollout.since,)
+
+    @property
+    def is_last(self) -> bool:
+        return self.rollout.percent >= STAGES[-2]
 
 
 def too_few_units(places: Collection[float], percent: float) -> str | None:

@@ -8,8 +8,9 @@ import pytest
 from scipy import stats
 
 from bumpless.app.rollout import metrics as columns
-from bumpless.app.rollout.judge import as_t_score, boundary, judge, surprise
+from bumpless.app.rollout.judge import judge
 from bumpless.app.rollout.metrics import BlockSums, Observation, Revision, StageMetrics
+from bumpless.app.rollout.sequential import as_t_score, boundary, surprise
 from bumpless.app.rollout.stages import Rollout, Stage
 from bumpless.errors import BumplessError
 from bumpless.plant import parse_plant

@@ -31,6 +31,7 @@ class Fleet(NamedTuple):
     lasting_sd: float = 0.75  # of the differences between devices that never average out
     history: int = 20  # blocks in the log before the first stage
     heavy_tails: bool = False
+    measured_sd: float = 0.0  # of a disturbance that the plant file declares, and that changes from block to block
 
 
 FLEETS = {
@@ -40,6 +41,7 @@ FLEETS = {
     "200-unlike-cold": Fleet(200, "device", 40, lasting_sd=3, history=3),
     "200-heavy-tails": Fleet(200, "device", 40, heavy_tails=True),
     "10-heavy-tails": Fleet(10, "time", 300, heavy_tails=True),
+    "1-measured": Fleet(1, "time", 3000, measured_sd=2),
 }
 
 
@@ -60,6 +62,10 @@ class World:
         rewards = wandering(shocks, OWN_MEMORY) + rng.normal(0, fleet.lasting_sd, devices)
         rewards += SHARED_SD * wandering(rng.standard_normal((shape[0], 1)), SHARED_MEMORY)
         rewards = rewards.reshape(looks, LOOK_PERIODS, devices)
+        self.disturbance = None
+        if fleet.measured_sd:
+            self.disturbance = rng.standard_normal((fleet.history + fleet.horizon, devices))
+            rewards += fleet.measured_sd * self.disturbance.repeat(LOOKS_PER_BLOCK, axis=0)[:, None]
         self.squares = (rewards**2).sum(axis=1)
         self.sums = sums = np.zeros((looks, devices, columns.COLUMNS))
         sums[..., [columns.DECISIONS, columns.REWARDED]] = LOOK_PERIODS
@@ -90,13 +96,22 @@ class Seen(NamedTuple):
 
     stage: Stage
     cells: BlockSums
+    earlier: list[BlockSums]  # of each stage before
     squares: np.ndarray  # of each cell's rewards
     before: np.ndarray
     margin: float  # the simpler rules are told half the true standard deviation
 
 
 def bumpless(seen):
-    return judge(seen.stage, seen.cells, seen.before).verdict
+    cells = seen.cells
+    if seen.stage.by_time and seen.earlier:
+        stages, devices = [*seen.earlier, cells], len(seen.before)
+        stages = [
+            each._replace(unit=each.unit + number * devices, fresh=np.full(len(each.unit), each is cells))
+            for number, each in enumerate(stages)
+        ]
+        cells = BlockSums(*(None if part[0] is None else np.concatenate(part) for part in zip(*stages, strict=True)))
+    return judge(seen.stage, cells, seen.before).verdict
 
 
 def by_decision(seen):
@@ -132,7 +147,8 @@ def t_test_on_decisions(seen):
 
 def t_test_on_units(seen):
     if seen.stage.by_time:
-        candidate, control = (means(sums)[:, 0] for sums in seen.cells.whole_blocks().pairs())
+        whole = seen.cells.whole_blocks()
+        candidate, control = (means(whole.sums[rows])[:, 0] for rows in whole.pairs())
         if (count := len(candidate)) < 3:
             return "hold"
         gaps = candidate - control
@@ -169,8 +185,8 @@ def schedule(fleet, version, percent):
     return np.broadcast_to(acting, (fleet.history + fleet.horizon, fleet.devices))
 
 
-def run_stage(fleet, world, rollout, start, effect, rule):
-    """From the block `start` to a verdict: that verdict, the looks that it took, and the candidate's decisions."""
+def run_stage(fleet, world, rollout, start, effect, rule, earlier):
+    """From the block `start` to a verdict: that, the looks that it took, the candidate's decisions, and the sums."""
     stage, devices = Stage("plant", "", rollout, RolloutRules(by=fleet.by), 1.0), fleet.devices
     arm = schedule(fleet, rollout.candidate, rollout.percent)[start:]
     acting, first = arm.repeat(LOOKS_PER_BLOCK, axis=0), start * LOOKS_PER_BLOCK
@@ -186,7 +202,7 @@ def run_stage(fleet, world, rollout, start, effect, rule):
     squares = squares.reshape(len(arm), LOOKS_PER_BLOCK, devices).cumsum(axis=1)
     unit, block = np.tile(np.arange(devices), len(arm)), np.arange(start, start + len(arm)).repeat(devices)
 
-    verdict, looks, looked = "hold", len(acting), 0
+    verdict, looks, looked, cells = "hold", len(acting), 0, None
     for look in moments(stage, arm, start):
         if look < looked * GROWTH:
             continue
@@ -194,10 +210,14 @@ def run_stage(fleet, world, rollout, start, effect, rule):
         rows = (now + 1) * devices
         so_far = [np.concatenate([each[:now, -1], each[now, None, part]]) for each in (sums, squares)]
         cells = BlockSums(unit[:rows], block[:rows], arm[: now + 1].ravel(), so_far[0].reshape(rows, -1))
-        if (verdict := rule(Seen(stage, cells, so_far[1].ravel(), world.before, unit_sd(fleet) / 2))) != "hold":
+        if world.disturbance is not None:
+            cells = cells._replace(conditions=world.disturbance[start : start + now + 1].reshape(rows, 1))
+        if (
+            verdict := rule(Seen(stage, cells, earlier, so_far[1].ravel(), world.before, unit_sd(fleet) / 2))
+        ) != "hold":
             looks = look + 1
             break
-    return verdict, looks, LOOK_PERIODS * int(acting[:looks].sum())
+    return verdict, looks, LOOK_PERIODS * int(acting[:looks].sum()), cells
 
 
 def moments(stage, arm, start):
@@ -209,22 +229,25 @@ def moments(stage, arm, start):
 
 
 def roll_out(fleet, world, version, effect, rule):
-    blocks, exposure = 0, 0
+    blocks, exposure, earlier = 0, 0, []
     for percent in STAGES[:-1]:
         if blocks >= fleet.horizon:
             return Ending("held", fleet.horizon, exposure)
         rollout = Rollout(live="live", candidate=version, percent=percent)
-        verdict, looks, decisions = run_stage(fleet, world, rollout, fleet.history + blocks, effect, rule)
+        verdict, looks, decisions, cells = run_stage(
+            fleet, world, rollout, fleet.history + blocks, effect, rule, earlier
+        )
+        earlier.append(cells)
         blocks, exposure = blocks + math.ceil(looks / LOOKS_PER_BLOCK), exposure + decisions
         if verdict != "advance":
             return Ending("held" if verdict == "hold" else "rolled_back", blocks, exposure)
     return Ending("live", blocks, exposure)
 
 
-def simulate(name, runs, rules):
+def simulate(name, runs, rules, first_seed=0):
     """One row for each candidate and rule."""
     fleet, endings = FLEETS[name], {(candidate, rule): [] for candidate in EFFECTS for rule in rules}
-    for seed in range(runs):
+    for seed in range(first_seed, first_seed + runs):
         world = World(fleet, seed)
         for (candidate, rule), found in endings.items():
             found.append(roll_out(fleet, world, f"v{seed}", EFFECTS[candidate], RULES[rule]))

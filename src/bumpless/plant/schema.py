@@ -118,6 +118,7 @@ class RolloutRules(Section):
     washout_s: Annotated[Number, Field(ge=0)] | None = None
     margin: Margins = Field(default_factory=Margins)
     require_sign_off: bool = False
+    holdout: Annotated[Number, Field(ge=0, le=50)] = optional(0.0)  # percent that a live version leaves to the fallback
 
     @model_validator(mode="after")
     def _washout_fits(self) -> Self:
@@ -190,6 +191,22 @@ class Plant(Limits):
         if not self.targets and len(declared) == 1 and name not in declared:
             return declared[0]
         return self.targets.get(name)
+
+    @cached_property
+    def exogenous(self) -> tuple[str, ...]:
+        """The numeric signals that no action can move."""
+        return tuple(name for name, each in self.state.items() if each.role != "measurement" and not each.values)
+
+    @cached_property
+    def measured(self) -> tuple[str, ...]:
+        """The other numeric signals."""
+        return tuple(name for name, each in self.state.items() if each.role == "measurement" and not each.values)
+
+    @cached_property
+    def controlled(self) -> tuple[str, ...]:
+        """The signals that are surely meant to be at their `target_of`."""
+        lone = self.measured if len(self.measured) == 1 else ()
+        return tuple(self.targets) or tuple(name for name in lone if self.target_of(name) is not None)
 
     @model_validator(mode="after")
     def _reward_agrees(self) -> Self:

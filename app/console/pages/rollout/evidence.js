@@ -11,8 +11,12 @@ const VERDICTS = {
 const MEASURE_VERDICTS = { no_worse: ["no worse", "good"], open: ["open"], harm: ["worse", "bad"] };
 const MEASURES = { reward: "Reward", fallback_rate: "Fallback rate", intervention_rate: "Envelope interventions" };
 
-const ABOUT_THE_TABLE =
-  "A difference allows for how the devices differed beforehand. To advance, each bar must be clear of the red zone.";
+const ABOUT_THE_TABLE = {
+  device:
+    "A difference allows for how the devices differed beforehand. To advance, each bar must be clear of the red zone.",
+  block:
+    "The pairs of all stages count. To advance, each dot must be clear of the red zone; to go live, each whole bar.",
+};
 
 const isReward = (measure) => measure.name === "reward";
 const shown = (measure, value) => (isReward(measure) ? number(value, 3) : share(value));
@@ -97,7 +101,7 @@ export function evidenceCard(title, evidence) {
         )
       : h("p", {}, prose(evidence.summary)),
     evidence.measures.length > 0 && measureTable(evidence),
-    !evidence.shadow && h("p", {}, quiet(ABOUT_THE_TABLE)),
+    !evidence.shadow && h("p", {}, quiet(ABOUT_THE_TABLE[evidence.unit])),
     evidence.shadow ? shadowParts(evidence.shadow) : armFacts(evidence),
   );
 }
