@@ -15,6 +15,7 @@ from bumpless.app.alarms import routes as alarms
 from bumpless.app.audit import routes as audit
 from bumpless.app.console import routes as console
 from bumpless.app.decisions import routes as decisions
+from bumpless.app.excite import routes as excite
 from bumpless.app.inference import routes as inference
 from bumpless.app.inference.protocol import InferenceError
 from bumpless.app.plants import routes as plants
@@ -28,7 +29,7 @@ def create_app(service: Service) -> FastAPI:
     app = FastAPIOffline(title="Bumpless", description=DESCRIPTION, version=version("bumpless"), redoc_url=None)
     app.state.service = service
     app.router.routes.insert(0, Route("/act", act.act, methods=["POST"]))
-    for feature in (inference, act, plants, alarms, rollout, audit, decisions, access, health):
+    for feature in (inference, act, plants, alarms, excite, rollout, audit, decisions, access, health):
         app.include_router(feature.router)
     app.include_router(access.restore_router)
     app.include_router(access.session_router)

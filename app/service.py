@@ -20,6 +20,8 @@ from bumpless.app.decisions.link import DatabaseLink
 from bumpless.app.decisions.recorder import Recorder
 from bumpless.app.disk import DISK_ERRORS
 from bumpless.app.drift.watch import DriftWatch
+from bumpless.app.excite.excitations import Excitations
+from bumpless.app.excite.watch import ExcitationWatch
 from bumpless.app.journal.journal import Journal
 from bumpless.app.journal.restores import Restores
 from bumpless.app.notify.notifier import Notifier
@@ -61,8 +63,19 @@ class Service:
         )
         self.devices = Devices(settings.max_devices)
         self.recovery = Recovery(self.devices, settings, self.recorder, self.database, self.restores)
+        self.excitations = Excitations(self.journal, self.catalog, self.devices.latest)
+        self.excitation_watch = ExcitationWatch(self.excitations, self.devices.latest, self.database, self.store)
         self.replica = self._replica() if settings.is_replica else None
-        parts = self.devices, self.recovery, self.modes, self.acknowledgements, self.rollouts, self.recorder, self.tally
+        parts = (
+            self.devices,
+            self.recovery,
+            self.modes,
+            self.acknowledgements,
+            self.rollouts,
+            self.excitations,
+            self.recorder,
+            self.tally,
+        )
         self.batcher = self.replica.batcher(*parts) if self.replica else Batcher(*parts)
         self.endpoint = ActEndpoint(self.keys, self.catalog, self.batcher, settings.caller_clock)
         self.admission = Admission(self.tally, self.database)
@@ -118,6 +131,8 @@ class Service:
         self.every(0.2, "plant files", self._follow_plant_files)
         self.every(0.5, "expectations", self._review_versions)
         self.every(0.5, "rollout evidence", self.autopilot.look)
+        self.every(0.5, "excitation", self.excitations.record_ends)
+        self.every(1.0, "excitation's progress", self.excitation_watch.look)
         self.every(1.0, "drift", self.drift.look)
         if self.notifier:
             self.every(min(1.0, settings.notify_every_s), "watching for news", self.notifier.look)

@@ -15,10 +15,19 @@ from bumpless.app.act.parsing import ParsedRequest
 from bumpless.app.alarms.acknowledgements import Acknowledgements
 from bumpless.app.alarms.tracking import AlarmTracker
 from bumpless.app.decisions import ids, memory
-from bumpless.app.decisions.inputs import to_inputs
-from bumpless.app.decisions.record import CHECKPOINT_EVERY, UNLOGGED, UNSHARED, DeviceKey, Outcome, Record
+from bumpless.app.decisions.inputs import to_excitation, to_inputs
+from bumpless.app.decisions.record import (
+    CHECKPOINT_EVERY,
+    UNLOGGED,
+    UNSHARED,
+    DeviceKey,
+    ExcitationStep,
+    Outcome,
+    Record,
+)
 from bumpless.app.decisions.recorder import Recorder
 from bumpless.app.decisions.request import ActRequest
+from bumpless.app.excite.excitations import Excitations, conclude
 from bumpless.app.plants.catalog import ServedPlant
 from bumpless.app.plants.modes import AUTO, FALLBACK, Modes, Setting
 from bumpless.app.rollout.rollouts import Rollouts
@@ -26,7 +35,7 @@ from bumpless.control.reading import to_number
 from bumpless.control.types import SOURCES, Decisions
 
 PASSES_AT_A_TIME = 50
-NO_HISTORY = "no_history"
+NO_HISTORY, HOLDOUT = "no_history", "holdout"
 
 
 class Answer(msgspec.Struct, gc=False):
@@ -81,9 +90,16 @@ class DecisionBatch:
     """While it is not `logged`, or its history is not shared, the policy stands aside."""
 
     def __init__(
-        self, history: History, modes: Modes, acknowledgements: Acknowledgements, rollouts: Rollouts, recorder: Recorder
+        self,
+        history: History,
+        modes: Modes,
+        acknowledgements: Acknowledgements,
+        rollouts: Rollouts,
+        excitations: Excitations,
+        recorder: Recorder,
     ) -> None:
         self._history, self._modes, self._acknowledgements, self._rollouts = history, modes, acknowledgements, rollouts
+        self._excitations = excitations
         self.logged, self.log_time = recorder.healthy, recorder.clock.now(history.now)
         self._faults = [UNSHARED] * (not history.shared) + [UNLOGGED] * (not self.logged)
         self._id_prefix, self._seq = ids.id_prefix(self.log_time) + recorder.writer, recorder.seq
@@ -138,6 +154,13 @@ class DecisionBatch:
 
         before, learned = memory.recall(controller, served.hash, lasts, lost)
         inputs, notes = to_inputs(plant, fields, clocks, elapsed_s, settings)
+        steps: Sequence[ExcitationStep | None] = ()
+        if served.name in self._excitations.by_plant:
+            steps = [
+                self._excitations.step(served, key[1], last, clock, self._faults + [NO_HISTORY] * (row in unsure))
+                for row, (key, last, clock) in enumerate(zip(keys, lasts, clocks, strict=True))
+            ]
+            inputs.excitation = to_excitation(plant, steps)
         old_memory, alarms = memory.unpack(controller, before, learned), None
         if controller.alarms:
             known = [context.last or history.latest.get(context.request.key) for context in contexts]
@@ -149,6 +172,10 @@ class DecisionBatch:
         after, learned_after = memory.pack(new_memory)
 
         reasons = decisions.reasons.lists()
+        if decisions.excited:
+            conclude(steps, plant.actions, decisions.excited, reasons)
+        if version is None and self._rollouts.of(served.name).live:
+            reasons = [[*own, HOLDOUT] for own in reasons]
         for row, noted in notes.items():
             reasons[row] += noted
         for row in unsure:
@@ -186,6 +213,7 @@ class DecisionBatch:
             learned_after=learned_after,
             since_checkpoint=since_checkpoint,
             alarms=repeat(None),
+            excitation=steps or repeat(None),
         )
         if alarms and decisions.alarms_changed is not None:
             alarms.record(records, decisions.alarms_changed.nonzero()[0].tolist(), new_memory)

@@ -13,6 +13,7 @@ from bumpless.app.act.tally import Tally
 from bumpless.app.alarms.acknowledgements import Acknowledgements
 from bumpless.app.decisions.record import Record
 from bumpless.app.decisions.recorder import Recorder
+from bumpless.app.excite.excitations import Excitations
 from bumpless.app.plants.modes import Modes
 from bumpless.app.rollout.rollouts import Rollouts
 from bumpless.errors import UnavailableError
@@ -42,11 +43,13 @@ class Batcher:
         modes: Modes,
         acknowledgements: Acknowledgements,
         rollouts: Rollouts,
+        excitations: Excitations,
         recorder: Recorder,
         tally: Tally,
     ) -> None:
         self._devices, self._recovery, self._modes, self._rollouts = devices, recovery, modes, rollouts
         self._acknowledgements, self._recorder, self._tally = acknowledgements, recorder, tally
+        self._excitations = excitations
         self._loop = asyncio.get_running_loop()
         self._callers: deque[Caller] = deque()
         self._waiting = 0
@@ -125,7 +128,9 @@ class Batcher:
             unsure = self._recovery.from_before_the_restore(history.latest, [request.key for request in requests])
             history.unsure = unsure.union(history.unsure)
         while True:
-            batch = DecisionBatch(history, self._modes, self._acknowledgements, self._rollouts, recorder)
+            batch = DecisionBatch(
+                history, self._modes, self._acknowledgements, self._rollouts, self._excitations, recorder
+            )
             answers = await batch.decide(requests)
             if not batch.records:
                 return [], answers

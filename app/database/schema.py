@@ -49,6 +49,7 @@ decisions = Table(
     Column("checkpoint", LargeBinary),
     Column("memory_after", LargeBinary),  # filled by replicas, which go by it while their shared memory is down
     Column("kind", BigInteger, nullable=False),  # a hash of plant, version and source, so that one index serves all
+    Column("excitation", Json),
     Index("decisions_by_kind", "kind", "id"),
     Index("decisions_by_device", "device", "kind", "id"),
     postgresql_partition_by="RANGE (id)",

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from bumpless.app.decisions.record import ExcitationStep
 from bumpless.app.decisions.request import ActRequest
 from bumpless.arrays import Floats
 from bumpless.control.reading import read, to_number
-from bumpless.control.types import MODES, Inputs
+from bumpless.control.types import MODES, Excitation, Inputs
 from bumpless.errors import BumplessError, listed
 from bumpless.plant import Limits
 
@@ -45,6 +46,21 @@ def to_inputs(
         inputs.mode = np.array([MODES.index(mode) for mode, _ in modes], np.int8)
         inputs.manual = _actions(plant, [manual for _, manual in modes], "manual", {})
     return inputs, notes
+
+
+def to_excitation(plant: Limits, steps: Sequence[ExcitationStep | None]) -> Excitation | None:
+    if not any(steps):
+        return None
+    count, shape = len(steps), (len(steps), len(plant.actions))
+    max_error = np.full((count, len(plant.signals)), np.inf)
+    test = Excitation(np.full(shape, np.nan), max_error, np.zeros(shape), np.zeros(count, bool))
+    for row, step in enumerate(steps):
+        if step:
+            test.last[row], test.waiting[row] = [step.last.get(name, 0.0) for name in plant.actions], step.was_waiting
+        if step and step.signal:
+            test.signal[row] = [step.signal.get(name, 0.0) for name in plant.actions]
+            max_error[row] = [step.max_error.get(name, np.inf) for name in plant.signals]
+    return test
 
 
 def _readings(plant: Limits, requests: Sequence[ActRequest], clocks: Sequence[float], notes: Notes) -> Inputs:

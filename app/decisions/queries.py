@@ -126,6 +126,7 @@ def describe(row: Row[Any], store: Store) -> dict[str, Any]:
         "state": state,
         "proposed": row.proposed,
         "action": row.action,
+        "excitation": row.excitation["signal"] if "excited" in row.reasons else None,
         "shadow": row.shadow,
         "reward": row.reward,
         "not_applied": bool(row.not_applied),

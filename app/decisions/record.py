@@ -33,6 +33,19 @@ class RaisedAlarm(msgspec.Struct, array_like=True, frozen=True, gc=False):
         return self.cleared is not None and self.acknowledged is not None
 
 
+class ExcitationStep(msgspec.Struct, omit_defaults=True, gc=False):
+    """One decision's part in an excitation. Amounts are by name, and left out where there is none."""
+
+    run: int
+    signal: dict[str, float] = {}  # as drawn; empty once the run is over
+    max_error: dict[str, float] = {}
+    last: dict[str, float] = {}  # `added` and `waiting`, of the decision before
+    was_waiting: bool = False
+    added: dict[str, float] = {}
+    waiting: bool = False
+    ended: str | None = None  # why
+
+
 class Record(msgspec.Struct, array_like=True, gc=False):
     """A device's latest record is also its memory."""
 
@@ -62,6 +75,7 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     learned_after: bytes
     since_checkpoint: int
     alarms: list[RaisedAlarm] | None = None  # those that stand, and those that this decision ended
+    excitation: ExcitationStep | None = None
 
     @classmethod
     def from_columns(cls, **columns: Iterable[Any]) -> list[Self]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from bumpless.app.decisions import memory
-from bumpless.app.decisions.inputs import to_inputs
+from bumpless.app.decisions.inputs import to_excitation, to_inputs
 from bumpless.app.decisions.record import Record
 from bumpless.app.decisions.request import parse_request
 from bumpless.app.store import Store
@@ -89,6 +89,7 @@ class Rerun:
             [record.elapsed_s for record in records],
             [(record.mode, record.manual) for record in records],
         )
+        inputs.excitation = to_excitation(controller.plant, [record.excitation for record in records])
         inputs.shadow = BY_ANOTHER in records[0].reasons
         before = memory.unpack(
             controller, [record.memory_before for record in records], list(map(self._recall, records))

@@ -40,6 +40,7 @@ class DecisionView(BaseModel):
     state: dict[str, float | str | None] = Field(description="Each reading's value as sent; null if it was no value.")
     proposed: dict[str, float | None] | None = Field(description="The policy's own proposal, before any guard.")
     action: dict[str, float]
+    excitation: dict[str, float] | None = Field(description="The test signal as drawn, before any limit.")
     shadow: dict[str, Any] | None = Field(description="What the candidate in shadow would have sent.")
     reward: float | None
     not_applied: bool = Field(description="The device's next request showed that it had not followed this action.")

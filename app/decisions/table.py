@@ -20,7 +20,7 @@ from bumpless.app.database import bulk
 from bumpless.app.database.connection import is_postgres
 from bumpless.app.database.schema import decisions, partitions
 from bumpless.app.decisions.ids import first_id, ms_of
-from bumpless.app.decisions.record import Record
+from bumpless.app.decisions.record import ExcitationStep, Record
 
 DAY_MS = 86_400_000  # days count from 1970
 SHARE_OF_AGE, LONGEST_DAYS = 1 / 16, 32
@@ -75,6 +75,7 @@ def append_decisions(
         ),
         "manual": lambda r: _json(r.manual) if r.manual else None,
         "memory_after": lambda r: r.memory_after if of_replica else None,
+        "excitation": lambda r: r.excitation and _json(r.excitation),
         "kind": lambda r: kind_of(r.plant, r.version, r.source),
     }
     columns = (made.get(column.name) or attrgetter(FIELD_OF.get(column.name, column.name)) for column in decisions.c)
@@ -92,6 +93,7 @@ def to_record(row: Row[Any]) -> Record:
         "proposed": [],
         "request": row.request.encode(),
         "memory_after": row.memory_after or b"",
+        "excitation": row.excitation and msgspec.convert(row.excitation, ExcitationStep),
     }
     return Record(**fields, retry_key=None, shadow_version=None, learned_after=b"", since_checkpoint=0)
 

@@ -19,7 +19,7 @@ STALE_NEWS_S = 86_400  # a device that has been silent for longer has been taken
 # In intervals between messages:
 PROBLEM_LASTS, CLEARED_ALARM_LASTS = 1 / 6, 20
 
-AS_MEANT = frozenset({"idle", "local", "excite"})  # reasons for which no policy is expected to act
+AS_MEANT = frozenset({"idle", "local"})  # reasons for which no policy is expected to act
 CONSEQUENCES = {"notify": "", "fallback": " (the fallback takes over)", "safe": " (the safe action takes over)"}
 
 Troubles = Mapping[tuple[str | None, str], str]  # by plant, if it is one's, and topic

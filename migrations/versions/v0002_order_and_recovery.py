@@ -9,6 +9,7 @@ down_revision = "0001"
 
 def upgrade() -> None:
     op.add_column("writers", sa.Column("known_seq", sa.BigInteger, nullable=False, server_default="0"))
+    op.add_column("decisions", sa.Column("excitation", sa.JSON))
     op.add_column("spans", sa.Column("lead_ms", sa.BigInteger, nullable=False, server_default="0"))
     op.add_column("outcomes", sa.Column("reported", sa.BigInteger))
     op.create_table(

@@ -69,12 +69,15 @@ class Loop:
         self.memory = self.controller.fresh_memory()
         self.level, self.lag, self.load, self.attended = level, lag, 0.0, False
 
-    def step(self, target=50, pump=1, reading=None, mode="auto", elapsed_s=PERIOD_S, local=False, **sent):
+    def step(
+        self, target=50, pump=1, reading=None, mode="auto", elapsed_s=PERIOD_S, local=False, excitation=None, **sent
+    ):
         inputs = Inputs(
             np.array([[self.level if reading is None else reading, target, pump]], float),
             elapsed_s=np.array([elapsed_s], float),
             mode=None if mode == "auto" else np.array([MODES.index(mode)], np.int8),
             local=np.array([True]) if local else None,
+            excitation=excitation,
             attended=self.attended,
             **{name: np.array([[value]], float) for name, value in sent.items()},
         )

@@ -23,7 +23,7 @@ OPEN = r"GET (/|/healthz|/readyz|/v2/health/\w+|/docs.*|/openapi.json|/static-of
 PAGES = r"GET /console(/{page}|/pages/.*)?"  # these take a session's cookie, and no key
 ACT = r"POST (/act|/act/batch|/outcomes)|GET /plants/{plant}/limits|\w+ /v2.*"
 VIEW = r"GET (?!/keys).*|\w+ /console/session"
-OPERATOR = r"PUT /plants/{plant}/mode|POST .*/(acknowledge|rollback)"
+OPERATOR = r"PUT /plants/{plant}/mode|POST .*/(acknowledge|rollback|stop)"
 FOR_EVERY_PLANT = r"\w+ (/keys.*|/restore/confirm|/metrics|/log/verify)"
 STATE = {"device": "d", "state": [40, 50]}
 

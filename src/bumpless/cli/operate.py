@@ -1,5 +1,6 @@
 """`bumpless push`, `promote`, `rollback`, `sign-off`, `mode` and `keys`."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,18 @@ from bumpless.cli.root import main
 
 if TYPE_CHECKING:
     from bumpless.client import Client
+
+
+class Assignment(click.ParamType[tuple[str, float]]):
+    name = "NAME=VALUE"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> tuple[str, float]:
+        name, _, number = value.rpartition("=")
+        with suppress(ValueError):
+            if name:
+                return name, float(number)
+        raise click.BadParameter(f"`{value}` is not NAME=VALUE with a number", ctx, param)
+
 
 reason_option = click.option("--reason", help="Why; it goes on record.")
 
@@ -43,7 +56,7 @@ def promote(client: "Client", version: str, **options: Any) -> Report:
     """Promote VERSION; with no option, to the next of shadow, 5, 25, 50 and 100 %."""
     step = client.promote(version, **options | {"devices": options["devices"] or None})
     reach = f"reaches {step['devices_reached']:,} of {step['devices_known']:,} known devices"
-    return step, "\n".join([f"{version} is at the stage {step['stage']}, and {reach}.", *_notes(step)])
+    return step, "\n".join([f"{version} is at the stage {step['stage']}, and {reach}.", *notes(step)])
 
 
 @main.command()
@@ -72,29 +85,19 @@ def sign_off(client: "Client", version: str, note: str) -> Report:
 @click.argument("plant")
 @click.argument("mode", type=click.Choice(["auto", "fallback", "manual", "stop"], case_sensitive=False))
 @click.option("--device", help="For this device alone.")
-@click.option("--action", "actions", multiple=True, metavar="NAME=VALUE", help="In manual mode; the rest are held.")
+@click.option("--action", "actions", type=Assignment(), multiple=True, help="In manual mode; the rest are held.")
 @reason_option
 @with_client
 @reporting
-def mode(client: "Client", plant: str, mode: str, actions: tuple[str, ...], **options: Any) -> Report:
+def mode(client: "Client", plant: str, mode: str, actions: tuple[tuple[str, float], ...], **options: Any) -> Report:
     """Set who controls PLANT."""
-    reply = client.set_mode(plant, mode, action=dict(map(_assignment, actions)) or None, **options)
+    reply = client.set_mode(plant, mode, action=dict(actions) or None, **options)
     text = f"{reply['device'] or plant} is in {mode} mode" + (f" at {values(reply['action'])}" if actions else "")
     overruled = f", but the plant's {reply['in_force']} mode outranks that" if reply["in_force"] != mode else ""
     return reply, f"{text}{overruled}."
 
 
-def _assignment(text: str) -> tuple[str, float]:
-    name, _, value = text.rpartition("=")
-    try:
-        if name:
-            return name, float(value)
-    except ValueError:
-        pass
-    raise click.BadParameter(f"`{text}` is not NAME=VALUE with a number", param_hint="--action")
-
-
-def _notes(step: dict[str, Any]) -> list[str]:
+def notes(step: dict[str, Any]) -> list[str]:
     return [f"Note: {note}." for note in step["notes"]]
 
 

@@ -63,7 +63,7 @@ def reporting(command: Callable[..., Report]) -> Callable[..., None]:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [header, *([_printable("-" if cell is None else str(cell)) for cell in row] for row in rows)]
+    lines = [header, *([printable("-" if cell is None else str(cell)) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
@@ -72,7 +72,7 @@ def values(action: Mapping[str, float]) -> str:
     return " ".join(f"{name}={value:.4g}" for name, value in action.items())
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """A caller's text must not steer the terminal."""
     return text if text.isprintable() else text.encode("unicode_escape").decode()
 

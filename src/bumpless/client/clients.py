@@ -77,6 +77,20 @@ class Client:
     def set_mode(self, plant: str, mode: str, **body: Any) -> dict[str, Any]:
         return self._change("PUT", f"/plants/{segment(plant)}/mode", {"mode": mode, **body})
 
+    def excite(self, plant: str, size: dict[str, float], for_s: float, **body: Any) -> dict[str, Any]:
+        return self._change("POST", f"/plants/{segment(plant)}/excitations", {"size": size, "for_s": for_s, **body})
+
+    def excitations(self, plant: str, device: str | None = None) -> list[dict[str, Any]]:
+        """Each device's latest, with what it has shown."""
+        return list(self.get(f"/plants/{segment(plant)}/excitations", device=device)["excitations"])
+
+    def stop_excitations(self, plant: str, device: str | None = None, reason: str | None = None) -> dict[str, Any]:
+        return self._change("POST", f"/plants/{segment(plant)}/excitations/stop", {"device": device, "reason": reason})
+
+    def scorecard(self, plant: str, **window: Any) -> dict[str, Any]:
+        """`window` is `since` and `until`."""
+        return dict(self.send(Call("GET", f"/plants/{segment(plant)}/scorecard", None, window, JUDGING_TIMEOUT_S)))
+
     def status(self, plant: str) -> dict[str, Any]:
         return dict(self.get(f"/plants/{segment(plant)}"))
 

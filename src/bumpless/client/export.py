@@ -31,7 +31,8 @@ FIELDS = {
     "writer": "VARCHAR",
     "seq": "BIGINT",
 }
-SPREAD = {"state": "state", "proposed": "action", "action": "action"}  # each with its section of the plant file
+# Each with its section of the plant file.
+SPREAD = {"state": "state", "proposed": "action", "action": "action", "excitation": "action"}
 
 
 def columns_for(definitions: Iterable[Mapping[str, Any]]) -> dict[str, str]:
@@ -73,7 +74,7 @@ def _json(value: object) -> str:
 
 def _flat(decisions: Decisions, columns: Mapping[str, str]) -> Iterator[list[Any]]:
     for decision in decisions:
-        spread = {f"{field}.{name}": value for field in SPREAD for name, value in (decision[field] or {}).items()}
+        spread = {f"{field}.{name}": value for field in SPREAD for name, value in (decision.get(field) or {}).items()}
         other = {name: value for name, value in spread.items() if name not in columns}
         as_json = {"other": other, "shadow": decision["shadow"], "request": decision["request"]}
         row = decision | spread | {name: _json(value) if value else None for name, value in as_json.items()}

@@ -4,6 +4,7 @@ A part that the plant file does not ask for is None, and costs nothing.
 """
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -11,10 +12,11 @@ from bumpless.arrays import Codes, Flags, Floats, Floats32
 from bumpless.control.alarms import Alarmed, Alarms
 from bumpless.control.batch_envelope import BatchEnvelope, Confined, Whereabouts
 from bumpless.control.correction import BaselineWatch, Correction
+from bumpless.control.excitation import Exciter
 from bumpless.control.fallback import Fallbacks, Terms
 from bumpless.control.learned import Learned, PolicyOutput, Version
 from bumpless.control.screen import Columns, FrozenWatch, Idling, Screen, Screened
-from bumpless.control.types import Decisions, Inputs, Memory, Mode, Reasons, Source
+from bumpless.control.types import Decisions, Excitation, Excited, Inputs, Memory, Mode, Reasons, Source
 from bumpless.plant import Plant
 from bumpless.plant.reward import Reward
 
@@ -29,6 +31,8 @@ class _Step:
     elapsed_s: Floats
     at: Whereabouts
     reasons: Reasons
+    own: Whereabouts  # this and `baseline` are as the controllers see them: without a test signal
+    baseline: Floats | None
 
     screened: Screened = field(init=False)
     idle: Flags | None = None
@@ -45,6 +49,8 @@ class _Step:
     lost: Flags | None = None  # known devices with no memory
     resuming: Flags | None = None  # where a correction takes over from another source or version
     wanted: Floats = field(init=False)
+    unexcited: Floats = field(init=False)  # that, before a test signal
+    excited: Excited | None = None
     confined: Confined = field(init=False)
 
 
@@ -122,7 +128,9 @@ class Controller:
             np.full(count, self.plant.period_s) if inputs.elapsed_s is None else np.maximum(inputs.elapsed_s, 0.0)
         )
         at = self._envelope.locate(inputs.applied, memory.action, inputs.local)
-        step = _Step(inputs, memory, memory.copy(), elapsed_s, at, Reasons(count))
+        step = _Step(inputs, memory, memory.copy(), elapsed_s, at, Reasons(count), at, inputs.baseline)
+        if inputs.excitation:
+            step.own, step.baseline = self._exciter.hidden(inputs.excitation, at, inputs.baseline)
 
         self._screen_readings(step)
         if self.alarms and inputs.attended:
@@ -130,6 +138,8 @@ class Controller:
         self._run_fallback(step)
         self._choose_source(step, sound=self._run_version(step))
         self._gather_wanted(step)
+        if inputs.excitation:
+            self._excite(step, inputs.excitation)
         self._confine(step)
         self._remember(step)
 
@@ -147,7 +157,12 @@ class Controller:
             step.base,
             reward,
             step.alarmed and step.alarmed.changed,
+            step.excited,
         ), step.after
+
+    @cached_property
+    def _exciter(self) -> Exciter:
+        return Exciter(self.plant)
 
     def _screen_readings(self, step: _Step) -> None:
         """Whether the unit runs, and which readings can be used."""
@@ -177,17 +192,17 @@ class Controller:
         if self._fallbacks.pids.columns.size:
             state = step.screened.usable.table
             step.pid = self._fallbacks.pids.terms(
-                state, step.at.start, step.before, step.elapsed_s, step.idle, step.starting
+                state, step.own.start, step.before, step.elapsed_s, step.idle, step.starting
             )
 
     def _fallback(self, step: _Step) -> Floats:
         if step.fallback is None:
-            step.fallback = self._fallbacks.propose(step.screened.usable, step.at.held, step.inputs.baseline, step.pid)
+            step.fallback = self._fallbacks.propose(step.screened.usable, step.own.held, step.baseline, step.pid)
         return step.fallback
 
     def _run_version(self, step: _Step) -> Flags:
         """The monitor and the policy. Returns the devices with nothing wrong."""
-        screened, previous, learned = step.screened, step.at.previous, step.after.learned
+        screened, previous, learned = step.screened, step.own.previous, step.after.learned
         sound = asked = screened.clean if step.idle is None else screened.clean & ~step.idle
         if self._learned is None:
             step.output = PolicyOutput(np.full_like(previous, np.nan), np.full(len(previous), np.nan), learned)
@@ -247,7 +262,7 @@ class Controller:
             by_policy = source == Source.POLICY
             step.resuming = None if inputs.shadow else correction.resuming(by_policy, step.before, step.starting)
             if step.resuming is not None:
-                given = step.screened, step.at.previous, step.after.learned
+                given = step.screened, step.own.previous, step.after.learned
                 step.base, wanted = correction.reset(step.resuming, step.base, wanted, *given)
             wanted = correction.limit(wanted, step.base, by_policy, step.reasons)
         if np.count_nonzero(source):
@@ -263,7 +278,18 @@ class Controller:
             wanted = np.where((source == Source.MANUAL)[:, None], manual, wanted)
         if inputs.mode is not None or step.alarmed:
             wanted = np.where((source == Source.SAFE)[:, None], self._envelope.safe, wanted)
-        step.wanted = wanted
+        step.wanted = step.unexcited = wanted
+
+    def _excite(self, step: _Step, test: Excitation) -> None:
+        """A correction and the test signal share one `max_correction`."""
+        reasons, lost = step.reasons, np.isnan(step.before.recovering[:, 0])
+        step.excited = self._exciter.admit(test, step.screened.measured, step.source, step.idle, lost, reasons)
+        step.wanted = step.wanted + step.excited.added
+        if self._correction and step.base is not None:
+            shared = (step.source == Source.POLICY) & step.excited.added.any(axis=1)
+            unsaid = shared & ~reasons.any_of("correction_limit")
+            limited = self._correction.limit(step.wanted, step.base, unsaid, reasons)
+            step.wanted = np.where(shared[:, None], limited, step.wanted)
 
     def _confine(self, step: _Step) -> None:
         """The envelope has the last word."""
@@ -274,6 +300,8 @@ class Controller:
             applies = (automatic if step.idle is None else automatic & ~step.idle)[:, None]
             if self._correction and step.base is not None:
                 applies = applies & self._correction.allows(start, step.base, source)
+            if step.excited:
+                applies = applies & self._exciter.allows(start, step.unexcited, step.excited.added)
             wanted = envelope.apply_deadband(wanted, start, before.heading, applies)
         if step.inputs.mode is not None:
             start = np.where((step.inputs.mode == Mode.STOP)[:, None], np.nan, start)  # a stop skips the rate limit
@@ -295,13 +323,16 @@ class Controller:
     def _remember(self, step: _Step) -> None:
         """Advances the integrators, each by who acted and what the limits took off."""
         source, confined, after = step.source, step.confined, step.after
+        if step.excited and (test := step.inputs.excitation):
+            added, confined = self._exciter.take_out(test.last, step.unexcited, step.wanted, confined, source)
+            step.excited = step.excited._replace(added=added)
         if step.pid is not None:
             after.integral = self._fallbacks.pids.next_integral(step.pid, source == Source.FALLBACK, confined)
             after.measured = step.pid.measured
         if confined.forced_safe is not None:
             source[np.logical_and.reduce(confined.forced_safe, axis=1)] = Source.SAFE
         if self._correction and step.base is not None:
-            asked = step.base, step.resuming, step.wanted
+            asked = step.base, step.resuming, step.unexcited
             self._correction.remember(source == Source.POLICY, *asked, confined, step.pid, step.before, after)
         if self._baselines:
             self._baselines.remember(source == Source.POLICY, after)

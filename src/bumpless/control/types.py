@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from operator import attrgetter
-from typing import Final, Self
+from typing import Final, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -54,6 +54,21 @@ class Source:
     POLICY, FALLBACK, MANUAL, SAFE = range(len(SOURCES))
 
 
+class Excitation(NamedTuple):
+    """A test signal for some of the devices."""
+
+    signal: Floats  # to add to each action; a row of NaN for a device that is not under test
+    max_error: Floats  # for each signal; infinite where there is no limit
+    last: Floats  # the `added` of the device's last decision
+    waiting: Flags  # likewise
+
+
+class Excited(NamedTuple):
+    added: Floats  # how much of the action is the test signal
+    waiting: Flags  # the unit is idle, or has yet to settle after its start-up
+    ended: Flags  # the test must not go on
+
+
 @dataclass(slots=True)
 class Inputs:
     """Columns follow the plant file's order. Only `state` is needed."""
@@ -68,6 +83,7 @@ class Inputs:
     manual: Floats | None = None  # the operator's value; NaN holds the actuator where it is
     local: Flags | None = None  # a person at the panel has the actuator
     attended: bool = False  # someone can acknowledge an alarm. In training or an audit nobody can, so none is raised.
+    excitation: Excitation | None = None
     shadow: bool = False  # the version only says what it would send, so no integrator is reset for it
 
 
@@ -133,3 +149,4 @@ class Decisions:
     base: Floats | None = None  # what a correction was added to, or what `max_correction` counted from
     reward: Floats | None = None  # by the plant file, for each device's previous decision; NaN where it earned none
     alarms_changed: Flags | None = None  # where one was raised or has cleared
+    excited: Excited | None = None

@@ -3,6 +3,8 @@
 import { badge, empty, h, quiet, table } from "./dom.js";
 import { NOTHING, counted, time, values, withNames } from "./words.js";
 
+const EXCITATION = { start: " started: ", enough: " has shown enough", end: " ended" };
+
 function reach({ percent, devices }) {
   const parts = [percent > 0 && `${percent}%`, devices.length > 0 && counted(devices.length, "named device")];
   return parts.some(Boolean) ? `to ${parts.filter(Boolean).join(" and ")}` : "in shadow";
@@ -14,6 +16,7 @@ function describe({ kind, action, subject, state }) {
   if (kind === "version") return [name, " registered"];
   if (kind === "alarm") return [name, " acknowledged"];
   if (kind === "mode") return [name, ` set to ${action} `, state.action && values(state.action)];
+  if (kind === "excitation") return ["Test signal on ", name, EXCITATION[action], state.size && values(state.size)];
   if (action === "rollback") return [name, " ", badge("rolled back", "bad")];
   if (kind === "rollout") {
     const marks = [action === "force" && badge("forced", "warn"), " ", state.auto && badge("automatic", "info")];

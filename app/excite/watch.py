@@ -1,0 +1,48 @@
+"""Looks at what each excitation has shown, and puts it on record once that is enough."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from bumpless.app.decisions.link import DatabaseLink
+from bumpless.app.decisions.record import DeviceKey, Record
+from bumpless.app.excite.excitations import Excitations, Run
+from bumpless.app.excite.views import FEWEST_HOLDS, Progress
+from bumpless.app.store import Store
+from bumpless.app.workers.worker import WorkerModule
+from bumpless.errors import UnavailableError
+
+if TYPE_CHECKING:
+    from bumpless.app.excite import progress
+else:
+    progress = WorkerModule("bumpless.app.excite.progress")
+
+GROWTH = 1.1  # of an excitation between two looks
+
+
+class ExcitationWatch:
+    def __init__(
+        self, excitations: Excitations, latest: Mapping[DeviceKey, Record], database: DatabaseLink, store: Store
+    ) -> None:
+        self._excitations, self._latest, self._database, self._store = excitations, latest, database, store
+        self._due: dict[int, float] = {}  # by run: the hold at which to look again
+
+    async def shown(self, run: Run) -> Progress:
+        """An excitation can be shown with the database down."""
+        try:
+            return await self._measure(run)
+        except UnavailableError as error:
+            return Progress(enough=run.enough, summary=f"the log cannot be read now: {error}")
+
+    async def look(self) -> None:
+        for run in self._excitations.running:
+            last = self._latest.get((run.plant, run.device))
+            if last and not run.enough and (slot := run.plan.slot(last.clock)) >= self._due.get(run.id, FEWEST_HOLDS):
+                with suppress(UnavailableError):  # shipping reports it
+                    found, self._due[run.id] = await self._measure(run), slot * GROWTH
+                    if found.enough:
+                        await self._excitations.note_enough(run, found.summary)
+
+    async def _measure(self, run: Run) -> Progress:
+        await self._database.freshen()
+        return await self._database.read(progress.measure, self._store, run)
