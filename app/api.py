@@ -20,6 +20,7 @@ from bumpless.app.inference import routes as inference
 from bumpless.app.inference.protocol import InferenceError
 from bumpless.app.plants import routes as plants
 from bumpless.app.rollout import routes as rollout
+from bumpless.app.scorecard import routes as scorecard
 from bumpless.app.service import Service
 
 DESCRIPTION = "Learned controllers on real setpoints, behind limits they cannot change."
@@ -29,7 +30,7 @@ def create_app(service: Service) -> FastAPI:
     app = FastAPIOffline(title="Bumpless", description=DESCRIPTION, version=version("bumpless"), redoc_url=None)
     app.state.service = service
     app.router.routes.insert(0, Route("/act", act.act, methods=["POST"]))
-    for feature in (inference, act, plants, alarms, excite, rollout, audit, decisions, access, health):
+    for feature in (inference, act, plants, alarms, excite, rollout, scorecard, audit, decisions, access, health):
         app.include_router(feature.router)
     app.include_router(access.restore_router)
     app.include_router(access.session_router)

@@ -9,7 +9,7 @@ from fastapi.staticfiles import StaticFiles
 from bumpless.app.access.guard import TheService, session_cookie
 from bumpless.app.access.keys import UnknownKeyError
 
-PAGES = ("plants", "plant", "device", "rollout", "audit", "decisions", "decision")
+PAGES = ("plants", "plant", "device", "rollout", "scorecard", "audit", "decisions", "decision")
 HEADERS = {
     # plotly.js writes style sheets and draws heat maps as data URLs.
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; connect-src 'self'; img-src 'self' data:; "
@@ -24,6 +24,7 @@ PAGE_FILES = StaticFiles(packages=[("bumpless.app.console", "pages")])
 SHARED_FILES = {
     "plotly.min.js": StaticFiles(packages=[("plotly", "package_data")]),  # finds the package without importing it
     "figures.js": StaticFiles(packages=[("bumpless.audit", "templates")]),
+    "scores.js": StaticFiles(packages=[("bumpless.app.scorecard", "templates")]),
 }
 
 router = APIRouter(include_in_schema=False)

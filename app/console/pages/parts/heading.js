@@ -6,7 +6,7 @@ import { driftNotice } from "./drift.js";
 import { modeButtons } from "./modes.js";
 import { mode, prose, values } from "./words.js";
 
-export const TABS = { plant: "Devices", rollout: "Rollout", audit: "Audit", decisions: "Decisions" };
+export const TABS = { plant: "Devices", rollout: "Rollout", scorecard: "Scorecard", audit: "Audit", decisions: "Decisions" };
 
 const MODE_NOTICES = {
   stop: ["bad", "This plant is stopped: every device gets the safe action."],

@@ -1,0 +1,1 @@
+"""The scorecard: what each version did beside the fallback, from the log."""
