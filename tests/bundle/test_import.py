@@ -218,6 +218,21 @@ def test_a_table_of_normal_operation_gives_a_monitor(import_model, tmp_path):
     ).score
     assert usual < 1 < strange
     assert (tmp_path / "imported/reference.json").exists()
+    assert monitor.response is None
+
+
+def test_a_table_with_actions_gives_a_response_check_and_its_idle_rows_are_left_out(import_model, tmp_path):
+    rng, temperature, rows = np.random.default_rng(0), 45.0, ["temperature,target,power"]
+    for power in rng.uniform(20, 80, 40).repeat(25):
+        rows.append(f"{temperature},{rng.uniform(40, 60)},{power}")
+        temperature += 0.1 * (20 + power / 2 - temperature) + rng.normal(0, 0.05)
+    rows[500:500] = ["5,20,0"] * 300
+    (tmp_path / "normal.csv").write_text("\n".join(rows))
+    plant = OVEN + "active_when: {target: {above: 30}}\n"
+    assert import_model(linear_model([-3, 3], 40), "--normal", tmp_path / "normal.csv", plant=plant).exit_code == 0
+    bundle = load_bundle(tmp_path / "imported")
+    assert bundle.monitor.response.judged == ("temperature",)
+    assert bundle.reference.low[0] > 20
 
 
 def test_a_log_written_newest_first_gives_the_same_monitor_and_reference(import_model, tmp_path):

@@ -13,6 +13,8 @@ from bumpless.control.types import Inputs
 from bumpless.drift import Operation, Reference
 from bumpless.errors import BumplessError
 from bumpless.plant import Plant
+from bumpless.trainer.evaluation.simulate import under_fallback
+from bumpless.trainer.evaluation.survey import fit_response
 from tests.support.response_trials import run, shipped, steps_until, watched
 
 FAULT = range(100, 330)
@@ -67,6 +69,14 @@ def test_a_healthy_plant_keeps_its_policy_though_it_differs(name, steps, shift):
     ran = run(plant, simulator.with_arguments(shift), version, 6, steps)
     assert ran.fell_back[ran.active].mean() < 0.01
     assert not ran.unresponsive[~ran.active].any()
+
+
+def test_logs_of_a_pid_alone_give_a_check_that_finds_a_seized_valve_and_spares_a_weaker_coil():
+    plant, simulator, version = trained("coil")
+    week = under_fallback(simulator, plant, range(7))
+    version = replace(version, monitor=fit_response(plant, version.monitor, [week])[0])
+    assert run(plant, simulator, version, 8, FAULT.stop, "seized", FAULT).unresponsive.any(axis=0).sum() >= 3
+    assert run(plant, simulator.with_arguments({"gain": 0.7}), version, 8, 300).unresponsive.mean() < 0.01
 
 
 def dead_heater(plant, version, steps=40, **inputs):

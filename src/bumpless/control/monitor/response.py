@@ -1,7 +1,8 @@
 """Finds the readings that do not respond to the action: a frozen sensor, or a seized actuator.
 
-An action's *push* is what it adds to a reading's move in one step. On a plant that has merely changed, the response
-model's error is steady, or a part of each change of the push. Where nothing responds, it cancels the whole change.
+An action's *push* is what it adds to a reading's move in one step, and a reading's *pull* is how its own level draws
+it back. On a plant that has merely changed, the response model's error is steady, or a part of each change of the push.
+Where nothing responds, the error cancels the whole change, and the pull stays as it was.
 """
 
 from collections.abc import Collection, Sequence
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from bumpless.arrays import Flags, Floats, Floats32
 from bumpless.drift.response import SMALLEST_SCALE, Response, stored_array
@@ -41,13 +43,14 @@ class Findings(NamedTuple):
     arrived: Floats
 
 
-def findings(pushes: Floats, errors: Floats) -> Findings:
+def findings(errors: Floats, pushes: Floats, pulls: Floats) -> Findings:
     """From their fading averages, as (rows, spans, signals)."""
     change = pushes[:, :1] - pushes[:, 1:]
     size, against = np.abs(change), -np.sign(change)
     missing = against * (errors[:, :1] - errors[:, 1:])
+    followed = against * (pulls[:, 1:] - pulls[:, :1])  # this holds even where the model never saw such a state
     # An error that is only going away, as after a repair, is no missing response.
-    lost = np.minimum(size, against * errors[:, :1]) * (missing > LOST * size)
+    lost = np.minimum(size, against * errors[:, :1]) * ((missing > LOST * size) & (followed < ARRIVED * size))
     return Findings(lost.max(axis=1), (size * (np.abs(missing) < ARRIVED * size)).max(axis=1))
 
 
@@ -65,6 +68,7 @@ class ResponseCheck:
     judged: tuple[str, ...]  # the signals that the actions plainly move
     model: Response  # of those
     gains: Floats  # (actions, judged): the push of each scaled action
+    pulls: Floats  # of each judged signal, scaled
     limits: Floats  # the least missing push that counts
     window: int  # steps
 
@@ -75,13 +79,14 @@ class ResponseCheck:
             raise ValueError(f"`response` needs actions, known signals and a window of 1 to {LONGEST_WINDOW:,} steps")
         model = Response.from_arrays(stored.arrays, len(signals) + actions, judged)
         gains = stored_array(stored.arrays, "gains", actions, judged)
+        pulls = stored_array(stored.arrays, "pulls", judged, least=0)
         limits = stored_array(stored.arrays, "limits", judged, least=SMALLEST_SCALE)
-        if (np.abs(gains) > limits / SMALLEST_SCALE).any():
+        if (np.abs([*gains, pulls]) > limits / SMALLEST_SCALE).any():
             raise ValueError("`response` has a gain out of all proportion to its limit")
-        return cls(tuple(signals), stored.actions, stored.judged, model, gains, limits, stored.window)
+        return cls(tuple(signals), stored.actions, stored.judged, model, gains, pulls, limits, stored.window)
 
     def stored(self) -> StoredCheck:
-        arrays = vars(self.model) | {"gains": self.gains, "limits": self.limits}
+        arrays = vars(self.model) | {"gains": self.gains, "pulls": self.pulls, "limits": self.limits}
         flat = {name: array.ravel().tolist() for name, array in arrays.items()}
         return StoredCheck(self.actions, self.judged, self.window, flat)
 
@@ -102,44 +107,47 @@ class ResponseCheck:
 
         `action` has been in force since the last step. Only rows that are `good` have a state to go by.
         """
-        known, last, moved, averages, doubt, _ = (memory[:, cells] for cells in self._cells)
-        signals, judged = len(self.signals), len(self.judged)
+        known, last, moved, averages, doubt, owed = [memory[:, cells] for cells in self._cells]
+        signals, levels = len(self.signals), last.shape[1]
         now = np.concatenate([state, action], axis=1) - self._centre  # so that float32 keeps small moves
         now = np.minimum(np.maximum(now, -FARTHEST), FARTHEST)
         ready = good & on_time & (known[:, 0] == TWO_ROWS)
-        if not (all_ready := np.count_nonzero(ready) == len(ready)):
-            now[~good, :signals] = 0.0
-            new = known[:, 0] == NEW
-            push = self._push((now[new, signals:] / self.model.reach[signals : now.shape[1]]).clip(-1, 1))
-            averages[new] = np.tile(np.hstack([push, np.zeros_like(push)]), len(SPANS))
-            known[:, 0] = np.where(
-                good, np.where(on_time, (known[:, 0] + 1).clip(ONE_ROW, TWO_ROWS), ONE_ROW), INTERRUPTED
-            )
+        if (count := np.count_nonzero(ready)) < len(ready):
+            self._begin(now, good, on_time, known[:, 0], averages)
 
         change = now - last
-        if all_ready or ready.any():
+        if count:
             causes = np.concatenate([last[:, :signals], now[:, signals:], moved, change[:, signals:]], axis=1)
             scaled = np.minimum(np.maximum(self._centred.scaled(causes), -1.0), 1.0)
             # One product a row: a matrix product rounds differently as the batch changes size.
-            error = (change[:, self._columns] - self.model.moves(scaled, np.vecmat)) / self.limits
-            push = self._push(scaled[:, signals : now.shape[1]])
-            newest = np.concatenate([push, np.minimum(np.maximum(error, -WILDEST), WILDEST)] * len(SPANS), axis=1)
-            averages += (newest - averages) * (self._rates if all_ready else self._rates * ready[:, None])
+            error = (change.take(self._columns, axis=1) - self.model.moves(scaled, np.vecmat)) / self.limits
+            forces = np.vecmat(scaled[:, :levels], self._forces)
+            newest = np.concatenate([np.minimum(np.maximum(error, -WILDEST), WILDEST), forces] * len(SPANS), axis=1)
+            averages += (newest - averages) * (self._rates if count == len(ready) else self._rates * ready[:, None])
         last[:], moved[:] = now, change[:, :signals]
 
-        if not np.count_nonzero(np.abs(averages[:, judged : 2 * judged]) + 2 * np.sign(doubt) > 1.0):
+        if not np.count_nonzero(doubt) and not np.count_nonzero(np.abs(averages[:, : len(self.judged)]) > 1.0):
             return None
-        self._weigh(ready, *(memory[:, cells] for cells in self._cells[-3:]))
+        self._weigh(ready, averages, doubt, owed)
         unresponsive: Flags = doubt > 1
         return unresponsive
+
+    def _begin(self, now: Floats, good: Flags, on_time: Flags, known: Floats32, averages: Floats32) -> None:
+        """A history begins again after each gap. A new device is taken to have been as it is, and as modelled."""
+        now[~good, : len(self.signals)] = 0.0
+        new = known == NEW
+        forces = np.vecmat((now[new] / self.model.reach[: now.shape[1]]).clip(-1, 1), self._forces)
+        averages[new] = np.tile(np.hstack([np.zeros((len(forces), len(self.judged))), forces]), len(SPANS))
+        rows = np.where(on_time & (known >= ONE_ROW), TWO_ROWS, ONE_ROW)
+        known[:] = np.where(good, rows, np.minimum(known, INTERRUPTED))
 
     def _weigh(self, ready: Flags, averages: Floats32, doubt: Floats32, owed: Floats32) -> None:
         """An action at its end changes no more, so an alarm stands until there is a sign of life.
 
         That is a change that arrives, or the end of half the error that was `owed` when one was last lost.
         """
-        pushes, errors = averages.reshape(len(ready), len(SPANS), 2, -1).astype(np.float64).transpose(2, 0, 1, 3)
-        found, error = findings(pushes, errors), np.abs(errors[:, 0])
+        errors, *forces = averages.reshape(len(ready), len(SPANS), 3, -1).astype(np.float64).transpose(2, 0, 1, 3)
+        found, error = findings(errors, *forces), np.abs(errors[:, 0])
         lost = found.lost > 1
         alarmed = doubt > 1
         alive = (found.arrived > 1) | (alarmed & (error < owed / 2))
@@ -149,19 +157,15 @@ class ResponseCheck:
         doubt[:] = np.where((after > 1) == alarmed, after, MOST_DOUBT * ~alarmed)
         owed[:] = np.where(lost, error, owed)
 
-    def _push(self, scaled_actions: Floats) -> Floats:
-        push: Floats = np.vecmat(scaled_actions, self._gains_in_limits)
-        return push
-
     @cached_property
     def _cells(self) -> list[slice]:
         signals, judged = len(self.signals), len(self.judged)
-        ends = np.cumsum([0, 1, signals + len(self.actions), signals, 2 * len(SPANS) * judged, judged, judged]).tolist()
+        ends = np.cumsum([0, 1, signals + len(self.actions), signals, 3 * len(SPANS) * judged, judged, judged]).tolist()
         return list(map(slice, ends[:-1], ends[1:]))
 
     @cached_property
-    def _columns(self) -> Sequence[int]:
-        return [self.signals.index(name) for name in self.judged]
+    def _columns(self) -> NDArray[np.intp]:
+        return np.array([self.signals.index(name) for name in self.judged], np.intp)
 
     @cached_property
     def _centre(self) -> Floats:
@@ -170,12 +174,17 @@ class ResponseCheck:
     @cached_property
     def _centred(self) -> Response:
         """The model, for levels that count from `_centre`."""
-        return replace(self.model, middle=self.model.middle * np.repeat([0, 1], self._centre.size))
+        middle = self.model.middle * np.repeat([0, 1], self._centre.size)
+        return replace(self.model, middle=middle[None], reach=self.model.reach[None])  # rows spare NumPy broadcasting
 
     @cached_property
-    def _gains_in_limits(self) -> Floats:
-        return self.gains / self.limits
+    def _forces(self) -> Floats:
+        """From the scaled levels to the pushes and the pulls, in limits."""
+        pulls = np.zeros((len(self.signals), len(self.judged)))
+        pulls[self._columns, np.arange(len(self.judged))] = self.pulls
+        pushes = self.gains
+        return np.block([[0 * pulls, pulls / self.limits], [pushes / self.limits, 0 * pushes]])
 
     @cached_property
     def _rates(self) -> Floats:
-        return np.repeat(1 / (self.window * SPANS), 2 * len(self.judged))[None]
+        return np.repeat(1 / (self.window * SPANS), 3 * len(self.judged))[None]

@@ -28,17 +28,18 @@ def fit_check(reference: Reference, operations: Sequence[Operation], unmoved: Co
         return None
     causes, effects = sampled_steps(operations)
     scaled, actions = model.scaled(causes).clip(-1, 1), range(len(signals), len(signals) + len(reference.actions))
-    gains = np.array([_gain(model, scaled, action) for action in actions])
+    gains = np.array([_gain(_slopes(model, scaled, action)) for action in actions])
     authority = 2 * np.abs(gains).max(axis=0)
 
     movable = [name not in unmoved and name not in reference.seen for name in signals]
     candidates = np.flatnonzero(movable & (MOST_LIMIT * authority > model.tolerance))
     strongest = np.argsort(model.tolerance[candidates] / authority[candidates], kind="stable")
     columns = np.sort(candidates[strongest[:MOST_JUDGED]])
-    pushes = scaled[:, actions] @ gains[:, columns]
+    pulls = np.array([max(-np.median(_slopes(model, scaled, column)[:, column]), 0) for column in columns])
+    forces = scaled[:, actions] @ gains[:, columns], scaled[:, columns] * pulls
     errors = (effects - model.moves(scaled)).clip(-model.most_error, model.most_error)[:, columns]
     least = np.maximum(LEAST_LIMIT * authority, model.tolerance)[columns]
-    limits = np.array([np.maximum(_healthy_limit(pushes, errors, window), least) for window in WINDOWS])
+    limits = np.array([np.maximum(_healthy_limit(errors, forces, window), least) for window in WINDOWS])
 
     shares = limits / authority[columns]
     plain = (shares.min(axis=0) <= MOST_LIMIT) & _needs_actions(model, scaled, effects[:, columns], errors, actions)
@@ -46,7 +47,7 @@ def fit_check(reference: Reference, operations: Sequence[Operation], unmoved: Co
     quickest = int(np.argmax(cost <= NEARLY_BEST * cost.min()))
     judged = columns[plain].tolist()
     names = tuple(signals[column] for column in judged)
-    parts = model.of_signals(judged), gains[:, judged], limits[quickest, plain], WINDOWS[quickest]
+    parts = model.of_signals(judged), gains[:, judged], pulls[plain], limits[quickest, plain], WINDOWS[quickest]
     return ResponseCheck(signals, reference.actions, names, *parts)
 
 
@@ -62,18 +63,22 @@ def _needs_actions(model: Response, scaled: Floats, effects: Floats, errors: Flo
     return np.asarray((rough > NEEDED * close).any(axis=0))
 
 
-def _gain(model: Response, scaled: Floats, cause: int) -> Floats:
-    """The usual slope of each signal's move, or 0 where it differs so from state to state that none is usual."""
+def _slopes(model: Response, scaled: Floats, cause: int) -> Floats:
+    """Of each signal's move with one cause, in a sample of the states."""
     rows = scaled[:: len(scaled) // 2_000 + 1]
     nudge = NUDGE * (np.arange(scaled.shape[1]) == cause)
-    slopes = (model.moves(rows + nudge) - model.moves(rows - nudge)) / (2 * NUDGE)
+    return (model.moves(rows + nudge) - model.moves(rows - nudge)) / (2 * NUDGE)
+
+
+def _gain(slopes: Floats) -> Floats:
+    """The usual slope of each signal's move, or 0 where it differs so from state to state that none is usual."""
     usual = np.median(slopes, axis=0)
     return np.where((np.abs(slopes - usual) < np.abs(usual) / 2).mean(axis=0) >= USUALLY, usual, 0.0)
 
 
-def _healthy_limit(pushes: Floats, errors: Floats, window: int) -> Floats:
-    pushed, erred = (np.stack([_faded(rows, window * span) for span in SPANS], axis=1) for rows in (pushes, errors))
-    lost = np.quantile(findings(pushed, erred).lost, COVERED, axis=0)
+def _healthy_limit(errors: Floats, forces: Sequence[Floats], window: int) -> Floats:
+    erred, *forced = (np.stack([_faded(rows, window * span) for span in SPANS], axis=1) for rows in (errors, *forces))
+    lost = np.quantile(findings(erred, *forced).lost, COVERED, axis=0)
     return np.asarray(np.maximum(MARGIN * lost, NOISE_MARGIN * np.sqrt(np.square(erred[:, 0]).mean(axis=0))))
 
 
