@@ -81,11 +81,13 @@ def main(devices, period, seconds):
             connector.terminate()
             connector.wait()
         taken = np.array([each for port in ports for each in delays(folder / f"{port}.requests", start, end)])
+        if not taken.size:
+            raise SystemExit(f"no command was written:\n{output.read_text()[-2000:]}")
         median, p99, longest = 1000 * np.percentile(taken, [50, 99, 100])
         due = devices * (end - start) / period
         print(f"{devices} devices every {period:g} s: {len(taken)} commands, of {due:.0f} due")
         print(f"read to write: median {median:.0f} ms, p99 {p99:.0f} ms, longest {longest:.0f} ms")
-        print(f"connector: {cpu_s / (end - start):.0%} of a core, {int(peak_kb) * 1024 / 1e6:.0f} MB at its peak")
+        print(f"connector: {1000 * cpu_s / due:.2f} ms of CPU a cycle, {int(peak_kb) * 1024 / 1e6:.0f} MB at its peak")
 
 
 if __name__ == "__main__":

@@ -127,17 +127,15 @@ class Device:
     async def hand_back(self, timeout_s: float, *, for_good: bool = False) -> None:
         """Withdraws the commands. For good, a heartbeat of 0 spares the PLC the wait for its time-out."""
         beat = self.map.heartbeat if for_good and self._beat is not None else None
-        if not (self._must_release or beat):
-            return
-        try:
-            connection = await self.map.link.connection(timeout_s)
-            await self._let_go(connection, timeout_s)
-            if beat and beat.type != "bool":
-                with suppress(TagError):
-                    await connection.write({beat: 0}, timeout_s)
-        except LinkError as error:
-            if for_good:
-                log.warning("%s: could not hand control back: %s: %s", self.map.name, self.map.link.config.at, error)
+        for _ in range(1 + for_good):  # there is no later cycle to make up for a lost datagram
+            with suppress(LinkError, TagError):
+                if self._must_release:
+                    await self._let_go(await self.map.link.connection(timeout_s), timeout_s)
+                if beat and beat.type != "bool":
+                    await (await self.map.link.connection(timeout_s)).write({beat: 0}, timeout_s)
+                beat = None
+        if for_good and (self._must_release or beat):
+            log.warning("%s: could not hand control back; that is left to the PLC's time-out", self.map.name)
 
     async def _ask(self, scan: Scan, began: float, local: bool) -> Decision | None:
         simulated = self._clock.simulated(began)
