@@ -27,7 +27,7 @@ def with_service(command: Callable[..., Any]) -> Callable[..., Any]:
     @click.option("--ca", type=FILE, envvar="BUMPLESS_CA", show_envvar=True, help="The certificate of a private CA.")
     @functools.wraps(command)
     def located(url: str, key: str | None, ca: Path | None, **options: Any) -> Any:
-        return command((url, key or _saved_key(url), ca), **options)
+        return command((url, key or _saved_key(url, ca), ca), **options)
 
     return located
 
@@ -77,14 +77,16 @@ def printable(text: str) -> str:
     return text if text.isprintable() else text.encode("unicode_escape").decode()
 
 
-def _saved_key(url: str) -> str | None:
-    """The admin key that a service on this machine made for itself. It is never sent anywhere else."""
-    from bumpless.client.calls import service_address
+def _saved_key(url: str, ca: Path | None) -> str | None:
+    """The admin key that a service on this machine made for itself. It is sent to no other."""
+    from bumpless.client.calls import check_owner, service_address
 
     path = Path(os.getenv("BUMPLESS_DATA", DEFAULT_DATA), "keys.json")
     if service_address(url).host not in LOOPBACK or not path.is_file():
         return None
     try:
-        return str(json.loads(path.read_bytes())["admin"])
+        key = str(json.loads(path.read_bytes())["admin"])
     except (ValueError, LookupError, TypeError):
         raise BumplessError(f"{path} holds no admin key: pass one with --key, or set BUMPLESS_KEY") from None
+    check_owner(url, ca, path.parent)
+    return key

@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import secrets
 import socket
 import ssl
 from collections.abc import Mapping
@@ -13,6 +14,7 @@ import httpx
 from pydantic_core import from_json, to_json
 
 from bumpless.errors import BumplessError
+from bumpless.ownership import CHALLENGE_HEADER, PROOF_HEADER, proof, read_secret
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 
@@ -55,6 +57,22 @@ def connection(url: str | None, key: str | None, ca: Path | str | None) -> dict[
     headers, trusted = {"Authorization": f"Bearer {key}"}, _trusting(ca or os.getenv("BUMPLESS_CA"))
     by_proxy = not is_this_machine(address)  # httpx would hand HTTP_PROXY the key even for 127.0.0.1
     return {"base_url": address, "headers": headers, "limits": limits, "verify": trusted, "trust_env": by_proxy}
+
+
+def check_owner(url: str, ca: Path | None, data: Path) -> None:
+    """That what listens at a loopback URL is the service of this data folder. No key is sent."""
+    address, challenge = service_address(url), secrets.token_hex(16)
+    with httpx.Client(base_url=address, verify=_trusting(ca), trust_env=False, timeout=30) as http:
+        try:
+            given = http.get("/healthz", headers={CHALLENGE_HEADER: challenge}).headers.get(PROOF_HEADER)
+        except httpx.HTTPError as error:
+            raise unanswered(http, error) from None
+    secret, port = read_secret(data), address.port or (443 if address.scheme == "https" else 80)
+    if secret is None or given != proof(secret, challenge, port):
+        raise BumplessError(
+            f"a key is needed: {address} is not the service of the data folder {data}, so the key that is saved there "
+            "is not sent. Pass one with --key, or set BUMPLESS_KEY"
+        )
 
 
 def service_address(url: str) -> httpx.URL:
