@@ -192,6 +192,10 @@ class Service:
 
 @asynccontextmanager
 async def running(settings: Settings) -> AsyncIterator[Service]:
+    if settings.restoring.exists():
+        raise ConflictError(
+            f"a restore into {settings.data} is under way; if it broke off, empty that and restore again"
+        )
     settings.data.mkdir(mode=0o700, parents=True, exist_ok=True)
     try:
         lock = FileLock(settings.data / "service.lock").acquire(timeout=1)

@@ -111,7 +111,7 @@ async def acknowledge(
         raise NotFoundError(f"the plant `{plant}` has no alarm with the id `{alarm_id}`")
     (device, alarm), saved = found[0], True
     if acknowledgements.of(plant, alarm) is None:
-        saved = await acknowledgements.add(plant, device, alarm, operator.name, wanted and wanted.reason)
+        saved = await acknowledgements.add(plant, device, alarm, operator.name, wanted.reason if wanted else None)
     alarm = views.up_to_date(definition, alarm, acknowledgements)
     shown = views.view(definition, device, alarm, acknowledgements, stands=not alarm.has_ended)
     return Acknowledged(**dict(shown), saved=saved)

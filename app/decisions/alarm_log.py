@@ -31,6 +31,11 @@ def store_changes(connection: Connection, records: Iterable[Record]) -> None:
         connection.execute(upsert, [rows[key] for key in sorted(rows)])  # in one order, so that none deadlock
 
 
+def remove_ended(connection: Connection, first_id: str, end_id: str) -> None:
+    """Those that the decisions between these ids raised."""
+    connection.execute(alarms.delete().where(alarms.c.id >= first_id, alarms.c.id < end_id, ~_STANDING))
+
+
 def standing(connection: Connection, devices: Collection[DeviceKey]) -> dict[DeviceKey, list[RaisedAlarm]]:
     """The latest of each name, where it has not ended."""
     found: dict[DeviceKey, dict[str, RaisedAlarm]] = {key: {} for key in devices}

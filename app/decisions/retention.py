@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, Connection, Select, Table, func, select
 
 from bumpless.app.database.connection import driver_of, is_postgres, writing
 from bumpless.app.database.schema import decisions, outcomes, partitions, retention_clock, spans, writers
+from bumpless.app.decisions import alarm_log
 from bumpless.app.decisions.ids import MAX_LEAD_S, first_id
 from bumpless.app.decisions.room import space_at
 from bumpless.app.decisions.table import DAY_MS, drop_partition
@@ -62,6 +63,8 @@ def expire(url: str, days: float, own_writer: str) -> bool:
         due = clock.due(elapsed_ms, int(days * DAY_MS))
         _clocks[url] = clock, read_at + elapsed_ms / 1000
         more = _expire_postgres(connection, days, due) if is_postgres(connection) else _expire_sqlite(connection, due)
+        if not more:
+            alarm_log.remove_ended(connection, first_id(due.start), first_id(due.stop))
         if not connection.execute(retention_clock.update(), asdict(clock)).rowcount:
             connection.execute(retention_clock.insert(), asdict(clock))
     return more

@@ -115,7 +115,15 @@ def provide_partition(connection: Connection, day: int) -> int:
     if first_day is None:
         connection.exec_driver_sql("LOCK ONLY decisions IN SHARE UPDATE EXCLUSIVE MODE")  # replicas take turns
         first_day = connection.scalar(holding)
-    return _create_partition(connection, day) if first_day is None else first_day
+    return _begin_partition(connection, day) if first_day is None else first_day
+
+
+def create_partition(connection: Connection, first_day: int, end_day: int) -> None:
+    """The table alone; `partitions` lists it."""
+    bounds = f"FROM ('{first_id(first_day * DAY_MS)}') TO ('{first_id(end_day * DAY_MS)}')"
+    # `CREATE ... PARTITION OF` would wait for every reader, and hold up every writer meanwhile.
+    connection.exec_driver_sql(f"CREATE TABLE {_partition(first_day)} (LIKE decisions)")
+    connection.exec_driver_sql(f"ALTER TABLE decisions ATTACH PARTITION {_partition(first_day)} FOR VALUES {bounds}")
 
 
 def drop_partition(connection: Connection, first_day: int) -> None:
@@ -123,14 +131,11 @@ def drop_partition(connection: Connection, first_day: int) -> None:
     connection.execute(partitions.delete().where(partitions.c.first_day == first_day))
 
 
-def _create_partition(connection: Connection, day: int) -> int:
+def _begin_partition(connection: Connection, day: int) -> int:
     others = connection.scalars(select(partitions.c.first_day)).all()
     length = min(max(int((day - min(others, default=day)) * SHARE_OF_AGE), 1), LONGEST_DAYS)
     end = min([day + length, *(other for other in others if other > day)])
-    bounds = f"FROM ('{first_id(day * DAY_MS)}') TO ('{first_id(end * DAY_MS)}')"
-    # `CREATE ... PARTITION OF` would wait for every reader, and hold up every writer meanwhile.
-    connection.exec_driver_sql(f"CREATE TABLE {_partition(day)} (LIKE decisions)")
-    connection.exec_driver_sql(f"ALTER TABLE decisions ATTACH PARTITION {_partition(day)} FOR VALUES {bounds}")
+    create_partition(connection, day, end)
     connection.execute(partitions.insert(), {"first_day": day, "end_day": end})
     return day
 

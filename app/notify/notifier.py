@@ -99,7 +99,8 @@ class Notifier:
             await self._check_addresses()
         replicas, as_of = self._replicas, self._watch.devices.as_of
         own = {**(replicas.others_problems() if replicas else {}), **self._problems.current}
-        problems = {**{(None, topic): text for topic, text in own.items()}, **self._plant_problems()}
+        problems = dict(self._plant_problems())
+        problems.update(((None, topic), text) for topic, text in own.items())
         if replicas and not self._is_sender:
             self._inherited = max(self._inherited, replicas.others_told_until())
             replicas.told_until = max(replicas.told_until, self._inherited)

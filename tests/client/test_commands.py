@@ -67,7 +67,7 @@ def test_mode_and_status(bumpless, server):
 def test_keys(bumpless):
     key = bumpless("keys", "create", "night-shift", "--role", "view").strip()
     assert "night-shift" in bumpless("keys", "list")
-    assert "needs the role `admin`" in bumpless("mode", "oven", "stop", "--key", key, fails=True)
+    assert "needs the role `operator`" in bumpless("mode", "oven", "stop", "--key", key, fails=True)
     bumpless("keys", "revoke", "night-shift")
     assert "revoked" in bumpless("status", "--key", key, fails=True)
 

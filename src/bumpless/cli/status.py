@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from bumpless.cli.alarms import alarm_counts, alarm_table
 from bumpless.cli.remote import Report, reporting, table, values, with_client
 from bumpless.cli.root import main
 from bumpless.errors import listed
@@ -32,8 +33,10 @@ def status(client: "Client", plant: str | None) -> Report:
         )
     reply = client.status(plant)
     versions = client.get("/policies", plant=plant)["policies"]
+    alarms = client.alarms(plant, limit=DEVICES_SHOWN)["alarms"] if reply["alarm_counts"] else []
     parts = [
         "\n".join([_plants([reply]), *_problems([reply], []), *_evidence(reply["rollout"])]),
+        *([alarm_table(alarms)] if alarms else []),
         table(["VERSION", "STAGE"], ((each["version"], each["stage"]) for each in versions)),
         *_drift(reply["drift"]),
         table(["DEVICE", "SOURCE", "VERSION", "ACTION", "WHY"], map(_device, reply["devices"][:DEVICES_SHOWN])),
@@ -63,7 +66,8 @@ def _room(seconds: float | None) -> Iterator[str]:
 def _problems(plants: list[dict[str, Any]], general: list[str]) -> Iterator[str]:
     own = [problem for plant in plants for problem in plant["problems"]]
     unsaid = [problem for problem in own if not any(problem in each for each in general)]
-    return (f"Problem: {problem}" for problem in (*general, *unsaid))
+    yield from (line for plant in plants for line in alarm_counts(plant["plant"], plant["alarm_counts"]))
+    yield from (f"Problem: {problem}" for problem in (*general, *unsaid))
 
 
 def _evidence(rollout: dict[str, Any]) -> Iterator[str]:

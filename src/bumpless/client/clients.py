@@ -94,6 +94,20 @@ class Client:
     def status(self, plant: str) -> dict[str, Any]:
         return dict(self.get(f"/plants/{segment(plant)}"))
 
+    def alarms(self, plant: str, **filters: Any) -> dict[str, Any]:
+        """Those that are active or unacknowledged; with `history=True`, those that have ended too."""
+        return dict(self.get(f"/plants/{segment(plant)}/alarms", **filters))
+
+    def acknowledge(self, plant: str, alarm_id: str, reason: str | None = None) -> dict[str, Any]:
+        path = f"/plants/{segment(plant)}/alarms/{segment(alarm_id)}/acknowledge"
+        return self._change("POST", path, {"reason": reason})
+
+    def acknowledge_all(self, plant: str, name: str | None = None, reason: str | None = None) -> dict[str, Any]:
+        return self._change("POST", f"/plants/{segment(plant)}/alarms/acknowledge", {"name": name, "reason": reason})
+
+    def confirm_restore(self, reason: str | None = None) -> dict[str, Any]:
+        return self._change("POST", "/restore/confirm", {"reason": reason})
+
     def create_key(self, name: str, role: str, plant: str | None = None) -> dict[str, Any]:
         return self._change("POST", "/keys", {"name": name, "role": role, "plant": plant})
 

@@ -1,6 +1,7 @@
 """The timers of a plant's alarms, and who must stand aside for them. Tables have a column for each alarm."""
 
 import zlib
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -47,13 +48,11 @@ class Alarms:
             for column, alarm in enumerate(plant.alarms)
             for signal, allowed in alarm.error.items()
         ]
-        self.memory_size = 4 * len(self._names) + len(self._errors)
+        self._edges = list(accumulate([*[len(self._names)] * 4, len(self._errors)], initial=0))
+        self.memory_size = self._edges[-1]
 
     def cells(self, table: Floats) -> AlarmCells:
-        count = len(self._names)
-        return AlarmCells(
-            *(table[:, place * count : (place + 1) * count] for place in range(4)), targets=table[:, 4 * count :]
-        )
+        return AlarmCells(*(table[:, start:end] for start, end in pairwise(self._edges)))
 
     def step(
         self,

@@ -1,0 +1,1 @@
+"""`bumpless backup` and `restore`. They run beside the service, or without one, and go by the files alone."""
