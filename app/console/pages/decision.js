@@ -23,7 +23,7 @@ const ALL = Infinity;
 const STANDING_ASIDE = [
   ...BAD_READING,
   ...SERVICE_FAULTS,
-  ...["anomaly", "policy_error", "no_policy", "recovering", "idle", "baseline_tracks"],
+  ...["anomaly", "no_response", "policy_error", "no_policy", "recovering", "idle", "baseline_tracks"],
 ];
 const paragraph = (...text) => h("p", {}, text);
 
@@ -70,6 +70,7 @@ function monitoring({ anomaly, reasons, version, steps }) {
     return card(title, paragraph(`The state was not scored: ${cause}.`));
   }
   const suspects = namesIn(reasons, ["anomaly"]);
+  const unresponsive = having(reasons, ["no_response"]);
   const verdict =
     anomaly > 1
       ? [`That is above 1, so the state is unlike those that ${version} was trained on. `, badge("unusual", "bad")]
@@ -78,6 +79,7 @@ function monitoring({ anomaly, reasons, version, steps }) {
     title,
     paragraph(`The monitor's score is ${number(anomaly, 3)}. `, verdict),
     suspects.length > 0 && paragraph(`Suspects: ${suspects.join(", ")}.`),
+    unresponsive.length > 0 && paragraph(`Apart from that score, ${inWords(unresponsive, ALL)}.`),
   );
 }
 

@@ -9,7 +9,7 @@ const FIRST_CHOSEN = 4;
 /** Those that the reasons name come first. */
 export function firstChosen(names, reasons) {
   if (names.length <= MOST_WITHOUT_CHOOSING) return new Set(names);
-  const suspects = namesIn(reasons, [...BAD_READING, "anomaly"]).filter((name) => names.includes(name));
+  const suspects = namesIn(reasons, [...BAD_READING, "anomaly", "no_response"]).filter((name) => names.includes(name));
   return new Set([...new Set([...suspects, ...names])].slice(0, FIRST_CHOSEN));
 }
 

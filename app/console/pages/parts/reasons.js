@@ -12,6 +12,7 @@ const SENTENCES = {
   imputed: (name) => `${name} was filled in`,
   ignored: (name) => `${name} was ignored`,
   anomaly: (name) => (name ? `${name} looks unusual` : "the state looks unusual"),
+  no_response: (name) => `${name} does not respond to the action: sensor or actuator`,
   policy_error: () => "the policy failed",
   no_policy: () => "no version is assigned, or it cannot be run",
   recovering: () => "recovering from a fault",
