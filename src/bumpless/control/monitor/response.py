@@ -109,15 +109,17 @@ class ResponseCheck:
         """
         known, last, moved, averages, doubt, owed = [memory[:, cells] for cells in self._cells]
         signals, levels = len(self.signals), last.shape[1]
-        now = np.concatenate([state, action], axis=1) - self._centre  # so that float32 keeps small moves
-        now = np.minimum(np.maximum(now, -FARTHEST), FARTHEST)
+        centred = np.concatenate([state, action], axis=1) - self._centre  # so that float32 keeps small moves
+        now = np.minimum(np.maximum(centred, -FARTHEST), FARTHEST).astype(np.float32)  # as `last` was
         ready = good & on_time & (known[:, 0] == TWO_ROWS)
         if (count := np.count_nonzero(ready)) < len(ready):
             self._begin(now, good, on_time, known[:, 0], averages)
 
         change = now - last
         if count:
-            causes = np.concatenate([last[:, :signals], now[:, signals:], moved, change[:, signals:]], axis=1)
+            causes = np.concatenate(
+                [last[:, :signals], now[:, signals:], moved, change[:, signals:]], axis=1, dtype=float
+            )
             scaled = np.minimum(np.maximum(self._centred.scaled(causes), -1.0), 1.0)
             # One product a row: a matrix product rounds differently as the batch changes size.
             error = (change.take(self._columns, axis=1) - self.model.moves(scaled, np.vecmat)) / self.limits
@@ -128,11 +130,11 @@ class ResponseCheck:
 
         if not np.count_nonzero(doubt) and not np.count_nonzero(np.abs(averages[:, : len(self.judged)]) > 1.0):
             return None
-        self._weigh(ready, averages, doubt, owed)
+        self._weigh(ready, change.take(self._columns, axis=1), averages, doubt, owed)
         unresponsive: Flags = doubt > 1
         return unresponsive
 
-    def _begin(self, now: Floats, good: Flags, on_time: Flags, known: Floats32, averages: Floats32) -> None:
+    def _begin(self, now: Floats32, good: Flags, on_time: Flags, known: Floats32, averages: Floats32) -> None:
         """A history begins again after each gap. A new device is taken to have been as it is, and as modelled."""
         now[~good, : len(self.signals)] = 0.0
         new = known == NEW
@@ -141,7 +143,7 @@ class ResponseCheck:
         rows = np.where(on_time & (known >= ONE_ROW), TWO_ROWS, ONE_ROW)
         known[:] = np.where(good, rows, np.minimum(known, INTERRUPTED))
 
-    def _weigh(self, ready: Flags, averages: Floats32, doubt: Floats32, owed: Floats32) -> None:
+    def _weigh(self, ready: Flags, moves: Floats32, averages: Floats32, doubt: Floats32, owed: Floats32) -> None:
         """An action at its end changes no more, so an alarm stands until there is a sign of life.
 
         That is a change that arrives, or the end of half the error that was `owed` when one was last lost.
@@ -150,12 +152,14 @@ class ResponseCheck:
         found, error = findings(errors, *forces), np.abs(errors[:, 0])
         lost = found.lost > 1
         alarmed = doubt > 1
-        alive = (found.arrived > 1) | (alarmed & (error < owed / 2))
+        alive = (found.arrived > 1) | (alarmed & (error < np.abs(owed) / 2))
         growth = np.where(lost, 1.0, np.where(alive, -1.0, -FADING * ~alarmed))
+        # A reading that has stood still ever since clears nothing. Until it moves, `owed` is negative.
+        owed[:] = np.where(lost, -error, np.where(moves == 0, owed, np.abs(owed)))
+        growth[~lost & (owed < 0)] = 0
         after = (doubt + growth * ready[:, None] / self.patience).clip(0, MOST_DOUBT)
         # It leaps as it passes 1, so that an alarm does not flicker.
         doubt[:] = np.where((after > 1) == alarmed, after, MOST_DOUBT * ~alarmed)
-        owed[:] = np.where(lost, error, owed)
 
     @cached_property
     def _cells(self) -> list[slice]:

@@ -43,6 +43,9 @@ def fit_check(reference: Reference, operations: Sequence[Operation], unmoved: Co
 
     shares = limits / authority[columns]
     plain = (shares.min(axis=0) <= MOST_LIMIT) & _needs_actions(model, scaled, effects[:, columns], errors, actions)
+    # Among causes that move together the model may have a slope backwards. The data must show the push arriving.
+    arriving = effects[:, columns] + forces[1]
+    plain &= ((forces[0] - forces[0].mean(axis=0)) * arriving).mean(axis=0) > 0
     cost = shares[:, plain].sum(axis=1)
     quickest = int(np.argmax(cost <= NEARLY_BEST * cost.min()))
     judged = columns[plain].tolist()
