@@ -20,6 +20,7 @@ import uvloop
 
 from bumpless.app.act.shortcut import ShortcutProtocol
 from bumpless.app.api import create_app
+from bumpless.app.inference.endpoint import InferEndpoint
 from bumpless.app.problems import Problems, configure_log
 from bumpless.app.service import Service, running
 from bumpless.app.settings import Settings
@@ -122,7 +123,7 @@ async def _run(companion: Companion | None, service: Service, url: str) -> None:
 def _uvicorn(service: Service) -> uvicorn.Server:
     config = uvicorn.Config(
         create_app(service),
-        http=partial(ShortcutProtocol, service.endpoint),  # type: ignore[arg-type]
+        http=partial(ShortcutProtocol, [service.endpoint, InferEndpoint(service)]),  # type: ignore[arg-type]
         ws="none",
         lifespan="off",
         log_config=None,

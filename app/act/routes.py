@@ -66,8 +66,9 @@ BATCH_SCHEMA = {
 async def act(request: Request) -> Response:
     """For what the shortcut hands back."""
     body = await read_body(request.receive, MAX_BYTES)
-    (answer,) = await request.app.state.service.endpoint.ask(request.scope["headers"], body)
-    return json_response(to_json(answer))
+    answered, reply = request.app.state.service.endpoint.ask(None, dict(request.scope["headers"]), body)
+    content, headers = reply(await answered)
+    return Response(content, headers=dict(headers))
 
 
 @router.post(

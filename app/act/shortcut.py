@@ -1,23 +1,25 @@
-"""uvicorn's HTTP protocol, with a shorter way to `ActEndpoint` for an ordinary `POST /act`.
+"""uvicorn's HTTP protocol, with a shorter way to each `PlainEndpoint` for an ordinary POST.
 
 ASGI's task, scope and messages cost as much as the decision does. Whatever is out of the ordinary, an error included,
-is handed back to uvicorn and reaches the same endpoint through the application.
+is handed back to uvicorn and reaches the same code through the application.
 
 It also bounds what a connection can hold, and serves a request that offers an upgrade as plain HTTP/1.1.
 """
 
 import asyncio
+import re
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from bumpless.app.act.batch import Answer
-from bumpless.app.act.endpoint import ActEndpoint, to_json
-from bumpless.app.decisions.request import MAX_BYTES
+from bumpless.app.act.endpoint import PlainEndpoint, Replier
 from bumpless.errors import BumplessError
 
-RESPONSE = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n%b\r\n%b"
+RESPONSE = b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n%b%b\r\n%b"
 MAX_HEAD_BYTES = 128 << 10  # uvicorn would gather headers without end, before any key is checked
 MAX_PARTIAL_BYTES = 16 << 10  # of a body that is still arriving; the application checks the key before it takes more
 
@@ -31,9 +33,13 @@ class Exchange:
 
 
 class ShortcutProtocol(HttpToolsProtocol):
-    def __init__(self, endpoint: ActEndpoint, **arguments: Any) -> None:
+    _endpoint: PlainEndpoint  # these three are of the latest request that took the shortcut
+    _path: re.Match[bytes]
+    _replier: Replier
+
+    def __init__(self, endpoints: Sequence[PlainEndpoint], **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._endpoint = endpoint
+        self._endpoints = endpoints
         self._body: bytearray | None = None  # of a request that uvicorn has not been told about
         self._exchange = Exchange()
         self._head_bytes = 0
@@ -82,12 +88,13 @@ class ShortcutProtocol(HttpToolsProtocol):
         if parser.should_upgrade():
             return
         self._receiving = True
-        is_act = self.url == b"/act" and parser.get_method() == b"POST"
-        is_ordinary = parser.should_keep_alive() and parser.get_http_version() == "1.1"
-        if is_act and is_ordinary and self._has_answered_all and not self.expect_100_continue:
-            self._body = bytearray()
-        else:
-            super().on_headers_complete()
+        is_ordinary = parser.get_method() == b"POST" and parser.should_keep_alive() and not self.expect_100_continue
+        if is_ordinary and parser.get_http_version() == "1.1" and self._has_answered_all:
+            for endpoint in self._endpoints:
+                if path := endpoint.path.fullmatch(self.url):
+                    self._endpoint, self._path, self._body = endpoint, path, bytearray()
+                    return
+        super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
@@ -95,7 +102,7 @@ class ShortcutProtocol(HttpToolsProtocol):
             super().on_body(body)
             return
         self._body += body
-        if len(self._body) > MAX_BYTES:
+        if len(self._body) > self._endpoint.max_bytes:
             self._hand_back(self._body)
 
     def on_message_complete(self) -> None:
@@ -104,7 +111,7 @@ class ShortcutProtocol(HttpToolsProtocol):
         self._receiving = False
         if self._body is not None:
             try:
-                answered = self._endpoint.ask(self.headers, bytes(self._body))
+                answered, self._replier = self._endpoint.ask(self._path, dict(self.headers), bytes(self._body))
             except BumplessError:
                 self._hand_back(self._body)
             else:
@@ -126,10 +133,9 @@ class ShortcutProtocol(HttpToolsProtocol):
             self.transport.close()
         if self.transport.is_closing():
             return
-        content = to_json(answered.result()[0])
-        self.transport.write(
-            RESPONSE % (len(content), b"" if exchange.keep_alive else b"connection: close\r\n", content)
-        )
+        content, headers = self._replier(answered.result())
+        closing = b"" if exchange.keep_alive else b"connection: close\r\n"
+        self.transport.write(RESPONSE % (len(content), _lines(headers), closing, content))
         exchange.response_complete = True
         if not exchange.keep_alive:
             self.transport.close()
@@ -151,3 +157,8 @@ class ShortcutProtocol(HttpToolsProtocol):
     @property
     def _has_answered_all(self) -> bool:
         return self.cycle is None or self.cycle.response_complete
+
+
+@lru_cache(maxsize=64)
+def _lines(headers: tuple[tuple[str, str], ...]) -> bytes:
+    return "".join(f"{name}: {value}\r\n" for name, value in headers).encode()

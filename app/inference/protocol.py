@@ -12,14 +12,13 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 import numpy as np
-from fastapi import Response
 from pydantic import BaseModel, Field, ValidationError
 
 from bumpless.app.act.admission import MAX_BATCH_BYTES, check_count
 from bumpless.app.act.batch import Answer
+from bumpless.app.act.endpoint import AS_JSON, Reply
 from bumpless.app.act.parsing import MAX_VALUES
 from bumpless.app.decisions.request import describe
-from bumpless.app.http import json_response
 from bumpless.errors import BumplessError, TooLargeError, listed
 from bumpless.plant import Limits
 from bumpless.text import check_value_count
@@ -31,6 +30,7 @@ Size = Annotated[int, Field(ge=0, le=1 << 40)]
 Short = Annotated[str, Field(max_length=256)]
 
 JSON_LENGTH = "Inference-Header-Content-Length"
+ENCODING, _JSON_LENGTH = b"content-encoding", JSON_LENGTH.lower().encode()
 REQUIRED = ("state", "device")
 MAY_BE_BLANK = ("reward", "time", "group", "request_id")
 
@@ -113,11 +113,12 @@ class InferenceError(BaseModel):
     error: str
 
 
-def read_request(body: bytes, headers: Mapping[str, str]) -> tuple[InferRequest, bytes]:
+def read_request(body: bytes, headers: Mapping[bytes, bytes]) -> tuple[InferRequest, bytes]:
     """The JSON, and the bytes after it."""
-    body = _inflated(body, headers.get("content-encoding", "identity").lower())
-    length = headers.get(JSON_LENGTH, str(len(body)))
-    if not (length.isdecimal() and len(length) < 12 and int(length) <= len(body)):
+    if headers.get(ENCODING, b"identity").lower() != b"identity":
+        body = _inflated(body)
+    length = headers.get(_JSON_LENGTH, b"%d" % len(body))
+    if not (length.isdigit() and len(length) < 12 and int(length) <= len(body)):
         raise BumplessError(f"{JSON_LENGTH} must be a number of bytes, at most the body's {len(body)}")
     text = body[: int(length)]
     check_value_count(text, MAX_VALUES, "the request")
@@ -146,9 +147,7 @@ def to_columns(request: InferRequest, binary: bytes, plant: Limits) -> Columns:
     return columns
 
 
-def _inflated(body: bytes, encoding: str) -> bytes:
-    if encoding == "identity":
-        return body
+def _inflated(body: bytes) -> bytes:
     stream = zlib.decompressobj(zlib.MAX_WBITS | 32)  # takes gzip and deflate alike
     try:
         body = stream.decompress(body, MAX_BATCH_BYTES + 1)
@@ -275,7 +274,7 @@ def outputs_wanted(request: InferRequest) -> dict[str, bool]:
     return wanted or dict.fromkeys(OUTPUTS, usual)
 
 
-def respond(plant: str, request_id: str | None, wanted: dict[str, bool], answers: list[Answer]) -> Response:
+def respond(plant: str, request_id: str | None, wanted: dict[str, bool], answers: list[Answer]) -> Reply:
     tensors, binary = [], []
     for name, as_bytes in wanted.items():
         datatype, cells = OUTPUTS[name].datatype, OUTPUTS[name].cells(answers)
@@ -295,5 +294,5 @@ def respond(plant: str, request_id: str | None, wanted: dict[str, bool], answers
     }
     text = _to_json({field: value for field, value in message.items() if value is not None})
     if not binary:
-        return json_response(text)
-    return Response(b"".join([text, *binary]), 200, {JSON_LENGTH: str(len(text))}, "application/octet-stream")
+        return text, AS_JSON
+    return b"".join([text, *binary]), (("content-type", "application/octet-stream"), (JSON_LENGTH, str(len(text))))

@@ -1,17 +1,12 @@
 """The protocol's routes. A version in the path must exist, and changes nothing: the rollout assigns versions."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
-
-import pydantic_core
 from fastapi import APIRouter, Request, Response
 
 from bumpless.app import health
 from bumpless.app.access.guard import ACT, ScopedActor, TheService
-from bumpless.app.act.batch import Answer
-from bumpless.app.act.endpoint import to_json
-from bumpless.app.act.parsing import ParsedRequest, parse, parse_each
+from bumpless.app.act.parsing import parse_each
 from bumpless.app.http import INFERENCE, json_body
+from bumpless.app.inference.endpoint import Inference
 from bumpless.app.inference.protocol import (
     OUTPUTS,
     InferRequest,
@@ -20,10 +15,6 @@ from bumpless.app.inference.protocol import (
     ServerMetadata,
     TensorMetadata,
     output_shape,
-    outputs_wanted,
-    read_request,
-    respond,
-    to_columns,
 )
 from bumpless.app.plants.catalog import ServedPlant
 from bumpless.app.service import Service
@@ -91,11 +82,15 @@ async def model_ready(plant: str, service: TheService) -> dict[str, str | bool]:
 async def infer(plant: str, request: Request, service: TheService) -> Response:
     """Each row is decided and logged as a request to `/act` is."""
     async with service.admission.body_of(request) as body:
-        limits = service.catalog.get(plant).plant
-        asked, binary = read_request(body, request.headers)
-        wanted = outputs_wanted(asked)
-        answers = await _decide_rows(service, plant, to_columns(asked, binary, limits))
-    return respond(plant, asked.id, wanted, answers)
+        served, requests = service.catalog.get(plant), []
+        inference = Inference(served, service.settings.caller_clock, dict(request.scope["headers"]), body)
+        with service.admission.room_for(inference.count):
+            for number, each in enumerate(await parse_each(inference.parse_row, inference.rows)):
+                if isinstance(each, BumplessError):
+                    raise type(each)(f"row {number}: {each}")
+                requests.append(each)
+            content, headers = inference.reply(await service.batcher.ask(requests))
+    return Response(content, headers=dict(headers))
 
 
 @router.get(VERSION, summary="The same, naming a version", dependencies=[ACT])
@@ -123,27 +118,3 @@ def _plant_with(service: Service, plant: str, version: str) -> ServedPlant:
             f"`{plant}` has no version `{version}`; leave the version out, since the rollout chooses it"
         )
     return served
-
-
-async def _decide_rows(service: Service, plant: str, columns: Mapping[str, Sequence[Any]]) -> list[Answer]:
-    """`columns` are fields of a request, each with a plain Python value for every row.
-
-    Each row becomes the request that `POST /act` would have taken. If this raises, nothing was decided.
-    """
-    served, caller_clock, requests = service.catalog.get(plant), service.settings.caller_clock, []
-
-    def find(_: str | None) -> ServedPlant:
-        return served
-
-    def parse_row(row: tuple[Any, ...]) -> ParsedRequest:
-        body = to_json(fields := dict(zip(columns, row)))  # noqa: B905
-        if b"null" in body:  # the quicker writer turns NaN into null
-            body = pydantic_core.to_json(fields)
-        return parse(find, caller_clock, body, fields)
-
-    with service.admission.room_for(len(columns["device"])):
-        for number, each in enumerate(await parse_each(parse_row, zip(*columns.values(), strict=True))):
-            if isinstance(each, BumplessError):
-                raise type(each)(f"row {number}: {each}")
-            requests.append(each)
-        return await service.batcher.ask(requests)

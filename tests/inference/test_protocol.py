@@ -112,6 +112,23 @@ def test_a_device_has_one_memory_whichever_way_it_asks(server, client, key):
     assert server.get(f"/decisions/{texts(result, 'id')[0]}")["reward"] == -2.5
 
 
+@pytest.mark.parametrize("binary", [False, True])
+def test_one_row_gets_the_same_reply_by_the_shortcut_and_by_the_route(server, binary):
+    body = by_hand() | {"id": "mine", "parameters": {"dry_run": True, "binary_data_output": binary}}
+    short, usual = (server.http.post(path, json=body) for path in (INFER, f"{INFER}?by=route"))
+    assert (short.status_code, short.content) == (200, usual.content)
+    assert "date" not in short.headers  # which shows that it took the shortcut
+    assert dict(short.headers) == {name: value for name, value in usual.headers.items() if name != "date"}
+
+
+def test_one_row_needs_a_key_for_its_plant(server):
+    scoped = server.post("/keys", {"name": "kiln-only", "role": "act", "plant": "kiln"})["key"]
+    viewer = server.post("/keys", {"name": "viewer", "role": "view"})["key"]
+    for secret, status in (("wrong", 401), (scoped, 403), (viewer, 403)):
+        refusal = server.http.post(INFER, json=by_hand(), headers={"Authorization": f"Bearer {secret}"})
+        assert (refusal.status_code, list(refusal.json())) == (status, ["error"])
+
+
 def test_a_retry_gets_the_same_answer_and_a_dry_run_leaves_no_trace(server, client, key):
     inputs = tensors(state=[[40, 50]] * 2, device=["retried", "not-retried"], request_id=["1", ""])
     first, second = (texts(client.infer("oven", inputs, headers=key), "id") for _ in range(2))
@@ -185,7 +202,9 @@ PLANT = parse_plant(OVEN)
 def test_a_damaged_body_is_refused_or_gives_whole_columns(start, cut, patch, length):
     body = BODY[:start] + patch + BODY[start + cut :]
     try:
-        columns = protocol.to_columns(*protocol.read_request(body, {protocol.JSON_LENGTH: str(length)}), PLANT)
+        columns = protocol.to_columns(
+            *protocol.read_request(body, {protocol.JSON_LENGTH.lower().encode(): str(length).encode()}), PLANT
+        )
     except BumplessError:
         return
     assert {len(column) for column in columns.values()} == {2}
