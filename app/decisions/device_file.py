@@ -23,7 +23,7 @@ SCHEMA = """
 """
 NOTES_SCHEMA = "CREATE TABLE IF NOT EXISTS notes (notes BLOB)"  # version 1 lacks it, and a full disk may not take it
 JOURNAL_MODE = "DELETE"  # with a write-ahead log, even reading it would fail on a full disk
-READ_BYTES = 4 << 20
+READ_BYTES = 1 << 20
 
 Result = TypeVar("Result")
 

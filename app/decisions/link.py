@@ -38,9 +38,10 @@ SHADOW_TIMEOUT_S = 10.0
 DEVICE_FILE_TIMEOUT_S = 300.0  # each try that is cut short leaves the next one more to do
 LONGEST_REST_S = 15.0
 GLANCE_S, PATIENCE_S = 1.0, 15.0  # how long a reader of the log waits for the latest decisions
-GATHERING_S, RETRY_S, WORTH_SHIPPING = 0.1, 0.4, 5_000
+GATHERING_S, MOST_GATHERINGS, RETRY_S = 0.1, 3, 0.4
+WORTH_SHIPPING, BEHIND = 1_000, 5_000  # decisions. A shipment costs as much as 400 of them do.
 CHECK_EVERY_S = 1.0
-SMALL_SHIPMENT_BYTES, LARGE_SHIPMENT_BYTES = 256 << 10, 4 << 20
+SMALL_SHIPMENT_BYTES, LARGE_SHIPMENT_BYTES = 256 << 10, 2 << 20
 MOST_LEAD, LONGEST_PACING_S = 50_000, 0.5
 
 log = logging.getLogger("bumpless")
@@ -73,12 +74,12 @@ class DatabaseLink:
         self._in_step, self._checked_at = False, -math.inf
 
         self._mirrored: set[int] = set()  # events that the database has
-        self._shipped = self._remembered = 0  # spool positions
+        self._shipped = self._remembered = self._awaited = 0  # spool positions
         self._last_writer: str | None = None  # of the batch shipped last
         self._last_seqs: dict[str, int] = {}  # shipped, by writer
         self._shipment_bytes = SMALL_SHIPMENT_BYTES
         # Shadows are worked out once and kept until shipped: a second time would advance their memory.
-        self._shadowed, self._shadows = 0, b""
+        self._shadowed, self._shadows, self._shadowed_at = 0, b"", -math.inf
         self._ceiling = MOST_LEAD
         self._resend_window = ResendWindow(settings)
 
@@ -112,14 +113,15 @@ class DatabaseLink:
 
         A shipper that is only slow is waited for. One that fails, or has an outage to make up for, is not.
         """
-        upto, asked = self._recorder.position, self._journal.clock.now()
+        upto = self._awaited = self._recorder.position
+        asked = self._journal.clock.now()
         others = self.replica.others_shipped_until if self.replica else lambda: asked
         await _until(lambda: self._shipped >= upto and others() >= asked, GLANCE_S)
         await _until(lambda: self._shipped >= upto or bool(self.failure) or self.backlog > MOST_LEAD, PATIENCE_S)
 
     async def own_shipped(self, longest_s: float = GLANCE_S) -> bool:
         """Gives this process's decisions a moment to arrive, and says whether they have."""
-        upto = self._recorder.position
+        upto = self._awaited = self._recorder.position
         return await _until(lambda: self._shipped >= upto, longest_s)
 
     async def dammed_by(self) -> str | None:
@@ -150,6 +152,8 @@ class DatabaseLink:
             await self.write(claim.claim, self._settings.is_replica)
             if not await self.write(migration.is_current):
                 await self.write(migration.migrate, extra_s=MIGRATION_TIMEOUT_S)
+                self._writer.renew()  # or Alembic would stay in memory
+                await self.write(claim.claim, self._settings.is_replica)
             events = await self.pull()
             has_decisions = await self.write(shipper.has_reached, self._last_writer, self._shipped)
             if not (has_decisions and events >= self._mirrored):
@@ -203,10 +207,18 @@ class DatabaseLink:
     # Decisions
 
     async def keep_shipping(self) -> None:
-        """A rest lets decisions gather into one shipment. A shipper that is behind takes none."""
         while True:
-            shipped = await self._problems.attempt("database", self.ship)
-            await asyncio.sleep(RETRY_S if not shipped else GATHERING_S if self.backlog < WORTH_SHIPPING else 0)
+            if await self._problems.attempt("database", self.ship):
+                await self._gather()
+            else:
+                await asyncio.sleep(RETRY_S)
+
+    async def _gather(self) -> None:
+        """Lets decisions gather into one shipment: longer while they are few, and no reader or replica may wait."""
+        for _ in range(MOST_GATHERINGS):
+            await asyncio.sleep(GATHERING_S if self.backlog < BEHIND else 0)
+            if self.backlog >= WORTH_SHIPPING or self._awaited > self._shipped or self.replica:
+                return
 
     async def ship(self) -> None:
         """Sends all that is on disk now."""
@@ -244,6 +256,7 @@ class DatabaseLink:
         self._shipment_bytes = min(2 * self._shipment_bytes, LARGE_SHIPMENT_BYTES)
 
     async def _run_shadows(self, after: int, upto: int) -> bytes:
+        self._shadowed_at = time.monotonic()
         shared = self.replica.shadow_memory if self.replica else None
         controllers = StoredControllers(self._store, self._bundle_hashes())
         try:
@@ -253,6 +266,11 @@ class DatabaseLink:
         except (BumplessError, RuntimeError) as error:
             log.warning("a shadow was skipped: %s", error)
             return b""  # a candidate that hangs or crashes on some state must not dam the log
+
+    def end_shadows(self) -> None:
+        """With no version in shadow, their process goes as soon as the last decisions that need it are shipped."""
+        if time.monotonic() - self._shadowed_at > SHADOW_TIMEOUT_S:
+            self._shadower.renew()
 
     async def keep_pace(self) -> None:
         """Batches can come faster than the database takes them, and would in the end fill the spool.

@@ -7,7 +7,9 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from bumpless.app.decisions.record import Record, encode
+import msgspec
+
+from bumpless.app.decisions.record import Record
 from bumpless.app.decisions.rerun import Controllers, Recomputed, Rerun, as_if_by
 from bumpless.app.decisions.spool import read_batches
 
@@ -18,17 +20,17 @@ AT_A_TIME = 256
 # Among replicas: fetches the memory for these records before the block, and hands it on after.
 SharedShadowMemory = Callable[[Rerun, list[Record]], AbstractContextManager[None]]
 
-_rerun = Rerun()
+_rerun, _encode = Rerun(), msgspec.json.Encoder().encode
 
 
 def shadow_spool(
     spool: Path, after: int, upto: int, controllers: Controllers, shared: SharedShadowMemory | None
 ) -> bytes:
-    """By decision id, packed. The candidate starts from the action really sent, and keeps its own memory."""
+    """By decision id, in JSON. The candidate starts from the action really sent, and keeps its own memory."""
     batches = (batch for _, batch in read_batches(spool, after, upto, sys.maxsize) if batch)
     records = [record for batch in batches for record in batch.records if record.shadow_version]
     with shared(_rerun, records) if shared else nullcontext():
-        return encode(dict(run_shadows(records, controllers)))
+        return _encode({key: msgspec.Raw(_encode(shown)) for key, shown in run_shadows(records, controllers)})
 
 
 def run_shadows(records: list[Record], controllers: Controllers) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -103,7 +103,7 @@ def ship(
     """Stores what `load` read. Does nothing and returns None if the database no longer has the batch before."""
     (_, after, upto, _), batches = loaded, _read(*loaded)
     _read.cache_clear()
-    shadow_of = msgspec.msgpack.decode(shadows) if shadows else {}
+    shadow_of = msgspec.json.decode(shadows, type=dict[str, msgspec.Raw]) if shadows else {}
     last_seqs = {}
     with writing(url, STATEMENT_TIMEOUT_S + extra_s) as connection:
         if not _has_reached(connection, last_writer, after):

@@ -78,7 +78,9 @@ def latest_ids(connection: Connection, most: int, plant: str, device: str | None
 
 def sample(connection: Connection, plant: str) -> Iterator[Rows]:
     """Each device's rows, oldest first. One device at a time, since a wide plant's rows are large."""
-    heard = {row.device for row in rows_of(connection, latest_ids(connection, LATEST, plant))}
+    ids = latest_ids(connection, LATEST, plant)
+    slices = (rows_of(connection, ids[start : start + WINDOW]) for start in range(0, len(ids), WINDOW))
+    heard = {row.device for rows in slices for row in rows}
     devices = heapq.nsmallest(DEVICES, heard, key=lambda device: place("drift", device))
     return (rows_of(connection, latest_ids(connection, WINDOW, plant, device)[::-1]) for device in devices)
 

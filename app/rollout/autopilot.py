@@ -68,6 +68,8 @@ class Autopilot:
             await self._restart_misdated()
         stages = {self._stage(served): served for served in self._catalog.served.values()}
         stages = {stage: served for stage, served in stages.items() if stage.rollout.candidate}
+        if not any(stage.rollout.in_shadow for stage in stages):
+            self._database.end_shadows()
         if self._replicas and not self._judges:
             self._shown = await self._replicas.shown_evidence(stages)
             await self._read({})

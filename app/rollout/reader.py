@@ -40,7 +40,7 @@ MOST_CONDITIONS = 8
 NOTICEABLE = 0.01  # of an action's range
 LARGEST_SHOWN = 10
 
-SLICE_ROWS = 10_000
+SLICE_ROWS, WIDE_SLICE_ROWS = 10_000, 2_000  # the second with actions and shadows, which take five times the memory
 OWN_FAULTS = frozenset({"anomaly", "policy_error", "handover"})
 # The plant is off, under a test signal or in a person's hands, or held by an alarm that another version raised.
 NO_EVIDENCE = frozenset({"idle", "local", "excited", "inherited_handover"})
@@ -325,7 +325,7 @@ def after(url: str, plant_hash: str, cursor: str, until: float, extra: Sequence[
     """The rows of one plant file in the next slice of the log, the cursor after them, and whether more follows."""
     ids = select(decisions.c.id).where(decisions.c.id > cursor, decisions.c.id < first_id_at(until))
     with transaction(url) as connection:
-        full = connection.scalar(ids.order_by(decisions.c.id).offset(SLICE_ROWS).limit(1))
+        full = connection.scalar(ids.order_by(decisions.c.id).offset(WIDE_SLICE_ROWS if extra else SLICE_ROWS).limit(1))
         end = full or connection.scalar(ids.order_by(decisions.c.id.desc()).limit(1)) or cursor
         query = _between(cursor, end, *(decisions.c[name] for name in extra)).where(
             decisions.c.plant_hash == plant_hash

@@ -22,6 +22,7 @@ from bumpless.plant.schema import Pid
 
 VETTING_TIMEOUT_S = 60.0
 JUDGING_TIMEOUT_S = 300.0
+IDLE_S = 1.0  # the analysis process is large, and waits only for the next of several uploads
 
 
 class Version(NamedTuple):
@@ -85,7 +86,7 @@ class Versions:
     ) -> tuple[Version, bool]:
         """The version, and whether it is new. `within` is the only plant that it may be for."""
         plants = {each.name: each.plant for each in self._catalog.served.values() if within in (None, each.name)}
-        manifest, content = await self._analyst.within(VETTING_TIMEOUT_S).run(vet, source, name, plants)
+        manifest, content = await self._analyst.within(VETTING_TIMEOUT_S, idle_s=IDLE_S).run(vet, source, name, plants)
         name, digest = manifest.version, await asyncio.to_thread(archive.sha256, content)
         self._check_unchanged(name, digest)
         try:
@@ -121,7 +122,7 @@ class Versions:
         """How a version meets the expectations of the plant file now in force."""
         if (known := self.known_findings(served, version)) is not None:
             return known
-        calls = self._analyst.within(JUDGING_TIMEOUT_S)
+        calls = self._analyst.within(JUDGING_TIMEOUT_S, idle_s=IDLE_S)
         findings = await calls.run(judge_bundle, self._store, served.plant, version.hash)
         self._findings[served.hash, version.hash] = findings
         return findings

@@ -22,6 +22,9 @@ from bumpless.errors import UnavailableError
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
 
+# Each call has a thread of its own, and glibc would keep what each has freed for that thread alone.
+ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "1"}
+
 
 class WorkerEndedError(UnavailableError):
     """The process died, or was given up on for taking too long."""
@@ -62,10 +65,11 @@ class Worker:
         self._processes: list[_Process] = []
         self._idle_timer: asyncio.TimerHandle | None = None
 
-    def within(self, timeout_s: float) -> "Calls":
-        return Calls(self, timeout_s)
+    def within(self, timeout_s: float, *, idle_s: float | None = None) -> "Calls":
+        """`idle_s` is how long the process waits for more work after these calls, if not the worker's usual time."""
+        return Calls(self, timeout_s, self._idle_s if idle_s is None else idle_s)
 
-    async def call(self, target: str, args: tuple[Any, ...], timeout_s: float) -> Any:
+    async def call(self, target: str, args: tuple[Any, ...], timeout_s: float, idle_s: float | None = None) -> Any:
         process, loop = self._process(), asyncio.get_running_loop()
         answer = process.submit(target, args)
         # A timer of its own, so that the limit holds even if the caller stops waiting.
@@ -77,8 +81,13 @@ class Worker:
                 deadline.cancel()
             if self._idle_timer:
                 self._idle_timer.cancel()
-            if self._idle_s is not None:
-                self._idle_timer = loop.call_later(self._idle_s, process.end_if_idle)
+            if idle_s is not None:
+                self._idle_timer = loop.call_later(idle_s, process.end_if_idle)
+
+    def renew(self) -> None:
+        """Gives back the memory of all that has been imported and kept, unless a call is under way."""
+        for process in self._processes:
+            process.end_if_idle()
 
     def close(self) -> None:
         for process in self._processes:
@@ -95,10 +104,12 @@ class Worker:
 class Calls:
     worker: Worker
     timeout_s: float
+    idle_s: float | None
 
     async def run(self, function: Callable[[*Arguments], Result], *args: *Arguments) -> Result:
         """Runs a module-level function in the worker."""
-        result: Result = await self.worker.call(f"{function.__module__}:{function.__name__}", args, self.timeout_s)
+        target = f"{function.__module__}:{function.__name__}"
+        result: Result = await self.worker.call(target, args, self.timeout_s, self.idle_s)
         return result
 
 
@@ -116,7 +127,7 @@ class _Process:
                 [sys.executable, "-P", "-m", "bumpless.app.workers.child", name, *arguments],  # the name is for `ps`
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
-                env={**os.environ, "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},
+                env=os.environ | ENVIRONMENT,
                 process_group=0,  # Ctrl-C must leave it alive for the last shipment
             )
         self._connection = Connection(ours.detach())

@@ -37,6 +37,28 @@ def test_a_call_that_overruns_lets_the_others_finish_and_then_ends_its_process()
     run(scenario)
 
 
+def test_a_process_waits_for_more_work_as_long_as_its_last_call_asked():
+    async def scenario(worker, first):
+        await asyncio.sleep(0.1)
+        assert await worker.within(60, idle_s=0.01).run(os.getpid) == first
+        await asyncio.sleep(0.1)
+        assert not psutil.pid_exists(first)
+
+    run(scenario, idle_s=600)
+
+
+def test_renewing_a_worker_spares_a_call_that_is_under_way():
+    async def scenario(worker, first):
+        call = asyncio.create_task(worker.within(60).run(time.sleep, 0.2))
+        await asyncio.sleep(0)
+        worker.renew()
+        await call
+        worker.renew()
+        assert await worker.within(60).run(os.getpid) != first
+
+    run(scenario)
+
+
 def test_a_cancellation_that_meets_the_answer_is_not_swallowed():
     async def scenario(worker, first):
         call = asyncio.create_task(worker.within(60).run(os.getpid))
