@@ -113,9 +113,9 @@ async def check_still_wanted(request: Request, service: Service, plant: str, *, 
     if stall := await service.stalls.just_ended():
         if service.replica or not is_stop:
             await asyncio.sleep(CATCHING_UP_S)
-        is_informed = service.replica is None or await service.replica.peers.catch_up()
-        changes = (event for event in service.journal.history(plant) if event.kind in ("mode", "rollout"))
-        is_overtaken = any(stall[0] <= event.time <= stall[1] for event in changes) or not (is_informed or is_stop)
+        if replica := service.replica:
+            is_informed = await replica.peers.catch_up()
+            is_overtaken = replica.was_changed_elsewhere(plant, *stall) or not (is_informed or is_stop)
     if (all if is_stop else any)([is_overtaken, await request.is_disconnected()]):
         raise UnavailableError(
             "the service stood still, so this request may be an old one; if it is meant, send it again"

@@ -58,6 +58,7 @@ class Replica:
         self.memory = SharedMemory(self.connection, self.peers, devices, recovery)
         self._bundles = Bundles(self.connection, journal, store)
         self._events_in_force: list[int] = []
+        self._own_events: set[int] = set()
         self._problems: Mapping[str, str] = {}
         self._has_addresses, self.told_until = bool(settings.notify_urls), 0.0
         devices.counted, database.replica = 0.0, self
@@ -105,6 +106,11 @@ class Replica:
     def others_problems(self) -> dict[str, str]:
         return {topic: text for other in self.peers.others for topic, text in other.problems.items()}
 
+    def was_changed_elsewhere(self, plant: str, since: float, until: float) -> bool:
+        """Whether another replica changed its mode or its rollout between these times."""
+        changes = (event for event in self._journal.history(plant) if event.kind in ("mode", "rollout"))
+        return any(since <= event.time <= until and event.id not in self._own_events for event in changes)
+
     async def show_evidence(self, shown: Mapping[Stage, Evidence]) -> None:
         content = msgspec.json.encode({_name(stage): each.model_dump_json() for stage, each in shown.items()})
         await self.connection.ask(self.connection.client.set(self._evidence_key, content, ex=EVIDENCE_KEPT_S))
@@ -130,6 +136,7 @@ class Replica:
         return {name: served.hash for name, served in self._catalog.served.items()}
 
     async def _spread(self, event: Event) -> bool:
+        self._own_events.add(event.id)
         if event.kind == "version" and self.connection.up:
             with suppress(UnavailableError):
                 await self._bundles.offer(event.state["hash"])
