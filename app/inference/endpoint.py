@@ -7,13 +7,14 @@ from typing import Any
 
 import pydantic_core
 
+from bumpless.app.access.keys import Keys
 from bumpless.app.act.batch import Answer
+from bumpless.app.act.batcher import Batcher
 from bumpless.app.act.endpoint import Headers, Pending, Reply, plant_for, to_json
 from bumpless.app.act.parsing import ParsedRequest, parse
 from bumpless.app.http import INFERENCE
 from bumpless.app.inference.protocol import ENCODING, outputs_wanted, read_request, respond, to_columns
-from bumpless.app.plants.catalog import ServedPlant
-from bumpless.app.service import Service
+from bumpless.app.plants.catalog import Catalog, ServedPlant
 from bumpless.errors import BumplessError
 
 
@@ -46,14 +47,13 @@ class InferEndpoint:
 
     path, max_bytes = re.compile(rf"{INFERENCE}/models/([\w.-]+)/infer".encode()), 16 << 10
 
-    def __init__(self, service: Service) -> None:
-        self._service = service
+    def __init__(self, keys: Keys, catalog: Catalog, batcher: Batcher, caller_clock: bool) -> None:
+        self._keys, self._catalog, self._batcher, self._caller_clock = keys, catalog, batcher, caller_clock
 
     def ask(self, path: re.Match[bytes], headers: Headers, body: bytes) -> Pending:
-        service = self._service
-        served = plant_for(service.catalog, service.keys.admit(headers.get(b"authorization"), "act"), path[1].decode())
+        served = plant_for(self._catalog, self._keys.admit(headers.get(b"authorization"), "act"), path[1].decode())
         if ENCODING not in headers:
-            inference = Inference(served, service.settings.caller_clock, headers, body.removeprefix(BOM_UTF8))
+            inference = Inference(served, self._caller_clock, headers, body.removeprefix(BOM_UTF8))
             if inference.count == 1:
-                return service.batcher.ask([inference.parse_row(next(inference.rows))]), inference.reply
+                return self._batcher.ask([inference.parse_row(next(inference.rows))]), inference.reply
         raise BumplessError("it may be a batch")
