@@ -141,7 +141,7 @@ class TrainKeys(Section):
     env_args: dict[str, JsonValue] = Field(default_factory=dict)
     episode_steps: EpisodeSteps | None = None
     time_limit: EpisodeSteps | None = optional()  # at this step, `terminated` means only that time ran out
-    algo: Literal["td3", "ddpg", "td3+bc", "bc"] = "td3"
+    algo: Literal["td3", "ddpg", "td3+bc", "bc", "apg"] = "td3"
     form: Literal["correction", "direct"] | None = None
     plant: Path | None = None
     log_dir: Path = Path("runs")

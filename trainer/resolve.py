@@ -19,7 +19,13 @@ from bumpless.trainer.destination import run_folder
 from bumpless.trainer.encoding import Normalization, TrackingErrors, tracked_pairs
 from bumpless.trainer.envs.factory import DEFAULT_EPISODE_STEPS, Environment, without_baseline
 from bumpless.trainer.logs import Transitions
-from bumpless.trainer.offline.dataset import FOR_IDENTIFIED, OfflineDataset, identifies, log_defaults
+from bumpless.trainer.offline.dataset import (
+    OfflineDataset,
+    identified_defaults,
+    identifies,
+    is_differentiable,
+    log_defaults,
+)
 from bumpless.trainer.offline.dynamics import SIMULATOR_FILE
 from bumpless.trainer.offline.experience import thinned
 from bumpless.trainer.td3.loop import Learner
@@ -120,6 +126,11 @@ def resolve_config(
     """
     if config.clones and not config.logs:
         raise BumplessError(f"`algo: {config.algo}` keeps near the actions of `logs`, and the config names none")
+    if config.algo == "apg" and not is_differentiable(config, plant):
+        raise BumplessError(
+            "`algo: apg` corrects PID fallbacks on a model identified from `logs`. It needs a reward of declared "
+            "terms, and takes no `env`, `features`, `drop_rate`, `max_delay`, `practice_args` or GPU"
+        )
     keys = ChainMap(config.given)
     if earlier:
         keys.maps.append(earlier.defaults_for(config, plant))
@@ -131,7 +142,7 @@ def resolve_config(
         tracked_pairs(plant, keys.get("track"))  # a wrong name is refused before any work
         episode_steps = _episode_steps(config.eval_env) if config.env else config.episode_steps
         if identifies(config, plant):
-            keys.maps.append(FOR_IDENTIFIED)
+            keys.maps.append(identified_defaults(config, plant, keys))
         keys.maps.append(correction_defaults(episode_steps or DEFAULT_EPISODE_STEPS, keys))
         return config.model_copy(update=keys)
     if given := [key for key in ("envs", "max_travel", "spread") if keys.get(key) is not None]:

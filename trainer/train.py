@@ -25,6 +25,7 @@ from bumpless.trainer.policy.forecasts import fit_features
 from bumpless.trainer.report import TrainingReport
 from bumpless.trainer.resolve import EarlierRun, Task, resolve_config
 from bumpless.trainer.run import Run, StoppedError, can_resume, identity, open_run
+from bumpless.trainer.td3.apg import ApgLearner
 from bumpless.trainer.td3.correction import CorrectionLearner
 from bumpless.trainer.td3.diagnostics import Diagnosis, diagnose
 from bumpless.trainer.td3.loop import Evaluation, Learner, on_held_out_logs, on_simulator
@@ -100,7 +101,8 @@ def train(
         (run.folder / DATASET_FILE).unlink(missing_ok=True)
 
     rows, practice_steps = learner.history.rows, learner.episode_steps or task.episode_steps
-    findings = diagnose(learner.history, config, practice_steps) if task.eval_env else None
+    has_critics = task.eval_env and config.algo != "apg"
+    findings = diagnose(learner.history, config, practice_steps) if has_critics else None
     description = _describe(learner.best, config)
     report = page.finished(bundled.folder.name, description, rows, findings, bundled.scores, bundled.estimate)
     return Trained(
@@ -164,7 +166,10 @@ def _learner(config: TrainConfig, plant: Plant, task: Task, probe: FallbackProbe
     if probe and simulator and task.train_env:
         with ExitStack() as stack:
             envs = [stack.enter_context(closing(Environment(task.train_env))) for _ in range(config.envs or 1)]
-            yield CorrectionLearner(envs, simulator, plant, config, probe, imputer, features)
+            if config.algo == "apg":
+                yield ApgLearner(envs, simulator, plant, config, probe)
+            else:
+                yield CorrectionLearner(envs, simulator, plant, config, probe, imputer, features)
         return
     if simulator:
         evaluator = on_simulator(plant, simulator)

@@ -5,7 +5,7 @@ noise, loads and all that the model misses are the plant's own. Each episode dra
 """
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -21,11 +21,25 @@ BORROWED_SHARE = 0.7  # of the episodes in practice, whose targets are those of 
 HOLD = 5  # response times for which a drawn target stays, on average
 
 
+class Replay(NamedTuple):
+    """One episode. All but the first two have an entry, or a column, for each of the model's links."""
+
+    states: Floats  # as logged, but for the targets
+    position: Floats | None  # of the actuators, unless the unit is starting up
+    channels: list[Channel]
+    stems: Floats  # at the start
+    expected: Floats  # what came out of the valve and the dead time under the logged actions
+    offsets: Floats  # where two pieces of the logs are joined, the reading goes on from where it was
+
+    def window(self, start: int, steps: int) -> tuple[Floats, Floats, Floats]:
+        return self.states[start:][: steps + 1], self.expected[start:][:steps], self.offsets[start:][:steps]
+
+
 class IdentifiedPlant(gymnasium.Env[Floats, Floats]):
     """`action_gain` multiplies the effect of each action's distance from its first logged value."""
 
     def __init__(self, model: IdentifiedModel, use: Use, action_gain: float, episode_steps: int | None) -> None:
-        self._model, self._use, self._gain, task = model, use, action_gain, model.task
+        self.model, self._use, self._gain, task = model, use, action_gain, model.task
         self._signals, self._actions = task.plant.signals, task.plant.actions
         self._ranges = [signal.range for signal in task.plant.state.values()]
         self._bounds = [(action.min, action.max - action.min) for action in task.plant.action.values()]
@@ -35,28 +49,35 @@ class IdentifiedPlant(gymnasium.Env[Floats, Floats]):
         self._terms, self._function = task.reward, task.reward.function and reward_function(task.reward, task.plant)
         self._pieces = model.pieces[use == "held_out"]
         self._lengths = np.array([each.stop - each.start for each in self._pieces])
-        self._shortest, self.episode_steps = episode_steps or SHORTEST_EPISODE, episode_steps or model.episode_steps
+        self.shortest, self.episode_steps = episode_steps or SHORTEST_EPISODE, episode_steps or model.episode_steps
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Floats, dict[str, Any]]:
         super().reset(seed=seed)
-        model, rows = self._model, self._draw_rows(self._shortest)
+        replay = self.draw(self.np_random)
+        expected = replay.expected + (self._gain - 1) * replay.expected[0]
+        parts = self.model.links, replay.channels, replay.stems.tolist(), expected.T.tolist(), replay.offsets.T.tolist()
+        self._links = [
+            (link.action, link.reading, Running(channel, stem), *series)
+            for link, channel, stem, *series in zip(*parts, strict=True)
+        ]
+        self._logged = replay.states.tolist()
+        self._step, self._state, self._previous = 0, self._logged[0], list[float]()
+        return np.array(self._state), {} if replay.position is None else {"applied": replay.position}
+
+    def draw(self, rng: np.random.Generator) -> Replay:
+        model, rows = self.model, self._draw_rows(self.shortest, rng)
+        states = np.concatenate([model.steps.state[rows[:1]], model.steps.next_state[rows]])
+        self._aim(states, rng)
         joined = np.diff(rows, prepend=rows[0] - 1) != 1
-        logged = np.concatenate([model.steps.state[rows[:1]], model.steps.next_state[rows]])
-        self._aim(logged)
-        self._logged = logged.tolist()
-
-        self._links, jumps = [], (model.steps.next_state[np.roll(rows, 1)] - model.steps.state[rows]) * joined[:, None]
-        for (action, reading, channel, draws), stems in zip(model.links, model.stems, strict=True):
-            push, rate, delay = draws[self.np_random.integers(len(draws))].tolist()
-            drawn = replace(channel, push=push, rate=rate, delay=delay)
-            arrived = _arrived(drawn, stems, rows, joined)
-            # Where two pieces are joined the reading goes on from where it was, so their difference is a new load.
-            offsets, jumps[:, reading] = jumps[:, reading].tolist(), 0
-            expected = (arrived + (self._gain - 1) * arrived[0]).tolist()
-            self._links.append((action, reading, Running(drawn, stems[rows[0]]), expected, offsets))
-
-        self._step, self._state, self._previous = 0, self._logged[0], []
-        return np.array(self._state), {} if model.starts_up[rows[0]] else {"applied": model.steps.previous[rows[0]]}
+        jumps = (model.steps.next_state[np.roll(rows, 1)] - model.steps.state[rows]) * joined[:, None]
+        channels, (expected, offsets) = [], np.zeros((2, len(rows), len(model.links)))
+        for at, ((_, reading, channel, draws), stems) in enumerate(zip(model.links, model.stems, strict=True)):
+            push, rate, delay = draws[rng.integers(len(draws))].tolist()
+            channels.append(replace(channel, push=push, rate=rate, delay=delay))
+            expected[:, at] = _arrived(channels[-1], stems, rows, joined)
+            offsets[:, at], jumps[:, reading] = jumps[:, reading], 0
+        position = None if model.starts_up[rows[0]] else model.steps.previous[rows[0]]
+        return Replay(states, position, channels, np.array([each[rows[0]] for each in model.stems]), expected, offsets)
 
     def step(self, action: Floats) -> tuple[Floats, float, bool, bool, dict[str, Any]]:
         step, taken = self._step, action.tolist()
@@ -81,8 +102,8 @@ class IdentifiedPlant(gymnasium.Env[Floats, Floats]):
         names = self._signals, self._actions, self._actions, self._signals
         return float(self._terms(*(dict(zip(*each, strict=True)) for each in zip(names, parts, strict=True))))
 
-    def _draw_rows(self, fewest: int) -> Indices:
-        rng, rows = self.np_random, np.zeros(0, np.int64)
+    def _draw_rows(self, fewest: int, rng: np.random.Generator) -> Indices:
+        rows = np.zeros(0, np.int64)
         while len(rows) < fewest:
             piece = self._pieces[rng.choice(len(self._pieces), p=self._lengths / self._lengths.sum())]
             spare = max(piece.stop - piece.start - self.episode_steps, 0)
@@ -90,11 +111,11 @@ class IdentifiedPlant(gymnasium.Env[Floats, Floats]):
             rows = np.concatenate([rows, np.arange(piece.start + skipped, piece.stop)])[: self.episode_steps]
         return rows
 
-    def _aim(self, states: Floats) -> None:
+    def _aim(self, states: Floats, rng: np.random.Generator) -> None:
         """Practice on the logged targets alone would let a policy learn by heart when they come."""
-        model, rng, targets = self._model, self.np_random, self._model.task.drawn
+        model, targets = self.model, self.model.task.drawn
         if self._use == "practice" and rng.random() < BORROWED_SHARE:
-            rows = np.roll(np.resize(self._draw_rows(1), len(states)), rng.integers(len(states)))
+            rows = np.roll(np.resize(self._draw_rows(1, rng), len(states)), rng.integers(len(states)))
             states[:, targets.columns] = model.steps.state[rows][:, targets.columns]
         changes = np.cumsum(rng.random(len(states)) < 1 / (HOLD * model.response_steps))
         drawn = targets.draw(changes[-1] + 1, rng)[changes]
@@ -102,7 +123,7 @@ class IdentifiedPlant(gymnasium.Env[Floats, Floats]):
 
 
 def _arrived(channel: Channel, stems: Floats, rows: Indices, joined: Flags) -> Floats:
-    """What came out of the valve and the dead time under the logged actions. Each piece starts from rest."""
+    """Each piece starts from rest."""
     steps = np.arange(len(rows))
     sent = np.maximum(steps - channel.delay, np.maximum.accumulate(steps * joined))
     return np.asarray(np.interp(sent, steps, channel.curved(stems[rows])))

@@ -132,6 +132,7 @@ class Targets:
         self.measures = [plant.signals.index(target.measure) for target in targets.values()]
         self.low = np.array([target.min for target in targets.values()])
         self.high = np.array([target.max for target in targets.values()])
+        self.filled = np.zeros(len(targets), int)  # how many states have had each one drawn
 
     def __len__(self) -> int:
         return len(self.names)
@@ -150,6 +151,7 @@ class Targets:
         """In states that follow one another, each target that the log lacks is drawn, and held for a while."""
         drawn = np.repeat(self.draw(len(states) // HOLD_PERIODS + 1, random), HOLD_PERIODS, axis=0)[: len(states)]
         logged = states[:, self.columns]
+        self.filled += np.isnan(logged).sum(axis=0)
         states[:, self.columns] = np.where(np.isnan(logged), drawn, logged)
 
 

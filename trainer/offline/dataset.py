@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any, Self
 
@@ -42,7 +43,9 @@ class OfflineDataset:
     @classmethod
     def of(cls, config: TrainConfig, plant: Plant, old: Transitions | None, folder: Path) -> Self:
         """Leaves the simulator in `folder`, if it passes its check."""
-        experience, account, tested = read_experience(config, plant, old)
+        assert config.logs
+        logs = load_logs(config.logs, plant, config.seed)
+        experience, account = _dealt(logs, config, plant, old)
         task = model_spec(config, plant)
         dataset = cls(experience, task.drawn.columns, account, None)
         if config.task is not TaskKind.LEARNT_SIMULATOR:
@@ -55,7 +58,9 @@ class OfflineDataset:
         model: IdentifiedModel | LearntModel
         corrects = identifies(config, plant)
         if corrects or _hides_controller(config, plant):
-            model, found = identify(plant, task, experience, config.track, config.seed, tested=tested)
+            tested = any(np.any(abs(e.actions - e.baseline) > 0) for e in logs.episodes if e.baseline is not None)
+            unlogged = list(compress(logs.targets.names, logs.targets.filled > logs.steps / 2))
+            model, found = identify(plant, task, experience, config.track, config.seed, unlogged, tested=tested)
             dataset = replace(dataset, identification=found if corrects else replace(found, largest={}))
         if not (corrects or dataset.objection):
             model, check = build(task, experience, config.simulator, config.seed)
@@ -160,6 +165,13 @@ def identifies(config: TrainConfig, plant: Plant) -> bool:
     return is_pid and config.form != "direct" and _can_identify(config, plant)
 
 
+def is_differentiable(config: TrainConfig, plant: Plant) -> bool:
+    """Whether a gradient can run through all that the run practises on."""
+    reward = model_spec(config, plant).reward if identifies(config, plant) else None
+    extras = config.features or config.drop_rate or config.max_delay or config.practice_args or config.env_args
+    return bool(reward and not reward.function and not extras and config.device == "cpu")
+
+
 def _can_identify(config: TrainConfig, plant: Plant) -> bool:
     """Such a model predicts readings alone: no rewards, and no endings."""
     if not config.logs or config.task is not TaskKind.LEARNT_SIMULATOR or config.simulator != SimulatorSection():
@@ -183,15 +195,13 @@ def _check_moved(plant: Plant, experience: Experience) -> None:
         )
 
 
-def read_experience(
-    config: TrainConfig, plant: Plant, old: Transitions | None = None
-) -> tuple[Experience, list[str], bool]:
-    """Also the account of the rows, and whether the actions ever departed from a logged `baseline`.
-
-    The same config and logs give the same parts, so what a run held out can be found again.
-    """
+def read_experience(config: TrainConfig, plant: Plant, old: Transitions | None = None) -> tuple[Experience, list[str]]:
+    """The same config and logs give the same parts, so what a run held out can be found again."""
     assert config.logs
-    logs = load_logs(config.logs, plant, config.seed)
+    return _dealt(load_logs(config.logs, plant, config.seed), config, plant, old)
+
+
+def _dealt(logs: Logs, config: TrainConfig, plant: Plant, old: Transitions | None) -> tuple[Experience, list[str]]:
     if not logs.has_rewards and config.algo != "bc":
         raise BumplessError("the logs hold no reward: declare one under `logs.reward`, or copy them with `algo: bc`")
     most = min(config.buffer_size, MOST_CELLS // (len(plant.signals) + len(plant.actions)))
@@ -209,8 +219,7 @@ def read_experience(
         account.append(f"Of {logs.steps:,} steps, {len(new.last):,} are learnt from, spread evenly over the logs.")
     if experience.old.any():
         account.append(f"{experience.old.sum():,} steps of the earlier run weigh {config.old_share:.0%} beside them.")
-    departures = (np.abs(each.actions - each.baseline) > 0 for each in logs.episodes if each.baseline is not None)
-    return experience, account, any(each.any() for each in departures)
+    return experience, account
 
 
 def _rewarded(old: Transitions, logs: Logs) -> Transitions | None:
@@ -238,8 +247,27 @@ FOR_LOGS = {
 }
 
 
-FOR_IDENTIFIED = {"spread": 0.0}  # the model draws its own gain, lag and delay
+APG_STEPS = 17_500
 GAMMA, TRACKING_GAMMA = 0.97, 0.9  # a far horizon blurs the last degree of error
+
+
+def identified_defaults(config: TrainConfig, plant: Plant, chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """There is no `spread`, as the model draws its own gain, lag and delay."""
+    if chosen.get("algo", "apg" if is_differentiable(config, plant) else "td3") != "apg":
+        return {"spread": 0.0}
+    steps = chosen.get("steps", APG_STEPS)
+    return {
+        "spread": 0.0,
+        "algo": "apg",
+        "steps": steps,
+        "start_steps": steps // 7,
+        "envs": 16 if steps >= 1_000 else 1,
+        "eval_every": max(steps // 7, 1),
+        "batch_size": 96,
+        "eval_episodes": 8,
+        "expl_noise": 0.4,
+        **({} if "lr" in chosen else {"actor_lr": 0.01}),
+    }
 
 
 def log_defaults(config: TrainConfig, plant: Plant, chosen: Mapping[str, Any]) -> dict[str, Any]:

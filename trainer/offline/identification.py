@@ -62,9 +62,16 @@ class Evidence:
 
 
 def identify(
-    plant: Plant, task: ModelSpec, experience: Experience, track: Mapping[str, str] | None, seed: int, *, tested: bool
+    plant: Plant,
+    task: ModelSpec,
+    experience: Experience,
+    track: Mapping[str, str] | None,
+    seed: int,
+    unlogged: Sequence[str] = (),
+    *,
+    tested: bool,
 ) -> tuple[IdentifiedModel, Identification]:
-    """`tested` says that the logs hold a `baseline` from which the actions departed."""
+    """The logs lack the targets in `unlogged`. If `tested`, they hold a `baseline` from which the actions departed."""
     new = ~experience.old
     fitted, held = (kept(experience.steps, new & ((experience.part == HELD_OUT) == held)) for held in (False, True))
     pairs = tracked_pairs(plant, track)
@@ -92,7 +99,8 @@ def identify(
     ]
     steps = kept(experience.steps, new)
     starts_up = np.roll(steps.last, 1) & bool(plant.active_when)
-    model = IdentifiedModel(task, links, steps, experience.part[new] == HELD_OUT, starts_up)
+    drawn = np.flatnonzero([name in unlogged for name in task.drawn.names])
+    model = IdentifiedModel(task, links, steps, experience.part[new] == HELD_OUT, starts_up, drawn)
 
     objections = {pair: why for pair in needed.items() if (why := _objection(plant, *pair, found.get(pair)))}
     if objections:

@@ -124,6 +124,7 @@ class IdentifiedModel:
     steps: Transitions
     held_out: Flags
     starts_up: Flags  # the first step after the unit was idle
+    unlogged: Indices  # which of the task's targets the logs lack, as those of a step test do
 
     @cached_property
     def pieces(self) -> dict[bool, list[slice]]:
@@ -148,13 +149,10 @@ class IdentifiedModel:
         ]
 
     @cached_property
-    def unlogged(self) -> Indices:
-        """Of the task's targets, those that the logged readings did not follow, as in a step test."""
-        targets, state = self.task.drawn, self.steps.state[~self.held_out]
-        error = np.abs(state[:, targets.measures] - state[:, targets.columns]).mean(axis=0)
-        chance = np.abs(state[:, targets.measures] - targets.draw(len(state), np.random.default_rng(0))).mean(axis=0)
-        spread = np.ptp(state[:, targets.columns], axis=0)
-        return np.flatnonzero((error > 0.8 * chance) & (spread > 0))
+    def travel(self) -> Floats:
+        """Each action's mean move under the logged controller. Infinite if the logs lack its targets."""
+        moves = np.abs(self.steps.action - self.steps.previous)[~self.held_out].mean(axis=0)
+        return np.asarray(moves + (np.inf if len(self.unlogged) else 0))
 
     @cached_property
     def response_steps(self) -> float:
@@ -162,13 +160,19 @@ class IdentifiedModel:
 
     def save(self, path: Path) -> None:
         links = [link._replace(channel=asdict(link.channel)) for link in self.links]  # type: ignore[arg-type]
-        state = {"links": links, "steps": self.steps, "held_out": self.held_out, "starts_up": self.starts_up}
+        state = {
+            "links": links,
+            "steps": self.steps,
+            "held_out": self.held_out,
+            "starts_up": self.starts_up,
+            "unlogged": self.unlogged,
+        }
         write_checkpoint(path, {"task": self.task.model_dump(mode="json", by_alias=True)}, state)
 
     @classmethod
     def of(cls, task: ModelSpec, state: State) -> Self:
         links = [Link(action, reading, Channel(**channel), draws) for action, reading, channel, draws in state["links"]]
-        return cls(task, links, Transitions(*state["steps"]), state["held_out"], state["starts_up"])
+        return cls(task, links, Transitions(*state["steps"]), state["held_out"], state["starts_up"], state["unlogged"])
 
 
 def load_model(path: Path) -> LearntModel | IdentifiedModel:

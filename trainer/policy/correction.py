@@ -1,10 +1,11 @@
 """What sets a correction apart from a direct policy: the inputs that it derives, and how its output joins the base."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from bumpless.arrays import Floats, Floats32
@@ -67,6 +68,8 @@ class Deviations:
         self.errors, self.leads = slice(len(offsets)), slice(len(offsets), len(offsets) + actions)
         self.width, self.memory_size = self.leads.stop + len(rates), 1 + len(rates)
 
+        self._constants = np.eye(signals)[:, numbers], rates, weights, offsets, np.asarray(1 / usual)
+
         graph = Graph()
         graph.add("latest", "Concat", graph.columns("readings", "state", numbers), "previous", axis=1)
         graph.add("now", "Tile", "latest", [1, 3])
@@ -93,6 +96,17 @@ class Deviations:
         feed = {name: np.ascontiguousarray(table, np.float32) for name, table in given.items()}
         deviations, memory = self._session.run(None, feed)
         return deviations, memory
+
+    def in_torch(self) -> Callable[[Tensor, Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]:
+        """The same with a gradient, for devices with a history: it takes and gives the averages alone."""
+        numbers, rates, weights, offsets, scale = (torch.tensor(each, dtype=torch.float32) for each in self._constants)
+
+        def derive(state: Tensor, previous: Tensor, base: Tensor, averages: Tensor) -> tuple[Tensor, Tensor]:
+            changes = torch.cat([state @ numbers, previous] * 3, dim=1) - averages
+            differences = torch.cat([torch.addmm(offsets, state, weights), previous - base, changes], dim=1)
+            return (differences * scale).asinh(), torch.addcmul(averages, rates, changes)
+
+        return derive
 
 
 def error_weights(plant: Plant, track: Mapping[str, str] | None) -> tuple[Floats, Floats]:

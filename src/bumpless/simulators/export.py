@@ -13,7 +13,7 @@ from bumpless.control.types import Inputs
 from bumpless.plant import PLANT_FILE, parse_plant
 from bumpless.simulators.coil import DAY, FAN_ON, Coil
 
-HEADER = "Timestamp", "Supply Temp (°C)", "Supply Setpoint (°C)", "Outdoor Temp (°C)", "Fan Status", "Valve (%)"
+HEADER = "Timestamp", "supply (°C)", "target (°C)", "outdoor (°C)", "fan", "valve (%)"
 FIRST_DAY = datetime(2026, 1, 5)
 LOST_SHARE, OUTAGE_SHARE, OUTAGE_MINUTES = 0.0005, 0.0001, 25  # of the rows: with one reading lost; before a gap
 
@@ -41,7 +41,7 @@ def _rows(coil: Coil, days: int, seed: int) -> Iterator[list[str]]:
                 f"{supply:.2f}",
                 f"{target:.1f}",
                 "Comm Fail" if rng.random() < LOST_SHARE else f"{outdoor:.1f}",
-                "Running" if fan == FAN_ON else "Stopped",
+                "On" if fan == FAN_ON else "Off",
                 f"{valve[0]:.1f}",
             ]
         state = coil.step(valve)[0]

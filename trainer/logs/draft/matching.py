@@ -69,6 +69,8 @@ class Field:
             return None
         cells = {meaning(cell): cell for column in self.columns.values() for cell in column.distinct()[0]}
         values = sorted(cell for cell in cells.values() if not NO_VALUE.fullmatch(cell))
+        if [value.casefold() for value in values] == ["off", "on"]:
+            values.reverse()  # as people list them
         is_fit = len(values) <= MAX_VALUES and all(len(value) <= 128 and value.isprintable() for value in values)
         return values if is_fit else None
 

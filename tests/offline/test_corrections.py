@@ -1,0 +1,135 @@
+"""Corrections that are trained from a PI loop's own logs."""
+
+import json
+import re
+import shlex
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from bumpless.plant import parse_plant
+from bumpless.trainer.config import LearntSimulator, TrainConfig, load_config
+from bumpless.trainer.encoding import ActionScale, Normalization
+from bumpless.trainer.envs.factory import Environment
+from bumpless.trainer.evaluation.scores import Gain
+from bumpless.trainer.evaluation.simulate import Candidate, Guarded, simulate
+from bumpless.trainer.offline.dataset import OfflineDataset
+from bumpless.trainer.policy.correction import CorrectionScale, Deviations
+from bumpless.trainer.policy.networks import ActorNetwork, EnsembleMLP, Policy
+from bumpless.trainer.policy.observations import ObservationLayout
+from bumpless.trainer.resolve import resolve_config
+from bumpless.trainer.td3.apg import ApgLearner
+from bumpless.trainer.td3.unrolled import UnrolledLoops
+from tests.offline.tank import run, train
+from tests.support.loops import KINDS, PERIOD_S, Loop, run_under_pi, write_rows
+
+AIR_HANDLER = Path(__file__).parents[3] / "shared" / "data" / "air_handler"
+SMALL = {"steps": 300, "batch_size": 8, "episode_steps": 40, "eval_every": 300}
+
+
+def logged(kind, steps=2_000):
+    loop = Loop(KINDS.index(kind))
+    write_rows(run_under_pi(loop, steps))
+    Path("plant.yaml").write_text(loop.plant_text())
+    return loop
+
+
+def test_the_unrolled_loop_acts_as_the_decision_code_does():
+    loop = logged("sticky")
+    plant = parse_plant(loop.plant_text().replace("safe: 0", "safe: 0, max_step: 6").replace("bias", "kd: 5, bias"))
+    config = resolve_config(TrainConfig(plant="plant.yaml", logs="log.csv"), plant)
+    assert OfflineDataset.of(config, plant, None, Path()).identification.responses[0].stiction
+
+    rng, layout = np.random.default_rng(0), ObservationLayout.of(plant, config, None, Deviations(plant, None, 20))
+    actor = ActorNetwork(EnsembleMLP.random(1, [layout.width, 8, 1], rng))
+    normalize = Normalization.of(np.zeros(layout.width), np.array([500.0] * 5 + [3.0] * (layout.width - 5)))
+    policy = Policy(layout, normalize, actor, ActionScale(0, 100), correction=CorrectionScale.of(plant))
+    simulator = LearntSimulator(env="simulator.npz", use="practice", episode_steps=60)
+    loops = UnrolledLoops(Environment(simulator).model, plant, 3, rng)
+    seeds = loops.state()["episodes"][0].tolist()
+    with torch.no_grad():
+        window = loops.unroll(policy, 60)
+    trace = simulate(simulator, seeds, Guarded(plant, Candidate.of(plant, policy), 3))
+    assert np.ptp(trace.action) > 5
+    assert window.actions[1:].numpy() == pytest.approx(trace.action, abs=0.05)
+    assert window.states[:-1].numpy() == pytest.approx(trace.state, abs=0.05)
+
+
+def test_a_run_resumes_exactly_and_another_starts_from_it(monkeypatch):
+    logged("plain")
+    whole = json.loads(train("--version", "whole", "--json", **SMALL).stdout)
+    assert (whole["held_out"], whole["identified"][0]["action"]) == (None, "valve")
+
+    def stopped(learner, step=ApgLearner.step, **options):
+        if learner.steps_done == 150:
+            signal.raise_signal(signal.SIGINT)
+        step(learner, **options)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(ApgLearner, "step", stopped)
+        assert train("--version", "broken", **SMALL).exit_code == 130
+    resumed = json.loads(train("--version", "broken", "--resume", "--json", **SMALL).stdout)
+    manifests = [json.loads(Path(each["bundle"], "manifest.json").read_text()) for each in (whole, resumed)]
+    first, second = (each["training"]["evaluations"] for each in manifests)
+    assert first == second
+    assert first[0]["mean_return"] != first[-1]["mean_return"]
+
+    again = json.loads(train("--json", start_from="whole", algo="td3", **SMALL | {"steps": 60}).stdout)
+    assert again["beat_fallback"] is not None
+
+
+def test_a_gain_within_the_models_own_error_is_none():
+    theirs = np.array([-100.0, -110, -90, -105])
+    assert Gain.of(0.98 * theirs, theirs).standing == "better"
+    assert Gain.of(0.98 * theirs, theirs, margin=0.03).standing != "better"
+
+
+@pytest.mark.parametrize(
+    ("keys", "form", "algo"),
+    [
+        ({}, "correction", "apg"),
+        ({"algo": "td3"}, "correction", "td3"),
+        ({"max_delay": 2}, "correction", "td3"),
+        ({"form": "direct"}, "direct", "td3"),
+        ({"algo": "td3+bc"}, None, "td3+bc"),
+        ({"simulator": {"penalty": 2}}, None, "td3"),
+        ({"logs": {"files": "log.csv", "reward": {"column": "profit"}}}, None, "td3"),
+    ],
+)
+def test_a_config_that_asks_for_something_else_gets_it(keys, form, algo):
+    config = TrainConfig(**{"plant": "plant.yaml", "logs": "log.csv", **keys})
+    config = resolve_config(config, parse_plant(Loop().plant_text()))
+    assert (config.form, config.algo) == (form, algo)
+
+
+def test_the_test_that_a_refusal_names_gives_a_decision_log_that_is_enough(serve, tmp_path):
+    loop = logged("steady")
+    refused = train()
+    assert refused.exit_code == 1
+    assert not list(Path().rglob("*.npz"))
+
+    (tmp_path / "served").mkdir()
+    Path("served/plant.yaml").write_text(loop.plant_text())
+    server, (state, _) = serve(tmp_path / "served", "--caller-clock"), loop.reset(seed=1)
+    for step in range(900):
+        answer = server.act("one", state.tolist(), time=1_800_000_000 + step * PERIOD_S)
+        state = loop.step([answer["action"]["valve"]])[0]
+        if not step:
+            started = server.run(*shlex.split(re.search(r"bumpless (excite .*)", refused.stderr)[1]))
+            assert started.returncode == 0, started.stderr
+    server.drain()
+    assert server.run("log", "export", "--out", "decisions.csv").returncode == 0
+    config = load_config(Path("train.yaml"), ["logs=decisions.csv"])
+    dataset = OfflineDataset.of(config, parse_plant(loop.plant_text()), None, Path())
+    assert (dataset.objection, dataset.identification.signs) == (None, {("valve", "reading"): "raises"})
+
+
+@pytest.mark.skipif(not AIR_HANDLER.is_dir(), reason="needs the air handler's logs")
+def test_a_real_fan_whose_controller_runs_between_the_rows_is_refused():
+    files = [AIR_HANDLER / f"{name}.csv" for name in ("DA-P", "DAP-SP", "SF-O", "S-7_SF-S")]
+    assert run("init", *files, "--action", "SF_O", "--out", "fan").exit_code == 0
+    refused = run("train", "fan/train.yaml")
+    assert (refused.exit_code, "only the inverse of the controller" in refused.stderr) == (1, True)

@@ -1,0 +1,187 @@
+"""A batch of identified loops under a correction, in PyTorch, so that a gradient can run back through time.
+
+It follows the service's decision as far as a gradient needs: the PIDs, the bounds and the rate limit. It only points
+the way. Every policy is judged through the decision code itself.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bumpless.arrays import Floats
+from bumpless.control.batch_envelope import BatchEnvelope
+from bumpless.plant import Plant
+from bumpless.plant.schema import Pid
+from bumpless.trainer.checkpoint import State
+from bumpless.trainer.encoding import OneHot
+from bumpless.trainer.envs.fleet import SEEDS
+from bumpless.trainer.envs.identified import IdentifiedPlant, Replay
+from bumpless.trainer.policy.correction import shaped
+from bumpless.trainer.policy.networks import Policy
+
+
+class LoopState(NamedTuple):
+    """A row for each loop."""
+
+    previous: Tensor  # action
+    integral: Tensor
+    measured: Tensor  # by each PID, a step ago
+    averages: Tensor  # of the policy's `Deviations`
+    stem: Tensor  # and the rest, for each link
+    line: Tensor  # of dead time, newest first
+    inner: Tensor
+    output: Tensor
+
+
+class Window(NamedTuple):
+    """Indexed by step, then loop. There is one more of each than there are steps."""
+
+    states: Tensor
+    actions: Tensor  # starting with the one before
+    sums: Tensor  # the actor's output before its tanh; none extra
+
+
+def _tensor(values: object) -> Tensor:
+    return torch.as_tensor(np.asarray(values, np.float32))
+
+
+class UnrolledLoops:
+    """Each window goes on from the last. A loop whose episode has too few steps left begins another."""
+
+    def __init__(self, env: IdentifiedPlant, plant: Plant, loops: int, rng: np.random.Generator) -> None:
+        self._env, self._plant, self._rng, self._bounds = env, plant, rng, BatchEnvelope(plant)
+        self._pids = [each.pid for name in plant.actions if isinstance(each := plant.fallback[name], Pid)]
+        self._measures = [plant.signals.index(each.measure) for each in self._pids]
+        self._numbers = [at for at, name in enumerate(plant.signals) if name not in plant.categories]
+        self._longest_delay = math.ceil(max(link.draws[:, 2].max() for link in env.model.links))
+        self._seeds = rng.integers(*SEEDS, loops)
+        self._replays = [env.draw(np.random.default_rng(seed)) for seed in self._seeds]
+        self._steps = np.zeros(loops, np.int64)
+        self._skips = rng.random(loops)  # of the first episodes, so that they do not all end together
+        self._state = LoopState._make(map(_tensor, zip(*map(self._start, self._replays), strict=True)))
+
+    def unroll(self, policy: Policy, steps: int) -> Window:
+        self._renew(steps)
+        parts = [each.window(start, steps) for each, start in zip(self._replays, self._steps.tolist(), strict=True)]
+        logged, expected, offsets = (_tensor(np.stack(each, axis=1)) for each in zip(*parts, strict=True))
+        one_hot = _tensor(OneHot.of(self._plant)(logged.numpy()))
+        decide, respond = self._controller(policy), self._process()
+        readings = _tensor(np.eye(logged.shape[2])[[link.reading for link in self._env.model.links]])
+
+        now = self._state
+        states, actions, sums = [torch.addmm(logged[0], now.output, readings)], [now.previous], []
+        for step in range(steps):
+            now, raw = decide(now, states[-1], one_hot[step])
+            now = respond(now, expected[step], offsets[step])
+            states.append(torch.addmm(logged[step + 1], now.output, readings))
+            actions.append(now.previous)
+            sums.append(raw)
+        self._state, self._steps = LoopState._make(each.detach().clone() for each in now), self._steps + steps
+        return Window(torch.stack(states), torch.stack(actions), torch.stack(sums))
+
+    def state(self) -> State:
+        return {"episodes": (self._seeds, self._steps, self._skips), "loops": self._state}
+
+    def restore(self, state: State) -> None:
+        (self._seeds, self._steps, self._skips), self._state = (
+            state["episodes"],
+            LoopState(*map(_tensor, state["loops"])),
+        )
+        self._replays = [self._env.draw(np.random.default_rng(seed)) for seed in self._seeds]
+
+    def _renew(self, steps: int) -> None:
+        ends = (1 - self._skips) * [len(each.expected) for each in self._replays]
+        for loop in np.flatnonzero((self._steps + steps > ends) & (self._steps > 0)).tolist():
+            self._seeds[loop], self._steps[loop], self._skips[loop] = self._rng.integers(*SEEDS), 0, 0
+            self._replays[loop] = self._env.draw(np.random.default_rng(self._seeds[loop]))
+            for part, values in zip(self._state, self._start(self._replays[loop]), strict=True):
+                part[loop] = _tensor(values)
+
+    def _start(self, replay: Replay) -> list[Floats]:
+        state, actions = replay.states[0], self._plant.action.values()
+        previous = integral = replay.position
+        if previous is None or integral is None:
+            previous = np.array([each.safe if each.idle is None else each.idle for each in actions])
+            integral = np.array(
+                [a.safe if p.bias is None else p.bias for a, p in zip(actions, self._pids, strict=True)]
+            )
+        felt = np.array([each.curved(stem) for each, stem in zip(replay.channels, replay.stems, strict=True)])
+        averages, line = np.tile([*state[self._numbers], *previous], 3), np.tile(felt, (self._longest_delay + 1, 1)).T
+        return [previous, integral, state[self._measures], averages, replay.stems, line, 0 * felt, 0 * felt]
+
+    def _controller(self, policy: Policy) -> Callable[[LoopState, Tensor, Tensor], tuple[LoopState, Tensor]]:
+        plant, deviations, normalize = self._plant, policy.layout.deviations, policy.normalize
+        assert deviations
+        assert policy.correction
+        weights, offsets = np.zeros((len(plant.signals), len(self._pids))), np.zeros(len(self._pids))
+        for at, pid in enumerate(self._pids):
+            weights[self._measures[at], at] = -1
+            if isinstance(pid.target, str):
+                weights[plant.signals.index(pid.target), at] = 1
+            else:
+                offsets[at] = pid.target
+        gains = [(each.kp, each.ki * plant.period_s, each.kd / plant.period_s) for each in self._pids]
+        kp, ki, kd = _tensor(gains).T
+        to_error, aims, sizes = _tensor(weights), _tensor(offsets), _tensor(policy.correction.sizes)
+        low, high, scale, shift = map(
+            _tensor, (self._bounds.low, self._bounds.high, normalize.scale, -normalize.mean * normalize.scale)
+        )
+        max_step = _tensor([each.max_step or math.inf for each in plant.action.values()])
+        has_derivative, is_limited, derive = bool(kd.any()), bool(max_step.isfinite().any()), deviations.in_torch()
+
+        def decide(now: LoopState, state: Tensor, one_hot: Tensor) -> tuple[LoopState, Tensor]:
+            error, measured = torch.addmm(aims, state, to_error), now.measured
+            increment = ki * error
+            base = torch.addcmul(now.integral + increment, kp, error)
+            if has_derivative:
+                measured = state[:, self._measures]
+                base = base - kd * (measured - now.measured)
+            derived, averages = derive(state, now.previous, base, now.averages)
+            seen = torch.addcmul(shift, scale, torch.cat([state, now.previous, base, one_hot, derived], dim=1))
+            sums = policy.actor.network(seen.clamp(-normalize.limit, normalize.limit)).squeeze(0)
+            action = wanted = torch.addcmul(base, sizes, shaped(sums.tanh()))
+            if is_limited:
+                action = action.clamp(now.previous - max_step, now.previous + max_step)
+            action = action.clamp(low, high)
+            with torch.no_grad():
+                integrates = (wanted - action) * increment <= 0
+            integral = torch.addcmul(now.integral, increment, integrates)
+            return LoopState(action, integral, measured, averages, *now[4:]), sums
+
+        return decide
+
+    def _process(self) -> Callable[[LoopState, Tensor, Tensor], LoopState]:
+        """As `Running` has it."""
+        links, bounds = self._env.model.links, self._bounds
+        drawn = _tensor([[(each.push, each.rate, each.delay) for each in replay.channels] for replay in self._replays])
+        push, rate, delay = drawn.unbind(2)
+        kept, ages = 1 - rate, (1 - (torch.arange(self._longest_delay + 1) - delay[..., None]).abs()).relu()
+        pole, curve, lead, band, slip, centre = (
+            _tensor([getattr(link.channel, name) for link in links])
+            for name in ("second_pole", "curve", "lead", "band", "slip", "centre")
+        )
+        sticks, curves, leads = (bool(each.any()) for each in (band, curve, lead))
+        curve = torch.where(curve.abs() < 1e-3, 1e-3, curve)
+        shares = np.diag(1 / (bounds.high - bounds.low))[:, [link.action for link in links]]
+        to_share, zero = _tensor(shares), _tensor(-bounds.low @ shares)
+
+        def respond(now: LoopState, expected: Tensor, offset: Tensor) -> LoopState:
+            stem = torch.addmm(zero, now.previous, to_share)
+            if sticks:  # a jump has no gradient, so this one is that of a valve which does as it is told
+                with torch.no_grad():
+                    gap = stem - now.stem
+                    behind = torch.where(gap.abs() > band, gap.sign() * band * (1 - slip), gap)
+                    behind *= (stem > 0) & (stem < 1)
+                stem = stem - behind
+            felt = (curve * (stem - centre)).expm1() / curve if curves else stem - centre
+            line = torch.cat([felt[..., None], now.line[..., :-1]], dim=2)
+            drive = (line * ages).sum(dim=2) - expected
+            inner = drive.lerp(now.inner, pole)
+            output = torch.addcmul((now.output + offset) * kept, push, inner.lerp(drive, lead) if leads else inner)
+            return LoopState(*now[:4], stem, line, inner, output)
+
+        return respond
