@@ -108,8 +108,15 @@ class IdentifiedPlant(gymnasium.Env[Floats, Floats]):
             piece = self._pieces[rng.choice(len(self._pieces), p=self._lengths / self._lengths.sum())]
             spare = max(piece.stop - piece.start - self.episode_steps, 0)
             skipped = np.clip(rng.integers(-self.episode_steps // 2, spare + self.episode_steps // 2 + 1), 0, spare)
-            rows = np.concatenate([rows, np.arange(piece.start + skipped, piece.stop)])[: self.episode_steps]
+            more = np.arange(piece.start + skipped, piece.stop)
+            rows = np.concatenate([rows, more if len(rows) else self._from_calm(more)])[: self.episode_steps]
         return rows
+
+    def _from_calm(self, rows: Indices) -> Indices:
+        """A PID that takes over adds its proportional term to the position, so it does so where the error is least."""
+        targets, early = self.model.task.drawn, self.model.steps.state[rows[: len(rows) // 10 + 1]]
+        errors = np.abs(early[:, targets.measures] - early[:, targets.columns]).sum(axis=1)
+        return rows if self.model.starts_up[rows[0]] else rows[errors.argmin() :]
 
     def _aim(self, states: Floats, rng: np.random.Generator) -> None:
         """Practice on the logged targets alone would let a policy learn by heart when they come."""

@@ -63,7 +63,7 @@ class ApgLearner(CorrectionLearner):
         """A deadband, which the unrolled loops lack, makes the true travel differ from theirs."""
         evaluation = super().evaluate(step)
         if not self.td3.updates:  # the user's own controller may be quieter than the PID that stands for it
-            self._fallback_travel = self._model.travel.clip(self._fallback_travel / 2, self._fallback_travel)
+            self._fallback_travel = self._model.travel.clip(self._travel / 2, self._fallback_travel)
         elif self._moves.all() and self._travel.all():
             self._calibration = (0.3 * self._calibration + 0.7 * self._travel / self._moves).clip(0.5, 2)
         return evaluation
