@@ -10,7 +10,7 @@ import pytest
 from tests.support.fleet import SHORT_BLOCKS, Fleet, counted
 from tests.support.plants import linear_model, write_version, zipped
 from tests.support.postgres import query
-from tests.support.ramp import FIRST_PROPOSAL, STRIDE, counting
+from tests.support.ramp import FIRST_PROPOSAL, STRIDE, counting, is_sharing
 from tests.support.server import Server, hung_spool
 from tests.support.waiting import eventually
 
@@ -324,3 +324,20 @@ def test_a_service_that_would_not_share_refuses_to_start(three, tmp_path):
         assert server.launch().wait(60) == 1
         assert cause in server.log
         assert "secret" not in server.log
+
+
+def test_an_excitation_runs_and_ends_on_every_replica_alike(three):
+    plant = Fleet(three.front, "excited").with_devices(1)
+    for replica in three.replicas:
+        eventually(lambda replica=replica: replica.http.get("/plants/excited").is_success and is_sharing(replica))
+    plant.run(3)
+    plant.server.post("/plants/excited/excitations", {"device": "d0", "size": {"power": 5}, "for_s": 1000})
+    for replica in three.replicas:
+        eventually(lambda replica=replica: replica.get("/plants/excited/excitations")["excitations"])
+    answers = plant.run(6) + plant.run(1, fields=lambda _: {"state": [20, 50]}) + plant.run(6)
+    assert ["excited" in answer["reasons"] for answer in answers] == [True] * 6 + [False] * 7
+    assert len(writers(answers)) == 3
+    drain(three)
+    replay = three.front.get("/log/replay", plant="excited")
+    assert (replay["replayed"], replay["different"]) == (16, 0)
+    assert three.front.get("/plants/excited/scorecard")["left_out"] == 6

@@ -9,6 +9,7 @@ from bumpless.app.rollout.evidence import Evidence
 from tests.support.fleet import SHORT_BLOCKS, Fleet, counted, measure
 from tests.support.plants import EXPECT, failing_at, linear_model, write_plant
 from tests.support.postgres import Postgres
+from tests.support.waiting import eventually
 
 BY_DEVICE = f"rollout: {{{SHORT_BLOCKS}}}"
 STAGE = 17  # periods: a wash-out and four blocks
@@ -221,3 +222,39 @@ def test_idle_and_local_steps_are_no_evidence(fleet):
     plant.run(5, plant.earning(new=-100), lambda device: {"state": [45, 20]})
     plant.run(5, plant.earning(new=-100), lambda device: {"local": True, "applied": 10})
     assert counted(plant.evidence(lambda evidence: evidence["left_out"] == 200)) == 0
+
+
+def test_by_time_each_stage_adds_its_own_pairs_to_one_test(fleet):
+    plant = fleet("whole", f"rollout: {{by: time, {SHORT_BLOCKS}}}").with_versions("new").with_devices(1)
+    earn, pairs = plant.earning(new=5), 0
+    for percent, needed, periods in [(5, 2, 250), (25, 2, 64), (50, 8, 80)]:
+        plant.promote("new", percent=percent)
+        if pairs:
+            assert plant.lacks(f"0 of the {needed} pairs")["candidate"]["units"] >= pairs
+        plant.run(periods, earn)
+        evidence = plant.evidence(lambda found: found["verdict"] == "advance")
+        assert evidence["summary"].startswith("within the margins" if percent == 50 else "no sign of harm")
+        assert evidence["candidate"]["units"] >= pairs + needed
+        pairs = evidence["candidate"]["units"]
+    plant.promote("new", shadow=True)
+    plant.promote("new", percent=50)
+    assert counted(plant.lacks("no decision")) == 0
+
+
+@pytest.mark.parametrize(("role", "verdict"), [("target", "advance"), ("measurement", "hold")])
+def test_by_time_only_what_no_version_can_move_is_allowed_for(fleet, role, verdict):
+    plant = fleet(f"as-{role}")
+    before, path = plant.status()["plant_hash"], plant.folder / "plant.yaml"
+    rules = f"rollout: {{by: time, {SHORT_BLOCKS}, margin: {{reward: 1}}}}\n"
+    path.write_text(path.read_text().replace("max: 70}", f"max: 70, role: {role}}}") + rules)
+    eventually(lambda: plant.status()["plant_hash"] != before)
+    plant.with_versions("new").with_devices(4).promote("new", percent=50)
+    targets, noisy = plant.rng.uniform(20, 70, 1000), plant.earning(new=2)
+
+    def target(device):
+        return targets[(plant.clock // 40 * 4 + int(device[1:])) % 1000]
+
+    plant.run(88, lambda device, answer: noisy(device, answer) - target(device), lambda d: {"state": [45, target(d)]})
+    evidence = plant.evidence(lambda found: found["candidate"]["units"] == 36)
+    assert evidence["verdict"] == verdict
+    assert measure(evidence, "reward")["low"] < 2 < measure(evidence, "reward")["high"]

@@ -156,3 +156,38 @@ def test_twelve_heads_in_a_row_are_as_surprising_as_their_odds():
 def test_rules_that_cannot_work_are_refused(rules, cause):
     with pytest.raises(BumplessError, match=cause):
         parse_plant(f"{OVEN}rollout: {rules}")
+
+
+def judged_by_time(gains, percent, fresh=2, conditions=None):
+    """Each pair's candidate earns its gain, and a stage's ends hold half a pair each."""
+    block = np.arange(1, 2 * len(gains) + 3)
+    arm = block % 4 // 2 == block % 2
+    sums = np.zeros((len(block), columns.COLUMNS))
+    sums[:, [columns.DECISIONS, columns.ACTED, columns.REWARDED, columns.BLOCKS]] = 1
+    sums[1:-1, columns.REWARD] = arm[1:-1] * np.repeat(gains, 2)
+    rules = RolloutRules(by="time", margin={"reward": 0.5})
+    stage = Stage("oven", "", Rollout(live="old", candidate="new", percent=percent), rules, 10)
+    return judge(stage, BlockSums(0 * block, block, arm, sums, block > 2 * (len(gains) - fresh) + 1, conditions))
+
+
+@pytest.mark.parametrize(
+    ("gains", "percent", "fresh", "verdict"),
+    [
+        ([1, -1], 5, 2, "advance"),
+        ([0, -2], 5, 2, "hold"),
+        ([1] * 30, 25, 1, "hold"),
+        ([1] * 30, 50, 7, "hold"),
+        ([1] * 30, 50, 8, "advance"),
+        ([2, -2] * 5, 50, 8, "hold"),
+        ([-1] * 30, 25, 0, "roll_back"),
+    ],
+)
+def test_by_time_a_stage_needs_pairs_of_its_own_and_only_the_last_needs_proof(gains, percent, fresh, verdict):
+    assert judged_by_time(gains, percent, fresh).verdict == verdict
+
+
+@pytest.mark.parametrize(("pairs", "width"), [(8, 2), (12, 8), (20, 8)])
+def test_conditions_that_explain_nothing_take_up_none_of_the_effect(pairs, width):
+    draws = np.random.default_rng(0).normal(size=(100, 2 * pairs + 2, width))
+    found = [judged_by_time([-1] * pairs, 50, pairs, each).measures[0].difference for each in draws]
+    assert np.mean(found) == pytest.approx(-1, abs=0.05)

@@ -46,13 +46,16 @@ function number(value, signDisplay = "auto") {
 }
 
 const signed = (value) => number(value, "exceptZero");
-const change = ({ difference, fallback }) => (difference != null && fallback ? difference / Math.abs(fallback) : null);
+const interval = ({ low, high }) => (low == null ? NOTHING : `${signed(low)} to ${signed(high)}`);
+/** A reward has no natural zero to take a share of. */
+const change = ({ name, difference, fallback }) =>
+  name !== "reward" && difference != null && fallback ? `${signed(Math.round((100 * difference) / fallback))}%` : NOTHING;
 
-/** The difference and its interval, with better to the right. Each end of the bar is the fallback's own figure. */
+/** The difference and its interval, with better to the right. The bar reaches at least the fallback's figure. */
 function bar(figure) {
-  if (change(figure) == null) return "";
-  const gain = (figure.name === "reward" ? 1 : -1) / Math.abs(figure.fallback);
-  const place = (value) => 50 + 50 * Math.min(Math.max(gain * value, -1), 1);
+  if (figure.difference == null) return "";
+  const reach = Math.max(...[figure.fallback, figure.difference, figure.low, figure.high].map(Math.abs)) || 1;
+  const place = (value) => 50 + ((figure.name === "reward" ? 45 : -45) * value) / reach;
   const [from, to] = [figure.low, figure.high].map(place).sort((a, b) => a - b);
   return element(
     "div",
@@ -71,8 +74,8 @@ function table({ version, by_lot, figures }) {
     [version, (each) => shown(each, each.version), "figure"],
     ["Fallback", (each) => number(each.fallback), "figure"],
     ["Difference", (each) => signed(each.difference), "figure"],
-    ["Change", (each) => (change(each) == null ? NOTHING : `${signed(Math.round(100 * change(each)))}%`), "figure"],
-    by_lot && ["Interval", (each) => (each.low == null ? NOTHING : `${signed(each.low)} to ${signed(each.high)}`), "figure"],
+    ["Change", change, "figure"],
+    by_lot && ["Interval", interval, "figure"],
     ["worse ← → better", bar],
     by_lot && ["", (each) => each.verdict && badge(each.verdict, TONES[each.verdict])],
   ].filter(Boolean);
@@ -92,13 +95,14 @@ function section(score) {
     "section",
     { class: "card" },
     element("h2", {}, score.version, badge(score.stage.replace("_", " "), ""), lot),
-    element("p", {}, prose(score.basis), " ", aside(`In all: ${extent(score)}.`)),
+    element("p", {}, prose(score.basis)),
+    element("p", {}, aside(`In all: ${extent(score)}.`)),
     table(score),
   );
 }
 
 export function scorecard(card) {
-  const window = `From ${card.since ? moment(card.since) : "the start of the log"} to ${moment(card.until ?? card.made)} UTC.`;
+  const [from, to] = [card.since ? moment(card.since) : "the start of the log", moment(card.until ?? card.made)];
   const notes = [
     card.fallback.decisions > 0 && `The fallback by itself: ${extent(card.fallback)}.`,
     `Left out as idle, local, excited, manual or stopped: ${number(card.left_out)} decisions.`,
@@ -108,7 +112,7 @@ export function scorecard(card) {
     "div",
     { class: "scorecard" },
     element("style", {}, STYLE),
-    element("p", {}, window, card.versions.length ? "" : " No version acted in this time."),
+    element("p", {}, `From ${from} to ${to} UTC.`, card.versions.length ? "" : " No version acted in this time."),
     card.versions.map(section),
     element("p", {}, aside(notes.filter(Boolean).join(" "))),
     card.versions.length > 0 && element("p", {}, aside(ABOUT)),

@@ -16,7 +16,7 @@ from bumpless.control.types import Excitation, Excited, Reasons, Source
 from bumpless.plant import Plant
 
 BAD_READINGS = "missing", "invalid", "out_of_range", "stale", "frozen", "imputed"
-FAULTS = *BAD_READINGS, "anomaly", "policy_error", "baseline_tracks", "not_applied", "max_error"
+FAULTS = *BAD_READINGS, "anomaly", "no_response", "policy_error", "baseline_tracks", "not_applied", "max_error"
 
 
 def level(seed: int, action: str, slot: int) -> int:
