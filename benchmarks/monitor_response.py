@@ -19,7 +19,7 @@ PLAIN = 0.2  # of its range: an action this far from where it stood should have 
 PLANTS = {
     "heater": (360, 720, range(150, 450), 0, {"strength": (0.7, 1.3), "ambient_c": (12, 30)}),
     "coil": (
-        780,
+        750,
         2200,
         range(150, 450),
         0,

@@ -59,7 +59,7 @@ def server(serve, shipped_policies, tmp_path):
     (folder := tmp_path / "plants/coil").mkdir(parents=True)
     shutil.copy(shipped_policies / "coil/plant.yaml", folder)
     plant, simulator = shipped("coil")
-    version, reference = watched(plant, simulator, 780)
+    version, reference = watched(plant, simulator, 750)
     node = helper.make_node("Identity", ["fallback"], ["action"])
     model = onnx_model([node], {"state": ["n", 4], "fallback": ["n", 1]}, {"action": ["n", 1]})
     for name in ("old", "new"):

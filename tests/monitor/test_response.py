@@ -24,7 +24,7 @@ FAULT = range(100, 330)
 def trained(name):
     """The plant, its simulator, and a version whose monitor has been through its file."""
     plant, simulator = shipped(name)
-    version, _ = watched(plant, simulator, {"heater": 360, "coil": 780}[name])
+    version, _ = watched(plant, simulator, {"heater": 360, "coil": 750}[name])
     return plant, simulator, replace(version, monitor=Monitor.from_json(version.monitor.to_json()))
 
 

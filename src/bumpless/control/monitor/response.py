@@ -20,6 +20,7 @@ from bumpless.plant import Limits
 
 SPANS = np.array([1.0, 4.0, 16.0])  # of the fading averages, in windows: the present, and two pasts to set it against
 LOST, ARRIVED = 0.7, 0.3  # the share of a change of push that is missing where a reading does not respond, and does
+LEAST_CHANGE = 0.7  # limits: the averages of the past keep up with part of a slow ramp
 WILDEST = 10.0  # limits; no single step's error counts for more
 PATIENCE = 2  # windows for which a finding must last, both to raise the alarm and to end it
 FARTHEST = 1e38  # so that the difference of two levels fits a float32
@@ -50,7 +51,9 @@ def findings(errors: Floats, pushes: Floats, pulls: Floats) -> Findings:
     missing = against * (errors[:, :1] - errors[:, 1:])
     followed = against * (pulls[:, 1:] - pulls[:, :1])  # this holds even where the model never saw such a state
     # An error that is only going away, as after a repair, is no missing response.
-    lost = np.minimum(size, against * errors[:, :1]) * ((missing > LOST * size) & (followed < ARRIVED * size))
+    lost = np.minimum(size / LEAST_CHANGE, against * errors[:, :1]) * (
+        (missing > LOST * size) & (followed < ARRIVED * size)
+    )
     return Findings(lost.max(axis=1), (size * (np.abs(missing) < ARRIVED * size)).max(axis=1))
 
 
