@@ -67,6 +67,11 @@ class Alarms:
         after.alarms = after.alarms.copy()
         cells = self.cells(after.alarms)
         holds, clear, restarts = self._judge(readings, cells.targets)
+        was_active, unacknowledged = cells.active == 1, cells.unacknowledged == 1
+        if not np.count_nonzero(holds | was_active | unacknowledged | (cells.lasted_s >= 0)):
+            cells.active[:] = cells.unacknowledged[:] = 0  # all is quiet, as it mostly is
+            return Alarmed(np.zeros(len(holds), np.int8), holds[:, 0])
+
         lasted_s = cells.lasted_s + elapsed_s[:, None]  # it runs on through a bad reading
         if left_out := [devices[:, None] & self._of_error for devices in idling if devices is not None]:
             idle, unsure, starting = left_out
@@ -75,7 +80,6 @@ class Alarms:
         lasted_s[clear | restarts] = np.nan
         cells.lasted_s[:] = np.where(holds, np.fmax(lasted_s, 0.0), lasted_s)
 
-        was_active, unacknowledged = cells.active == 1, cells.unacknowledged == 1
         active = (was_active & ~clear) | (cells.lasted_s >= self._for_s)
         # One that comes back before anyone has acknowledged it is the same alarm.
         if np.count_nonzero(new := active & ~was_active & ~unacknowledged):

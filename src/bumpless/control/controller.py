@@ -167,10 +167,12 @@ class Controller:
     def _screen_readings(self, step: _Step) -> None:
         """Whether the unit runs, and which readings can be used."""
         inputs, after, screen, frozen = step.inputs, step.after, self._screen, None
-        if self._idling:
-            step.idle, step.unsure, step.starting = self._idling.step(screen.measured(inputs), step.elapsed_s, after)
-        if self._frozen:
-            frozen = self._frozen.step(screen.measured(inputs), step.at, step.elapsed_s, step.idle, after)
+        if self._idling or self._frozen:
+            measured = screen.measured(inputs)
+            if self._idling and (idling := self._idling.step(measured, step.elapsed_s, after)):
+                step.idle, step.unsure, step.starting = idling
+            if self._frozen:
+                frozen = self._frozen.step(measured, step.at, step.elapsed_s, step.idle, after)
 
         def predict(state: Floats) -> Floats:
             return self._learned.predict(state, after.learned) if self._learned else state

@@ -141,9 +141,14 @@ class Idling:
         self._start_up_s = START_UP_PERIODS * limits.period_s * (1 - 1e-6)  # a sum of periods may round down
         self._parked = np.array([[np.nan if each.idle is None else each.idle for each in limits.action.values()]])
 
-    def step(self, readings: Columns, elapsed_s: Floats, after: Memory) -> tuple[Flags, Flags, Flags]:
-        """The devices that are idle, those that count as active only for a bad reading, and those that start up."""
+    def step(self, readings: Columns, elapsed_s: Floats, after: Memory) -> tuple[Flags, Flags, Flags] | None:
+        """The devices that are idle, those that count as active only for a bad reading, and those that start up.
+
+        None if all are running as before.
+        """
         active, unsure = may_hold(np, self._when, readings)
+        if np.count_nonzero(active & ~unsure & np.isnan(after.idle_s[:, 0])) == len(elapsed_s):
+            return None
         idle_s = after.idle_s[:, 0] + elapsed_s
         long_idle = idle_s >= self._start_up_s
         if np.count_nonzero(long_idle):
