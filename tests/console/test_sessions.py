@@ -99,7 +99,7 @@ def test_a_view_session_changes_nothing(server):
     with session(server, new_key(server, "auditor", "view")) as client:
         assert client.get("/plants/oven").status_code == 200
         for method, path in changes:
-            reply = client.request(method, path.format(plant="oven", version="oven-v1", name="auditor"), json={})
+            reply = client.request(method, path.format(plant="oven", version="oven-v1", name="auditor", id=1), json={})
             assert reply.status_code == (401 if path == "/act" else 403), path
 
 
