@@ -13,13 +13,16 @@ from functools import lru_cache
 from typing import Any
 
 import httptools
+import msgspec
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from bumpless.app.act.batch import Answer
 from bumpless.app.act.endpoint import PlainEndpoint, Replier
+from bumpless.app.http import PROBLEM, problem_document
 from bumpless.errors import BumplessError
 
 RESPONSE = b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n%b%b\r\n%b"
+REFUSAL = b"HTTP/1.1 400 Bad Request\r\ncontent-type: %b\r\ncontent-length: %d\r\nconnection: close\r\n\r\n%b"
 MAX_HEAD_BYTES = 128 << 10  # uvicorn would gather headers without end, before any key is checked
 MAX_PARTIAL_BYTES = 16 << 10  # of a body that is still arriving; the application checks the key before it takes more
 
@@ -65,12 +68,18 @@ class ShortcutProtocol(HttpToolsProtocol):
             except httptools.HttpParserUpgrade as upgrade:
                 data = self._without_upgrade(data[upgrade.args[0] :])
             except httptools.HttpParserError:
-                return self.send_400_response("Invalid HTTP request received.")
+                return self.send_400_response("this is not valid HTTP, or its address is longer than 64 KB")
         if self._body is not None and len(self._body) > MAX_PARTIAL_BYTES:
             self._hand_back(self._body)
         if self._head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
             self.send_400_response(f"the request's headers are larger than {MAX_HEAD_BYTES >> 10} KB")
         return None
+
+    def send_400_response(self, msg: str) -> None:
+        """As a problem document, like every other refusal."""
+        content = msgspec.json.encode(problem_document(400, msg))
+        self.transport.write(REFUSAL % (PROBLEM.encode(), len(content), content))
+        self.transport.close()
 
     def _without_upgrade(self, rest: bytes) -> bytes:
         """The request again, for a new parser. Java's client offers `h2c`, and the parser then skips the body."""
