@@ -66,7 +66,7 @@ class Site:
         own = sum(map(cpu_seconds, deciding))
         return {
             "Deciding": own,
-            "Shipping": sum(cpu_seconds(each, with_children=True) for each in deciding) - own,
+            "Workers": sum(cpu_seconds(each, with_children=True) for each in deciding) - own,
             "Postgres": cpu_seconds(postgres, with_children=True),
             "Valkey": cpu_seconds(psutil.Process(self.valkey.process.pid)) if self.valkey else 0,
         }
@@ -142,7 +142,7 @@ def print_tables(runs, plain):
     for name, run in runs.items():
         rates = f"{run.per_second:,.0f} | {plain[name]:,.0f} | {run.per_second / plain[name]:.1f}"
         print(f"| {name} | {rates} | {'; '.join(f'{each:,}' for each in run.backlogs)} | {1000 * run.stop_s:.0f} |")
-    print("\n| CPU for one decision, µs | Deciding | Shipping | Postgres | Valkey |\n|---|--:|--:|--:|--:|")
+    print("\n| CPU for one decision, µs | Deciding | Workers | Postgres | Valkey |\n|---|--:|--:|--:|--:|")
     for name, run in runs.items():
         print(f"| {name} |", " | ".join(f"{each:.1f}" for each in run.micros.values()), "|")
     print("\n| Bytes | A device, deciding | A device, in Valkey | A decision, in Postgres |\n|---|--:|--:|--:|")
@@ -150,11 +150,11 @@ def print_tables(runs, plain):
         print(f"| {name} |", " | ".join(f"{each:,.0f}" for each in run.sizes.values()), "|")
 
 
-def main(devices, rounds, replicas):
+def main(devices, rounds, seconds, replicas):
     cases = {
         "`/act/batch`": (1, partial(measure, make_call=rig.batch_call, rounds=rounds)),
         "Binary V2": (1, partial(measure, make_call=rig.v2_call, rounds=rounds)),
-        "Two replicas": (2, partial(measure, make_call=rig.batch_call, rounds=rounds // 2)),
+        "Two replicas": (2, partial(measure, make_call=rig.batch_call, rounds=max(rounds // 2, 1))),
         "Two replicas, Valkey down": (2, partial(measure, make_call=rig.batch_call, rounds=2, outage=True)),
     }
     with tempfile.TemporaryDirectory() as scratch, Postgres() as postgres:
@@ -163,11 +163,11 @@ def main(devices, rounds, replicas):
             for name, (count, run) in cases.items():
                 if count == 1 or replicas:
                     # Just before and just after, since the machine's speed drifts from minute to minute.
-                    before = rig.drive(f"{url}/act", 64, 4).per_second
+                    before = rig.drive(f"{url}/act", 64, seconds).per_second
                     with ExitStack() as stack:
                         runs[name] = run(Site(stack, policies, count), devices=devices)
                     os.sync()
-                    plain[name] = (before + rig.drive(f"{url}/act", 64, 4).per_second) / 2
+                    plain[name] = (before + rig.drive(f"{url}/act", 64, seconds).per_second) / 2
         print_tables(runs, plain)
 
 
@@ -175,5 +175,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--devices", type=int, default=100_000, help="a multiple of 2,000")
     parser.add_argument("--rounds", type=int, default=12, help="decisions for each device")
+    parser.add_argument("--seconds", type=int, default=4, help="of each run of the plain route")
     parser.add_argument("--replicas", action=argparse.BooleanOptionalAction, default=True)
     main(**vars(parser.parse_args()))

@@ -21,11 +21,13 @@ from tests.support.server import Server
 SIGNALS = [f"s{index}" for index in range(17)]
 ACTIONS = [f"a{index}" for index in range(6)]
 DEVICES = 5000
+CORRECTION = 0.2
 VERSION, CANDIDATE = "rig-v1", "rig-v2"
 SCRIPT = Path(__file__).with_name("load.lua")
 
 
-def plant_text(signals=SIGNALS):
+def plant_text(signals=SIGNALS, *, advised=False):
+    """`advised` is the plant for a correction, with each kind of rule that a decision may have to follow."""
     pid = {"pid": {"measure": "s0", "target": "s1", "kp": 0.1, "ki": 0.01}}
     rules = {"rules": [{"when": {"s2": {"above": 0}}, "set": 0.5}, {"set": 0}]}
     plant = {
@@ -36,6 +38,16 @@ def plant_text(signals=SIGNALS):
         "interlocks": [{"name": "high", "when": {"s0": {"above": 2}}, "then": {"a0": {"max": 0}}}],
         "fallback": dict(zip(ACTIONS, [pid, pid, rules, "hold", {"constant": 0}, {"constant": 0}], strict=True)),
     }
+    if advised:
+        plant["fallback"]["a3"] = pid  # nothing can be added to `hold`
+        plant["state"]["s0"] |= {"frozen": {"action": "a0", "moved": 0.5, "for_s": 60}}
+        plant["state"]["s1"] |= {"role": "target"}
+        plant["action"]["a1"] |= {"max_correction": 0.2, "deadband": 0.01, "idle": 0}
+        for action in plant["action"].values():
+            action["tolerance"] = 2  # wrk cannot send each action back as `applied`, as a sound actuator would
+        plant["active_when"] = {"s2": {"above": -19}}
+        plant["reward"] = {"tracking": {"s0": {"target": "s1"}}, "moves": {"a0": 0.1}}
+        plant["alarms"] = [{"name": "astray", "error": {"s0": 10}, "for_s": 60, "then": "fallback"}]
     return json.dumps(plant, indent=1)
 
 
@@ -45,36 +57,57 @@ def states(count, seed, signals=SIGNALS):
     return np.random.default_rng(seed).normal(size=(count, len(signals))) @ mixing
 
 
-def actor(signals=SIGNALS):
+def actor(signals=SIGNALS, *, corrects=False):
     rng, sizes = np.random.default_rng(0), [len(signals), 256, 256, len(ACTIONS)]
     nodes, weights, last = [], {}, "state"
     for layer, activation in enumerate(["Relu", "Relu", "Tanh"]):
         weights[f"w{layer}"] = rng.normal(size=sizes[layer : layer + 2]) / sizes[layer] ** 0.5
         weights[f"b{layer}"] = rng.normal(size=sizes[layer + 1]) / 10
-        output = "action" if activation == "Tanh" else f"h{layer}"
+        output = "action" if activation == "Tanh" and not corrects else f"h{layer}"
         nodes += [
             helper.make_node("Gemm", [last, f"w{layer}", f"b{layer}"], [f"z{layer}"]),
             helper.make_node(activation, [f"z{layer}"], [output]),
         ]
         last = output
-    return onnx_model(nodes, {"state": ["batch", sizes[0]]}, {"action": ["batch", sizes[-1]]}, **weights)
+    inputs, actions = {"state": ["batch", sizes[0]]}, ["batch", sizes[-1]]
+    if corrects:
+        inputs["fallback"], weights["size"] = actions, np.full(len(ACTIONS), CORRECTION)
+        nodes += [
+            helper.make_node("Mul", [last, "size"], ["correction"]),
+            helper.make_node("Add", ["fallback", "correction"], ["action"]),
+        ]
+    return onnx_model(nodes, inputs, {"action": actions}, **weights)
 
 
-def write_policies(folder, signals=SIGNALS, versions=(VERSION,)):
+def with_response_check(monitor, normal, plant):
+    """Fitted to a log in which each action moves one signal."""
+    actions = np.random.default_rng(1).uniform(-1, 1, (len(normal), len(ACTIONS)))
+    moved = normal.copy()
+    moved[1:, -len(ACTIONS) :] += 8 * actions[:-1]
+    log = [Operation(moved, actions, np.full(len(normal), np.nan))]
+    monitor = monitor.with_response(Reference.fit(log, plant.signals, ACTIONS), log, plant)
+    assert monitor.response.judged
+    return monitor
+
+
+def write_policies(folder, signals=SIGNALS, versions=(VERSION,), *, advised=False):
     """The plant's folder, with the bundles in it."""
-    plant = load_plant(write_plant(folder, plant_text(signals)) / "plant.yaml")
+    plant = load_plant(write_plant(folder, plant_text(signals, advised=advised)) / "plant.yaml")
     normal = states(min(20_000, 2_000_000 // len(signals)), 1, signals)
     monitor, reference = Monitor.fit([normal], signals), Reference.fit([Operation.of_states(normal)], signals, [])
+    if advised:
+        monitor = with_response_check(monitor, normal, plant)
+    about = {"correction": dict.fromkeys(ACTIONS, CORRECTION)} if advised else {}
     for version in versions:
-        write_bundle(folder / version, plant, actor(signals), monitor, normal, {}, reference)
+        write_bundle(folder / version, plant, actor(signals, corrects=advised), monitor, normal, about, reference)
     return folder
 
 
 @contextmanager
-def served(*options, **settings):
+def served(*options, advised=False, **settings):
     """A `Server` at its defaults, with the actor live."""
     with tempfile.TemporaryDirectory() as scratch:
-        policies = write_policies(Path(scratch, "rig"), versions=(VERSION, CANDIDATE))
+        policies = write_policies(Path(scratch, "rig"), versions=(VERSION, CANDIDATE), advised=advised)
         server = Server(policies, Path(scratch, "data"), *options, **settings).start()
         try:
             server.promote(VERSION)
@@ -85,6 +118,11 @@ def served(*options, **settings):
 
 def plain_body(state):
     return {"device": "DEVICE", "state": state}
+
+
+def advised_body(state):
+    named = dict(zip(SIGNALS, state, strict=True))
+    return {"device": "DEVICE", "state": named, "applied": dict.fromkeys(ACTIONS, 0.1), "reward": -0.4}
 
 
 def batch_call(devices, states):

@@ -1,5 +1,8 @@
 """`/act` with keys, guards, monitor and log on, beside servers that have none of them. Needs wrk, strace, and
-Valkey or Redis."""
+Valkey or Redis.
+
+The first row is the advised request (names, `applied` and a reward) to a correction, with every kind of rule on.
+"""
 
 import argparse
 import json
@@ -19,9 +22,11 @@ import trustme
 
 from benchmarks import rig
 from benchmarks.environments import peer_environment
+from bumpless.bundle import archive
+from bumpless.client import Client
 from tests.support.postgres import Postgres, query
 from tests.support.replicas import Valkey
-from tests.support.server import BUMPLESS, Server, resident_mb
+from tests.support.server import BUMPLESS, Server
 from tests.support.waiting import eventually, free_port
 
 PEERS = Path(__file__).with_name("peers")
@@ -30,12 +35,10 @@ SLOW_DISK = [
     *("-e", "trace=fsync,fdatasync", "-e", "inject=fsync,fdatasync:delay_exit=2000"),
 ]
 OURS, PLAIN, MLSERVER, TRITON = "Bumpless", "FastAPI + ONNX Runtime", "MLServer", "Triton"
+DIRECT = f"{OURS}, a direct policy"  # on the plant without the advised rules
+BARE, SECURE = f"{DIRECT}, state as a list", f"{DIRECT}, TLS, a scoped key, a version in shadow"
+REPLICA, SLOW = f"{DIRECT}, as a replica on Valkey", f"{DIRECT}, 2 ms a sync"
 MODEL = "/v2/models/rig"
-
-
-def full_body(state):
-    named = dict(zip(rig.SIGNALS, state, strict=True))
-    return {"device": "DEVICE", "state": named, "applied": dict.fromkeys(rig.ACTIONS, 0.1), "reward": -0.4}
 
 
 def v2_body(state):
@@ -122,22 +125,48 @@ def start_times(scratch, postgres):
         server.stop()
 
 
+def memory_mb(server):
+    """Of all its processes: the sum of their resident sizes, and that with each shared page counted only in part."""
+    process, sizes = psutil.Process(server.process.pid), []
+    for each in (process, *process.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            sizes.append(each.memory_full_info())
+    return sum(size.rss for size in sizes) / 1e6, sum(size.pss for size in sizes) / 1e6
+
+
+def after_an_upload(server):
+    with Client(server.url, server.key) as client:
+        client.push(rig.CANDIDATE, archive.zip_files(archive.read_files(server.policies / rig.CANDIDATE)))
+    time.sleep(2)
+    return memory_mb(server)
+
+
 def measure(targets, ours, seconds, rounds):
-    """The servers take turns, so that a drift in the machine's speed touches all alike."""
-    loads, backlogs, resident = defaultdict(list), [], 0
+    """The servers take turns, so that a drift in the machine's speed touches all alike.
+
+    `ours` are those of the targets' servers whose backlog and memory are watched.
+    """
+    loads, backlogs, memory = defaultdict(list), defaultdict(list), defaultdict(list)
     for url, key, body in targets.values():
-        rig.drive(url, 64, 2, key, body)
+        rig.drive(url, 64, min(seconds, 2), key, body)
     for _ in range(rounds):
         for name, (url, key, body) in targets.items():
             for connections, duration in ((64, seconds), (1, max(seconds // 3, 1))):
-                for server in ours:
+                for server in ours.values():
                     server.drain()
                 os.sync()  # so that no server pays for what the one before left unwritten
                 loads[name, connections].append(rig.drive(url, connections, duration, key, body))
-                if (name, connections) == (OURS, 64):
-                    backlogs.append(ours[0].metric("bumpless_backlog"))
-                    resident = max(resident, resident_mb(ours[0].process.pid))
-    return loads, backlogs, resident
+                if name in ours and connections == 64:
+                    backlogs[name].append(ours[name].metric("bumpless_backlog"))
+                    memory[name].append(memory_mb(ours[name]))
+    return loads, backlogs, memory
+
+
+def print_memory(backlogs, memory):
+    print("\n| After a run, at most | Backlog | Resident, MB | Proportional (PSS), MB |\n|---|--:|--:|--:|")
+    for name, sizes in memory.items():
+        resident, proportional = max(sizes)
+        print(f"| {name} | {max(backlogs[name], default=0):,.0f} | {resident:.0f} | {proportional:.0f} |")
 
 
 def print_table(names, runs):
@@ -154,7 +183,7 @@ def print_table(names, runs):
         print(f"| {name} | {busy.per_second:,.0f} | {ratios} | {p99} | {alone.median_ms:.3f} |")
 
 
-def main(seconds, rounds):
+def main(seconds, rounds, extras):
     with ExitStack() as stack:
         scratch, postgres = Path(stack.enter_context(tempfile.TemporaryDirectory())), Postgres()
         stack.callback(postgres.remove)
@@ -165,34 +194,43 @@ def main(seconds, rounds):
 
         plain = stack.enter_context(plain_route(actor, postgres.new_database()))
         lean_v2 = stack.enter_context(mlserver(actor, debug=False, metrics_endpoint=None))
-        usual_v2 = stack.enter_context(mlserver(actor))
         batching_v2 = stack.enter_context(triton(actor))
-        ours = stack.enter_context(rig.served(database_url=database))
-        slow = stack.enter_context(rig.served(database_url=postgres.new_database(), command=[*SLOW_DISK, *BUMPLESS]))
+        advised = stack.enter_context(rig.served(advised=True, database_url=database))
+        bare = stack.enter_context(rig.served(database_url=postgres.new_database()))
         secure, scoped_key = stack.enter_context(with_all_options(scratch, postgres.new_database()))
         valkey = stack.enter_context(Valkey(scratch))
         replica = stack.enter_context(rig.served(database_url=postgres.new_database(), BUMPLESS_MEMORY_URL=valkey.url))
+        ours = {OURS: advised, BARE: bare, SECURE: secure, REPLICA: replica}
         targets = {
-            OURS: (f"{ours.url}/act", ours.key, rig.plain_body),
+            OURS: (f"{advised.url}/act", advised.key, rig.advised_body),
             PLAIN: (f"{plain}/act", "none", rig.plain_body),
             MLSERVER: (f"{lean_v2}{MODEL}/infer", "none", v2_body),
             TRITON: (f"{batching_v2}{MODEL}/infer", "none", v2_body),
-            f"{MLSERVER}, with its default logging and metrics": (f"{usual_v2}{MODEL}/infer", "none", v2_body),
-            f"{PLAIN}, one insert a request": (f"{plain}/act-and-insert", "none", rig.plain_body),
-            f"{OURS}, state by name, `applied` and `reward`": (f"{ours.url}/act", ours.key, full_body),
-            f"{OURS}, their protocol, a row a request": (f"{ours.url}{MODEL}/infer", ours.key, our_v2_body),
-            f"{OURS}, TLS, a scoped key, a version in shadow": (f"{secure.url}/act", scoped_key, rig.plain_body),
-            f"{OURS}, as a replica on Valkey": (f"{replica.url}/act", replica.key, rig.plain_body),
-            f"{OURS}, 2 ms a sync": (f"{slow.url}/act", slow.key, rig.plain_body),
+            BARE: (f"{bare.url}/act", bare.key, rig.plain_body),
+            f"{DIRECT}, state by name, `applied` and `reward`": (f"{bare.url}/act", bare.key, rig.advised_body),
+            f"{DIRECT}, their protocol, a row a request": (f"{bare.url}{MODEL}/infer", bare.key, our_v2_body),
+            SECURE: (f"{secure.url}/act", scoped_key, rig.plain_body),
+            REPLICA: (f"{replica.url}/act", replica.key, rig.plain_body),
         }
-        loads, backlogs, resident = measure(targets, [ours, slow, secure, replica], seconds, rounds)
-        ours.drain()
+        if extras:
+            usual_v2 = stack.enter_context(mlserver(actor))
+            slow_disk = rig.served(database_url=postgres.new_database(), command=[*SLOW_DISK, *BUMPLESS])
+            ours[SLOW] = slow = stack.enter_context(slow_disk)
+            targets |= {
+                SLOW: (f"{slow.url}/act", slow.key, rig.plain_body),
+                f"{MLSERVER}, with its default logging and metrics": (f"{usual_v2}{MODEL}/infer", "none", v2_body),
+                f"{PLAIN}, one insert a request": (f"{plain}/act-and-insert", "none", rig.plain_body),
+            }
+        loads, backlogs, memory = measure(targets, ours, seconds, rounds)
+        advised.drain()
+        memory[f"{OURS}, 2 s after an upload"] = [after_an_upload(advised)]
         ((logged, by_policy),) = query(database, "SELECT count(*), avg((source = 'policy')::int) FROM decisions")
 
         print_table(targets, loads)
-        print(f"\n{logged:,} decisions logged, {by_policy:.2%} by the policy; no gap: {ours.get('/log/verify')['ok']}")
-        print(f"Backlog at the end of each run: {', '.join(f'{each:,.0f}' for each in backlogs)}")
-        print(f"Resident, all processes: {resident:.0f} MB. Ready in {first_s:.1f} s at first, then {again_s:.1f} s")
+        print_memory(backlogs, memory)
+        is_whole = advised.get("/log/verify")["ok"]
+        print(f"\n{OURS} logged {logged:,} decisions, {by_policy:.2%} by the policy; no gap: {is_whole}")
+        print(f"Ready in {first_s:.1f} s at first, then {again_s:.1f} s")
         print(f"{psutil.cpu_count()} cores; medians of {rounds} runs of {seconds} s")
 
 
@@ -200,4 +238,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=int, default=5)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument(
+        "--extras", action=argparse.BooleanOptionalAction, default=True, help="a slow disk, and peers that log"
+    )
     main(**vars(parser.parse_args()))
