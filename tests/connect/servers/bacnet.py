@@ -21,13 +21,14 @@ async def report_writes(server):
     async def slot(name):
         return (await server.read_property(OBJECTS[name], PropertyIdentifier.PRIORITY_ARRAY, THE_CONNECTORS)).value
 
-    seen = {}
+    seen = None, None
     while True:
-        heartbeat, command = await slot("heartbeat"), await slot("command")  # so no beat is told before its command
-        for name, value in (("command", command), ("heartbeat", heartbeat)):
-            if value != seen.get(name):
-                print(name, "nan" if value is None else value, flush=True)
-            seen[name] = value
+        now = heartbeat, command = await slot("heartbeat"), await slot("command")  # so no beat precedes its command
+        if now != seen:  # a command that is written again shows only in its heartbeat
+            print("command", "nan" if command is None else command, flush=True)
+        if heartbeat != seen[0]:
+            print("heartbeat", heartbeat, flush=True)
+        seen = now
         await asyncio.sleep(0.02)
 
 
@@ -53,8 +54,8 @@ async def main(port):
     await server.start()
     lines = asyncio.StreamReader()
     await asyncio.get_running_loop().connect_read_pipe(lambda: asyncio.StreamReaderProtocol(lines), sys.stdin)
-    reporting = asyncio.create_task(report_writes(server))
     print("ready", flush=True)
+    reporting = asyncio.create_task(report_writes(server))
     async for line in lines:
         name, value = line.decode().split()
         await put(server, name, float(value))
