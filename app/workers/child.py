@@ -2,6 +2,7 @@
 
 import gc
 import os
+import pickle
 import pkgutil
 import resource
 import sqlite3
@@ -17,6 +18,9 @@ from bumpless.errors import BumplessError, TooLargeError, UnavailableError
 NICENESS = 5
 _INHERITED_NICENESS = os.nice(0)
 
+# Two threads that enter a library's circular imports at different points can each be given half a module.
+_importing = threading.Lock()
+
 
 def serve(parent: Connection) -> None:
     sending = threading.Lock()
@@ -28,15 +32,18 @@ def serve(parent: Connection) -> None:
 
     while True:
         try:
-            message = parent.recv()
+            pickled = parent.recv_bytes()
         except (EOFError, OSError):
             os._exit(0)  # whatever is under way is in a transaction, or is of use to nobody now
+        with _importing:
+            message = pickle.loads(pickled)
         threading.Thread(target=answer, args=message).start()
 
 
 def call(target: str, args: tuple[Any, ...]) -> tuple[Any, Exception | None]:
     try:
-        function = pkgutil.resolve_name(target)
+        with _importing:
+            function = pkgutil.resolve_name(target)
         _give_way()  # after the imports, which on a busy machine would hold up a start
         return function(*args), None
     except BumplessError as error:

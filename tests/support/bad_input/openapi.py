@@ -36,7 +36,7 @@ def try_every_operation(server, examples, seed):
             for parameters in (case.path_parameters, case.query, case.body):
                 if with_real_names and isinstance(parameters, dict):
                     parameters.update({name: real[name] for name in real.keys() & parameters.keys()})
-            response = case.call(base_url=server.url, headers={"Authorization": f"Bearer {server.key}"})
+            response = case.call(timeout=60, base_url=server.url, headers={"Authorization": f"Bearer {server.key}"})
             statuses[response.status_code] += 1
             case.validate_response(response, checks=CHECKS)
 
