@@ -119,14 +119,15 @@ def identify(number, overrides):
 def from_logs(loop, attempt):
     write_rows(run_under_pi(loop, LOGGED_STEPS))
     try:
-        init("log.csv", "--action", "valve", "--track", "reading")
+        init("log.csv", "--action", "valve", "--track", "reading", "--period", PERIOD_S)
         return f"{loop.kind} | {attempt()}"
     except BumplessError as refusal:
         if not (test := re.search(r"valve=(\S+) --for (\d+)h", str(refusal))):
             return f"{loop.kind} | refused: {refusal}"
     # Under the service, the PI runs once a period and its gains are known.
     loop.substeps, steps = 1, int(test[2]) * 3600 // PERIOD_S
-    write_rows(run_under_pi(loop, steps, 1, coin_flips(loop, float(test[1]), steps)))
+    flips = coin_flips(loop, float(test[1]), steps)[:steps]
+    write_rows(run_under_pi(loop, steps, 1, flips), flips)
     Path("loop/plant.yaml").write_text(loop.plant_text())
     CONFIG.write_text("{plant: plant.yaml, logs: ../log.csv}")
     try:

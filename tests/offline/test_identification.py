@@ -152,8 +152,9 @@ def test_the_simulator_replays_the_logs_under_their_actions_and_draws_a_plant_fo
     assert not any(experience.part[rows[:-1, 0] == env.reset(seed)[0]] == HELD_OUT for seed in range(30))
     # Its PI takes over the running loop, and so does as it did in the logs.
     trace = simulate(simulator, range(8), Guarded(parse_plant(loop.plant_text()), None, 8))
-    logged = np.abs(rows[1:, 0] - rows[:-1, 1])[experience.part == HELD_OUT].mean()
-    assert -trace.reward[trace.running].mean() == pytest.approx(logged, rel=0.2)
+    firsts = [np.flatnonzero(rows[:, 0] == reading).item() for reading in trace.state[0, :, 0]]
+    logged = np.abs(rows[1:, 0] - rows[:-1, 1])[np.arange(100)[:, None] + firsts]
+    assert -trace.reward[:100].mean() == pytest.approx(logged.mean(), rel=0.05)
 
 
 def test_a_channel_answers_alike_in_the_fit_and_in_the_simulator():

@@ -125,6 +125,10 @@ def coin_flips(loop, size, steps):
     return np.repeat(np.random.default_rng(0).choice([-size, size], steps // hold + 1), hold)
 
 
-def write_rows(rows, path=Path("log.csv")):
+def write_rows(rows, added=None):
+    """As log.csv. What was `added` shows as it does in a decision log, beside the controller's own output."""
+    names = [*SIGNALS, "valve"]
+    if added is not None:
+        names, rows = [*names, "baseline"], np.column_stack([rows, rows[:, -1] - added])
     lines = [f"{PERIOD_S * step},{','.join(f'{value:.2f}' for value in row)}" for step, row in enumerate(rows)]
-    path.write_text("\n".join([",".join(["time_s", *SIGNALS, "valve"]), *lines, ""]))
+    Path("log.csv").write_text("\n".join([",".join(["time_s", *names]), *lines, ""]))

@@ -22,9 +22,10 @@ HOLD = 5  # response times for which a drawn target stays, on average
 
 
 class Replay(NamedTuple):
-    """One episode. All but the first two have an entry, or a column, for each of the model's links."""
+    """One episode. All but the first three have an entry, or a column, for each of the model's links."""
 
     states: Floats  # as logged, but for the targets
+    earned: Floats  # by the logged controller, up to the first join. Empty if the logs lack the targets
     position: Floats | None  # of the actuators, unless the unit is starting up
     channels: list[Channel]
     stems: Floats  # at the start
@@ -77,7 +78,10 @@ class IdentifiedPlant(gymnasium.Env[Floats, Floats]):
             expected[:, at] = _arrived(channels[-1], stems, rows, joined)
             offsets[:, at], jumps[:, reading] = jumps[:, reading], 0
         position = None if model.starts_up[rows[0]] else model.steps.previous[rows[0]]
-        return Replay(states, position, channels, np.array([each[rows[0]] for each in model.stems]), expected, offsets)
+        earned = model.steps.reward[rows[(joined.cumsum() == 0) & (not len(model.unlogged))]]
+        return Replay(
+            states, earned, position, channels, np.array([each[rows[0]] for each in model.stems]), expected, offsets
+        )
 
     def step(self, action: Floats) -> tuple[Floats, float, bool, bool, dict[str, Any]]:
         step, taken = self._step, action.tolist()

@@ -1,6 +1,7 @@
 """Tries a simulator for the faults that would make a result mean less than it seems to."""
 
 from collections.abc import Collection
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -12,7 +13,8 @@ from bumpless.errors import listed
 from bumpless.plant import Plant
 from bumpless.plant.schema import Constant
 from bumpless.trainer.config import LearntSimulator, Simulator
-from bumpless.trainer.envs.factory import without_baseline
+from bumpless.trainer.envs.factory import Environment, without_baseline
+from bumpless.trainer.envs.identified import IdentifiedPlant
 from bumpless.trainer.evaluation.simulate import CHECK_SEED, Command, Guarded, Trace, simulate
 
 NUDGES = np.array([0, 0.02, -0.02, 0.05, -0.05, 0.2, -0.2, 0.5])  # of each action's range, one for each episode
@@ -53,6 +55,20 @@ class SimulatorCheck:
                 f"`time_limit: {self.time_limit}`, which treats it as a cut-off."
             )
         return faults
+
+    def beside_logs(self, simulator: Simulator, usual: Trace) -> Self:
+        """Beating the fallback is little use where the logged controller beats it too. `usual` is the fallback's."""
+        with closing(Environment(simulator)) as env:
+            if not isinstance(env.model, IdentifiedPlant):
+                return self
+            seeds = range(CHECK_SEED, CHECK_SEED + usual.reward.shape[1])
+            logged = [env.model.draw(np.random.default_rng(seed)).earned for seed in seeds]
+        ours = sum(rewards[: len(each)].sum() for rewards, each in zip(usual.reward.T, logged, strict=True))
+        lead = float((sum(map(np.sum, logged)) - ours) / (abs(ours) or 1))
+        if lead <= self.margin:
+            return self
+        note = f"The logged controller's return was {lead:.0%} better than the fallback's, so a policy must gain more."
+        return replace(self, margin=lead, limitations=[*self.limitations, note])
 
     @property
     def caveats(self) -> list[str]:

@@ -89,6 +89,7 @@ class Yardstick:
         usual = under_fallback(simulator, plant, range(CHECK_SEED, CHECK_SEED + 4))
         if not usual.running.any():
             raise BumplessError(f"by the plant's `active_when`, the unit is idle in every step of `{simulator.env}`")
+        check = check.beside_logs(simulator, usual)
         try:
             pid = search_pid(simulator.used_for("selection"), plant, track, search_steps) if search_steps else None
         except BumplessError as error:  # wild gains may take a simulator where it cannot go

@@ -21,7 +21,7 @@ from bumpless.tables.cells import Database
 from bumpless.tables.read import PARQUET_SUFFIXES, literally, workspace
 from bumpless.trainer.logs.section import BASELINE
 
-STATE, ACTION = "state.", "action."  # how the log heads its columns
+STATE, ACTION, EXCITATION = "state.", "action.", "excitation."  # how the log heads its columns
 LOCAL = "not in control"  # the column that is set where the unit was idle, or a person had the actuator
 OWN_COLUMNS = {"plant_hash", "writer", "seq", "clock", "request"}
 JSON_SUFFIXES = (".jsonl", ".ndjson")
@@ -88,6 +88,7 @@ def _flatten(decisions: Iterable[dict[str, Any]], plant: Limits | None, scratch:
         raise BumplessError(f"{name} holds no such decision")
     shapes = [first, *([plant.model_dump()] if plant else [])]
     spread = [f"{part}.{each}" for shape in shapes for part in ("state", "action") for each in shape[part]]
+    spread += [EXCITATION + each for each in first["action"]]
     with (flat := scratch / "decisions.csv").open("w", newline="", encoding="utf-8") as file:
         export.write_csv(chain([first], decisions), export.FIELDS | dict.fromkeys([*spread, "request"], ""), file)
     return flat
@@ -113,6 +114,8 @@ def _as_table(database: Database, flat: Path, plant: Limits | None, scratch: Pat
     for action in actions:
         in_order = plant.actions if plant else tuple(actions)
         applied, baseline = (_sent(cell["request"], key, action, in_order) for key in ("applied", "baseline"))
+        if added := cell.get(EXCITATION + action):  # without the test signal, the action is the controller's own
+            baseline = f"coalesce({baseline}, {cell[ACTION + action]}::double - {added}::double)"
         columns[BASELINE + action] = baseline
         is_bad = f"list_contains(string_split({cell['reasons']}, ';'), {_text(f'invalid:applied.{action}')})"
         # The next request says where the actuator went after this decision.

@@ -40,6 +40,7 @@ MOST_STEPS, LONGEST_WINDOW = 20_000, 1_000
 FEWEST_STEPS = 10  # that can be predicted
 SURE = 4.0  # standard errors, since the best of many delays and lags is tested
 MOST_DOUBT = 1.0
+FREE_SHARE = 0.1  # of the variance of an action's moves
 ALLOWANCE = 0.12  # on each figure, as a standard deviation, for a plant that is not of the model's form
 INTEGRATOR_LAG = 1_000  # periods
 TEST_SHARE, TEST_STEPS = 0.05, 2_000  # of the action's range; periods
@@ -153,8 +154,9 @@ def _examine(
         channel = fit.channels[at]
         free, feedback = _free_moves(windows, at)
         # A controller that runs between the rows answers loads that they do not show, so its moves only seem free.
-        # That pulls a fit towards its inverse: a fit of a PID's own sign is not of that making, but any other may be.
-        if feedback and not tested and _assumed_sign(plant, action, reading) * channel.push <= 0:
+        # Unmarked, they pass for a test only if they are large and give the PID's own sign, which its inverse lacks.
+        is_large = free[windows.counted].var() > FREE_SHARE * _moves(windows.actions[at])[windows.counted].var()
+        if feedback and not (tested or (is_large and _assumed_sign(plant, action, reading) * channel.push > 0)):
             free = _prompted(windows, free)
         ratio, error = _instrumented(fitted, fit, at, free)
         spread = float(draws[:, 0].std() / max(abs(channel.push), 1e-300))

@@ -15,7 +15,7 @@ from bumpless.trainer.offline.channel import Channel, stem_positions
 from bumpless.trainer.offline.dynamics import Ensemble, LearntModel, ModelSpec, read_spec
 from bumpless.trainer.offline.experience import spans
 
-SHORTEST_EPISODE, LONGEST_EPISODE = 300, 750  # shorter pieces of the logs are joined
+SHORTEST_EPISODE, LONGEST_EPISODE = 200, 750  # shorter pieces of the logs are joined
 USUAL_DOUBT, LEAST_SHARE = 0.2, 0.25  # a correction shrinks in proportion as the doubt grows past the first
 
 
@@ -136,7 +136,7 @@ class IdentifiedModel:
     def episode_steps(self) -> int:
         """At most."""
         longest = max(each.stop - each.start for each in self.pieces[False])
-        return min(max(longest, SHORTEST_EPISODE), LONGEST_EPISODE)
+        return min(max(longest, 2 * SHORTEST_EPISODE), LONGEST_EPISODE)
 
     @cached_property
     def stems(self) -> list[Floats]:
