@@ -58,8 +58,8 @@ class IdentifiedPlant(gymnasium.Env[Floats, Floats]):
         expected = replay.expected + (self._gain - 1) * replay.expected[0]
         parts = self.model.links, replay.channels, replay.stems.tolist(), expected.T.tolist(), replay.offsets.T.tolist()
         self._links = [
-            (link.action, link.reading, Running(channel, stem), *series)
-            for link, channel, stem, *series in zip(*parts, strict=True)
+            (link.action, link.reading, Running(channel, stem), arrived, offsets)
+            for link, channel, stem, arrived, offsets in zip(*parts, strict=True)
         ]
         self._logged = replay.states.tolist()
         self._step, self._state, self._previous = 0, self._logged[0], list[float]()

@@ -83,8 +83,8 @@ def identify(
     rng, found = np.random.default_rng(seed), {}
     with threadpool_limits(1):
         for reading in moved:
-            windows = (_windows(plant, each, reading, numbers, targets) for each in (fitted, held))
-            for action, evidence in _examine(plant, reading, *map(Predictor, windows), rng, tested).items():
+            seen, unseen = (Predictor(_windows(plant, each, reading, numbers, targets)) for each in (fitted, held))
+            for action, evidence in _examine(plant, reading, seen, unseen, rng, tested).items():
                 found[action, reading] = evidence
 
     needed = {action: _needed(plant, action, list(dict(pairs)), found) for action in plant.actions}

@@ -110,7 +110,7 @@ class Predictor:
             pairs = list(product(BANDS, SLIPS))
             stems = stem_positions(self.windows.actions[action], *np.array(pairs).T[..., None])
             self._stems |= {(action, *pair): each for pair, each in zip(pairs, stems, strict=True)}
-        return self._stems[action, channel.band, channel.slip]
+        return np.asarray(self._stems[action, channel.band, channel.slip])
 
     def whitened(self, fit: Fit, changes: Floats) -> Floats:
         """Through the inverse of the noise model, less what each window's unknown start can account for."""

@@ -74,8 +74,8 @@ def train(
             name: part and asdict(part) for name, part in parts.items()
         }
         found = trained.dataset.identification if trained.dataset else None
-        results["identified"] = found and found.as_data()
-        print_json({**outcome, **paths, **results, "diagnosis": list(map(asdict, trained.findings))})
+        identified = {"identified": found and found.as_data()}
+        print_json({**outcome, **paths, **results, **identified, "diagnosis": list(map(asdict, trained.findings))})
         return
     click.echo(f"{verdict}\nWrote {bundle}, {trained.description}.\n")
     if report:
