@@ -164,6 +164,7 @@ class Device:
             if not self._written and decision and now.would_jump(decision.action, since=scan):
                 commands = None
         if self._is_stale(began):  # this process was held up, and the plant has moved on
+            self._problems |= dict.fromkeys(device.write.values(), "not written, since the cycle took too long")
             return await self._let_go(connection, self.timeout_s)
 
         if commands and remote:
