@@ -180,6 +180,7 @@ class TrainKeys(Section):
     gamma: Share = 0.99
     tau: Annotated[Number, Field(gt=0, le=1)] = 0.02
     smoothness: NonNegative = 0.0
+    saturation_cost: NonNegative | None = None
     bc_alpha: Positive = 2.5
 
     # For a correction.

@@ -225,6 +225,15 @@ def test_the_smoothness_penalty_shrinks_the_move_between_steps():
     assert roughness_after_learning(100) < 0.1 * roughness_after_learning(0)
 
 
+@pytest.mark.parametrize(("cost", "freed"), [(None, False), (0.01, True)])
+def test_a_cost_on_saturation_frees_an_actor_that_is_stuck_at_a_bound(cost, freed):
+    td3 = agent(policy_delay=1, actor_lr=0.1, saturation_cost=cost)
+    td3.actor.network.layers[-1][1].data.fill_(30)
+    for _ in range(60):
+        td3.update(batch())
+    assert (td3.actor.act(batch().inputs).min() < 0.9) == freed
+
+
 def test_normalization_suits_any_unit_and_ignores_what_never_varied():
     rows = np.random.default_rng(0).normal([1e5, 0, 7.3], [10, 1e-9, 0], (500, 3))
     moments = RunningMoments(3)

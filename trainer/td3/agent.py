@@ -190,9 +190,12 @@ class TD3:
     def _actor_loss(self, batch: Minibatch[Tensor]) -> Tensor:
         """The actor climbs the first critic's mean value."""
         config, inputs = self.config, batch.inputs.detach()
-        action = self.actor(inputs)
+        sums = self.actor.network(inputs).squeeze(0)
+        action = sums.tanh()
         value: Tensor = self.first_critic(torch.cat([inputs, action], dim=1))
         loss = cloning_loss(value, action, batch.action, config.value_weight) if config.clones else -value.mean()
+        if config.saturation_cost:  # far out on its tanh, an action has no gradient by which to come back
+            loss = loss + config.saturation_cost * sums.square().mean()
         if config.smoothness and batch.following is not None:
             loss = loss + config.smoothness * smoothness_loss(action, self.actor(batch.following.detach()))
         return sum((penalty(batch) for penalty in self.actor_penalties), loss)
