@@ -282,7 +282,7 @@ def reward_margin(whole_blocks: BlockSums, *, across_units: bool) -> float | Non
     """Half the standard deviation of a unit's mean reward from one block to the next.
 
     Only the control counts, so a candidate cannot widen its own margin. Nor do lasting differences between units,
-    nor a few wild rewards, nor, `across_units`, whatever moves the whole fleet at once."""
+    nor a few wild rewards, nor what the conditions explain, nor, `across_units`, what moves the whole fleet at once."""
     rewards = means(whole_blocks.sums)[:, 0]
     counted = ~whole_blocks.on_candidate & ~np.isnan(rewards)
     unit, block = whole_blocks.unit[counted], whole_blocks.block[counted]
@@ -290,6 +290,8 @@ def reward_margin(whole_blocks: BlockSums, *, across_units: bool) -> float | Non
     moves, block = np.diff(rewards[counted])[follows], block[1:][follows]
     if len(moves) < MIN_MOVES:
         return None
+    if whole_blocks.conditions is not None:
+        moves -= explained_by(np.diff(whole_blocks.conditions[counted], axis=0)[follows], moves)
     ordinary = np.quantile(np.abs(moves), 0.9, method="lower")
     moves, freedom = moves.clip(-ordinary, ordinary), len(moves)
     if across_units:

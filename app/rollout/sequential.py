@@ -17,7 +17,7 @@ ADVANCE_RISK = 0.05  # that a candidate just past the margin passes one test
 # That chance alone looks like harm, for each of three measures.
 STAGE_ROLLBACK_RISK = 0.05 / 9  # by device, at each of three stages
 ROLLBACK_RISK = 0.025 / 3  # by time: one long test uses up more of its risk than three short ones do
-MOST_UNEXPLAINED = 0.8
+FEWEST_FITTED, MOST_UNEXPLAINED = 8, 0.8  # pairs, besides two for each condition; share of their squares
 STAKES = np.geomspace(0.5, 200, 24)  # in standard errors
 
 
@@ -74,7 +74,7 @@ def adjusted(values: Floats, before: Floats) -> Floats:
 
 
 def explained_by(conditions: Floats, moves: Floats) -> Floats:
-    """How much of each pair's move, from its first block to its second, the change in its conditions explains.
+    """How much of each move, from one block of a pair to the other, the change in their conditions explains.
 
     It is a ridge regression that never sees the arms, and leaves each pair out of its own fit. So it does not take up a
     version's effect. A fit that could be chance would, so one from few pairs, or that predicts little, is not used.
@@ -82,7 +82,7 @@ def explained_by(conditions: Floats, moves: Floats) -> Floats:
     explained, known = np.zeros(len(moves)), ~np.isnan(moves)
     design = np.nan_to_num(conditions[known])
     design = design[:, (spread := np.sqrt((design**2).sum(axis=0))) > 0] / spread[spread > 0]
-    if not design.size or len(design) < 2 * (design.shape[1] + 2):
+    if not design.size or len(design) < FEWEST_FITTED + 2 * design.shape[1]:
         return explained
     tame, width = np.sign(moves[known]) * winsorize(np.abs(moves[known])), design.shape[1]
     inverse = np.linalg.solve(design.T @ design + np.eye(width) * width / len(design), design.T)

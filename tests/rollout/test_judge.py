@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from bumpless.app.rollout import metrics as columns
-from bumpless.app.rollout.judge import judge
+from bumpless.app.rollout.judge import judge, reward_margin
 from bumpless.app.rollout.metrics import BlockSums, Observation, Revision, StageMetrics
 from bumpless.app.rollout.sequential import as_t_score, boundary, surprise
 from bumpless.app.rollout.stages import Rollout, Stage
@@ -186,8 +186,16 @@ def test_by_time_a_stage_needs_pairs_of_its_own_and_only_the_last_needs_proof(ga
     assert judged_by_time(gains, percent, fresh).verdict == verdict
 
 
-@pytest.mark.parametrize(("pairs", "width"), [(8, 2), (12, 8), (20, 8)])
+@pytest.mark.parametrize(("pairs", "width"), [(8, 2), (12, 2), (12, 8), (24, 8)])
 def test_conditions_that_explain_nothing_take_up_none_of_the_effect(pairs, width):
     draws = np.random.default_rng(0).normal(size=(100, 2 * pairs + 2, width))
     found = [judged_by_time([-1] * pairs, 50, pairs, each).measures[0].difference for each in draws]
     assert np.mean(found) == pytest.approx(-1, abs=0.05)
+
+
+def test_a_disturbance_that_is_allowed_for_does_not_widen_the_margin():
+    own, weather = np.random.default_rng(0).normal(size=(2, 400))
+    sums, block = np.ones((400, columns.COLUMNS)), np.arange(400)
+    sums[:, columns.REWARD] = own + 5 * weather
+    cells = BlockSums(0 * block, block, block < 0, sums, None, weather[:, None])
+    assert reward_margin(cells, across_units=False) == pytest.approx(0.45, rel=0.15)
