@@ -143,6 +143,7 @@ def resolve_config(
         episode_steps = _episode_steps(config.eval_env) if config.env else config.episode_steps
         if identifies(config, plant):
             keys.maps.append(identified_defaults(config, plant, keys))
+        keys.maps.append({"max_travel": 2.0 if config.logs or _moves_matter(plant) else 4.0})
         keys.maps.append(correction_defaults(episode_steps or DEFAULT_EPISODE_STEPS, keys))
         return config.model_copy(update=keys)
     if given := [key for key in ("envs", "max_travel", "spread") if keys.get(key) is not None]:
@@ -178,6 +179,11 @@ def _corrects(config: TrainConfig, plant: Plant, form: str | None) -> bool:
     return True
 
 
+def _moves_matter(plant: Plant) -> bool:
+    """Whether the plant file says so. A well-tuned PID may hardly move, and twice as much then buys little."""
+    return bool(plant.reward and plant.reward.moves) or any(action.deadband for action in plant.action.values())
+
+
 def correction_defaults(episode_steps: int, chosen: Mapping[str, Any]) -> dict[str, Any]:
     """Steps are cheap beside updates, so many are taken. `gamma` and `reward_scale` come later, from the probe."""
     steps = chosen.get("steps", CORRECTION_STEPS)
@@ -187,7 +193,6 @@ def correction_defaults(episode_steps: int, chosen: Mapping[str, Any]) -> dict[s
         "start_steps": steps // 32,
         "envs": min(max(steps // 2_000, 1), 16),
         "updates_per_step": min(max(CORRECTION_UPDATES / steps, CORRECTION_UPDATES / CORRECTION_STEPS), 1),
-        "max_travel": 2.0,
         "spread": 0.2,
         "hidden_sizes": [64, 64],
         "n_step": min(3, chosen.get("buffer_size", 3)),

@@ -98,7 +98,9 @@ def _in_a_folder(tmp_path, monkeypatch):
 
 
 def test_a_correction_beats_a_sluggish_pi_within_its_bound_and_its_travel():
-    result = train(steps=8_000, updates_per_step=0.2, hidden_sizes=[32, 32], eval_every=1_000, eval_episodes=6)
+    result = train(
+        max_travel=2, steps=8_000, updates_per_step=0.2, hidden_sizes=[32, 32], eval_every=1_000, eval_episodes=6
+    )
     assert result.stdout.startswith("loop-v1 beats the fallback.")
     assert "Next: bumpless serve" in result.stdout
 
@@ -180,6 +182,15 @@ def test_a_correction_is_the_default_where_there_is_a_controller_to_improve_on(f
 def test_what_cannot_be_corrected_is_refused_with_its_cause(fallback, settings, cause):
     with pytest.raises(BumplessError, match=cause):
         resolve_config(TrainConfig(env="Loop-v0", **settings), plant_with(fallback))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "limit"),
+    [("", "", 4), ("idle: 0", "idle: 0, deadband: 1", 2), ("reward: {", "reward: {moves: {valve: 0.1}, ", 2)],
+)
+def test_travel_is_held_closer_where_the_plant_file_says_that_moves_matter(old, new, limit):
+    plant = parse_plant(PLANT.replace("FALLBACK", PI).replace(old, new))
+    assert resolve_config(TrainConfig(env="Loop-v0"), plant).max_travel == limit
 
 
 def test_the_horizon_follows_the_plants_response():
