@@ -8,6 +8,7 @@ from importlib.resources import files
 import numpy as np
 
 from bumpless.cli.simulate import FRESH_SEED
+from bumpless.control.screen import is_idle
 from bumpless.control.types import Mode, Source
 from bumpless.trainer.envs.factory import Environment
 from bumpless.trainer.evaluation.report import ScoresReport
@@ -24,7 +25,7 @@ def sources_in_auto(subject):
 
     def watched(readings):
         answer = driver(readings)
-        sources.extend(answer.source[driver.mode == Mode.AUTO])
+        sources.extend(answer.source[(driver.mode == Mode.AUTO) & ~is_idle(subject.plant, readings)])
         return answer
 
     simulate(subject.simulator, range(FRESH_SEED, FRESH_SEED + DEVICES), watched)
@@ -41,5 +42,5 @@ def measure(name):
 
 
 if __name__ == "__main__":
-    measure("heater")
-    measure("setpoint")
+    for name in ("coil", "heater", "setpoint"):
+        measure(name)

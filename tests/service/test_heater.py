@@ -78,11 +78,11 @@ def test_the_examples_in_the_api_docs_work(server):
 def test_the_heater_stays_within_its_limits_when_the_service_is_killed_at_full_power(server):
     with Client(server.url, server.key) as client:
         board = Board(client.device("heater", "lab-2"), target=70)
-        board.run(20)
+        board.run(12)
         assert board.powers[-1] > 95
         server.kill()
         assert board.run(100, deadline_s=0.01) == ["hold"] * 2 + ["safe"] * 98
-        assert board.powers[26:] == [0] * 94
+        assert board.powers[18:] == [0] * 94
         server.start()
         assert board.run(100)[-1] == "policy"
 

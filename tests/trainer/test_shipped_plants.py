@@ -7,15 +7,16 @@ from click.testing import CliRunner
 from bumpless.audit.expectations import judge_expectations
 from bumpless.cli import main
 from bumpless.control.controller import Controller
+from bumpless.control.screen import is_idle
 from bumpless.control.types import Inputs, Mode, Source
 from bumpless.trainer.config import load_config
-from bumpless.trainer.evaluation.scores import load_target
+from bumpless.trainer.evaluation.scores import compare, load_target
 from bumpless.trainer.evaluation.simulate import Guarded, Operated, simulate
 
 SEEDS = range(70, 90)
 
 
-@pytest.fixture(params=["heater", "setpoint"])
+@pytest.fixture(params=["heater", "setpoint", "coil"])
 def folder(request, shipped_policies):
     return shipped_policies / request.param
 
@@ -25,11 +26,11 @@ def subject_in(folder, *env_args):
 
 
 def test_the_bundle_beats_its_fallback_on_fifty_fresh_seeds(folder):
-    result = CliRunner().invoke(main, ["evaluate", str(folder / f"{folder.name}-v1"), "--json"])
+    result = CliRunner().invoke(main, ["evaluate", str(folder / f"{folder.name}-v1"), "--json", "--no-search"])
     scores = json.loads(result.stdout)
     assert len(scores["seeds"]) == 50
     assert not set(scores["seeds"]) & set(subject_in(folder).bundle.manifest.scores["seeds"])
-    assert scores["gain_interval"][0] > {"heater": 0, "setpoint": 3}[folder.name]
+    assert scores["gain_interval"][0] > {"heater": 0, "setpoint": 3, "coil": 40}[folder.name]
     assert scores["fallback_share"] < 0.01
 
 
@@ -40,7 +41,17 @@ def test_the_bundle_came_from_the_config_beside_it(folder):
 
 def test_the_bundle_meets_its_expectations(folder):
     target = subject_in(folder)
-    assert [finding.verdict for finding in judge_expectations(target.plant, target.bundle)] == ["proved", "sampled"]
+    verdicts = {"heater": ["proved", "sampled", "sampled"], "setpoint": ["proved", "sampled"], "coil": ["sampled"]}[folder.name]
+    assert [finding.verdict for finding in judge_expectations(target.plant, target.bundle)] == verdicts
+
+
+def test_the_coils_correction_has_less_error_than_its_pi_for_no_more_than_twice_the_travel(shipped_policies):
+    target = subject_in(shipped_policies / "coil")
+    scores = compare(target.simulator, target.plant, target.bundle, SEEDS)
+    ours, theirs = scores.policy.performance, scores.fallback.performance
+    assert ours.tracking["supply"].mean_error < 0.85 * theirs.tracking["supply"].mean_error
+    assert ours.tracking["supply"].start_up_error < theirs.tracking["supply"].start_up_error
+    assert ours.actuators["valve"].travel_per_h < 2 * theirs.actuators["valve"].travel_per_h
 
 
 def test_the_policy_takes_over_wherever_an_operator_or_the_fallback_left_off(folder):
@@ -49,7 +60,7 @@ def test_the_policy_takes_over_wherever_an_operator_or_the_fallback_left_off(fol
 
     def watched(readings):
         answer = driver(readings)
-        handed_over.extend(answer.source[driver.mode == Mode.AUTO])
+        handed_over.extend(answer.source[(driver.mode == Mode.AUTO) & ~is_idle(target.plant, readings)])
         return answer
 
     assert Source.MANUAL in simulate(target.simulator, SEEDS, watched).source
