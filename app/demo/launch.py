@@ -27,7 +27,7 @@ else:
     story = WorkerModule("bumpless.app.demo.story")
 
 PLANTS = "demo-plants"
-SHIPPED = {"heater": "heater-v1", "setpoint": "setpoint-v1"}
+SHIPPED = {"coil": "coil-v1", "heater": "heater-v1", "setpoint": "setpoint-v1"}
 KEPT_DAYS = 1 / 24  # so that a demo left running does not fill the disk
 ROLLOUT_RULES = """\
 rollout:                            # the demo's own, so that a stage takes seconds
@@ -43,16 +43,13 @@ def run_demo(host: str, port: int, data: Path | None, own_admin_key: str | None,
     with ExitStack() as cleanup:
         folder = data or Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="bumpless-demo-")))
         plants = _copy_plants(folder)
-        if connect and not (plants / "coil").exists():
-            with as_file(files("bumpless") / "policies/coil") as coil:
-                shutil.copytree(coil, plants / "coil", ignore=shutil.ignore_patterns("logs", "train.yaml"))
 
         async def perform(service: Service, url: str) -> None:
             await service.keys.provide_first(own_admin_key, folder)
             keys = json.loads((folder / KEYS_FILE).read_bytes())
             url = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
             with closing(Worker("demo")) as worker, closing(Worker("plc")) as plc:
-                parts = [worker.within(math.inf).run(story.run, url, keys, plants, SHIPPED)]
+                parts = [worker.within(math.inf).run(story.run, url, keys, plants)]
                 if connect:
                     parts.append(plc.within(math.inf).run(over_modbus.run, url, keys, plants / "coil"))
                 await asyncio.gather(*parts)
@@ -67,13 +64,13 @@ def run_demo(host: str, port: int, data: Path | None, own_admin_key: str | None,
 def _copy_plants(data: Path) -> Path:
     """A copy, which the user may edit. It also marks the folder as a demo's."""
     plants = data / PLANTS
-    if plants.is_dir():
-        return plants
-    if data.exists() and any(data.iterdir()):
+    if not plants.is_dir() and data.exists() and any(data.iterdir()):
         raise ConflictError(f"{data} is not empty, and the demo changes what it finds: give it a folder of its own")
     data.mkdir(mode=0o700, parents=True, exist_ok=True)
     with as_file(files("bumpless") / "policies") as shipped:
         for plant, version in SHIPPED.items():
+            if (plants / plant).exists():
+                continue
             shutil.copytree(shipped / plant / version, plants / plant / version)
             rules = ROLLOUT_RULES if plant == "heater" else ""
             (plants / plant / PLANT_FILE).write_bytes((shipped / plant / PLANT_FILE).read_bytes() + rules.encode())

@@ -6,7 +6,7 @@ from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 
-from bumpless.client import AsyncClient, Client
+from bumpless.client import AsyncClient
 from bumpless.connect import connector
 from bumpless.connect.tagmap import load_site
 from bumpless.simulators.plc import CoilPlc
@@ -17,10 +17,6 @@ SPEED = 60  # a minute a second
 def run(url: str, keys: dict[str, str], folder: Path) -> None:
     """Goes on until its process is ended. `folder` is the coil's."""
     os.environ["no_proxy"] = "*"  # the service is on this machine
-    with Client(url, keys["admin"]) as operator:
-        versions = [each for each in operator.get("/policies")["policies"] if each["plant"] == "coil"]
-        if versions and all(each["stage"] == "registered" for each in versions):
-            operator.promote(versions[0]["version"], percent=100, reason="the shipped version")
     connector.run(_close_the_loop(url, keys["act"], folder / "connect.yaml"))
 
 

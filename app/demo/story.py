@@ -1,6 +1,6 @@
 """The simulated devices, and what happens to them. This has a process of its own, and knows the service only by HTTP.
 
-The story causes a fault and offers two candidates; all that follows is the service's doing.
+The story runs one day twice, causes a fault and offers two candidates; all that follows is the service's doing.
 """
 
 import json
@@ -8,7 +8,7 @@ import os
 import shlex
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,19 +17,21 @@ from urllib.parse import urlencode
 
 import gymnasium
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
 
 from bumpless.arrays import Floats
-from bumpless.bundle import archive, open_bundle, write_bundle
+from bumpless.bundle import archive, load_bundle, write_bundle
+from bumpless.bundle.builder import Graph
 from bumpless.client import Client, ServiceError
 from bumpless.client.calls import Call, encode
 from bumpless.plant import Plant, load_plant
+from bumpless.simulators.coil import FAN_ON, Coil
 from bumpless.simulators.heater import Heater
 from bumpless.simulators.setpoint import PressureMain
 
-BOARDS = 120  # enough that the first stage, 5 %, can be judged
-MAINS = 8
+BOARDS = 120  # with these names, enough that the first stage, 5 %, of each candidate can be judged
+MAINS = AIR_HANDLERS = 8
+DAY_STEPS = 735  # until the fans stop
+POOR = "heater-v0"
 
 Steps = Iterator[str | None]  # a line to say, or None to let the devices take a step
 
@@ -41,7 +43,7 @@ PATIENCE_S = 120  # someone may have stopped the plant, or taken the rollout in 
 STORY_STEP_S = 0.125
 IDLE_STEP_S = 2.0
 SHUTDOWN_S = 5.0
-EXAMPLE = {"plant": "heater", "device": "my-heater", "state": {"temperature": 48.5, "target": 50}}
+EXAMPLE = {"plant": "coil", "device": "my-unit", "state": {"supply": 19.5, "target": 20, "outdoor": 4, "fan": "on"}}
 
 
 @dataclass
@@ -54,7 +56,8 @@ class SimulatedDevice:
     dead_sensor: str | None = None
 
     def request(self, plant: Plant, now: float) -> dict[str, Any]:
-        state = dict(zip(plant.signals, self.state.round(3).tolist(), strict=True))
+        state: dict[str, Any] = dict(zip(plant.signals, self.state.round(3).tolist(), strict=True))
+        state |= {name: values[int(state[name])] for name, values in plant.categories.items()}
         if self.dead_sensor:
             state[self.dead_sensor] = None
         sent = {"plant": plant.plant, "device": self.name, "state": state, "time": now}
@@ -83,7 +86,7 @@ def heater_boards(plant: Plant) -> Fleet:
     """Each is worn to its own degree. One seed gives them all the same targets, as if they followed one recipe."""
     makes = np.random.default_rng(0).uniform((19, 0.8), (23, 0.92), (BOARDS, 2))
     boards = [Heater(ambient_c, strength) for ambient_c, strength in makes.tolist()]
-    return Fleet(plant, [_started(f"board-{number:03}", board, seed=0) for number, board in enumerate(boards, 1)])
+    return Fleet(plant, [_started(f"heater-{number:03}", board, seed=0) for number, board in enumerate(boards, 1)])
 
 
 def water_mains(plant: Plant) -> Fleet:
@@ -94,6 +97,29 @@ def _started(name: str, process: gymnasium.Env[Floats, Floats], seed: int) -> Si
     return SimulatedDevice(name, process, process.reset(seed=seed)[0])
 
 
+def one_day(gateway: Client, plant: Plant, name: str) -> tuple[float, float]:
+    """The air handlers' mean error and valve travel while their fans run. Each has the same day in every call."""
+    fleet = Fleet(plant, [_started(f"{name}-{number}", Coil(), seed=number) for number in range(1, AIR_HANDLERS + 1)])
+    steps = []
+    for _ in range(DAY_STEPS):
+        states = [device.state for device in fleet.devices]
+        fleet.step(gateway)
+        steps.append(np.column_stack([states, [device.answer["action"]["valve"] for device in fleet.devices]]))
+    supply, target, _, _, valve = np.array([step for step in steps if step[0, 3] == FAN_ON]).T
+    return float(np.abs(supply - target).mean()), float(np.abs(np.diff(valve)).sum(axis=1).mean())
+
+
+def before_and_after(operator: Client, gateway: Client, plant: Plant) -> str:
+    error, travel = one_day(gateway, plant, "pi")
+    operator.promote("coil-v1", percent=100, reason="it beat the PI in training")
+    our_error, our_travel = one_day(gateway, plant, "corrected")
+    return (
+        f"  under their tuned PI:        mean error {error:.2f} degC, valve travel {travel:.0f}% a day\n"
+        f"  with coil-v1's correction:   mean error {our_error:.2f} degC, valve travel {our_travel:.0f}% a day\n"
+        f"That is {1 - our_error / error:.0%} less error, for {our_travel / travel:.1f} times the travel."
+    )
+
+
 def story(operator: Client, console: str, plants: Path, boards: Fleet, mains: Fleet) -> Steps:
     main = mains.devices[2]
     yield f"{len(boards.devices)} heater boards and {len(mains.devices)} water mains are running, faster than life."
@@ -102,15 +128,15 @@ def story(operator: Client, console: str, plants: Path, boards: Fleet, mains: Fl
     yield from _fail_sensor(main, "current_setpoint")
     yield f"Watch the rollouts: {console}/rollout?plant=heater"
 
-    def offer(version: str, offsets: dict[str, float], what: str) -> Steps:
+    def offer(version: str, what: str) -> Steps:
         yield from _wait(PAUSE_S)
-        operator.push(version, with_offsets(plants / "heater/heater-v1", boards.plant, version, offsets))
         operator.promote(version, auto=True, reason=what)
         yield f"{version} {what}. It meets every expectation, and starts in shadow."
         yield from _follow_rollout(operator, version)
 
-    yield from offer("heater-v2", {"temperature": 8}, "reads the temperature 8 degC too high")
-    yield from offer("heater-v3", {"target": 0.4}, "aims 0.4 degC higher, to make up for the boards' wear")
+    operator.push(POOR, aiming_low(plants / "heater/heater-v1", boards.plant))
+    yield from offer(POOR, "holds the boards several degrees too cold")
+    yield from offer("heater-v1", "corrects the boards' PID")
 
 
 def _wait(seconds: float) -> Steps:
@@ -151,20 +177,22 @@ def _follow_rollout(operator: Client, version: str) -> Steps:
     raise TimeoutError(f"{version} is still undecided; the console says what is lacking")
 
 
-def run(url: str, keys: dict[str, str], plants: Path, shipped: dict[str, str]) -> None:
-    """Goes on until its process is ended. `shipped` names each plant's first version."""
+def run(url: str, keys: dict[str, str], plants: Path) -> None:
+    """Goes on until its process is ended."""
     os.environ["no_proxy"] = "*"  # the service is on this machine
     operator, gateway = Client(url, keys["admin"]), Client(url, keys["act"])
     boards = heater_boards(load_plant(plants / "heater/plant.yaml"))
     mains = water_mains(load_plant(plants / "setpoint/plant.yaml"))
-    versions = {each["version"]: each["stage"] for each in operator.get("/policies")["policies"]}
-    for version in shipped.values():
-        if versions.get(version, "registered") == "registered":
-            operator.promote(version, percent=100, reason="the shipped version")
+    stages = {each["version"]: each["stage"] for each in operator.get("/policies")["policies"]}
+    if stages["coil-v1"] == "registered":
+        _say(f"\n{AIR_HANDLERS} simulated air handlers live through the same day twice, on this service's decisions:")
+        _say(before_and_after(operator, gateway, load_plant(plants / "coil/plant.yaml")))
+    if stages["setpoint-v1"] == "registered":
+        operator.promote("setpoint-v1", percent=100, reason="the shipped version")
     _say(_welcome(url, keys))
 
     turns = [mains, boards, boards, boards]  # the rollouts need many decisions, and the fault should stay in view
-    if versions.keys() <= set(shipped.values()):
+    if POOR not in stages and stages["heater-v1"] == "registered":
         _tell(story(operator, f"{url}/console", plants, boards, mains), gateway, turns)
     else:
         _say("This data folder has its story already: see the rollout's history.")
@@ -212,26 +240,13 @@ def _say(text: str) -> None:
         print(text, flush=True)
 
 
-def with_offsets(original: Path, plant: Plant, version: str, offsets: Mapping[str, float]) -> bytes:
-    """A zipped bundle whose policy reads some signals as higher than they are, up to the end of their range."""
-    files = archive.read_files(original)
-    bundle, model = open_bundle(files), onnx.load_from_string(files[archive.ACTOR])
-    graph = model.graph
-    for node in graph.node:
-        node.input[:] = ["misread" if name == "state" else name for name in node.input]
-    constants = {
-        "offsets": [offsets.get(name, 0.0) for name in plant.signals],
-        "highest": [signal.range[1] for signal in plant.state.values()],
-    }
-    graph.initializer.extend(
-        numpy_helper.from_array(np.array(row, np.float32), name) for name, row in constants.items()
-    )
-    graph.node.insert(0, helper.make_node("Add", ["state", "offsets"], ["shifted"]))
-    graph.node.insert(1, helper.make_node("Min", ["shifted", "highest"], ["misread"]))
-
+def aiming_low(shipped: Path, plant: Plant) -> bytes:
+    """A zipped bundle of a proportional controller with no bias, under the `shipped` bundle's monitor."""
+    bundle, graph = load_bundle(shipped), Graph()
+    graph.add("action", "Clip", graph.apply("MatMul", "state", [[-5.0], [5.0]]), 0.0, 100.0)
+    model = graph.model({"state": len(plant.signals)}, {"action": 1})
     examples = np.array([example.state for example in bundle.manifest.examples])
-    about = {"training": {"made_from": bundle.version, "offsets": dict(offsets)}}
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch, version)
-        write_bundle(folder, plant, model.SerializeToString(), bundle.monitor, examples, about, bundle.reference)
+        folder = Path(scratch, POOR)
+        write_bundle(folder, plant, model, bundle.monitor, examples, {}, bundle.reference)
         return archive.zip_files(archive.read_files(folder))

@@ -64,7 +64,10 @@ def test_the_whole_story(tmp_path):
     with running_demo(tmp_path) as demo:
         curl = demo.wait_for(r"\n(curl .*)\n")[1]
         answer = json.loads(subprocess.run(curl, shell=True, capture_output=True, check=True).stdout)
-        assert (answer["source"], answer["version"]) == ("policy", "heater-v1")
+        assert (answer["source"], answer["version"]) == ("policy", "coil-v1")
+        gain = re.search(r"(?s)(\d+)% less error, for ([\d.]+) times the travel.*Console:", demo.output)
+        assert int(gain[1]) >= 15
+        assert float(gain[2]) <= 2
         demo.wait_for("Ctrl-C", timeout_s=400)
 
         decisions = demo.get("/decisions", plant="setpoint", device="main-3", order="oldest", limit=5000)["decisions"]
@@ -74,14 +77,13 @@ def test_the_whole_story(tmp_path):
 
         steps = [each for each in demo.get("/plants/heater")["history"][::-1] if each["kind"] == "rollout"]
         assert [(each["subject"], each["action"], each["who"]) for each in steps] == [
+            ("heater-v0", "promote", "admin"),
+            ("heater-v0", "promote", "auto"),
+            ("heater-v0", "rollback", "auto"),
             ("heater-v1", "promote", "admin"),
-            ("heater-v2", "promote", "admin"),
-            ("heater-v2", "promote", "auto"),
-            ("heater-v2", "rollback", "auto"),
-            ("heater-v3", "promote", "admin"),
-            *[("heater-v3", "promote", "auto")] * 4,
+            *[("heater-v1", "promote", "auto")] * 4,
         ], demo.output
-        assert re.search(r"(?s)In control: fallback.*In control: policy.*v2 is rolled back.*v3 is live", demo.output)
+        assert re.search(r"(?s)In control: fallback.*In control: policy.*v0 is rolled back.*v1 is live", demo.output)
         demo.end(signal.SIGINT)
     assert list((tmp_path / "home").iterdir()) == []
 
