@@ -41,7 +41,9 @@ def test_the_bundle_came_from_the_config_beside_it(folder):
 
 def test_the_bundle_meets_its_expectations(folder):
     target = subject_in(folder)
-    verdicts = {"heater": ["proved", "sampled", "sampled"], "setpoint": ["proved", "sampled"], "coil": ["sampled"]}[folder.name]
+    verdicts = {"heater": ["proved", "sampled", "sampled"], "setpoint": ["proved", "sampled"], "coil": ["sampled"]}[
+        folder.name
+    ]
     assert [finding.verdict for finding in judge_expectations(target.plant, target.bundle)] == verdicts
 
 
