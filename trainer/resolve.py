@@ -36,6 +36,7 @@ LEARNT = "learnt.npz"
 MOST_STEPS = 20_000
 CORRECTION_STEPS, CORRECTION_UPDATES = 160_000, 20_000
 LONGEST_HOLD = 100  # steps
+MOST_HELD = 4  # actions. Among more, such as HalfCheetah's six, holding one showed no gain
 UNATTENDED_STEPS, SHORT_EPISODE = 500, 200
 # Asking past a rate limit costs nothing in training, but a rollout rolls back a version that does so more often.
 SUCCESSOR_SMOOTHNESS = 0.5
@@ -211,10 +212,11 @@ def direct_defaults(config: TrainConfig, plant: Plant, episode_steps: int, steps
     """For a direct policy that learns on a simulator alone.
 
     Where the plant fails if left alone, plain TD3 settles for a dash and a fall: the fall lies past its horizon, and
-    the lesser critic never risks the moves that would save it. With a `gamma` of 0.995 it often just stands still.
+    the lesser critic never risks the moves that would save it. Without `saturation_cost` it just stands still.
     """
     if episode_steps <= SHORT_EPISODE or not _ends_unattended(config.eval_env, plant):
-        return {"noise_hold": min(max(episode_steps // 5, 1), LONGEST_HOLD)}
+        hold = min(max(episode_steps // 5, 1), LONGEST_HOLD)
+        return {"noise_hold": hold} if len(plant.actions) <= MOST_HELD else {}
     wary = not config.uses("twin_critics") or config.critic_subset  # a subset is drawn for its minimum
     return {
         "gamma": 0.993,
@@ -222,6 +224,7 @@ def direct_defaults(config: TrainConfig, plant: Plant, episode_steps: int, steps
         "critic_target": "min" if wary else "mean",
         "policy_noise": 0.1,
         "pink_noise": True,
+        "saturation_cost": 0.01,
         "updates_per_step": min(max(50_000 / steps, 0.5), 1),
     }
 

@@ -13,6 +13,7 @@ layer_norm: false
 n_step: 1
 noise_hold: 1
 pink_noise: false
+saturation_cost: 0
 updates_per_step: 1
 policy_noise: 0.2
 critic_target: min

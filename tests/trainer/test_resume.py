@@ -88,7 +88,7 @@ def test_an_environment_that_does_not_repeat_goes_on_with_a_new_episode(at_step)
 def test_a_run_of_the_first_release_goes_on_under_the_defaults_that_it_had(at_step):
     settings = {"env_args": {"ends_at": 9}, "episode_steps": 300}
     at_step(43, terminate)
-    train(**settings, gamma=0.99, policy_noise=0.2, critic_target="min", pink_noise=None)
+    train(**settings, gamma=0.99, policy_noise=0.2, critic_target="min", pink_noise=None, saturation_cost=None)
     assert train("--resume", **settings).exit_code == 0
     config = json.loads(Path("runs/counter/counter-v1/manifest.json").read_text())["training"]["config"]
     assert (config["gamma"], config["critic_target"], config["pink_noise"]) == (0.99, "min", None)
