@@ -155,7 +155,7 @@ def test_a_loop_is_drafted_as_it_is_run(init, tmp_path, target):
     name = "setpoint" if target else "supply_target"
     assert (plant.actions, plant.period_s) == (("valve",), 60)
     assert (plant.with_role("target"), plant.with_role("disturbance")) == ((name,), ("outdoor",))
-    assert (plant.categories, plant.active_when["Fan"].among) == ({"Fan": ("Off", "On")}, ["On"])
+    assert (plant.categories, plant.active_when["Fan"].among) == ({"Fan": ("On", "Off")}, ["On"])
     valve, pid = plant.action["valve"], plant.fallback["valve"].pid
     assert (valve.min, valve.max, valve.idle) == (0, 100, 0)
     assert (pid.measure, pid.target, plant.reward.tracking["supply"].target) == ("supply", name, name)
@@ -187,7 +187,7 @@ def test_options_say_how_the_loop_is_run(init, tmp_path):
     ("options", "cause"),
     [
         (["--action", "Fan"], "`Fan` is a status"),
-        (["--active-when", "Fan=Auto"], "`Fan` is only ever Off, On"),
+        (["--active-when", "Fan=Auto"], "`Fan` is only ever On, Off"),
         (["--active-when", "outdoor=3"], "write outdoor>NUMBER"),
         (["--active-when", "outdoor>99"], "never holds"),
         (["--timezone", "Central"], "`Central` is no time zone"),
