@@ -133,7 +133,7 @@ class DecisionBatch:
         history, key, group = self._history, request.key, request.fields.get("group")
         clock = history.now if request.caller_time is None else request.caller_time
         version, shadow_version = self._rollouts.assign(request.served, key[1], group, clock)
-        last = None if key in history.lost else history.latest.get(key)
+        last = None if history.lost and key in history.lost else history.latest.get(key)
         if self._newer:
             last = self._newer.get(key, last)
         elapsed_s, setting = request.served.plant.period_s if last is None else clock - last.clock, self._modes.of(key)
@@ -142,8 +142,10 @@ class DecisionBatch:
     def _decide_group(self, served: ServedPlant, version: str | None, contexts: list[DecisionContext]) -> list[Record]:
         """One call of the controller, for requests that share a plant and a version."""
         plant, controller, history = served.plant, self._rollouts.controller(served, version), self._history
-        _, requests, groups, lasts, clocks, elapsed_s, settings, _, shadow_versions = _columns(contexts)
-        _, keys, fields, bodies, _, retry_keys = _columns(requests)
+        requests, lasts = [each.request for each in contexts], [each.last for each in contexts]
+        keys, fields = [each.key for each in requests], [each.fields for each in requests]
+        clocks, elapsed_s = [each.clock for each in contexts], [each.elapsed_s for each in contexts]
+        settings = [each.setting for each in contexts]
         lost, unsure = self._doubted_rows(keys, fields) if history.lost or history.unsure else ((), ())
         if self._faults or unsure:
             settings = [
@@ -183,9 +185,8 @@ class DecisionBatch:
         if self._faults:
             reasons = [own + self._faults for own in reasons]
         seqs = self._number(fields)
-        self._note_outcomes(contexts, seqs, decisions, reasons)
+        self._note_outcomes(contexts, seqs, [each.get("reward") for each in fields], decisions, reasons)
         checkpoints, since_checkpoint = self._checkpoints(lasts, learned)
-        modes, manuals = zip(*settings, strict=True)
         records = Record.from_columns(
             id=[self._id_prefix + seq.to_bytes(6).hex() if seq else "" for seq in seqs],
             seq=seqs,
@@ -193,18 +194,18 @@ class DecisionBatch:
             plant=repeat(served.name),
             plant_hash=repeat(served.hash),
             device=map(itemgetter(1), keys),
-            group=groups,
+            group=[each.group for each in contexts],
             version=repeat(controller.version),
             source=map(SOURCES.__getitem__, decisions.source.tolist()),
             reasons=reasons,
             anomaly=decisions.anomaly.tolist(),
             proposed=decisions.proposed.tolist(),
             action=map(dict, map(zip, repeat(plant.actions), decisions.action.tolist())),
-            request=bodies,
-            retry_key=retry_keys,
-            shadow_version=shadow_versions,
-            mode=modes,
-            manual=manuals,
+            request=[each.body for each in requests],
+            retry_key=[each.retry_key for each in requests],
+            shadow_version=[each.shadow_version for each in contexts],
+            mode=map(itemgetter(0), settings),
+            manual=map(itemgetter(1), settings),
             clock=clocks,
             elapsed_s=elapsed_s,
             memory_before=before,
@@ -249,13 +250,20 @@ class DecisionBatch:
         return [own if count == 1 else None for count, own in zip(counts, learned)], counts  # noqa: B905
 
     def _note_outcomes(
-        self, contexts: list[DecisionContext], seqs: list[int], decisions: Decisions, reasons: list[list[str]]
+        self,
+        contexts: list[DecisionContext],
+        seqs: list[int],
+        rewards: list[Any],
+        decisions: Decisions,
+        reasons: list[list[str]],
     ) -> None:
         """What each request tells of its device's decision before. A retry has told that already, of another."""
         not_applied = decisions.reasons.any_of("not_applied").tolist()
+        if decisions.reward is None and rewards.count(None) == len(rewards) and not any(not_applied):
+            return
         defaults = repeat(math.nan) if decisions.reward is None else decisions.reward.tolist()
-        for context, seq, default, was_not_applied, own in zip(contexts, seqs, defaults, not_applied, reasons):  # noqa: B905
-            sent = context.request.fields.get("reward")
+        rows = zip(contexts, seqs, rewards, defaults, not_applied, reasons)  # noqa: B905
+        for context, seq, sent, default, was_not_applied, own in rows:
             reward: Any = default if sent is None else to_number(sent)
             if not seq or (context.request.retry_key and context.is_retry):
                 continue
@@ -269,11 +277,6 @@ class DecisionBatch:
                 own.append("ignored:reward")
             else:
                 self.outcomes.append(Outcome(context.last.id, reward, was_not_applied or None, is_default=sent is None))
-
-
-def _columns(rows: Sequence[msgspec.Struct]) -> Iterable[Sequence[Any]]:
-    """One for each field."""
-    return zip(*map(msgspec.structs.astuple, rows))  # noqa: B905
 
 
 def _without_policy(setting: Setting) -> Setting:

@@ -102,7 +102,7 @@ class Batcher:
         cost_s = 0.0
         while self._callers and len(requests) < BATCH_SIZE and cost_s < BATCH_COST_S:
             caller, taken = self._callers.popleft(), len(requests)
-            unanswered = caller.requests[len(caller.answers) :]
+            unanswered = caller.requests[len(caller.answers) :] if caller.answers else caller.requests
             self._waiting -= len(unanswered)
             for request in unanswered:
                 requests.append(request)

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -36,10 +37,15 @@ def pack(memory: Memory) -> tuple[list[bytes], list[bytes]]:
 
 
 def _rows(table: NDArray[Any], dtype: np.dtype[Any]) -> list[bytes]:
-    if not table.size:
-        return [b""] * len(table)
-    rows: list[bytes] = np.ascontiguousarray(table, dtype).view(f"V{table.shape[1] * dtype.itemsize}").ravel().tolist()
+    if len(table) == 1 or not table.size:
+        return [table.astype(dtype, copy=False).tobytes()] * len(table)
+    rows: list[bytes] = np.ascontiguousarray(table, dtype).view(_blob(table.shape[1] * dtype.itemsize)).ravel().tolist()
     return rows
+
+
+@cache
+def _blob(size: int) -> np.dtype[np.void]:
+    return np.dtype((np.void, size))
 
 
 def recall(

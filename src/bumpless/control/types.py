@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
+from functools import lru_cache
 from operator import attrgetter
 from typing import Final, NamedTuple, Self
 
@@ -28,17 +29,22 @@ class Reasons:
         found = np.zeros(self._count, bool)
         for code, flags, _ in self._raised:
             if code in codes:
-                found |= flags.any(axis=1)
+                found |= np.logical_or.reduce(flags, axis=1)
         return found
 
     def lists(self) -> list[list[str]]:
         lists: list[list[str]] = [[] for _ in range(self._count)]
         for code, flags, names in self._raised:
-            labels = [f"{code}:{name}" for name in names] or [code]
+            labels = _labels(code, *names)
             rows, columns = flags.nonzero()
-            for row, column in zip(rows.tolist(), columns.tolist(), strict=True):
+            for row, column in zip(rows.tolist(), columns.tolist()):  # noqa: B905
                 lists[row].append(labels[column])
         return lists
+
+
+@lru_cache(maxsize=1024)
+def _labels(code: str, *names: str) -> list[str]:
+    return [f"{code}:{name}" for name in names] or [code]
 
 
 # From the least to the most restrictive. Arrays hold a position in these tuples.
