@@ -11,7 +11,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from bumpless.app.database.connection import driver_of, is_postgres
 
-Rows = Iterable[Sequence[Any]]
+Columns = Sequence[Iterable[Any]]
 
 
 @lru_cache(maxsize=1024)
@@ -31,16 +31,16 @@ SENT_AS: dict[type, str] = {
 }
 
 
-def append(connection: Connection, table: Table, rows: Rows) -> None:
-    """There is a row at least. Each has every column, in the table's order."""
+def append(connection: Connection, table: Table, columns: Columns) -> None:
+    """All the table's columns, in its order. There is a row at least."""
     if is_postgres(connection):
-        _copy(connection, table, rows)
+        _copy(connection, table, columns)
     else:
-        driver_of(connection).executemany(_insert(table), rows)
+        driver_of(connection).executemany(_insert(table), zip(*columns, strict=True))
 
 
 def upsert(connection: Connection, table: Table, rows: Sequence[Sequence[Any]], assignments: str) -> None:
-    """As `append`, for ids, numbers and booleans. Where the key is present, `stored` is SET from `excluded`."""
+    """For rows of ids, numbers and booleans. Where the key is present, `stored` is SET from `excluded`."""
     merge = f"ON CONFLICT ({', '.join(table.primary_key.columns.keys())}) DO UPDATE SET {assignments}"
     if is_postgres(connection):
         # COPY has no ON CONFLICT, and a role may have no right to a temporary table. So each column goes as an array.
@@ -67,14 +67,15 @@ def _insert(table: Table) -> str:
     return f"INSERT INTO {table.name} AS stored ({_columns(table)}) VALUES ({', '.join('?' * len(table.columns))})"
 
 
-def _copy(connection: Connection, table: Table, rows: Rows) -> None:
+def _copy(connection: Connection, table: Table, columns: Columns) -> None:
     """In binary, which spares both sides the spelling out of numbers and bytes."""
     types = [type(column.type) for column in table.columns]
-    conversions = [(place, CONVERTED_BY[kind]) for place, kind in enumerate(types) if kind in CONVERTED_BY]
+    columns = [
+        map(CONVERTED_BY[kind], cells) if kind in CONVERTED_BY else cells
+        for kind, cells in zip(types, columns, strict=True)
+    ]
     statement = f"COPY {table.name} ({_columns(table)}) FROM STDIN (FORMAT binary)"
     with driver_of(connection).cursor() as cursor, cursor.copy(statement) as copy:
         copy.set_types([SENT_AS.get(kind, "text") for kind in types])
-        for row in map(list, rows):
-            for place, convert in conversions:
-                row[place] = convert(row[place])
+        for row in zip(*columns, strict=True):
             copy.write_row(row)

@@ -7,9 +7,10 @@ bounds that age, has small pieces to drop, and a log that is kept for years has 
 import hashlib
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
+from itertools import repeat
 from operator import attrgetter
 from typing import Any
 
@@ -60,26 +61,27 @@ def append_decisions(
     on_postgres = is_postgres(connection)
     first_days = {day: provide_partition(connection, day) if on_postgres else 0 for day in {day for day, _ in spans}}
 
-    made: dict[str, Callable[[Record], Any]] = {
-        "writer": lambda _: writer,
-        "time": lambda r: _timestamp(r.time),
-        "reasons": lambda r: _json(r.reasons),
-        "anomaly": lambda r: None if math.isnan(r.anomaly) else r.anomaly,
-        "proposed": lambda r: (
-            None if math.isnan(r.proposed[0]) else _json(dict(zip(r.action, r.proposed, strict=True)))
-        ),
-        "action": lambda r: _json(r.action),
-        "request": lambda r: r.request.decode(),
-        "shadow": lambda r: (
+    count = len(records)
+    made: dict[str, Iterable[Any]] = {
+        "writer": repeat(writer, count),
+        "time": (_timestamp(r.time) for r in records),
+        "reasons": _jsons(r.reasons for r in records),
+        "anomaly": (None if math.isnan(r.anomaly) else r.anomaly for r in records),
+        "proposed": (None if math.isnan(r.proposed[0]) else _json(dict(zip(r.action, r.proposed))) for r in records),  # noqa: B905
+        "action": _jsons(r.action for r in records),
+        "request": (r.request.decode() for r in records),
+        "shadow": (
             r.shadow_version and _json(shadows.get(r.id) or {"version": r.shadow_version, "error": SKIPPED})
+            for r in records
         ),
-        "manual": lambda r: _json(r.manual) if r.manual else None,
-        "memory_after": lambda r: r.memory_after if of_replica else None,
-        "excitation": lambda r: r.excitation and _json(r.excitation),
-        "kind": lambda r: kind_of(r.plant, r.version, r.source),
+        "manual": (_json(r.manual) if r.manual else None for r in records),
+        "memory_after": (r.memory_after for r in records) if of_replica else repeat(None, count),
+        "excitation": (r.excitation and _json(r.excitation) for r in records),
+        "kind": (kind_of(r.plant, r.version, r.source) for r in records),
     }
-    columns = (made.get(column.name) or attrgetter(FIELD_OF.get(column.name, column.name)) for column in decisions.c)
-    bulk.append(connection, decisions, zip(*(map(column, records) for column in columns), strict=True))
+    names = decisions.columns.keys()
+    columns = [made.get(name) or map(attrgetter(FIELD_OF.get(name, name)), records) for name in names]
+    bulk.append(connection, decisions, columns)
     connection.execute(WIDEN, [span | {"first_day": first_days[day]} for (day, _), span in spans.items()])
 
 
@@ -161,6 +163,10 @@ def _spans(
 
 def _json(value: object) -> str:
     return _encode(value).decode()
+
+
+def _jsons(values: Iterable[object]) -> Iterator[str]:
+    return map(bytes.decode, map(_encode, values))
 
 
 @lru_cache(maxsize=1)
