@@ -25,7 +25,7 @@ from bumpless.app.problems import Problems, configure_log
 from bumpless.app.service import Service, running
 from bumpless.app.settings import Settings
 from bumpless.errors import BumplessError, listed
-from bumpless.open_files import raise_open_file_limit
+from bumpless.files import raise_open_file_limit
 
 # Well over any polling period, so that the server never closes a connection just as it is reused.
 KEEP_ALIVE_S = 620

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 from filelock import FileLock, Timeout
 
 from bumpless.app.access.keys import Keys
-from bumpless.app.access.stalls import TICK_S, Stalls
 from bumpless.app.act.admission import Admission
 from bumpless.app.act.batcher import Batcher
 from bumpless.app.act.devices import Devices, Recovery
@@ -28,7 +27,7 @@ from bumpless.app.notify.notifier import Notifier
 from bumpless.app.notify.watch import Troubles, Watch
 from bumpless.app.plants.catalog import Catalog
 from bumpless.app.plants.modes import Modes
-from bumpless.app.problems import Problems
+from bumpless.app.problems import TICK_S, Problems, Stalls
 from bumpless.app.rollout.autopilot import Autopilot
 from bumpless.app.rollout.rollouts import Rollouts
 from bumpless.app.rollout.versions import Versions

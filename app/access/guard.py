@@ -76,7 +76,6 @@ def _needs(role: Role, *, narrows: bool = False) -> Callable[..., Awaitable[Key]
 ACT, VIEW, ADMIN = Depends(_needs("act")), Depends(_needs("view")), Depends(_needs("admin"))
 Admin = Annotated[Key, ADMIN]
 Operator = Annotated[Key, Depends(_needs("operator"))]
-Viewer = Annotated[Key, VIEW]
 
 # With these, the route itself undertakes to keep within `key.plant`.
 ScopedActor = Annotated[Key, Depends(_needs("act", narrows=True))]

@@ -14,8 +14,7 @@ from typing import Literal, NamedTuple, Self, get_args
 import msgspec
 from itsdangerous import Signer
 
-from bumpless.app.journal.event import Event
-from bumpless.app.journal.journal import Journal
+from bumpless.app.journal.journal import Event, Journal
 from bumpless.errors import BumplessError, ConflictError, NotFoundError
 from bumpless.files import write_atomically
 

@@ -5,8 +5,7 @@ from functools import lru_cache
 
 from bumpless.app.decisions import ids
 from bumpless.app.decisions.record import RaisedAlarm
-from bumpless.app.journal.event import Event
-from bumpless.app.journal.journal import Journal
+from bumpless.app.journal.journal import Event, Journal
 
 
 class Acknowledgements:

@@ -10,7 +10,7 @@ from bumpless.app.alarms.acknowledgements import Acknowledgements
 from bumpless.app.decisions.record import RaisedAlarm, Record
 from bumpless.app.times import moment
 from bumpless.plant import Plant
-from bumpless.plant.alarms import Consequence
+from bumpless.plant.schema import Consequence
 
 DeviceAlarm = tuple[str, RaisedAlarm]
 

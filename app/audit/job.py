@@ -71,7 +71,7 @@ def run(order: Order, store: Store, database_url: str) -> bytes:
     if order.plan:
         plan = focused(target, order.plan)
     else:
-        from bumpless.app.audit.visited import visited_states  # keeps SQLAlchemy out of the deciding process
+        from bumpless.app.decisions.queries import visited_states  # keeps SQLAlchemy out of the deciding process
 
         plant, query = order.plant, order.query
         wanted = Filter(plant=plant.plant, device=query.device, since=query.since, until=query.until)

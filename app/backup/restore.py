@@ -12,15 +12,22 @@ from zipfile import BadZipFile, ZipFile
 
 from bumpless.app import disk
 from bumpless.app.access.keys import KEYS_FILE, Key, Keys
-from bumpless.app.backup import tables
-from bumpless.app.backup.archive import DATA, JOURNAL, OF_DATA_FOLDER, SQLITE_LOG, BackupManifest, read_manifest
+from bumpless.app.backup.archive import (
+    DATA,
+    JOURNAL,
+    OF_DATA_FOLDER,
+    SQLITE_LOG,
+    BackupManifest,
+    check_tables,
+    load_tables,
+    read_manifest,
+)
 from bumpless.app.database import claim, migration
 from bumpless.app.database.connection import parse_url
 from bumpless.app.decisions import device_file
 from bumpless.app.decisions.spool import read_batches
 from bumpless.app.journal import mirror
-from bumpless.app.journal.event import Event
-from bumpless.app.journal.journal import Journal
+from bumpless.app.journal.journal import Event, Journal
 from bumpless.app.journal.restores import Restores
 from bumpless.app.plants.modes import Modes
 from bumpless.app.problems import Problems
@@ -69,7 +76,7 @@ async def restore_backup(path: Path, settings: Settings, *, new_keys: bool) -> R
             try:
                 _extract(archive, settings.restoring)
                 if not sqlite_log:
-                    tables.load(settings.database, manifest.tables, archive)
+                    load_tables(settings.database, manifest.tables, archive)
                 restored = await _note_restore(settings, manifest, new_keys=new_keys)
             except BaseException:
                 shutil.rmtree(settings.restoring)
@@ -90,7 +97,7 @@ def _check_target(manifest: BackupManifest, data: Path, sqlite_log: Path | None)
         raise BumplessError("this backup's log is SQLite's: restore it without BUMPLESS_DATABASE_URL")
     if manifest.database == "postgresql" and sqlite_log:
         raise BumplessError("this backup's log is Postgres's: name an empty database in BUMPLESS_DATABASE_URL")
-    tables.check_known(manifest.tables)
+    check_tables(manifest.tables)
     if present := sorted(each.name for each in data.glob("*") if each.name != "lost+found"):
         raise ConflictError(f"{data} is not empty ({listed(present, 3)}): move it away, or name another with --data")
     if sqlite_log and (sqlite_log.exists() or Path(f"{sqlite_log}-wal").exists()):

@@ -18,8 +18,17 @@ from sqlalchemy import Connection, inspect, select
 
 from bumpless.app import disk
 from bumpless.app.access.keys import KEYS_FILE
-from bumpless.app.backup import tables
-from bumpless.app.backup.archive import DATA, FORMAT, JOURNAL, MANIFEST, OF_DATA_FOLDER, SQLITE_LOG, BackupManifest
+from bumpless.app.backup.archive import (
+    DATA,
+    FORMAT,
+    JOURNAL,
+    MANIFEST,
+    OF_DATA_FOLDER,
+    SQLITE_LOG,
+    BackupManifest,
+    columns_in,
+    dump_tables,
+)
 from bumpless.app.database import schema
 from bumpless.app.database.connection import parse_url, transaction
 from bumpless.app.decisions.room import space_at
@@ -59,11 +68,11 @@ def take_backup(settings: Settings, path: Path) -> BackupManifest:
         with ExitStack() as reading:
             log = None if on_sqlite else reading.enter_context(transaction(settings.database, 0, snapshot=True))
             if log:
-                manifest.tables = tables.columns_in(log)
+                manifest.tables = columns_in(log)
             _copy_at_one_moment(files, scratch)
             if log:
                 _check_same_service(log, scratch / JOURNAL)
-                tables.dump(log, manifest.tables, archive)
+                dump_tables(log, manifest.tables, archive)
         for name in files:
             archive.write(scratch / name, DATA + name)
         store = Store(data / "files")  # last, since a file is stored before the event that names it

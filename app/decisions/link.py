@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Protocol
 
-from bumpless.app.decisions import device_file, shadow
+from bumpless.app.decisions import device_file
 from bumpless.app.decisions.recorder import Recorder
-from bumpless.app.decisions.rerun import StoredControllers
+from bumpless.app.decisions.rerun import SharedShadowMemory, StoredControllers, shadow_spool
 from bumpless.app.decisions.room import DiskForecast, ResendWindow
 from bumpless.app.journal.journal import Journal
 from bumpless.app.problems import Problems
@@ -49,7 +49,7 @@ log = logging.getLogger("bumpless")
 
 class OtherReplicas(Protocol):
     @property
-    def shadow_memory(self) -> shadow.SharedShadowMemory | None: ...
+    def shadow_memory(self) -> SharedShadowMemory | None: ...
 
     def others_shipped_until(self) -> float: ...
 
@@ -261,7 +261,7 @@ class DatabaseLink:
         controllers = StoredControllers(self._store, self._bundle_hashes())
         try:
             return await self._shadower.within(SHADOW_TIMEOUT_S).run(
-                shadow.shadow_spool, self._settings.spool, after, upto, controllers, shared
+                shadow_spool, self._settings.spool, after, upto, controllers, shared
             )
         except (BumplessError, RuntimeError) as error:
             log.warning("a shadow was skipped: %s", error)

@@ -3,10 +3,12 @@
 import sys
 from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC
+from itertools import groupby
 from operator import attrgetter
 from typing import Any
 
 import msgspec
+import numpy as np
 from pydantic_core import from_json, to_json
 from sqlalchemy import ARRAY, Connection, Row, func, literal, select, true
 
@@ -19,7 +21,8 @@ from bumpless.app.decisions.request import parse_request
 from bumpless.app.decisions.search import find_ids
 from bumpless.app.decisions.table import plain_id, to_record
 from bumpless.app.store import Store
-from bumpless.control.reading import shown
+from bumpless.arrays import Floats
+from bumpless.control.reading import read, shown
 from bumpless.control.types import Inputs
 from bumpless.errors import NotFoundError
 from bumpless.plant import Plant
@@ -138,3 +141,25 @@ def describe(row: Row[Any], store: Store) -> dict[str, Any]:
         "writer": row.writer,
         "seq": row.seq,
     }
+
+
+def visited_states(url: str, store: Store, plant: Plant, wanted: Filter, most: int) -> Floats:
+    """What devices really sent: newest first, in the order of `plant`'s signals, with NaN for what was no number."""
+    tables = [
+        _states(list(rows), store.plant(plant_hash), plant)
+        for some in scan(url, wanted, newest_first=True, most=most)
+        for plant_hash, rows in groupby(some, key=lambda row: row.plant_hash)
+    ]
+    if not tables:
+        raise NotFoundError(f"the log holds no such decision of `{plant.plant}`, so there are no visited states")
+    return np.concatenate(tables)
+
+
+def _states(rows: Sequence[Row[Any]], then: Plant, now: Plant) -> Floats:
+    """A request is read by the plant file that it was sent under, whose signals may have changed since."""
+    sent = dict(zip(then.signals, logged_inputs(then, rows).state.T, strict=True))
+    for name in sent.keys() & now.state.keys():
+        before, signal = then.state[name], now.state[name]
+        if before.values != signal.values:
+            sent[name] = np.array([read(before.shown(each), signal, 0).value for each in sent[name].tolist()])
+    return np.column_stack([sent.get(name, np.full(len(rows), np.nan)) for name in now.signals])

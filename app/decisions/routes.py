@@ -15,10 +15,9 @@ from bumpless.app.workers.worker import WorkerModule
 from bumpless.errors import BumplessError, NotFoundError
 
 if TYPE_CHECKING:
-    from bumpless.app.decisions import queries, replay, verify
+    from bumpless.app.decisions import queries, verify
 else:
     queries = WorkerModule("bumpless.app.decisions.queries")
-    replay = WorkerModule("bumpless.app.decisions.replay")
     verify = WorkerModule("bumpless.app.decisions.verify")
 
 EXPLAINING_TIMEOUT_S, WHOLE_LOG_TIMEOUT_S = 30.0, 3600.0
@@ -142,4 +141,4 @@ async def replay_log(wanted: Annotated[ReplayQuery, Query()], service: TheServic
         wanted.plant = plant
     await service.database.freshen()
     arguments = service.settings.database, StoredControllers(service.store, service.versions.hashes), wanted
-    return ReplayReport(**await service.analyst.within(WHOLE_LOG_TIMEOUT_S).run(replay.replay, *arguments))
+    return ReplayReport(**await service.analyst.within(WHOLE_LOG_TIMEOUT_S).run(verify.replay, *arguments))

@@ -9,16 +9,17 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 from msgspec.structs import replace
+from pydantic import BaseModel, Field
 
 from bumpless.app.decisions.record import DeviceKey, ExcitationStep, Record
-from bumpless.app.journal.event import Event
-from bumpless.app.journal.journal import Journal
+from bumpless.app.journal.journal import Event, Journal
 from bumpless.app.plants.catalog import Catalog, ServedPlant
 from bumpless.control.excitation import FAULTS, level
 from bumpless.control.types import Excited
 
 KIND, WHO = "excitation", "auto"
 CAUSES = *FAULTS, "alarm", "local", "mode", "no_history", "interlock"
+FEWEST_HOLDS = 50  # below which nothing is called enough
 
 
 class Plan(msgspec.Struct, frozen=True):
@@ -140,3 +141,22 @@ def conclude(
 
 def _because(reasons: Sequence[str]) -> str:
     return "a decision gave the reason " + ", ".join(f"`{reason}`" for reason in reasons[:5])
+
+
+class Response(BaseModel):
+    """How far a signal moves for one unit of an action's test signal, with the controller working against it."""
+
+    action: str
+    signal: str
+    after_s: float = Field(description="From the start of one hold to where the response is clearest.")
+    gain: float
+    low: float = Field(description="Of a 95% interval.")
+    high: float
+
+
+class Progress(BaseModel):
+    decisions: int = Field(default=0, description="Those with the signal in them.")
+    holds: int = 0
+    responses: list[Response] = Field(default_factory=list, description="The clearest for each action.")
+    enough: bool = Field(default=False, description="Each action's response is known to within a quarter.")
+    summary: str = ""

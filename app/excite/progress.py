@@ -12,8 +12,7 @@ import numpy as np
 
 from bumpless.app.decisions.filters import Filter
 from bumpless.app.decisions.queries import logged_inputs, scan
-from bumpless.app.excite.excitations import Run
-from bumpless.app.excite.views import FEWEST_HOLDS, Progress, Response
+from bumpless.app.excite.excitations import FEWEST_HOLDS, Progress, Response, Run
 from bumpless.app.store import Store
 from bumpless.arrays import Floats
 from bumpless.plant import Plant

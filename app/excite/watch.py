@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 
 from bumpless.app.decisions.link import DatabaseLink
 from bumpless.app.decisions.record import DeviceKey, Record
-from bumpless.app.excite.excitations import Excitations, Run
-from bumpless.app.excite.views import FEWEST_HOLDS, Progress
+from bumpless.app.excite.excitations import FEWEST_HOLDS, Excitations, Progress, Run
 from bumpless.app.store import Store
 from bumpless.app.workers.worker import WorkerModule
 from bumpless.errors import UnavailableError

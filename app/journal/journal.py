@@ -1,4 +1,4 @@
-"""The events, kept in the data folder so that control goes on without the database."""
+"""Each change to what control needs is an event, kept in the data folder so that control needs no database."""
 
 import asyncio
 import os
@@ -15,7 +15,6 @@ import msgspec
 
 from bumpless.app import disk
 from bumpless.app.decisions.ids import LATEST_NS, LogClock
-from bumpless.app.journal.event import Event
 from bumpless.app.problems import Problems, log
 from bumpless.app.store import Store
 from bumpless.errors import BumplessError
@@ -24,6 +23,24 @@ SCHEMA = "CREATE TABLE IF NOT EXISTS events (id INTEGER PRIMARY KEY, event BLOB)
 ALL_EVENTS = "SELECT CAST(event AS BLOB) FROM events"
 SAVE_TIMEOUT_S = 1.0
 ROOM_FOR_A_SAVE = 64 << 10
+
+
+class Event(msgspec.Struct, frozen=True):
+    """Carries the whole new state of its subject, so the latest event about a subject is all there is to know."""
+
+    id: int  # gives the order: nanoseconds since 1970, made to rise whatever the clock does
+    kind: str  # key, plant, version, rollout, mode, ...
+    plant: str | None
+    subject: str
+    action: str
+    who: str
+    why: str | None
+    state: dict[str, Any]  # its `hash`, if any, names a file in the store
+    time: float = 0.0  # by the wall clock, so it orders nothing
+
+    def __post_init__(self) -> None:
+        if not self.time:  # version 1 stored none
+            msgspec.structs.force_setattr(self, "time", self.id / 1e9)
 
 
 class Journal:

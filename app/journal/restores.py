@@ -1,7 +1,6 @@
 """A data folder that comes from a backup or a copy cannot know what happened after that was made."""
 
-from bumpless.app.journal.event import Event
-from bumpless.app.journal.journal import Journal
+from bumpless.app.journal.journal import Event, Journal
 from bumpless.app.problems import Problems
 from bumpless.errors import ConflictError
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, Field, StringConstraints
 
-from bumpless.app.journal.event import Event
+from bumpless.app.journal.journal import Event
 from bumpless.app.times import moment
 
 Reason = Annotated[str, StringConstraints(strip_whitespace=True, max_length=2000, pattern=r"^[^\x00]*$")]

@@ -8,9 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
-from bumpless.app.notify import message
-from bumpless.app.notify.message import Notice, Topic
-from bumpless.app.notify.watch import Troubles, Watch
+from bumpless.app.notify.watch import Notice, Topic, Troubles, Watch, message_lines, message_title
 from bumpless.app.problems import Problems
 from bumpless.app.settings import Settings
 from bumpless.app.workers.worker import Worker, WorkerModule
@@ -148,7 +146,7 @@ class Notifier:
         return time.monotonic() >= self._next_message and any(pause is None or pause.is_over for pause in pauses)
 
     async def _queue(self, news: list[Notice], as_of: float) -> None:
-        title, lines = await asyncio.to_thread(lambda: (message.title(news), message.lines(news)))
+        title, lines = await asyncio.to_thread(lambda: (message_title(news), message_lines(news)))
         now = time.monotonic()
         self._next_message, self._queued_until = now + self._interval_s, as_of
         self._told |= dict.fromkeys((notice.key for notice in news), now)

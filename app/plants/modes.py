@@ -2,8 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from bumpless.app.journal.event import Event
-from bumpless.app.journal.journal import Journal
+from bumpless.app.journal.journal import Event, Journal
 from bumpless.control.types import MODES
 
 ModeName = Literal["auto", "fallback", "manual", "stop"]

@@ -20,8 +20,7 @@ import msgspec
 from bumpless.app.decisions import ids
 from bumpless.app.decisions.link import DatabaseLink
 from bumpless.app.decisions.recorder import Recorder
-from bumpless.app.journal.event import Event
-from bumpless.app.journal.journal import Journal
+from bumpless.app.journal.journal import Event, Journal
 from bumpless.app.replicas.connection import LEASE_MS, Connection, wait_until, with_timeout
 from bumpless.app.workers.worker import WorkerModule
 from bumpless.errors import BumplessError, UnavailableError

@@ -12,9 +12,8 @@ from bumpless.app.act.batcher import Batcher
 from bumpless.app.act.devices import Devices, Recovery
 from bumpless.app.decisions.link import DatabaseLink
 from bumpless.app.decisions.recorder import Recorder
-from bumpless.app.decisions.shadow import SharedShadowMemory
-from bumpless.app.journal.event import Event
-from bumpless.app.journal.journal import Journal
+from bumpless.app.decisions.rerun import SharedShadowMemory
+from bumpless.app.journal.journal import Event, Journal
 from bumpless.app.plants.catalog import Catalog
 from bumpless.app.problems import Problems
 from bumpless.app.replicas import shadows

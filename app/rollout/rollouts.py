@@ -12,8 +12,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from bumpless.app.decisions.request import Label
-from bumpless.app.journal.event import Event
-from bumpless.app.journal.journal import Journal
+from bumpless.app.journal.journal import Event, Journal
 from bumpless.app.journal.views import Reason
 from bumpless.app.plants.catalog import Catalog, ServedPlant
 from bumpless.app.plants.modes import Modes

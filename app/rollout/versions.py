@@ -6,8 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from bumpless.app.journal.event import Event
-from bumpless.app.journal.journal import Journal
+from bumpless.app.journal.journal import Event, Journal
 from bumpless.app.plants.catalog import Catalog, ServedPlant
 from bumpless.app.plants.edits import rescaled_actions, rescaled_signals
 from bumpless.app.problems import Problems

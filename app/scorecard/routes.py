@@ -11,15 +11,14 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from bumpless.app.access.guard import VIEW, TheService
 from bumpless.app.decisions.filters import Filter
 from bumpless.app.rollout.stages import place
-from bumpless.app.scorecard.views import MOST_DEVICES, Fleet, Scorecard
+from bumpless.app.scorecard.views import MOST_DEVICES, Fleet, Scorecard, write_up
 from bumpless.app.service import Service
 from bumpless.app.times import Seconds
 from bumpless.app.workers.worker import WorkerModule
 
 if TYPE_CHECKING:
-    from bumpless.app.scorecard import report, scoring
+    from bumpless.app.scorecard import scoring
 else:
-    report = WorkerModule("bumpless.app.scorecard.report")
     scoring = WorkerModule("bumpless.app.scorecard.scoring")
 
 TIMEOUT_S = 300.0
@@ -52,7 +51,7 @@ async def show_scorecard(plant: str, window: Annotated[Window, Query()], service
 @router.get("/scorecard.html", summary="The scorecard as one file", response_class=HTMLResponse)
 async def write_scorecard(plant: str, window: Annotated[Window, Query()], service: TheService) -> HTMLResponse:
     card = await show_scorecard(plant, window, service)
-    page = await service.analyst.within(TIMEOUT_S).run(report.write_up, card.model_dump(mode="json"))
+    page = await service.analyst.within(TIMEOUT_S).run(write_up, card.model_dump(mode="json"))
     return HTMLResponse(page, headers={"Content-Disposition": "attachment"})
 
 

@@ -16,8 +16,7 @@ from bumpless.app.decisions.filters import Filter
 from bumpless.app.rollout.metrics import BlockSums, Numbers
 from bumpless.app.rollout.sequential import FEWEST_COMPARED, PAIRS_TO_A_SIZE, compare_pairs, compare_units
 from bumpless.app.rollout.stages import BY_TIME, MIN_UNITS, Rollout
-from bumpless.app.scorecard.reading import FALLBACK, Column, Scores, columns_of, read
-from bumpless.app.scorecard.sample import choose
+from bumpless.app.scorecard.reading import FALLBACK, Column, Scores, choose, columns_of, read
 from bumpless.app.scorecard.views import Figure, Fleet, Scorecard, Share, VersionScore
 from bumpless.app.store import Store
 from bumpless.app.times import moment

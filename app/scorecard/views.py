@@ -1,7 +1,7 @@
-"""The scorecard as the API gives it, and the devices that it may sample."""
+"""The scorecard as the API gives it and as one HTML file, and the devices that it may sample."""
 
 from datetime import datetime
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
@@ -54,3 +54,11 @@ class Scorecard(BaseModel):
     left_out: int = Field(description="Decisions that were idle, local, excited, manual or stopped.")
     read: int = Field(description="How many decisions were read.")
     sampled: bool = Field(description="Those were a sample, so counts and figures are estimates.")
+
+
+def write_up(card: dict[str, Any]) -> str:
+    """`card` is as the API gives it. It is drawn by `scores.js`, as the console's is."""
+    from bumpless.report import render  # keeps plotly out of the deciding process
+
+    title = f"Scorecard of {card['plant']}"
+    return render("bumpless.app.scorecard", "scorecard.html", title=title, card=card)

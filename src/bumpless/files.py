@@ -1,14 +1,16 @@
-"""Atomic writes: after a crash or a power cut a file is either as it was, or whole."""
+"""Atomic writes, after which a crash leaves a file either as it was or whole; and the limit on open files."""
 
 import os
 import secrets
 import shutil
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
+
+OPEN_FILE_LIMITS = (1 << 20, 65_536, 10_240)  # macOS reports no hard limit, and may grant only the last
 
 
 @contextmanager
@@ -63,3 +65,20 @@ def sync_folder(folder: Path) -> None:
 
 def _draft_beside(path: Path) -> Path:
     return path.with_name(f".{secrets.token_hex(8)}.partial")
+
+
+def raise_open_file_limit() -> int:
+    """Shells, systemd and Docker all start a process with a soft limit of about 1,024. Returns the new one."""
+    if sys.platform == "win32":  # sockets are not counted there
+        return OPEN_FILE_LIMITS[0]
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft == resource.RLIM_INFINITY:
+        return OPEN_FILE_LIMITS[0]
+    for limit in OPEN_FILE_LIMITS:
+        wanted = max(soft, limit if hard == resource.RLIM_INFINITY else min(limit, hard))
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+            return wanted
+    return soft

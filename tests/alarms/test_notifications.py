@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from bumpless.app.notify.message import inert
+from bumpless.app.notify.watch import inert
 from tests.support.plants import oven
 from tests.support.receivers import Mailbox, Webhook, receiving
 from tests.support.server import run_bumpless

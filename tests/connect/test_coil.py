@@ -15,8 +15,8 @@ LIKE_WINDOWS = """
 import asyncio, runpy, sys, types
 runpy.run_path(sys.argv.pop(1))
 sys.modules.update(dict.fromkeys(["numpy", "uvloop", "fastapi", "bumpless.app"]))
-import bumpless.connect.connector, bumpless.open_files
-bumpless.connect.connector.sys = bumpless.open_files.sys = types.SimpleNamespace(platform="win32")
+import bumpless.connect.connector, bumpless.files
+bumpless.connect.connector.sys = bumpless.files.sys = types.SimpleNamespace(platform="win32")
 del asyncio.SelectorEventLoop.add_signal_handler
 from bumpless.cli import main
 main()

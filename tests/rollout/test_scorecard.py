@@ -5,7 +5,7 @@ import pytest
 
 from bumpless.app.decisions.filters import Filter
 from bumpless.app.rollout.stages import Rollout
-from bumpless.app.scorecard import sample
+from bumpless.app.scorecard import reading
 from bumpless.app.scorecard.scoring import score
 from bumpless.app.scorecard.views import Fleet as Sampled
 from bumpless.app.settings import Settings
@@ -85,7 +85,7 @@ def test_a_sample_of_the_log_gives_about_what_the_whole_does(fleet, monkeypatch)
     plant = fleet("large", "rollout: {by: time, holdout: 50}").with_versions().with_devices(20)
     plant.run(400, plant.earning(old=1))
     whole, server = card_of(plant), plant.server
-    monkeypatch.setattr(sample, "MOST_ROWS", 2000)
+    monkeypatch.setattr(reading, "MOST_ROWS", 2000)
     url, store = Settings(policies=server.policies, data=server.data).database, Store(server.data / "files")
     history, devices = [(0, Rollout(live="large-old"))], Sampled(plant.devices, 20)
     card = score(url, store, plant.status()["plant_hash"], (), history, devices, Filter(plant="large"))

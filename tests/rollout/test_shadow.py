@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from bumpless.app.decisions import shadow
+from bumpless.app.decisions import rerun
 from bumpless.app.decisions.record import Record
 from bumpless.app.decisions.rerun import StoredControllers
 from bumpless.app.rollout.metrics import StageMetrics
@@ -88,8 +88,8 @@ def test_a_slow_shadow_is_cut_short(tmp_path, monkeypatch):
     fixed |= {"request": b'{"device": "d", "state": [45, 50]}', "elapsed_s": 10.0, "memory_before": memory}
     records = [Record(**blank | fixed | {"id": str(n), "device": f"d{n}"}) for n in range(10)]
 
-    seconds = iter(np.arange(100) * shadow.BUDGET_S / 2.5)
+    seconds = iter(np.arange(100) * rerun.SHADOW_BUDGET_S / 2.5)
     monkeypatch.setattr(time, "thread_time", lambda: next(seconds))
-    found = dict(shadow.run_shadows(records, StoredControllers(store, {"oven-v2": bundle})))
+    found = dict(rerun.run_shadows(records, StoredControllers(store, {"oven-v2": bundle})))
     assert found["0"]["action"] == {"power": pytest.approx(70)}
     assert "9" not in found

@@ -10,7 +10,7 @@ import numpy as np
 
 from bumpless.arrays import Flags, Floats, Indices
 from bumpless.errors import BumplessError, TooLargeError, listed
-from bumpless.plant.categories import meaning
+from bumpless.plant.limits import meaning
 from bumpless.tables import Column, Table
 from bumpless.tables.cells import read_words
 from bumpless.tables.read import MOST_COLUMNS

@@ -11,7 +11,7 @@ from bumpless.cli.root import FILE, NEW_FOLDER, main
 from bumpless.errors import BumplessError, ConflictError
 
 if TYPE_CHECKING:
-    from bumpless.bundle.importing.interview import Interview
+    from bumpless.bundle.importing.original import Interview
     from bumpless.bundle.importing.units import Statistics
 
 
@@ -90,7 +90,7 @@ def _resident_plant(out: Path, version: str) -> Path | None:
 
 
 def _interview(inputs: tuple[str, ...], options: dict[str, str | None]) -> "Interview":
-    from bumpless.bundle.importing.interview import Interview
+    from bumpless.bundle.importing.original import Interview
 
     given = {f"--{name.replace('_', '-')}=": value for name, value in options.items() if value is not None}
     for name, equals, role in (each.rpartition("=") for each in inputs):

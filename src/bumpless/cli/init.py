@@ -1,4 +1,4 @@
-"""`bumpless init`."""
+"""`bumpless init` and `example-logs`."""
 
 import re
 from pathlib import Path
@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from bumpless.cli.root import FILE, NEW_FOLDER, json_option, main, print_json
-from bumpless.errors import BumplessError
+from bumpless.cli.root import FILE, NEW_FILE, NEW_FOLDER, json_option, main, print_json
+from bumpless.errors import BumplessError, ConflictError
 
 if TYPE_CHECKING:
     from bumpless.trainer.logs.draft import Draft
@@ -87,3 +87,16 @@ def _report(draft: "Draft", out: Path) -> dict[str, object]:
         "left_out": draft.left_out,
         "warnings": draft.warnings,
     }
+
+
+@main.command()
+@click.argument("file", type=NEW_FILE)
+@click.option("--days", type=click.IntRange(1, 365), default=14)
+@click.option("--seed", type=click.IntRange(0), default=0, help="Of the weather, the setpoints and the noise.")
+def example_logs(file: Path, days: int, seed: int) -> None:
+    """Write a historian's export of a simulated heating coil under its PI, as CSV."""
+    from bumpless.simulators.export import write_export
+
+    if file.exists():
+        raise ConflictError(f"{file} exists already: choose another name")
+    click.echo(f"Wrote {file}: {write_export(file, days, seed):,} rows, one a minute.")

@@ -14,7 +14,7 @@ from bumpless.client.fleet import Fleet
 from bumpless.connect.device import LONGEST_TIMEOUT_S, Clock, Device, Notices, log
 from bumpless.connect.link import CONNECT_S
 from bumpless.connect.tagmap import Site
-from bumpless.open_files import raise_open_file_limit
+from bumpless.files import raise_open_file_limit
 
 SLOT_S = 0.05  # devices take turns through the period, and those of one slot share a batch
 POLL_S = 0.1

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from bumpless.connect.config import TagConfig
 from bumpless.errors import listed
 from bumpless.plant import Action
-from bumpless.plant.categories import meaning
+from bumpless.plant.limits import meaning
 
 WHOLE = {
     "bool": (0, 1),

@@ -1,7 +1,8 @@
 """The part of a plant file that the envelope needs. The client fetches just this."""
 
 import math
-from collections.abc import Iterable, Mapping
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
@@ -18,13 +19,40 @@ from pydantic import (
 )
 
 from bumpless.errors import listed
-from bumpless.plant.categories import MAX_VALUES, Positions
 from bumpless.yamlfile import ContradictionError, Section
 
 MAX_SIGNALS = 2000
 MAX_ACTIONS = 500
+MAX_VALUES = 100  # of a categorical signal
 DEFAULT_TOLERANCE = 0.02  # of an action's range
 LARGEST = 3e38  # policies compute in float32
+SWITCHES = {"true": 1.0, "on": 1.0, "false": 0.0, "off": 0.0}
+
+
+def meaning(written: object) -> str | float | None:
+    """What all spellings of a value share: `Eco` and `eco `, `2` and `2.0`, `on` and `true`."""
+    if not isinstance(written, str | int | float):
+        return None
+    text = unicodedata.normalize("NFC", str(written)).strip().casefold()
+    try:
+        number = float(text)
+    except ValueError:
+        return SWITCHES.get(text, text)
+    return number if abs(number) < 2**53 else text
+
+
+class Positions:
+    """The values of a categorical signal. People and callers use their names; arrays hold their positions."""
+
+    def __init__(self, values: Sequence[str]) -> None:
+        self._by_meaning = {meaning(value): float(position) for position, value in enumerate(values)}
+
+    def __len__(self) -> int:
+        return len(self._by_meaning)
+
+    def __call__(self, written: object) -> float:
+        """NaN for anything that is none of the values."""
+        return self._by_meaning.get(meaning(written), math.nan)
 
 
 def _not_a_switch(value: Any) -> Any:

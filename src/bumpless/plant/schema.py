@@ -1,4 +1,4 @@
-"""A whole plant file: the limits, and its fallbacks, expectations and rules for rollouts."""
+"""A whole plant file: the limits, and its fallbacks, alarms, expectations and rules for rollouts."""
 
 from functools import cached_property
 from pathlib import Path
@@ -6,10 +6,32 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Discriminator, Field, Tag, model_validator
 
-from bumpless.plant.alarms import MAX_ALARMS, Alarm
-from bumpless.plant.limits import Limits, Name, Number, Span, When, check_distinct, check_known, optional
+from bumpless.plant.limits import Limits, Name, Number, Positive, Span, When, check_distinct, check_known, optional
 from bumpless.plant.reward import Reward
 from bumpless.yamlfile import ContradictionError, Section, load_yaml, parse_yaml, validate
+
+MAX_ALARMS = 200
+
+Consequence = Literal["notify", "fallback", "safe"]
+
+
+class Alarm(Section):
+    """Raised once, for `for_s`, all of `when` has held and some signal of `error` has been further from its target."""
+
+    name: Name
+    when: When = Field(default_factory=dict)
+    error: dict[str, Positive] = Field(default_factory=dict)
+    for_s: Annotated[Number, Field(ge=0)] = 0
+    then: Consequence = "notify"
+
+    @model_validator(mode="after")
+    def _can_clear(self) -> Self:
+        if not (self.when or self.error):
+            raise ValueError("needs `when` or `error`")
+        if self.error and self.then == "safe":
+            message = "`safe` goes with `when` alone: the safe action would never bring an `error` back to its target"
+            raise ContradictionError(message, "then")
+        return self
 
 
 class Gains(Section):

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bumpless.errors import listed
-from bumpless.plant.categories import SWITCHES
+from bumpless.plant.limits import SWITCHES
 from bumpless.tables.dates import DATE_OR_TIME, read_dates
 from bumpless.tables.table import Column, Dates, Words, looks_like_time, unnamed
 

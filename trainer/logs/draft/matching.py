@@ -13,7 +13,7 @@ from scipy.optimize import linear_sum_assignment
 from bumpless.arrays import Floats
 from bumpless.errors import listed
 from bumpless.plant import Signal
-from bumpless.plant.categories import MAX_VALUES, SWITCHES, meaning
+from bumpless.plant.limits import MAX_VALUES, SWITCHES, meaning
 from bumpless.tables import Column
 from bumpless.trainer.logs.decision_log import ACTION, STATE
 from bumpless.trainer.logs.read import LogTable

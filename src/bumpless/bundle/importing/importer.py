@@ -13,8 +13,7 @@ from bumpless.bundle.archive import sha256
 from bumpless.bundle.bundle import write_bundle
 from bumpless.bundle.graph import parse_graph
 from bumpless.bundle.importing import parity, units
-from bumpless.bundle.importing.interview import Interview
-from bumpless.bundle.importing.original import Original, Runner
+from bumpless.bundle.importing.original import Interview, Original, Runner
 from bumpless.bundle.importing.parity import Trial
 from bumpless.bundle.importing.units import RANGE_OPTION, STATISTICS_OPTION, Statistics, StatisticsReader, Units
 from bumpless.bundle.importing.wiring import ACTION_INPUTS, wire

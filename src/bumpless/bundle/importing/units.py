@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bumpless.arrays import Floats
-from bumpless.bundle.importing.interview import Interview
-from bumpless.bundle.importing.original import Original
+from bumpless.bundle.importing.original import Interview, Original
 from bumpless.control.reading import to_number
 from bumpless.errors import BumplessError, listed
 from bumpless.plant import Limits

@@ -8,8 +8,7 @@ from functools import partial
 import onnx
 
 from bumpless.bundle.graph import RANDOM_OPERATORS, Flow, all_nodes
-from bumpless.bundle.importing.interview import Interview
-from bumpless.bundle.importing.original import End
+from bumpless.bundle.importing.original import End, Interview
 from bumpless.control.reading import to_number
 from bumpless.errors import BumplessError, listed
 from bumpless.plant import Plant
