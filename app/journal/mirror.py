@@ -4,7 +4,7 @@ Each file has a call of its own, which may take longer by its size.
 """
 
 from collections.abc import Mapping
-from datetime import UTC
+from datetime import UTC, datetime
 
 import msgspec
 from sqlalchemy import func, select
@@ -15,7 +15,6 @@ from bumpless.app.database.connection import STATEMENT_TIMEOUT_S, transaction, w
 from bumpless.app.database.schema import files
 from bumpless.app.journal.journal import Event
 from bumpless.app.store import Store
-from bumpless.app.times import moment
 
 Sizes = list[tuple[str, int]]  # of files, by hash
 
@@ -54,5 +53,5 @@ def push_file(url: str, store: Store, digest: str, unsaved: Mapping[str, bytes],
 
 def push_events(url: str, events: list[Event]) -> None:
     with writing(url) as connection:
-        rows = [{**msgspec.structs.asdict(event), "time": moment(event.time)} for event in events]
+        rows = [{**msgspec.structs.asdict(event), "time": datetime.fromtimestamp(event.time, UTC)} for event in events]
         insert_new(connection, schema.events, rows)
