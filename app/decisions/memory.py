@@ -39,7 +39,8 @@ def pack(memory: Memory) -> tuple[list[bytes], list[bytes]]:
 def _rows(table: NDArray[Any], dtype: np.dtype[Any]) -> list[bytes]:
     if len(table) == 1 or not table.size:
         return [table.astype(dtype, copy=False).tobytes()] * len(table)
-    rows: list[bytes] = np.ascontiguousarray(table, dtype).view(_blob(table.shape[1] * dtype.itemsize)).ravel().tolist()
+    blobs: NDArray[Any] = np.ascontiguousarray(table, dtype).view(_blob(table.shape[1] * dtype.itemsize))
+    rows: list[bytes] = blobs.ravel().tolist()
     return rows
 
 
