@@ -14,15 +14,14 @@ from bumpless.app.act.batcher import Batcher
 from bumpless.app.act.devices import Devices, Recovery
 from bumpless.app.act.endpoint import ActEndpoint
 from bumpless.app.act.tally import Tally
-from bumpless.app.alarms.acknowledgements import Acknowledgements
+from bumpless.app.alarms.tracking import Acknowledgements
 from bumpless.app.decisions.link import DatabaseLink
 from bumpless.app.decisions.recorder import Recorder
 from bumpless.app.disk import DISK_ERRORS
 from bumpless.app.drift.watch import DriftWatch
 from bumpless.app.excite.excitations import Excitations
 from bumpless.app.excite.watch import ExcitationWatch
-from bumpless.app.journal.journal import Journal
-from bumpless.app.journal.restores import Restores
+from bumpless.app.journal.journal import Journal, Restores
 from bumpless.app.notify.notifier import Notifier
 from bumpless.app.notify.watch import Troubles, Watch
 from bumpless.app.plants.catalog import Catalog

@@ -12,8 +12,7 @@ from typing import Any
 import msgspec
 
 from bumpless.app.act.parsing import ParsedRequest
-from bumpless.app.alarms.acknowledgements import Acknowledgements
-from bumpless.app.alarms.tracking import AlarmTracker
+from bumpless.app.alarms.tracking import Acknowledgements, AlarmTracker
 from bumpless.app.decisions import ids, memory
 from bumpless.app.decisions.inputs import to_excitation, to_inputs
 from bumpless.app.decisions.record import (

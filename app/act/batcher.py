@@ -10,7 +10,7 @@ from bumpless.app.act.batch import Answer, DecisionBatch, History
 from bumpless.app.act.devices import Devices, Recovery
 from bumpless.app.act.parsing import ParsedRequest
 from bumpless.app.act.tally import Tally
-from bumpless.app.alarms.acknowledgements import Acknowledgements
+from bumpless.app.alarms.tracking import Acknowledgements
 from bumpless.app.decisions.record import Record
 from bumpless.app.decisions.recorder import Recorder
 from bumpless.app.excite.excitations import Excitations

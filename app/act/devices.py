@@ -12,7 +12,7 @@ from bumpless.app.decisions.link import DatabaseLink
 from bumpless.app.decisions.record import DeviceKey, Record
 from bumpless.app.decisions.recorder import Recorder
 from bumpless.app.disk import DISK_ERRORS, DiskThread
-from bumpless.app.journal.restores import Restores
+from bumpless.app.journal.journal import Restores
 from bumpless.app.settings import Settings
 from bumpless.app.workers.worker import WorkerModule
 from bumpless.errors import BumplessError

@@ -6,7 +6,7 @@ from datetime import datetime
 from msgspec.structs import replace
 from pydantic import BaseModel, Field
 
-from bumpless.app.alarms.acknowledgements import Acknowledgements
+from bumpless.app.alarms.tracking import Acknowledgements
 from bumpless.app.decisions.record import RaisedAlarm, Record
 from bumpless.app.times import moment
 from bumpless.plant import Plant

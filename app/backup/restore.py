@@ -27,8 +27,7 @@ from bumpless.app.database.connection import parse_url
 from bumpless.app.decisions import device_file
 from bumpless.app.decisions.spool import read_batches
 from bumpless.app.journal import mirror
-from bumpless.app.journal.journal import Event, Journal
-from bumpless.app.journal.restores import Restores
+from bumpless.app.journal.journal import Event, Journal, Restores
 from bumpless.app.plants.modes import Modes
 from bumpless.app.problems import Problems
 from bumpless.app.settings import Settings

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from bumpless.app.act.devices import Devices
 from bumpless.app.alarms import views
-from bumpless.app.alarms.acknowledgements import Acknowledgements
+from bumpless.app.alarms.tracking import Acknowledgements
 from bumpless.app.decisions.record import DeviceKey, Record
 from bumpless.app.journal.journal import Event, Journal
 from bumpless.app.plants.catalog import Catalog
