@@ -34,13 +34,16 @@ def test_a_heater_that_weakens_is_flagged_everywhere(server, visit):
     assert drift_after_all(server)["verdict"] == "too_little_data"
     assert server.metric(SCORE) is None
 
-    # An actuator that falls short, and says so, is no change in how the plant answers to it.
     boards = Boards(server)
-    boards.run(140, 0.7, reports=True)
+    boards.run(140)
     drift = drift_after_all(server)
     assert (drift["verdict"], drift["devices"], drift["decisions"]) == ("steady", 2, 280)
-    assert server.metric(SCORE) < 1
     assert server.metric('bumpless_reward_drift_score{plant="heater",version="heater-v1"}') < 1
+
+    # An actuator that falls short, and says so, is no change in how the plant answers to it.
+    boards.run(140, 0.7, reports=True)
+    assert drift_after_all(server)["verdict"] == "steady"
+    assert server.metric(SCORE) < 1
 
     boards.run(140, 0.7)
     temperature, target, _ = drift_after_all(server)["signals"]
