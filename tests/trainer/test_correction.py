@@ -23,7 +23,7 @@ from bumpless.trainer.envs.fleet import Actuators
 from bumpless.trainer.evaluation.simulate import Guarded, simulate
 from bumpless.trainer.policy.correction import CorrectionScale, Deviations
 from bumpless.trainer.resolve import resolve_config
-from bumpless.trainer.td3.correction import CorrectionLearner, move_loss, travel
+from bumpless.trainer.td3.correction import CorrectionLearner, mean_moves, move_loss
 from bumpless.trainer.td3.loop import Learner
 from bumpless.trainer.td3.probe import FallbackProbe
 
@@ -276,7 +276,7 @@ def test_travel_leaves_out_the_jumps_to_idle_and_back():
     trace = simulate(Simulator(env="Loop-v0"), [0], Guarded(plant, None, 1))
     trace.source[trace.state[..., 2] == 0] = Source.POLICY
     assert np.ptp(trace.action) == 50
-    assert travel(trace) == 0
+    assert mean_moves(trace) == 0
 
 
 def test_a_third_of_the_actuators_are_shifted_in_gain_and_late_but_all_can_shut():

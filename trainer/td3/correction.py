@@ -32,7 +32,7 @@ AIM, MOST = 0.87, 0.93  # of `max_travel`, since other episodes will give a some
 QUIET = 0.001  # of the range in each step: a fallback that travels less counts as travelling this much
 
 
-def travel(trace: Trace) -> Floats:
+def mean_moves(trace: Trace) -> Floats:
     """Each action's mean move from one step under the policy to the next."""
     acting = trace.running & (trace.source == Source.POLICY)
     moves = np.abs(np.diff(trace.action, axis=0))[acting[1:] & acting[:-1]]
@@ -119,7 +119,7 @@ class CorrectionLearner(Learner):
 
     def _measure(self, policy: Policy, td3: TD3) -> Row:
         trace = play(policy, self.plant, self._simulator, self.config.eval_episodes)
-        self._travel = travel(trace)
+        self._travel = mean_moves(trace)
         return eval_metrics(trace, policy, td3, self.plant)._asdict()
 
     def _practise(self, warming_up: bool) -> float:
