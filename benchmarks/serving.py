@@ -126,12 +126,14 @@ def start_times(scratch, postgres):
 
 
 def memory_mb(server):
-    """Of all its processes: the sum of their resident sizes, and that with each shared page counted only in part."""
-    process, sizes = psutil.Process(server.process.pid), []
+    """Of all its processes: the sum of their resident sizes, and that with each library's pages counted once."""
+    process, maps, shared = psutil.Process(server.process.pid), [], defaultdict(int)
     for each in (process, *process.children(recursive=True)):
         with suppress(psutil.NoSuchProcess):
-            sizes.append(each.memory_full_info())
-    return sum(size.rss for size in sizes) / 1e6, sum(size.pss for size in sizes) / 1e6
+            maps += each.memory_maps()
+    for each in maps:
+        shared[each.path] = max(shared[each.path], each.rss - each.anonymous)
+    return sum(each.rss for each in maps) / 1e6, (sum(each.anonymous for each in maps) + sum(shared.values())) / 1e6
 
 
 def after_an_upload(server):
@@ -163,10 +165,10 @@ def measure(targets, ours, seconds, rounds):
 
 
 def print_memory(backlogs, memory):
-    print("\n| After a run, at most | Backlog | Resident, MB | Proportional (PSS), MB |\n|---|--:|--:|--:|")
+    print("\n| After a run, at most | Backlog | Resident, MB | Libraries counted once, MB |\n|---|--:|--:|--:|")
     for name, sizes in memory.items():
-        resident, proportional = max(sizes)
-        print(f"| {name} | {max(backlogs[name], default=0):,.0f} | {resident:.0f} | {proportional:.0f} |")
+        resident, once = max(sizes)
+        print(f"| {name} | {max(backlogs[name], default=0):,.0f} | {resident:.0f} | {once:.0f} |")
 
 
 def print_table(names, runs):
