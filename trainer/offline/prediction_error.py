@@ -21,7 +21,7 @@ from bumpless.trainer.offline.channel import SLOWEST, Channel, stem_positions
 
 ORDER = 5  # of the noise's autoregression, which has a moving average of order two beside it
 AVERAGES = (0.1, 0.0), (0.7, 0.0), (0.9, -0.3), (0.97, -0.7)  # tried for a start
-LONGEST_DELAY = 60
+LONGEST_DELAY, SHORT_WINDOW = 60, 100
 LAGS = np.geomspace(0.5, 500, 10)  # tried for a start
 BANDS, SLIPS = (0.0025, 0.005, 0.01, 0.015, 0.02, 0.03, 0.05), (0.0, 0.5, 1.0)  # of a sticking valve
 WORTHWHILE = 0.99  # of the squared error, at most, is left by a term that earns its place
@@ -218,8 +218,10 @@ def _with_noise(predictor: Predictor, fit: Fit) -> Fit:
 def _refined(predictor: Predictor, fit: Fit, free: int) -> Fit:
     """Varies the first `free` of each channel's `FITTED`, and the models of the loads and the noise."""
     values, varied, actions = fit.packed(), _free(fit, free), len(fit.channels)
+    # In short windows, a moving average that hardly fades would turn each unknown start into a free trend.
+    surest = 0.999 if predictor.windows.real.shape[1] > SHORT_WINDOW else 0.5
     ends = np.tile([-np.inf, np.inf], (len(values), 1))
-    ends[: actions * len(FITTED)], ends[-ORDER - 2 : -ORDER] = np.tile(ENDS, (actions, 1)), (-0.999, 0.999)
+    ends[: actions * len(FITTED)], ends[-ORDER - 2 : -ORDER] = np.tile(ENDS, (actions, 1)), (-surest, surest)
     prior, usual = np.tile(PRIOR, actions), math.sqrt(predictor.loss(fit)) or 1.0
 
     def misses(some: Floats) -> Floats:
@@ -237,7 +239,7 @@ def _free(fit: Fit, first: int) -> Flags:
 
 
 def _better(predictor: Predictor, plain: Fit, richer: Fit) -> Fit:
-    chance = 1 - 10 / predictor.windows.counted.sum()  # as the Bayesian information criterion has it
+    chance = 1 - 30 / predictor.windows.counted.sum()  # in short logs, one of many forms fits better by luck
     return richer if predictor.loss(richer) < min(WORTHWHILE, chance) * predictor.loss(plain) else plain
 
 
