@@ -5,7 +5,7 @@ python -m benchmarks.closed_loop tclab [SEED...]     the real TCLab logs, beside
 python -m benchmarks.closed_loop loops [NUMBER...]   seeded loops of ten kinds; a refused one gets the test it asks for
 python -m benchmarks.closed_loop identify [NUMBER...]   the same loops, identified but not trained on
 
-KEY=VALUE overrides the training config. Loops below 100 and seed 0 were used to choose the defaults.
+KEY=VALUE overrides the training config. Loops below 100, and seeds 0 and 1, were used to choose the defaults.
 """
 
 import contextlib
@@ -144,7 +144,7 @@ def main(case, *words):
         print(
             "Verdict | its return over the fallback's | true error and travel over the PI's | fell back | CPU seconds"
         )
-    for number in numbers or (range(100, 130) if run in (loops, identify) else (1, 2, 3)):
+    for number in numbers or (range(100, 130) if run in (loops, identify) else (2, 3, 4)):
         with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
             print(f"{case} {number} | {run(number, [word for word in words if '=' in word])}", flush=True)
 

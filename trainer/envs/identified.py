@@ -18,6 +18,7 @@ from bumpless.trainer.offline.channel import Channel, Running
 from bumpless.trainer.offline.identified import SHORTEST_EPISODE, IdentifiedModel
 
 BORROWED_SHARE = 0.7  # of the episodes in practice, whose targets are those of another time
+LOAD_SHIFT = 0.07  # of each action's range, as a standard deviation, in practice
 HOLD = 5  # response times for which a drawn target stays, on average
 
 
@@ -71,17 +72,22 @@ class IdentifiedPlant(gymnasium.Env[Floats, Floats]):
         self._aim(states, rng)
         joined = np.diff(rows, prepend=rows[0] - 1) != 1
         jumps = (model.steps.next_state[np.roll(rows, 1)] - model.steps.state[rows]) * joined[:, None]
-        channels, (expected, offsets) = [], np.zeros((2, len(rows), len(model.links)))
-        for at, ((_, reading, channel, draws), stems) in enumerate(zip(model.links, model.stems, strict=True)):
+        # Next season's load needs another position than any in the logs.
+        shifts = rng.normal(0, LOAD_SHIFT * (self._use == "practice"), len(self._actions))
+        channels, firsts = [], []
+        expected, offsets = np.zeros((2, len(rows), len(model.links)))
+        for at, ((action, reading, channel, draws), logged) in enumerate(zip(model.links, model.stems, strict=True)):
             push, rate, delay = draws[rng.integers(len(draws))].tolist()
             channels.append(replace(channel, push=push, rate=rate, delay=delay))
-            expected[:, at] = _arrived(channels[-1], stems, rows, joined)
+            stems = (logged[rows] + shifts[action]).clip(0, 1)
+            expected[:, at] = _arrived(channels[-1], stems, joined)
+            firsts.append(stems[0])
             offsets[:, at], jumps[:, reading] = jumps[:, reading], 0
-        position = None if model.starts_up[rows[0]] else model.steps.previous[rows[0]]
+        low, span = np.array(self._bounds).T
+        before = (model.steps.previous[rows[0]] + shifts * span).clip(low, low + span)
+        position = None if model.starts_up[rows[0]] else before
         earned = model.steps.reward[rows[(joined.cumsum() == 0) & (not len(model.unlogged))]]
-        return Replay(
-            states, earned, position, channels, np.array([each[rows[0]] for each in model.stems]), expected, offsets
-        )
+        return Replay(states, earned, position, channels, np.array(firsts), expected, offsets)
 
     def step(self, action: Floats) -> tuple[Floats, float, bool, bool, dict[str, Any]]:
         step, taken = self._step, action.tolist()
@@ -133,8 +139,8 @@ class IdentifiedPlant(gymnasium.Env[Floats, Floats]):
         states[:, np.array(targets.columns, int)[model.unlogged]] = drawn[:, model.unlogged]
 
 
-def _arrived(channel: Channel, stems: Floats, rows: Indices, joined: Flags) -> Floats:
+def _arrived(channel: Channel, stems: Floats, joined: Flags) -> Floats:
     """Each piece starts from rest."""
-    steps = np.arange(len(rows))
+    steps = np.arange(len(stems))
     sent = np.maximum(steps - channel.delay, np.maximum.accumulate(steps * joined))
-    return np.asarray(np.interp(sent, steps, channel.curved(stems[rows])))
+    return np.asarray(np.interp(sent, steps, channel.curved(stems)))
