@@ -48,7 +48,7 @@ class Answer(msgspec.Struct, gc=False):
 
 
 @dataclass(slots=True)
-class History:
+class KnownDevices:
     """What is known of a batch's devices."""
 
     latest: Mapping[DeviceKey, Record]
@@ -90,7 +90,7 @@ class DecisionBatch:
 
     def __init__(
         self,
-        history: History,
+        history: KnownDevices,
         modes: Modes,
         acknowledgements: Acknowledgements,
         rollouts: Rollouts,

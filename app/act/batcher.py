@@ -6,7 +6,7 @@ from collections import deque
 
 import msgspec
 
-from bumpless.app.act.batch import Answer, DecisionBatch, History
+from bumpless.app.act.batch import Answer, DecisionBatch, KnownDevices
 from bumpless.app.act.devices import Devices, Recovery
 from bumpless.app.act.parsing import ParsedRequest
 from bumpless.app.act.tally import Tally
@@ -115,12 +115,14 @@ class Batcher:
 
     async def _answer(self, requests: list[ParsedRequest]) -> list[Answer]:
         lost = await self._recovery.recover({each.key for each in requests}) if self._recovery.is_needed else ()
-        records, answers = await self._decide_and_record(requests, History(self._devices.latest, time.time(), lost))
+        records, answers = await self._decide_and_record(
+            requests, KnownDevices(self._devices.latest, time.time(), lost)
+        )
         self._devices.remember(records)
         return answers
 
     async def _decide_and_record(
-        self, requests: list[ParsedRequest], history: History
+        self, requests: list[ParsedRequest], history: KnownDevices
     ) -> tuple[list[Record], list[Answer]]:
         """No learned action may leave without its record: while the disk fails, the fallback acts."""
         recorder = self._recorder

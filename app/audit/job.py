@@ -55,7 +55,7 @@ class AuditQuery(BaseModel):
         return self
 
 
-class Order(NamedTuple):
+class AuditJob(NamedTuple):
     plant: Plant
     bundle_hash: str | None
     against: str | None  # a bundle's hash, or `fallback`
@@ -64,7 +64,7 @@ class Order(NamedTuple):
     findings: list[Finding]
 
 
-def run(order: Order, store: Store, database_url: str) -> bytes:
+def run(order: AuditJob, store: Store, database_url: str) -> bytes:
     use_spare_time_only()
     bundle = store.bundle(order.bundle_hash) if order.bundle_hash else None
     target = AuditTarget(order.plant, bundle, _against(order.against, store))

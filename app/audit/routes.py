@@ -76,7 +76,7 @@ async def audit(query: Annotated[AuditQuery, Query()], service: TheService, key:
         findings = await service.versions.findings(served, version) if version and query.format == "json" else []
         if query.visited:
             await service.database.freshen()
-        order = job.Order(served.plant, version.hash if version else None, against, query, plan, findings)
+        order = job.AuditJob(served.plant, version.hash if version else None, against, query, plan, findings)
         content = await service.analyst.within(TIMEOUT_S).run(job.run, order, service.store, service.settings.database)
 
     filename = f"audit-{version.name if version else served.name}.csv"

@@ -69,7 +69,7 @@ class SimulatedDevice:
         self.reward = round(float(reward), 4)
 
 
-class Fleet:
+class DemoFleet:
     def __init__(self, plant: Plant, devices: list[SimulatedDevice]) -> None:
         self.plant, self.devices = plant, devices
         self._clock = float(int(time.time()))
@@ -82,15 +82,15 @@ class Fleet:
         self._clock += self.plant.period_s
 
 
-def heater_boards(plant: Plant) -> Fleet:
+def heater_boards(plant: Plant) -> DemoFleet:
     """Each is worn to its own degree. One seed gives them all the same targets, as if they followed one recipe."""
     makes = np.random.default_rng(0).uniform((19, 0.8), (23, 0.92), (BOARDS, 2))
     boards = [Heater(ambient_c, strength) for ambient_c, strength in makes.tolist()]
-    return Fleet(plant, [_started(f"heater-{number:03}", board, seed=0) for number, board in enumerate(boards, 1)])
+    return DemoFleet(plant, [_started(f"heater-{number:03}", board, seed=0) for number, board in enumerate(boards, 1)])
 
 
-def water_mains(plant: Plant) -> Fleet:
-    return Fleet(plant, [_started(f"main-{number}", PressureMain(), seed=number) for number in range(1, MAINS + 1)])
+def water_mains(plant: Plant) -> DemoFleet:
+    return DemoFleet(plant, [_started(f"main-{number}", PressureMain(), seed=number) for number in range(1, MAINS + 1)])
 
 
 def _started(name: str, process: gymnasium.Env[Floats, Floats], seed: int) -> SimulatedDevice:
@@ -99,7 +99,9 @@ def _started(name: str, process: gymnasium.Env[Floats, Floats], seed: int) -> Si
 
 def one_day(gateway: Client, plant: Plant, name: str) -> tuple[float, float]:
     """The air handlers' mean error and valve travel while their fans run. Each has the same day in every call."""
-    fleet = Fleet(plant, [_started(f"{name}-{number}", Coil(), seed=number) for number in range(1, AIR_HANDLERS + 1)])
+    fleet = DemoFleet(
+        plant, [_started(f"{name}-{number}", Coil(), seed=number) for number in range(1, AIR_HANDLERS + 1)]
+    )
     steps = []
     for _ in range(DAY_STEPS):
         states = [device.state for device in fleet.devices]
@@ -120,7 +122,7 @@ def before_and_after(operator: Client, gateway: Client, plant: Plant) -> str:
     )
 
 
-def story(operator: Client, console: str, plants: Path, boards: Fleet, mains: Fleet) -> Steps:
+def story(operator: Client, console: str, plants: Path, boards: DemoFleet, mains: DemoFleet) -> Steps:
     main = mains.devices[2]
     yield f"{len(boards.devices)} heater boards and {len(mains.devices)} water mains are running, faster than life."
     yield f"Watch {main.name}: {console}/device?{urlencode({'plant': 'setpoint', 'device': main.name})}"
@@ -212,7 +214,7 @@ def _welcome(url: str, keys: dict[str, str]) -> str:
     )
 
 
-def _tell(steps: Steps, gateway: Client, turns: list[Fleet]) -> None:
+def _tell(steps: Steps, gateway: Client, turns: list[DemoFleet]) -> None:
     started = time.monotonic()
     try:
         for line in steps:
@@ -226,7 +228,7 @@ def _tell(steps: Steps, gateway: Client, turns: list[Fleet]) -> None:
         _say(f"The story stops here: {error}")
 
 
-def _take_turns(gateway: Client, turns: list[Fleet], each_s: float) -> None:
+def _take_turns(gateway: Client, turns: list[DemoFleet], each_s: float) -> None:
     for fleet in turns:
         end = time.monotonic() + each_s
         try:

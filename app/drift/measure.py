@@ -28,7 +28,7 @@ from bumpless.app.store import Store
 from bumpless.arrays import Floats
 from bumpless.control.reading import is_good, max_age
 from bumpless.drift import Operation
-from bumpless.drift.reference import FILE, Departure, Measure, Reference
+from bumpless.drift.reference import FILE, Departure, Reference, SignalReference
 from bumpless.drift.response import JITTER
 from bumpless.plant import Plant
 
@@ -139,7 +139,7 @@ def summarize(version: str, reference: Reference, departures: Sequence[Departure
     )
 
 
-def _signal(measure: Measure, fleet: Departure, column: int) -> SignalDrift:
+def _signal(measure: SignalReference, fleet: Departure, column: int) -> SignalDrift:
     """`outside` and `bias` are those of the device that gives the score."""
     by_range, by_response = fleet.range_score[:, column], fleet.response_score[:, column]
     device, scored = _scored(np.fmax(by_range, by_response))

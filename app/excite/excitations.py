@@ -22,7 +22,7 @@ CAUSES = *FAULTS, "alarm", "local", "mode", "no_history", "interlock"
 FEWEST_HOLDS = 50  # below which nothing is called enough
 
 
-class Plan(msgspec.Struct, frozen=True):
+class ExcitationPlan(msgspec.Struct, frozen=True):
     size: dict[str, float]
     max_error: dict[str, float]
     seed: int
@@ -36,12 +36,12 @@ class Plan(msgspec.Struct, frozen=True):
         return int((clock - self.start) // self.hold_s)
 
 
-class Run(msgspec.Struct, frozen=True):
+class ExcitationRun(msgspec.Struct, frozen=True):
     id: int  # that of the event which started it
     plant: str
     device: str
     who: str
-    plan: Plan
+    plan: ExcitationPlan
     ended: str | None = None  # why
     ended_id: int | None = None
     enough: bool = False
@@ -50,13 +50,13 @@ class Run(msgspec.Struct, frozen=True):
 class Excitations:
     def __init__(self, journal: Journal, catalog: Catalog, latest: Mapping[DeviceKey, Record]) -> None:
         self._journal, self._catalog, self._latest = journal, catalog, latest
-        self.by_plant: dict[str, dict[str, Run]] = {}
+        self.by_plant: dict[str, dict[str, ExcitationRun]] = {}
         self._mode_set: dict[tuple[str, str | None], int] = {}  # the id of the latest event, by plant and device
         journal.follow(KIND, self._apply)
         journal.follow("mode", self._note_mode)
 
     @property
-    def running(self) -> list[Run]:
+    def running(self) -> list[ExcitationRun]:
         return [run for runs in self.by_plant.values() for run in runs.values() if run.ended is None]
 
     # For each decision
@@ -81,7 +81,9 @@ class Excitations:
             step.max_error, step.was_waiting = plan.max_error, bool(before and before.waiting)
         return step
 
-    def _why_over(self, run: Run, served: ServedPlant | None, last: Record | None, clock: float | None) -> str | None:
+    def _why_over(
+        self, run: ExcitationRun, served: ServedPlant | None, last: Record | None, clock: float | None
+    ) -> str | None:
         if last and last.excitation and last.excitation.run == run.id and last.excitation.ended:
             return last.excitation.ended
         if any(self._mode_set.get((run.plant, device), 0) > run.id for device in (None, run.device)):
@@ -92,13 +94,13 @@ class Excitations:
 
     # Changes
 
-    async def start(self, plant: str, device: str, plan: Plan, who: str, why: str | None) -> bool:
+    async def start(self, plant: str, device: str, plan: ExcitationPlan, who: str, why: str | None) -> bool:
         return await self._journal.record(KIND, plant, device, "start", who, why, plan)
 
-    async def end(self, run: Run, who: str, why: str) -> bool:
+    async def end(self, run: ExcitationRun, who: str, why: str) -> bool:
         return await self._journal.record(KIND, run.plant, run.device, "end", who, why, {"run": run.id})
 
-    async def note_enough(self, run: Run, why: str) -> None:
+    async def note_enough(self, run: ExcitationRun, why: str) -> None:
         await self._journal.record(KIND, run.plant, run.device, "enough", WHO, why, {"run": run.id})
 
     async def record_ends(self) -> None:
@@ -106,7 +108,7 @@ class Excitations:
         while over := next(filter(None, map(self._over, self.running)), None):
             await self.end(over[0], WHO, over[1])
 
-    def _over(self, run: Run) -> tuple[Run, str] | None:
+    def _over(self, run: ExcitationRun) -> tuple[ExcitationRun, str] | None:
         served, last = self._catalog.served.get(run.plant), self._latest.get((run.plant, run.device))
         why = self._why_over(run, served, last, None if run.plan.own_clock else time.time())
         return (run, why) if why else None
@@ -115,7 +117,9 @@ class Excitations:
         assert event.plant is not None
         runs, device = self.by_plant.setdefault(event.plant, {}), event.subject
         if event.action == "start":
-            runs[device] = Run(event.id, event.plant, device, event.who, msgspec.convert(event.state, Plan))
+            runs[device] = ExcitationRun(
+                event.id, event.plant, device, event.who, msgspec.convert(event.state, ExcitationPlan)
+            )
         elif (run := runs.get(device)) and run.id == event.state["run"]:
             if event.action == "enough":
                 runs[device] = replace(run, enough=True)
@@ -143,7 +147,7 @@ def _because(reasons: Sequence[str]) -> str:
     return "a decision gave the reason " + ", ".join(f"`{reason}`" for reason in reasons[:5])
 
 
-class Response(BaseModel):
+class ExcitedResponse(BaseModel):
     """How far a signal moves for one unit of an action's test signal, with the controller working against it."""
 
     action: str
@@ -157,6 +161,6 @@ class Response(BaseModel):
 class Progress(BaseModel):
     decisions: int = Field(default=0, description="Those with the signal in them.")
     holds: int = 0
-    responses: list[Response] = Field(default_factory=list, description="The clearest for each action.")
+    responses: list[ExcitedResponse] = Field(default_factory=list, description="The clearest for each action.")
     enough: bool = Field(default=False, description="Each action's response is known to within a quarter.")
     summary: str = ""

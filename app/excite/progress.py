@@ -12,7 +12,7 @@ import numpy as np
 
 from bumpless.app.decisions.filters import Filter
 from bumpless.app.decisions.queries import logged_inputs, scan
-from bumpless.app.excite.excitations import FEWEST_HOLDS, Progress, Response, Run
+from bumpless.app.excite.excitations import FEWEST_HOLDS, ExcitationRun, ExcitedResponse, Progress
 from bumpless.app.store import Store
 from bumpless.arrays import Floats
 from bumpless.plant import Plant
@@ -26,7 +26,7 @@ PRECISION = 0.25  # eight standard errors, which no search over signals and hori
 SEEN = 4.0  # standard errors, from which a response is worth a forecast
 
 
-def measure(url: str, store: Store, run: Run) -> Progress:
+def measure(url: str, store: Store, run: ExcitationRun) -> Progress:
     plant, plan = store.plant(run.plan.plant_hash), run.plan
     until = run.ended_id / 1e9 + 1 if run.ended_id else None
     wanted = Filter(plant=run.plant, device=run.device, since=run.id / 1e9 - 1, until=until)
@@ -72,7 +72,9 @@ def assess(plant: Plant, actions: list[str], readings: Floats, signals: Floats, 
     return progress
 
 
-def _responses(plant: Plant, actions: list[str], readings: Floats, drawn: Floats, hold_s: float) -> Iterator[Response]:
+def _responses(
+    plant: Plant, actions: list[str], readings: Floats, drawn: Floats, hold_s: float
+) -> Iterator[ExcitedResponse]:
     others = readings[:, [plant.signals.index(name) for name in plant.exogenous[:MOST_SIGNALS]]]
     for name in (plant.controlled or plant.measured)[:MOST_SIGNALS]:
         own = readings[:, plant.signals.index(name), None]
@@ -83,7 +85,7 @@ def _responses(plant: Plant, actions: list[str], readings: Floats, drawn: Floats
             table = np.hstack([own[at + horizon], *draws, *past, others[at], others[at + horizon - 1]])
             for action, (gain, error) in zip(actions, _regress(table, len(actions)), strict=False):
                 ends = {"low": gain - Z * error, "high": gain + Z * error}
-                yield Response(action=action, signal=name, after_s=horizon * hold_s, gain=gain, **ends)
+                yield ExcitedResponse(action=action, signal=name, after_s=horizon * hold_s, gain=gain, **ends)
 
 
 def _regress(table: Floats, count: int) -> list[tuple[float, float]]:
@@ -101,12 +103,12 @@ def _regress(table: Floats, count: int) -> list[tuple[float, float]]:
     return list(zip(*((each * scales[0] / scales[1:])[:count].tolist() for each in (slopes, errors)), strict=True))
 
 
-def _score(response: Response) -> float:
+def _score(response: ExcitedResponse) -> float:
     """In standard errors."""
     return Z * abs(response.gain) / (response.high - response.gain)
 
 
-def _in_words(response: Response) -> str:
+def _in_words(response: ExcitedResponse) -> str:
     return (
         f"a unit of `{response.action}` moves `{response.signal}` by {response.gain:+.3g} "
         f"({response.low:+.3g} to {response.high:+.3g}) after {response.after_s:g} s"

@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 from bumpless.app.access.guard import VIEW, Admin, Operator, TheService
 from bumpless.app.decisions.record import Record
 from bumpless.app.decisions.request import Label
-from bumpless.app.excite.excitations import FEWEST_HOLDS, Plan, Progress, Run
+from bumpless.app.excite.excitations import FEWEST_HOLDS, ExcitationPlan, ExcitationRun, Progress
 from bumpless.app.journal.views import Reason, Saved
 from bumpless.app.plants.catalog import ServedPlant
 from bumpless.app.service import Service
@@ -43,7 +43,7 @@ class Wanted(Section):
     seed: Annotated[int, Field(ge=0, lt=2**53)] | None = None
     reason: Reason | None = None
 
-    def plan(self, served: ServedPlant, last: Record) -> Plan:
+    def plan(self, served: ServedPlant, last: Record) -> ExcitationPlan:
         """`last` is the device's latest decision."""
         plant, own_clock = served.plant, last.clock != last.time
         for name, size in self.size.items():
@@ -56,7 +56,7 @@ class Wanted(Section):
                 raise BumplessError(f"{name}: {seconds:g} s is less than the plant's period, {plant.period_s:g} s")
         # Half a period on, so that a caller's jitter does not carry a decision into the hold before.
         start = last.clock + plant.period_s / 2 if own_clock else time.time()
-        return Plan(
+        return ExcitationPlan(
             size=self.size,
             max_error=self._max_errors(plant),
             seed=secrets.randbelow(2**31) if self.seed is None else self.seed,
@@ -198,11 +198,11 @@ async def _device(service: Service, plant: str, name: str | None) -> Record:
     raise BumplessError(f"`{plant}` has {len(known):,} devices, so name one with `device` (--device): {names}")
 
 
-def _runs(service: Service, plant: str, device: str | None) -> list[Run]:
+def _runs(service: Service, plant: str, device: str | None) -> list[ExcitationRun]:
     return [run for run in service.excitations.by_plant.get(plant, {}).values() if device in (None, run.device)]
 
 
-def _described(run: Run) -> dict[str, Any]:
+def _described(run: ExcitationRun) -> dict[str, Any]:
     named = {name: getattr(run, name) for name in ("plant", "device", "who", "ended")}
     planned = {name: getattr(run.plan, name) for name in ("size", "max_error", "seed", "hold_s")}
     return named | planned | {"since": moment(run.plan.start), "until": moment(run.plan.until)}

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from bumpless.app.decisions.link import DatabaseLink
 from bumpless.app.decisions.record import DeviceKey, Record
-from bumpless.app.excite.excitations import FEWEST_HOLDS, Excitations, Progress, Run
+from bumpless.app.excite.excitations import FEWEST_HOLDS, ExcitationRun, Excitations, Progress
 from bumpless.app.store import Store
 from bumpless.app.workers.worker import WorkerModule
 from bumpless.errors import UnavailableError
@@ -26,7 +26,7 @@ class ExcitationWatch:
         self._excitations, self._latest, self._database, self._store = excitations, latest, database, store
         self._due: dict[int, float] = {}  # by run: the hold at which to look again
 
-    async def shown(self, run: Run) -> Progress:
+    async def shown(self, run: ExcitationRun) -> Progress:
         """An excitation can be shown with the database down."""
         try:
             return await self._measure(run)
@@ -42,6 +42,6 @@ class ExcitationWatch:
                     if found.enough:
                         await self._excitations.note_enough(run, found.summary)
 
-    async def _measure(self, run: Run) -> Progress:
+    async def _measure(self, run: ExcitationRun) -> Progress:
         await self._database.freshen()
         return await self._database.read(progress.measure, self._store, run)

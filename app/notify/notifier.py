@@ -28,7 +28,7 @@ MOST_SKEW_S = 5.0
 LONGEST_PAUSE, FORGOTTEN_AFTER = 15, 60
 
 
-class Replicas(Protocol):
+class SendingReplicas(Protocol):
     told_until: float  # this one's own, for the others to hear
 
     @property
@@ -59,7 +59,7 @@ class Backoff:
 
 
 @dataclass
-class Address:
+class Recipient:
     """Each has its own backlog, so that one which is down neither loses news nor makes the others hear it twice."""
 
     url: str = field(repr=False)
@@ -78,11 +78,11 @@ class Notifier:
         watch: Watch,
         problems: Problems,
         plant_problems: Callable[[], Troubles],
-        replicas: Replicas | None,
+        replicas: SendingReplicas | None,
     ) -> None:
         self._watch, self._problems, self._plant_problems, self._replicas = watch, problems, plant_problems, replicas
         self._interval_s, self._file = settings.notify_every_s, settings.data / "notified"
-        self._addresses = [Address(url, Backoff(self._interval_s)) for url in settings.notify_urls]
+        self._addresses = [Recipient(url, Backoff(self._interval_s)) for url in settings.notify_urls]
         self._worker = Worker("notifying", idle_s=5)
         self._told: dict[Hashable, float] = {}  # and when each was last so
         self._pauses: dict[Topic, Backoff] = {}
@@ -157,7 +157,7 @@ class Notifier:
             address.title, address.lines = title, waiting[:MOST_LINES]
             address.left_out += len(waiting) - len(address.lines)
 
-    async def _send(self, address: Address) -> None:
+    async def _send(self, address: Recipient) -> None:
         lines, left_out, told_until = address.lines, address.left_out, self._queued_until
         body = "\n".join([*lines, *[f"And {left_out:,} more: see 'bumpless status'."] * bool(left_out)])
         try:

@@ -46,7 +46,7 @@ async def wait_until(is_done: Callable[[], bool], seconds: float) -> None:
                 await asyncio.sleep(0.01)
 
 
-class Connection:
+class ValkeyConnection:
     def __init__(self, url: str, database_url: str, name: str) -> None:
         try:
             self.client: Any = Valkey.from_url(

@@ -10,13 +10,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from bumpless.app.act.batch import History
+from bumpless.app.act.batch import KnownDevices
 from bumpless.app.act.batcher import Batcher, Caller
 from bumpless.app.act.devices import REMEMBER_S, Devices, Recovery
 from bumpless.app.act.parsing import ParsedRequest
 from bumpless.app.decisions import ids
 from bumpless.app.decisions.record import DeviceKey, Record, decode_record, encode
-from bumpless.app.replicas.connection import LEASE_MS, Connection
+from bumpless.app.replicas.connection import LEASE_MS, ValkeyConnection
 from bumpless.app.replicas.peers import Peers
 from bumpless.errors import UnavailableError
 
@@ -37,7 +37,7 @@ class Claim:
 
 
 class SharedMemory:
-    def __init__(self, connection: Connection, peers: Peers, devices: Devices, recovery: Recovery) -> None:
+    def __init__(self, connection: ValkeyConnection, peers: Peers, devices: Devices, recovery: Recovery) -> None:
         self._connection, self._peers, self._devices, self._recovery = connection, peers, devices, recovery
         self._batches = (f"{connection.name}{number:x}" for number in itertools.count())
 
@@ -55,9 +55,9 @@ class SharedMemory:
                 return Claim(batch, connection.epoch, float(now), devices, stored, is_settled)
         return Claim(None, "", time.time(), devices, {}, is_settled=False)
 
-    async def history(self, claim: Claim) -> History:
+    async def history(self, claim: Claim) -> KnownDevices:
         peers, latest = self._peers, claim.stored
-        history = History(latest, claim.now, shared=claim.batch is not None)
+        history = KnownDevices(latest, claim.now, shared=claim.batch is not None)
         if claim.is_settled:
             trusted_after = peers.trusted_after
             if doubted := [key for key in claim.devices if key not in latest or latest[key].id < trusted_after]:
@@ -113,7 +113,7 @@ class SharedMemory:
                 await asyncio.sleep(len(keys) * REST_PER_DEVICE_S)
         self._devices.counted = began
 
-    async def _complete(self, history: History, latest: dict[DeviceKey, Record], doubted: list[DeviceKey]) -> bool:
+    async def _complete(self, history: KnownDevices, latest: dict[DeviceKey, Record], doubted: list[DeviceKey]) -> bool:
         """Takes the latest of what Valkey, this replica and the log have. Says whether the log could be read."""
         peers, horizon, only_own = self._peers, ids.horizon(), set()
         for key in doubted:
@@ -157,7 +157,7 @@ class SharedMemory:
 class SharedBatcher(Batcher):
     """A batch holds its devices from reading their memory until its records are on disk."""
 
-    def __init__(self, connection: Connection, peers: Peers, memory: SharedMemory, *parts: Any) -> None:
+    def __init__(self, connection: ValkeyConnection, peers: Peers, memory: SharedMemory, *parts: Any) -> None:
         super().__init__(*parts)
         self._connection, self._peers, self._memory = connection, peers, memory
         self._late: set[asyncio.Task[None]] = set()

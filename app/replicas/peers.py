@@ -21,7 +21,7 @@ from bumpless.app.decisions import ids
 from bumpless.app.decisions.link import DatabaseLink
 from bumpless.app.decisions.recorder import Recorder
 from bumpless.app.journal.journal import Event, Journal
-from bumpless.app.replicas.connection import LEASE_MS, Connection, wait_until, with_timeout
+from bumpless.app.replicas.connection import LEASE_MS, ValkeyConnection, wait_until, with_timeout
 from bumpless.app.workers.worker import WorkerModule
 from bumpless.errors import BumplessError, UnavailableError
 
@@ -36,7 +36,7 @@ JUDGES_FOR_S = 2.0  # after a heartbeat: less than that, so that two never do
 DATABASE_TIMEOUT_S = 2.0
 
 
-class Progress(msgspec.Struct):
+class PeerProgress(msgspec.Struct):
     latest_events: list[int]  # some that it has in force
     shipped_until: float  # all that it answered before this time is in the database
     plant_hashes: dict[str, str]
@@ -51,17 +51,17 @@ class Status(msgspec.Struct):
     request: str
     granted: list[str]
     has_decided: bool
-    progress: Progress
+    progress: PeerProgress
 
 
 class Peers:
     def __init__(
         self,
-        connection: Connection,
+        connection: ValkeyConnection,
         database: DatabaseLink,
         journal: Journal,
         recorder: Recorder,
-        progress: Callable[[], Progress],
+        progress: Callable[[], PeerProgress],
     ) -> None:
         self._connection, self._database, self._journal, self._recorder = connection, database, journal, recorder
         self._progress = progress
@@ -84,14 +84,14 @@ class Peers:
         self._stored = self._pulled = 0  # how many events and files the database has
 
     @property
-    def others(self) -> list[Progress]:
+    def others(self) -> list[PeerProgress]:
         return [status.progress for status in self._statuses()] if self._connection.up or self.database_up else []
 
     @property
     def judges(self) -> bool:
         return self._connection.up and time.monotonic() < self._judges_until
 
-    def is_first_of(self, eligible: Callable[[Progress], bool]) -> bool:
+    def is_first_of(self, eligible: Callable[[PeerProgress], bool]) -> bool:
         """By name, among those that it hears of by either way. One that is cut off from all is."""
         if not (self._connection.up or self.database_up):
             return True

@@ -17,9 +17,9 @@ from bumpless.app.journal.journal import Event, Journal
 from bumpless.app.plants.catalog import Catalog
 from bumpless.app.problems import Problems
 from bumpless.app.replicas import shadows
-from bumpless.app.replicas.connection import Connection
+from bumpless.app.replicas.connection import ValkeyConnection
 from bumpless.app.replicas.memory import SharedBatcher, SharedMemory
-from bumpless.app.replicas.peers import BEAT_S, DATABASE_BEAT_S, Peers, Progress
+from bumpless.app.replicas.peers import BEAT_S, DATABASE_BEAT_S, PeerProgress, Peers
 from bumpless.app.rollout.evidence import Evidence
 from bumpless.app.rollout.rollouts import Rollouts
 from bumpless.app.rollout.stages import Stage
@@ -52,7 +52,7 @@ class Replica:
             raise BumplessError("BUMPLESS_MEMORY_URL needs BUMPLESS_DATABASE_URL: replicas share one Postgres database")
         self._url, self._journal, self._database = settings.memory_url, journal, database
         self._catalog, self._rollouts = catalog, rollouts
-        self.connection = Connection(settings.memory_url, settings.database, recorder.writer)
+        self.connection = ValkeyConnection(settings.memory_url, settings.database, recorder.writer)
         self.peers = Peers(self.connection, database, journal, recorder, self._progress)
         self.memory = SharedMemory(self.connection, self.peers, devices, recovery)
         self._bundles = Bundles(self.connection, journal, store)
@@ -125,11 +125,13 @@ class Replica:
     def _evidence_key(self) -> str:
         return f"{self.connection.prefix}evidence"
 
-    def _progress(self) -> Progress:
+    def _progress(self) -> PeerProgress:
         if not (self._bundles.lacking or self._rollouts.loading):
             self._events_in_force = [event.id for event in self._journal.events[-LATEST_EVENTS:]]
         told_until, problems = self.told_until if self._has_addresses else None, dict(self._problems)
-        return Progress(self._events_in_force, self._database.shipped_until, self._plant_hashes(), problems, told_until)
+        return PeerProgress(
+            self._events_in_force, self._database.shipped_until, self._plant_hashes(), problems, told_until
+        )
 
     def _plant_hashes(self) -> dict[str, str]:
         return {name: served.hash for name, served in self._catalog.served.items()}
@@ -155,7 +157,7 @@ def _name(stage: Stage) -> str:
 class Bundles:
     """Carries an uploaded bundle to the other replicas at once, and whether or not the database is up."""
 
-    def __init__(self, connection: Connection, journal: Journal, store: Store) -> None:
+    def __init__(self, connection: ValkeyConnection, journal: Journal, store: Store) -> None:
         self._connection, self._store = connection, store
         self.lacking: set[str] = set()
         journal.follow("version", self._notice)

@@ -30,7 +30,7 @@ SLOWEST_ROUND_S = 1.0
 LONGEST_WAIT_S = 60.0  # for a replica that does not ship, since a rollback may be due
 
 
-class Replicas(Protocol):
+class JudgingReplicas(Protocol):
     """One replica judges, and shows the others what it finds."""
 
     @property
@@ -49,7 +49,7 @@ class Autopilot:
         rollouts: Rollouts,
         recorder: Recorder,
         database: DatabaseLink,
-        replicas: Replicas | None,
+        replicas: JudgingReplicas | None,
         scratch: Path,
     ) -> None:
         self._catalog, self._modes, self._versions, self._rollouts = catalog, modes, versions, rollouts

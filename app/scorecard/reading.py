@@ -24,7 +24,7 @@ from bumpless.app.decisions.queries import SCAN_ROWS, logged_inputs, rows_of
 from bumpless.app.decisions.search import LAST_ID, find_ids
 from bumpless.app.decisions.table import plain_id
 from bumpless.app.rollout.reader import NO_EVIDENCE, any_of
-from bumpless.app.scorecard.views import FigureName, Fleet
+from bumpless.app.scorecard.views import DeviceSample, FigureName
 from bumpless.app.store import Store
 from bumpless.arrays import Flags, Floats
 from bumpless.control.controller import Controller
@@ -42,7 +42,7 @@ Texts = NDArray[np.object_]
 
 
 def choose(
-    connection: Connection, wanted: Filter, plant: Plant, starts: Sequence[float], fleet: Fleet
+    connection: Connection, wanted: Filter, plant: Plant, starts: Sequence[float], fleet: DeviceSample
 ) -> dict[str, float]:
     """Ids, each with the number of decisions that it stands for. `starts` are the phases', by the log's clock."""
     budget = min(MOST_ROWS, MOST_READINGS // len(plant.signals))
@@ -50,7 +50,7 @@ def choose(
         return dict.fromkeys(ids, 1.0)
     if not fleet.size:  # a new data folder knows none
         heard = sorted({row.device for row in rows_of(connection, ids[-MOST_RUNS:])})
-        fleet = Fleet(heard, len(heard))
+        fleet = DeviceSample(heard, len(heard))
 
     chosen: dict[str, float] = {}
     ends = [*map(first_id_at, starts), LAST_ID]
@@ -68,7 +68,7 @@ def choose(
 
 
 def _runs(
-    connection: Connection, wanted: Filter, plant: Plant, fleet: Fleet, start_ms: int, end_ms: int, budget: int
+    connection: Connection, wanted: Filter, plant: Plant, fleet: DeviceSample, start_ms: int, end_ms: int, budget: int
 ) -> Iterator[tuple[str, float]]:
     """Each device's time is cut into equal stretches, and a run begins at a random moment of each."""
     blocks, rng = BLOCKS_OF_A_RUN[plant.rollout.by], random.Random(0)
@@ -96,24 +96,24 @@ def _next(decision_id: str) -> str:
     return f"{int(decision_id, 16) + 1:032x}"
 
 
-class Column(NamedTuple):
+class FigureColumn(NamedTuple):
     name: FigureName
     of: str | None = None
     unit: str = ""
 
 
-def columns_of(plant: Plant) -> list[Column]:
+def columns_of(plant: Plant) -> list[FigureColumn]:
     actions = plant.action.items()
     return [
-        *(Column("error", name, plant.state[name].unit) for name in plant.controlled),
-        *(Column("travel", name, f"{action.unit}/h" if action.unit else "per h") for name, action in actions),
-        *(Column("effort", name, action.unit) for name, action in actions),
-        Column("reward"),
-        Column("time_in_control"),
+        *(FigureColumn("error", name, plant.state[name].unit) for name in plant.controlled),
+        *(FigureColumn("travel", name, f"{action.unit}/h" if action.unit else "per h") for name, action in actions),
+        *(FigureColumn("effort", name, action.unit) for name, action in actions),
+        FigureColumn("reward"),
+        FigureColumn("time_in_control"),
     ]
 
 
-class Scores(NamedTuple):
+class DecisionScores(NamedTuple):
     """A row for each counted decision."""
 
     version: Texts
@@ -134,15 +134,15 @@ class Scores(NamedTuple):
 
 
 def read(
-    url: str, store: Store, columns: Sequence[Column], weights: Mapping[str, float], other_scales: Collection[str]
-) -> Scores | None:
+    url: str, store: Store, columns: Sequence[FigureColumn], weights: Mapping[str, float], other_scales: Collection[str]
+) -> DecisionScores | None:
     """`other_scales` are the plant files under which the numbers meant something else."""
     parts = [
         _scored(rows, store.controller(plant_hash, None), columns, weights)
         for plant_hash, rows in _counted(url, sorted(weights))
         if plant_hash not in other_scales
     ]
-    return Scores(*map(np.concatenate, zip(*parts, strict=True))) if parts else None
+    return DecisionScores(*map(np.concatenate, zip(*parts, strict=True))) if parts else None
 
 
 def _counted(url: str, ids: Sequence[str]) -> Iterator[tuple[str, list[Row[Any]]]]:
@@ -156,8 +156,8 @@ def _counted(url: str, ids: Sequence[str]) -> Iterator[tuple[str, list[Row[Any]]
 
 
 def _scored(
-    rows: Sequence[Row[Any]], controller: Controller, columns: Sequence[Column], weights: Mapping[str, float]
-) -> Scores:
+    rows: Sequence[Row[Any]], controller: Controller, columns: Sequence[FigureColumn], weights: Mapping[str, float]
+) -> DecisionScores:
     """A row holds the action before its own, so a sample needs no neighbours."""
     plant, ids, auto = controller.plant, list(map(plain_id, rows)), np.array([row.mode == "auto" for row in rows])
     readings, hours = Screen(plant).measured(logged_inputs(plant, rows)), plant.period_s / 3600
@@ -175,7 +175,7 @@ def _scored(
         found["travel", name] = np.abs(sent[:, place] - before[:, place]) / hours
         found["effort", name] = np.abs(sent[:, place])
     lacking = np.full(len(rows), np.nan)
-    return Scores(
+    return DecisionScores(
         version=np.where(auto, np.array([row.version or FALLBACK for row in rows], object), FALLBACK),
         plant_hash=np.full(len(rows), rows[0].plant_hash, object),
         device=np.array([row.device for row in rows], object),

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from bumpless.app.access.guard import VIEW, TheService
 from bumpless.app.decisions.filters import Filter
 from bumpless.app.rollout.stages import place
-from bumpless.app.scorecard.views import MOST_DEVICES, Fleet, Scorecard, write_up
+from bumpless.app.scorecard.views import MOST_DEVICES, DeviceSample, Scorecard, write_up
 from bumpless.app.service import Service
 from bumpless.app.times import Seconds
 from bumpless.app.workers.worker import WorkerModule
@@ -26,7 +26,7 @@ TIMEOUT_S = 300.0
 router = APIRouter(prefix="/plants/{plant}", tags=["plants"], dependencies=[VIEW])
 
 
-class Window(BaseModel):
+class ScorecardQuery(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     since: Seconds | None = Field(default=None, description="From this time on.")
@@ -40,7 +40,7 @@ class Window(BaseModel):
 
 
 @router.get("/scorecard", summary="Each version beside the fallback")
-async def show_scorecard(plant: str, window: Annotated[Window, Query()], service: TheService) -> Scorecard:
+async def show_scorecard(plant: str, window: Annotated[ScorecardQuery, Query()], service: TheService) -> Scorecard:
     served = service.catalog.get(plant)
     await service.database.freshen()
     wanted, fleet = Filter(plant=plant).model_copy(update=dict(window)), await asyncio.to_thread(_fleet, service, plant)
@@ -49,12 +49,14 @@ async def show_scorecard(plant: str, window: Annotated[Window, Query()], service
 
 
 @router.get("/scorecard.html", summary="The scorecard as one file", response_class=HTMLResponse)
-async def write_scorecard(plant: str, window: Annotated[Window, Query()], service: TheService) -> HTMLResponse:
+async def write_scorecard(plant: str, window: Annotated[ScorecardQuery, Query()], service: TheService) -> HTMLResponse:
     card = await show_scorecard(plant, window, service)
     page = await service.analyst.within(TIMEOUT_S).run(write_up, card.model_dump(mode="json"))
     return HTMLResponse(page, headers={"Content-Disposition": "attachment"})
 
 
-def _fleet(service: Service, plant: str) -> Fleet:
+def _fleet(service: Service, plant: str) -> DeviceSample:
     devices = [record.device for record in service.devices.by_plant()[plant]]
-    return Fleet(heapq.nsmallest(MOST_DEVICES, devices, key=lambda device: place("scorecard", device)), len(devices))
+    return DeviceSample(
+        heapq.nsmallest(MOST_DEVICES, devices, key=lambda device: place("scorecard", device)), len(devices)
+    )

@@ -16,8 +16,8 @@ from bumpless.app.decisions.filters import Filter
 from bumpless.app.rollout.metrics import BlockSums, Numbers
 from bumpless.app.rollout.sequential import FEWEST_COMPARED, PAIRS_TO_A_SIZE, compare_pairs, compare_units
 from bumpless.app.rollout.stages import BY_TIME, MIN_UNITS, Rollout
-from bumpless.app.scorecard.reading import FALLBACK, Column, Scores, choose, columns_of, read
-from bumpless.app.scorecard.views import Figure, Fleet, Scorecard, Share, VersionScore
+from bumpless.app.scorecard.reading import FALLBACK, DecisionScores, FigureColumn, choose, columns_of, read
+from bumpless.app.scorecard.views import DeviceSample, Figure, Scorecard, Share, VersionScore
 from bumpless.app.store import Store
 from bumpless.app.times import moment
 from bumpless.arrays import Floats
@@ -44,7 +44,7 @@ def score(
     plant_hash: str,
     other_scales: Collection[str],
     history: History,
-    fleet: Fleet,
+    fleet: DeviceSample,
     wanted: Filter,
 ) -> Scorecard:
     plant, phases = store.plant(plant_hash), _phases(history)
@@ -93,7 +93,7 @@ def _phases(history: History) -> History:
     return [each for place, each in enumerate(history) if not place or reach(each[1]) != reach(history[place - 1][1])]
 
 
-def _lots(scores: Scores, phases: History, store: Store) -> Iterator[tuple[str, Lot]]:
+def _lots(scores: DecisionScores, phases: History, store: Store) -> Iterator[tuple[str, Lot]]:
     phase_of = np.searchsorted([start for start, _ in phases], scores.logged) - 1
     for phase, plant_hash in sorted(set(zip(phase_of.tolist(), scores.plant_hash.tolist(), strict=True))):
         rollout, plant = phases[phase][1], store.plant(plant_hash)
@@ -110,7 +110,7 @@ def _lots(scores: Scores, phases: History, store: Store) -> Iterator[tuple[str, 
             yield version, _lot(some, plant)
 
 
-def _lot(scores: Scores, plant: Plant) -> Lot:
+def _lot(scores: DecisionScores, plant: Plant) -> Lot:
     """Wash-outs are left out, as in a rollout."""
     by_time, (length_s, washout_s) = plant.rollout.by == "time", plant.rollout.blocks(plant.period_s)
     span = scores.time.min(), scores.time.max()
@@ -133,7 +133,7 @@ def _strata(lots: Sequence[Lot]) -> list[Lot]:
     return strata
 
 
-def _figure(column: Column, place: int, overall: float, fallback: float, strata: Sequence[Lot]) -> Figure:
+def _figure(column: FigureColumn, place: int, overall: float, fallback: float, strata: Sequence[Lot]) -> Figure:
     figure = Figure(**column._asdict(), overall=_known(overall), version=_known(overall))
     if column.name == "time_in_control":
         return figure
@@ -191,17 +191,17 @@ def _not_drawn(plant: Plant, lots: Sequence[Lot], has_fallback: bool) -> str:
     return f"Not drawn by lot: the fallback acted at other times or on other devices, {NOT_BY_LOT}.{remedy}"
 
 
-def _share(scores: Scores) -> Share:
+def _share(scores: DecisionScores) -> Share:
     since, until = (moment(end(scores.time)) if len(scores.time) else None for end in (np.min, np.max))
     decisions, hours = round(scores.weight.sum()), float(scores.weight @ scores.hours)
     return Share(decisions=decisions, hours=hours, since=since, until=until)
 
 
-def _mean(scores: Scores) -> list[float]:
+def _mean(scores: DecisionScores) -> list[float]:
     return list(_means(scores, np.zeros(len(scores.weight), np.int64), 1)[0].tolist())
 
 
-def _means(scores: Scores, cell: Numbers, count: int) -> Floats:
+def _means(scores: DecisionScores, cell: Numbers, count: int) -> Floats:
     weights = ~np.isnan(scores.values) * scores.weight[:, None]
     totals, sums = np.zeros((2, count, scores.values.shape[1]))
     np.add.at(totals, cell, weights)

@@ -9,7 +9,7 @@ FigureName = Literal["error", "travel", "effort", "reward", "time_in_control"]
 MOST_DEVICES = 1000
 
 
-class Fleet(NamedTuple):
+class DeviceSample(NamedTuple):
     some: list[str]  # in an order that has nothing to do with them
     size: int
 

@@ -7,7 +7,7 @@ import pytest
 
 from bumpless.audit.claims import Proposer, claim_of
 from bumpless.audit.expectations import judge_expectations
-from bumpless.audit.proof.bounds import Range, Relaxation, ceiling_of
+from bumpless.audit.proof.bounds import Relaxation, ValueBounds, ceiling_of
 from bumpless.audit.proof.network import TANH_ERROR, Linear, UnprovableError
 from bumpless.audit.proof.prover import Budget, Goal, Prover, peeled
 from bumpless.audit.proof.trace import trace
@@ -55,7 +55,7 @@ def random_boxes(random, inputs, count=24):
     """From single points, where only rounding is left to allow for, up to the whole range."""
     low = random.uniform(0, 100, (count, inputs))
     high = np.minimum(low + np.append(0, np.logspace(-5, 2.3, count - 1))[:, None] * random.random(low.shape), 100)
-    return Range(*(end.astype(np.float32).astype(np.float64) for end in (low, high)))
+    return ValueBounds(*(end.astype(np.float32).astype(np.float64) for end in (low, high)))
 
 
 def assert_enclosed(model, inputs, random, most_gap=None):

@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 import pytest
 import trustme
 
-from bumpless.app.replicas.connection import Connection
+from bumpless.app.replicas.connection import ValkeyConnection
 from bumpless.errors import UnavailableError
 from tests.support.relay import Relay
 from tests.support.replicas import Valkey, listens, program
@@ -16,7 +16,7 @@ from tests.support.waiting import eventually, free_port
 
 def with_connection(url, use):
     async def run():
-        connection = Connection(url, "postgresql:///bumpless", "replica")
+        connection = ValkeyConnection(url, "postgresql:///bumpless", "replica")
         try:
             return await use(connection)
         finally:

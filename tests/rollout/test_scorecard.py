@@ -7,7 +7,7 @@ from bumpless.app.decisions.filters import Filter
 from bumpless.app.rollout.stages import Rollout
 from bumpless.app.scorecard import reading
 from bumpless.app.scorecard.scoring import score
-from bumpless.app.scorecard.views import Fleet as Sampled
+from bumpless.app.scorecard.views import DeviceSample as Sampled
 from bumpless.app.settings import Settings
 from bumpless.app.store import Store
 from tests.support.fleet import SHORT_BLOCKS

@@ -8,7 +8,7 @@ import numpy as np
 
 from bumpless.arrays import Flags, Floats, Floats32
 from bumpless.control.controller import Controller
-from bumpless.control.learned import Version
+from bumpless.control.learned import LoadedVersion
 from bumpless.control.types import Inputs, Source
 from bumpless.plant import Plant
 from bumpless.trainer.checkpoint import State
@@ -100,7 +100,7 @@ class Fleet:
         envs: Sequence[Environment],
         plant: Plant,
         config: TrainConfig,
-        version: Version,
+        version: LoadedVersion,
         actuators: Actuators,
         rng: np.random.Generator,
     ) -> None:

@@ -12,7 +12,7 @@ from scipy.special import stdtrit
 
 from bumpless.arrays import Floats
 from bumpless.bundle import Bundle, load_bundle
-from bumpless.control.learned import Version, check_fits
+from bumpless.control.learned import LoadedVersion, check_fits
 from bumpless.errors import BumplessError
 from bumpless.plant import PLANT_FILE, Plant, load_plant
 from bumpless.trainer.config import (
@@ -99,7 +99,7 @@ class Yardstick:
     def run(
         self,
         simulator: Simulator,
-        version: Version,
+        version: LoadedVersion,
         seeds: range,
         new_fault: Callable[[], Fault | None] = lambda: None,
         *,
@@ -180,7 +180,7 @@ class Scores:
 def compare(
     simulator: Simulator,
     plant: Plant,
-    version: Version,
+    version: LoadedVersion,
     seeds: range,
     track: Mapping[str, str] | None = None,
     search_steps: int = 0,

@@ -10,7 +10,7 @@ import numpy as np
 from bumpless.arrays import Codes, Flags, Floats
 from bumpless.control.batch_envelope import BatchEnvelope
 from bumpless.control.controller import Controller
-from bumpless.control.learned import Corrector, DirectPolicy, Version
+from bumpless.control.learned import Corrector, DirectPolicy, LoadedVersion
 from bumpless.control.monitor import Monitor
 from bumpless.control.screen import is_idle
 from bumpless.control.types import Inputs, Mode, Source
@@ -56,7 +56,7 @@ class Driver(Protocol):
 class Guarded:
     """The service's own decision. With no version, the fallback acts alone."""
 
-    def __init__(self, plant: Plant, version: Version | None, devices: int) -> None:
+    def __init__(self, plant: Plant, version: LoadedVersion | None, devices: int) -> None:
         self.controller = Controller(plant, version)
         self._memory = self.controller.fresh_memory(devices)
         self.position: Floats | None = None  # of the actuators, sent as `applied` with the next request
@@ -74,7 +74,7 @@ class Guarded:
 class Operated(Guarded):
     """As a real plant is run: now the policy, now the fallback, now an operator who holds some value for a while."""
 
-    def __init__(self, plant: Plant, version: Version | None, devices: int, steps: int, seed: int) -> None:
+    def __init__(self, plant: Plant, version: LoadedVersion | None, devices: int, steps: int, seed: int) -> None:
         super().__init__(plant, version, devices)
         self._rng = np.random.default_rng(seed)
         self._bounds = BatchEnvelope(plant)
@@ -101,7 +101,7 @@ class Bare(Guarded):
     A correction still has its base, and an idle unit is still idle.
     """
 
-    def __init__(self, plant: Plant, version: Version, devices: int) -> None:
+    def __init__(self, plant: Plant, version: LoadedVersion, devices: int) -> None:
         kept = {"plant": True, "period_s": True, "fallback": True, "active_when": True}
         parts = {"state": {"__all__": {"values"}}, "action": {"__all__": {"min", "max", "safe", "idle"}}}
         unguarded = Plant.model_validate(plant.model_dump(include={**kept, **parts}) | {"recover_after": 1})

@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from bumpless.arrays import Floats
-from bumpless.control.learned import Version
+from bumpless.control.learned import LoadedVersion
 from bumpless.control.monitor import Monitor
 from bumpless.control.types import Source
 from bumpless.drift import Operation, Reference
@@ -19,7 +19,7 @@ EPISODES, STEPS = 100, 36_000  # at most
 SHARES = 0.3, 0.1, 0.6  # of the policy, the fallback and the operator
 
 
-def survey(simulator: Simulator, plant: Plant, version: Version | None, episode_steps: int) -> list[Trace]:
+def survey(simulator: Simulator, plant: Plant, version: LoadedVersion | None, episode_steps: int) -> list[Trace]:
     """The active steps of episodes under the policy, under the fallback, and under both by turns with an operator."""
     policy, fallback, operated = (round(share * episodes_in(STEPS, episode_steps, EPISODES)) for share in SHARES)
     drivers = {

@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 from bumpless.arrays import Floats
 from bumpless.control.controller import Controller
-from bumpless.control.learned import Version
+from bumpless.control.learned import LoadedVersion
 from bumpless.control.types import Inputs
 from bumpless.plant import Plant
 from bumpless.trainer.encoding import inverse_spread
@@ -54,7 +54,7 @@ class HeldOutSteps:
         self.steps = Transitions(*(each[rows] for each in self._all))
         self.logged = Choices(self.steps.action, self._all.action[rows + ~self.steps.last])
 
-    def of(self, version: Version | None) -> Choices:
+    def of(self, version: LoadedVersion | None) -> Choices:
         """Through the service's decision code. With no version, the fallback acts."""
         steps, rows, controller = self._all, self._rows, Controller(self._plant, version)
         memory, actions = controller.fresh_memory(rows.shape[1]), []
@@ -181,7 +181,9 @@ class Estimate:
         ]
 
 
-def estimate(experience: Experience, plant: Plant, version: Version, gamma: float, drawn: Sequence[int]) -> Estimate:
+def estimate(
+    experience: Experience, plant: Plant, version: LoadedVersion, gamma: float, drawn: Sequence[int]
+) -> Estimate:
     """`drawn` are the columns of targets."""
     shadow = HeldOutSteps(experience, plant)
     steps, choices = shadow.steps, shadow.of(version)

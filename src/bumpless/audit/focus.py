@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from bumpless.arrays import Flags, Floats
-from bumpless.audit.result import Axis, Layout
+from bumpless.audit.result import Axis, StateLayout
 from bumpless.audit.states import Plan, state_chunks
 from bumpless.audit.target import AuditTarget
 from bumpless.control.types import Source
@@ -40,9 +40,9 @@ def focused(target: AuditTarget, plan: Plan) -> Plan:
     return Plan(rest.layout.model_copy(update={"focused": True}), len(states), states)
 
 
-def _sampled(layout: Layout, count: int) -> Plan:
+def _sampled(layout: StateLayout, count: int) -> Plan:
     axes = [axis if axis.values else axis.model_copy(update={"count": None}) for axis in layout.axes]
-    return Plan(Layout(kind="sample", axes=axes, fixed=layout.fixed), count)
+    return Plan(StateLayout(kind="sample", axes=axes, fixed=layout.fixed), count)
 
 
 def _acts(target: AuditTarget, states: Floats) -> Flags:

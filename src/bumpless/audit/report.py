@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from bumpless.audit.expectations import rules_for
-from bumpless.audit.result import Audit, Axis, Layout
+from bumpless.audit.result import Audit, Axis, StateLayout
 from bumpless.audit.states import Plan, typical_value, whole_axis
 from bumpless.audit.survey import list_decisions
 from bumpless.audit.target import AuditTarget
@@ -36,7 +36,7 @@ def write_up(target: AuditTarget, audit: Audit, hashes: Mapping[str, str]) -> st
     return render("bumpless.audit", "audit.html", title=f"Audit of {audit.version}", **values)
 
 
-def _whole_axes(target: AuditTarget, layout: Layout) -> list[Axis]:
+def _whole_axes(target: AuditTarget, layout: StateLayout) -> list[Axis]:
     axes = [whole_axis(target.plant, target.examples, name) for name in target.plant.signals]
     return [axis for axis in axes if axis.signal not in layout.fixed and axis.low < axis.high]
 
@@ -51,7 +51,7 @@ def _small_audit(
 ) -> dict[str, Any]:
     """As much of an audit along these axes as its figures need."""
     axes = [axis.model_copy(update={"count": len(axis.values) if axis.values else count}) for axis in axes]
-    layout = Layout(kind="grid", axes=axes, fixed=held)
+    layout = StateLayout(kind="grid", axes=axes, fixed=held)
     grid = list_decisions(target, Plan(layout, math.prod(axis.count or 1 for axis in axes)))
     shown: dict[str, Any] = {"proposed": set(actions), "action": set(actions)}
     shown |= {"state": {axis.signal for axis in axes}, "against": {"action": set(actions)}}

@@ -45,7 +45,7 @@ class Axis(BaseModel):
     values: tuple[str, ...] | None = Field(default=None, description="Of a categorical signal; the ends are positions.")
 
 
-class Layout(BaseModel):
+class StateLayout(BaseModel):
     """How the states were chosen."""
 
     kind: Literal["grid", "sample", "visited"] = Field(description="In a `grid` the last axis changes fastest.")
@@ -79,20 +79,20 @@ class Slope(BaseModel):
     step: float = Field(description="The slope is measured from `state` to this much further along the signal.")
 
 
-class Answer(BaseModel):
+class StateResult(BaseModel):
     proposed: Values
     action: Values
     source: str
 
 
-class Point(Answer):
+class Point(StateResult):
     """One state, and the decision in it."""
 
     score: float = Field(description="What it is ranked by: a share of the action's range, or the anomaly score.")
     state: State
     anomaly: float | None
     reasons: list[str]
-    against: Answer | None
+    against: StateResult | None
 
 
 class Worst(BaseModel):
@@ -135,7 +135,7 @@ class Audit(BaseModel):
     version: str | None = Field(description="Null for a plant with no version: its fallback is audited.")
     against: str | None
     count: int
-    layout: Layout
+    layout: StateLayout
     notes: list[str] = Field(description="What a reader should know to read this audit rightly.")
     summary: Summary
     expect: list[Finding]

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from bumpless.arrays import Floats
-from bumpless.audit.result import Axis, Layout, State
+from bumpless.audit.result import Axis, State, StateLayout
 from bumpless.bundle import Manifest
 from bumpless.errors import BumplessError, TooLargeError, listed
 from bumpless.plant import Action, Condition, Plant
@@ -96,7 +96,7 @@ def typical_value(plant: Plant, examples: Examples, name: str) -> float | str:
 
 @dataclass(frozen=True)
 class Plan:
-    layout: Layout
+    layout: StateLayout
     count: int
     states: Floats | None = None  # where they do not follow from the layout
     focus: Literal["sample", "axes"] | None = None  # what may change, so as to look where the policy acts
@@ -131,9 +131,9 @@ def plan_sweep(
             fixed.append((name, typical_value(plant, examples, name)))
 
     if sample is None and (grid := _as_grid(axes)) is not None:
-        plan = Plan(Layout(kind="grid", axes=grid, fixed=dict(fixed)), math.prod(each.count or 1 for each in grid))
+        plan = Plan(StateLayout(kind="grid", axes=grid, fixed=dict(fixed)), math.prod(each.count or 1 for each in grid))
     else:
-        plan = Plan(Layout(kind="sample", axes=axes, fixed=dict(fixed)), sample or USUAL_STATES)
+        plan = Plan(StateLayout(kind="sample", axes=axes, fixed=dict(fixed)), sample or USUAL_STATES)
     check_size(plant, plan.count)
     if focus or (focus is None and not (axis or others or sample) and plan.count <= most_listed(plant)):
         if not axis and plan.count > most_listed(plant):
@@ -145,7 +145,7 @@ def plan_sweep(
 def plan_visited(plant: Plant, states: Floats) -> Plan:
     """`states` has a column for each of the plant's signals, with NaN for a bad reading."""
     check_size(plant, len(states))
-    return Plan(Layout(kind="visited", axes=[], fixed={}), len(states), states)
+    return Plan(StateLayout(kind="visited", axes=[], fixed={}), len(states), states)
 
 
 def check_size(plant: Plant, count: int) -> None:

@@ -37,7 +37,7 @@ def survey(target: AuditTarget, plan: Plan, findings: list[Finding], *, rows: bo
         rows = False
         notes.append(f"The states are summarized but not listed: at most {most_listed(plant):,} can be.")
 
-    tally, slopes, worst, chunks = Tally(target), Slopes(target, plan), WorstStates(target), []
+    tally, slopes, worst, chunks = SurveyTotals(target), Slopes(target, plan), WorstStates(target), []
     for decided in _decide_all(target, plan):
         for observer in (tally, slopes, worst):
             observer.add(decided)
@@ -126,7 +126,7 @@ class RunningSpread:
         return Spread(min=self._min[column], mean=self._sum[column] / self._count[column], max=self._max[column])
 
 
-class Tally:
+class SurveyTotals:
     def __init__(self, target: AuditTarget) -> None:
         self._target = target
         actions = len(target.plant.actions)

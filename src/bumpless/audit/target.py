@@ -10,7 +10,7 @@ from typing import Any, Final, Literal
 import numpy as np
 
 from bumpless.arrays import Flags, Floats
-from bumpless.audit.result import Answer, Answers, Columns, Grid, Point, Values
+from bumpless.audit.result import Answers, Columns, Grid, Point, StateResult, Values
 from bumpless.audit.states import examples_of, wobble
 from bumpless.bundle import Bundle
 from bumpless.control.controller import Controller
@@ -148,8 +148,10 @@ def _finite(values: Floats) -> list[float | None]:
     return cells
 
 
-def _answer(answers: Answers, row: int) -> Answer:
-    return Answer(proposed=_row(answers.proposed, row), action=_row(answers.action, row), source=answers.source[row])
+def _answer(answers: Answers, row: int) -> StateResult:
+    return StateResult(
+        proposed=_row(answers.proposed, row), action=_row(answers.action, row), source=answers.source[row]
+    )
 
 
 def _row(columns: Columns, row: int) -> Values:

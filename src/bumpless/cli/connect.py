@@ -9,7 +9,7 @@ from bumpless.cli.remote import Service, table, with_service
 from bumpless.cli.root import FILE, main
 
 if TYPE_CHECKING:
-    from bumpless.connect.check import Findings
+    from bumpless.connect.check import CheckReport
 
 SPEED = click.FloatRange(1, 1000)
 
@@ -40,7 +40,7 @@ def connect(service: Service, file: Path, only_check: bool, speed: float) -> Non
     logging.getLogger("bumpless.connect").setLevel(logging.INFO)
     site = load_site(file)
 
-    async def work() -> "list[Findings] | None":
+    async def work() -> "list[CheckReport] | None":
         async with AsyncClient(*service) as client:
             if only_check:
                 return await check(site, client, speed)
@@ -51,7 +51,7 @@ def connect(service: Service, file: Path, only_check: bool, speed: float) -> Non
         _show(findings)
 
 
-def _show(findings: "list[Findings]") -> None:
+def _show(findings: "list[CheckReport]") -> None:
     for each in findings:
         rows = [(*row[:-1], row.problem or "ok") for row in each.rows]
         click.echo(f"{each.device} at {each.at}\n{table(('TAG', 'ADDRESS', 'VALUE', 'RANGE', ''), rows)}")

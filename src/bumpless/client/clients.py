@@ -10,7 +10,7 @@ from typing import Any, Self, Unpack
 import httpx
 
 from bumpless.client.calls import Call, ServiceError, connection, encode, read_reply, segment, unanswered
-from bumpless.client.loop import Extras, KnownPlant, Loop, Result, State, Steps
+from bumpless.client.loop import DeviceSession, Extras, KnownPlant, Result, State, Steps
 from bumpless.client.watchdog import Decision
 
 PAGE_SIZE = 2000
@@ -40,7 +40,7 @@ class Client:
         self, plant: str, name: str, *, group: str | None = None, plant_file: Path | str | None = None
     ) -> "Device":
         """Keep the result: it remembers the last action. With `plant_file`, answers are checked against that file."""
-        return Device(self, Loop(KnownPlant(plant, plant_file), name, group))
+        return Device(self, DeviceSession(KnownPlant(plant, plant_file), name, group))
 
     def send(self, call: Call) -> Any:
         try:
@@ -138,7 +138,7 @@ class Client:
 
 
 class Device:
-    def __init__(self, client: Client, loop: Loop) -> None:
+    def __init__(self, client: Client, loop: DeviceSession) -> None:
         self._client, self._loop = client, loop
 
     def act(self, state: State, **extras: Unpack[Extras]) -> Decision:
@@ -182,7 +182,7 @@ class AsyncClient:
         self, plant: str, name: str, *, group: str | None = None, plant_file: Path | str | None = None
     ) -> "AsyncDevice":
         """As `Client.device`."""
-        return AsyncDevice(self.send, Loop(KnownPlant(plant, plant_file), name, group))
+        return AsyncDevice(self.send, DeviceSession(KnownPlant(plant, plant_file), name, group))
 
     @property
     def url(self) -> httpx.URL:
@@ -197,7 +197,7 @@ class AsyncClient:
 
 
 class AsyncDevice:
-    def __init__(self, send: Send, loop: Loop) -> None:
+    def __init__(self, send: Send, loop: DeviceSession) -> None:
         self._send, self._loop = send, loop
 
     async def act(self, state: State, **extras: Unpack[Extras]) -> Decision:

@@ -6,7 +6,7 @@ from typing import Any
 
 from bumpless.client.calls import Call, ServiceError
 from bumpless.client.clients import AsyncClient, AsyncDevice, perform
-from bumpless.client.loop import DEFAULT_DEADLINE_S, KnownPlant, Loop
+from bumpless.client.loop import DEFAULT_DEADLINE_S, DeviceSession, KnownPlant
 from bumpless.plant import Limits
 
 GATHER_S = 0.005  # how long a request waits for others
@@ -36,7 +36,7 @@ class Fleet:
         return await perform(self._plant.fetch(time.monotonic() + within_s), self._client.send)
 
     def device(self, name: str, group: str | None = None) -> AsyncDevice:
-        return AsyncDevice(self._send, Loop(self._plant, name, group))
+        return AsyncDevice(self._send, DeviceSession(self._plant, name, group))
 
     async def _send(self, call: Call) -> Any:
         waiting = self._waiting.get(call.path)

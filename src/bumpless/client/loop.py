@@ -68,7 +68,7 @@ class KnownPlant:
         return self.limits
 
 
-class Loop:
+class DeviceSession:
     def __init__(self, plant: KnownPlant, name: str, group: str | None) -> None:
         self._plant, self._watchdog = plant, Watchdog()
         self._identity = {"plant": plant.name, "device": name, **({"group": group} if group else {})}

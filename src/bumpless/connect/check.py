@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from bumpless.client import AsyncClient
 from bumpless.client.fleet import Fleet
-from bumpless.connect.device import Clock, Device, log
+from bumpless.connect.device import ConnectedDevice, PlantClock, log
 from bumpless.connect.link import CONNECT_S
 from bumpless.connect.scan import Scan
 from bumpless.connect.tagmap import Site
@@ -26,7 +26,7 @@ class Row(NamedTuple):
     problem: str | None
 
 
-class Findings(NamedTuple):
+class CheckReport(NamedTuple):
     device: str
     at: str
     rows: list[Row]
@@ -34,18 +34,20 @@ class Findings(NamedTuple):
     ok: bool
 
 
-async def check(site: Site, client: AsyncClient, speed: float = 1.0) -> list[Findings]:
+async def check(site: Site, client: AsyncClient, speed: float = 1.0) -> list[CheckReport]:
     fleet = Fleet(client, site.plant)
     site.check(await fleet.fetch_limits(), fleet.external)
     if site.brokered:
         log.info("waiting up to %g s for a message on each topic", fleet.limits.validity_s / speed)
     try:
-        return await asyncio.gather(*(_examine(Device(tags, fleet, Clock(speed)), fleet) for tags in site.devices))
+        return await asyncio.gather(
+            *(_examine(ConnectedDevice(tags, fleet, PlantClock(speed)), fleet) for tags in site.devices)
+        )
     finally:
         await asyncio.gather(*(link.close() for link in site.links))
 
 
-async def _examine(device: Device, fleet: Fleet) -> Findings:
+async def _examine(device: ConnectedDevice, fleet: Fleet) -> CheckReport:
     tags, limits = device.map, fleet.limits
     scan, problems = await _read(device, limits)
     problems |= tags.misfits(limits)
@@ -54,7 +56,7 @@ async def _examine(device: Device, fleet: Fleet) -> Findings:
     extras = scan.extras() | {"dry_run": True, "deadline_s": ASK_S}
     decision = await fleet.device(tags.name, tags.config.group).act(scan.state(), **extras)
     if decision.error:
-        return Findings(tags.name, tags.config.at, rows, f"No decision: {decision.error}", ok=False)
+        return CheckReport(tags.name, tags.config.at, rows, f"No decision: {decision.error}", ok=False)
     sent = []
     for name, value in decision.action.items():
         tag = tags.write.get(name)
@@ -62,10 +64,10 @@ async def _examine(device: Device, fleet: Fleet) -> Findings:
         sent.append(f"{name}={value:.4g}{raw}")
     when = "Only listens. With `write`, it" if not tags.write else "It" if scan.remote else "In local. In remote, it"
     verdict = f"{when} would send {', '.join(sent)}: {', '.join([decision.source, *decision.reasons])}"
-    return Findings(tags.name, tags.config.at, rows, verdict, ok=not any(row.problem for row in rows))
+    return CheckReport(tags.name, tags.config.at, rows, verdict, ok=not any(row.problem for row in rows))
 
 
-async def _read(device: Device, limits: Limits) -> tuple[Scan, dict[Tag, str]]:
+async def _read(device: ConnectedDevice, limits: Limits) -> tuple[Scan, dict[Tag, str]]:
     """A broker has nothing to give until the device next sends, and no command to give back."""
     brokered = device.map.link.driver.brokered
     end = time.monotonic() + device.period_s * limits.validity_s / limits.period_s

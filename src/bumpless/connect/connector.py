@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from bumpless.client import AsyncClient, ServiceError
 from bumpless.client.fleet import Fleet
-from bumpless.connect.device import LONGEST_TIMEOUT_S, Clock, Device, Notices, log
+from bumpless.connect.device import LONGEST_TIMEOUT_S, ConnectedDevice, Notices, PlantClock, log
 from bumpless.connect.link import CONNECT_S
 from bumpless.connect.tagmap import Site
 from bumpless.files import raise_open_file_limit
@@ -27,8 +27,8 @@ Result = TypeVar("Result")
 
 class Connector:
     def __init__(self, site: Site, client: AsyncClient, speed: float = 1.0) -> None:
-        self._site, self._fleet, clock = site, Fleet(client, site.plant), Clock.start(speed)
-        self.devices = [Device(tags, self._fleet, clock) for tags in site.devices]
+        self._site, self._fleet, clock = site, Fleet(client, site.plant), PlantClock.start(speed)
+        self.devices = [ConnectedDevice(tags, self._fleet, clock) for tags in site.devices]
         self._notices, self._running = Notices(), True
 
     def stop(self, *_: object) -> None:
@@ -89,7 +89,7 @@ class Connector:
             others = f" and {len(unwatched) - 1} more" * (len(unwatched) > 1)
             log.warning("%s%s: no heartbeat, so the last command may outlast the connector", unwatched[0], others)
 
-    async def _drive(self, device: Device, due: float) -> None:
+    async def _drive(self, device: ConnectedDevice, due: float) -> None:
         await asyncio.sleep(due - time.monotonic())
         await device.scan(CONNECT_S)  # connects, and learns the types that only the device knows
         self._site._replace(devices=[device.map]).check(self._fleet.limits, self._fleet.external)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from bumpless.client import Decision, ServiceError
 from bumpless.client.fleet import Fleet
 from bumpless.client.loop import default_deadline_s
-from bumpless.connect.link import Connection, LinkError
+from bumpless.connect.link import DriverSession, LinkError
 from bumpless.connect.scan import Scan
 from bumpless.connect.tagmap import TagMap
 from bumpless.connect.tags import Sample, Tag, TagError
@@ -29,7 +29,7 @@ MISMATCHES_TO_REPORT = 2  # at a takeover the PLC may overwrite one command
 log = logging.getLogger("bumpless.connect")
 
 
-class Clock(NamedTuple):
+class PlantClock(NamedTuple):
     """The plant's time, which only in a simulation runs at another `speed`."""
 
     speed: float = 1.0
@@ -37,7 +37,7 @@ class Clock(NamedTuple):
     started: float = 0.0
 
     @classmethod
-    def start(cls, speed: float) -> "Clock":
+    def start(cls, speed: float) -> "PlantClock":
         return cls(speed, time.time(), time.monotonic())
 
     def simulated(self, moment: float) -> float | None:
@@ -66,8 +66,8 @@ class Notices:
                 log.warning("%s%s: %s", self._prefix, subject, problem)
 
 
-class Device:
-    def __init__(self, tags: TagMap, fleet: Fleet, clock: Clock) -> None:
+class ConnectedDevice:
+    def __init__(self, tags: TagMap, fleet: Fleet, clock: PlantClock) -> None:
         self.map, self._fleet, self._clock = tags, fleet, clock
         self._client = fleet.device(tags.name, tags.config.group)
         self._notices = Notices(f"{tags.name}: ")
@@ -88,7 +88,7 @@ class Device:
     def timeout_s(self) -> float:
         return self.map.config.timeout_s or min(LONGEST_TIMEOUT_S, self.period_s / 2)
 
-    async def scan(self, timeout_s: float) -> tuple[Connection | None, dict[Tag, Sample]]:
+    async def scan(self, timeout_s: float) -> tuple[DriverSession | None, dict[Tag, Sample]]:
         tags, link = self.map.tags, self.map.link
         try:
             connection = await link.connection(timeout_s)
@@ -150,7 +150,7 @@ class Device:
         return decision
 
     async def _act(
-        self, connection: Connection, scan: Scan, decision: Decision | None, began: float, may_command: bool
+        self, connection: DriverSession, scan: Scan, decision: Decision | None, began: float, may_command: bool
     ) -> None:
         device, remote, fresh = self.map, scan.remote, decision is not None and decision.error is None
         stands = decision is not None and (fresh or decision.valid_for_s > 0 or not device.heartbeat)
@@ -182,7 +182,7 @@ class Device:
             self._beat_at = began
         return None
 
-    async def _let_go(self, connection: Connection, timeout_s: float) -> None:
+    async def _let_go(self, connection: DriverSession, timeout_s: float) -> None:
         self._written = {}
         if self._must_release:
             try:

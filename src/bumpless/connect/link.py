@@ -87,7 +87,7 @@ def discard_unsent(connection: Any) -> None:
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
 
 
-class Connection:
+class DriverSession:
     """A driver with deadlines. Its calls raise `LinkError` or `TagError`."""
 
     def __init__(self, driver: Driver) -> None:
@@ -155,11 +155,11 @@ class Link:
     def __init__(self, driver: type[Driver], config: DeviceConfig) -> None:
         self.driver, self.config = driver, config
         self.tags: list[Tag] = []
-        self._connection: Connection | None = None
+        self._connection: DriverSession | None = None
         self._opening: asyncio.Task[None] | None = None
         self._problem, self._pause_s, self._retry_at = "no answer in time", 0.0, 0.0
 
-    async def connection(self, timeout_s: float) -> Connection:
+    async def connection(self, timeout_s: float) -> DriverSession:
         """Opening goes on past the time-out, since a handshake may take longer than a period."""
         if not (self._connection and self._connection.is_open):
             if self._opening is None and time.monotonic() >= self._retry_at:
@@ -179,7 +179,7 @@ class Link:
 
     async def _open(self) -> None:
         old, self._connection = self._connection, None
-        new = Connection(self.driver(self.config))
+        new = DriverSession(self.driver(self.config))
         try:
             if old:
                 await old.close()

@@ -14,7 +14,7 @@ from bumpless.control.batch_envelope import BatchEnvelope, Confined, Whereabouts
 from bumpless.control.correction import BaselineWatch, Correction
 from bumpless.control.excitation import Exciter
 from bumpless.control.fallback import Fallbacks, Terms
-from bumpless.control.learned import Learned, PolicyOutput, Version
+from bumpless.control.learned import Learned, LoadedVersion, PolicyOutput
 from bumpless.control.screen import Columns, FrozenWatch, Idling, Screen, Screened
 from bumpless.control.types import Decisions, Excitation, Excited, Inputs, Memory, Mode, Reasons, Source
 from bumpless.plant import Plant
@@ -57,7 +57,7 @@ class _Step:
 class Controller:
     """A plant and the version assigned to some of its devices. With no version, the fallback acts."""
 
-    def __init__(self, plant: Plant, bundle: Version | None = None) -> None:
+    def __init__(self, plant: Plant, bundle: LoadedVersion | None = None) -> None:
         self.plant = plant
         self.version = bundle.version if bundle else None
         self._screen = Screen(plant)

@@ -49,7 +49,7 @@ class Integrating(Protocol):
         """How many cells at the end of its memory sum up an error."""
 
 
-class Version(Protocol):
+class LoadedVersion(Protocol):
     """What a decision needs of a bundle."""
 
     @property
@@ -76,7 +76,7 @@ class PolicyOutput(NamedTuple):
     memory: Floats32
 
 
-def check_fits(version: Version, limits: Limits) -> None:
+def check_fits(version: LoadedVersion, limits: Limits) -> None:
     name = version.version
     if version.plant != limits.plant:
         raise BumplessError(f"`{name}` was made for the plant `{version.plant}`, not for `{limits.plant}`")
@@ -100,7 +100,7 @@ def _max_correction(actor: DirectPolicy | Corrector) -> Sequence[float] | None:
 
 
 class Learned:
-    def __init__(self, version: Version, limits: Limits) -> None:
+    def __init__(self, version: LoadedVersion, limits: Limits) -> None:
         check_fits(version, limits)
         self._act: Callable[..., tuple[Floats, Floats32]] = version.actor.act
         self._monitor = version.monitor.ignoring(limits.with_role("target")) if version.monitor else None

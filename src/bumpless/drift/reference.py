@@ -30,7 +30,7 @@ class Departure(NamedTuple):
     reward_score: float
 
 
-class Measure(NamedTuple):
+class SignalReference(NamedTuple):
     name: str
     mean: float | None
     range: tuple[float, float] | None  # None for a categorical signal
@@ -69,11 +69,11 @@ class Reference:
         return fit_reference(operations, tuple(signals), tuple(actions), categorical, targets)
 
     @cached_property
-    def measures(self) -> list[Measure]:
+    def measures(self) -> list[SignalReference]:
         """The signals, then the actions. A controller may hide a change by acting where the model cannot follow it."""
         signals = zip(self.signals, self.mean.tolist(), self.low.tolist(), self.high.tolist(), strict=True)
         measures = [
-            Measure(name, None, None) if name in self.seen else Measure(name, mean, (low, high))
+            SignalReference(name, None, None) if name in self.seen else SignalReference(name, mean, (low, high))
             for name, mean, low, high in signals
         ]
         if self.response:
@@ -81,7 +81,7 @@ class Reference:
                 [self.response.middle - self.response.reach, self.response.middle + self.response.reach]
             )
             actions = zip(self.actions, ends[len(self.signals) :].tolist(), strict=False)
-            measures += [Measure(f"action.{name}", None, (low, high)) for name, (low, high) in actions]
+            measures += [SignalReference(f"action.{name}", None, (low, high)) for name, (low, high) in actions]
         return measures
 
     def compare(self, operation: Operation, roles: Mapping[str, str] | None = None) -> Departure:

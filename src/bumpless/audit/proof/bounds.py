@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bumpless.arrays import Flags, Floats
-from bumpless.audit.proof.network import RELU, Layer, Line, Linear, enclose
+from bumpless.audit.proof.network import RELU, Layer, Linear, LinearBound, enclose
 
 # Planes are worked out in float64, whose rounding is far below this share of the values that they bound.
 SLACK = 1e-10
@@ -19,7 +19,7 @@ SLACK = 1e-10
 TUNING_STEPS = (0.5, 0.3, 0.2)
 
 
-class Range(NamedTuple):
+class ValueBounds(NamedTuple):
     """As [box, value]."""
 
     low: Floats
@@ -42,15 +42,15 @@ class Relaxed(NamedTuple):
 
     linear: Linear
     error: Floats  # how far rounding may move what goes into the activation
-    below: Line
-    above: Line
+    below: LinearBound
+    above: LinearBound
     bent: Flags  # ReLUs that turn inside the box, where any slope from 0 to 1 gives a line below
     looseness: Floats  # the distance between the lines in the middle of the interval
     pull: Floats  # how much each input moves what goes in, as [input, box, value]
 
 
 class Relaxation:
-    def __init__(self, layers: Sequence[Layer], boxes: Range) -> None:
+    def __init__(self, layers: Sequence[Layer], boxes: ValueBounds) -> None:
         self.centre, self.radius = (boxes.low + boxes.high) / 2, (boxes.high - boxes.low) / 2
         self.ranges, self.layers = [boxes], list[Relaxed]()
         middle = np.concatenate([np.eye(boxes.low.shape[1])[:, None] * self.radius, self.centre[None]])
@@ -67,7 +67,7 @@ class Relaxation:
             bent = (low < 0) & (high > 0) & (activation is RELU)
             looseness = above.at((low + high) / 2) - below.at((low + high) / 2)
             self.layers.append(Relaxed(linear, error, below, above, bent, looseness, np.abs(planes.middle[:-1])))
-            self.ranges.append(Range(activation(low) - activation.error, activation(high) + activation.error))
+            self.ranges.append(ValueBounds(activation(low) - activation.error, activation(high) + activation.error))
             if len(self.layers) < len(layers):
                 sources.append(_along(floor, below, ceiling, above))
 
@@ -75,7 +75,7 @@ class Relaxation:
         """How far a value may lie from the planes for it."""
         return (linear.relative_error + SLACK) * self._size(linear)
 
-    def interval(self, linear: Linear) -> Range:
+    def interval(self, linear: Linear) -> ValueBounds:
         """From the ranges of the sources alone: loose, but exact where the map only picks a column."""
         rounding = linear.relative_error * self._size(linear)
         low, high = linear.bias - rounding, linear.bias + rounding
@@ -83,7 +83,7 @@ class Relaxation:
             source, positive, negative = self.ranges[index], np.maximum(weights, 0), np.minimum(weights, 0)
             low += source.low @ positive + source.high @ negative
             high += source.high @ positive + source.low @ negative
-        return Range(low, high)
+        return ValueBounds(low, high)
 
     def _size(self, linear: Linear) -> Floats:
         return sum((self.ranges[index].largest @ sizes for index, sizes in linear.sizes.items()), linear.bias_size)
@@ -98,7 +98,7 @@ def _through(linear: Linear, sources: Sequence[Planes], error: Floats) -> Planes
     return Planes(middle, half_gap)
 
 
-def _along(floor: Floats, below: Line, ceiling: Floats, above: Line) -> Planes:
+def _along(floor: Floats, below: LinearBound, ceiling: Floats, above: LinearBound) -> Planes:
     """The planes after an activation. Neither line falls, so the floor stays the floor."""
     floor, ceiling = floor * (below.slope / 2), ceiling * (above.slope / 2)
     floor[-1] += below.offset / 2
@@ -164,13 +164,13 @@ def _turned(layers: list[Relaxed], weights: list[Floats], corner: Floats, step: 
         before = sum((values[source] @ matrix for source, matrix in layer.linear.weights.items()), layer.linear.bias)
         values.append(_line_above(layer, weight).at(before))
         slope = (layer.below.slope + step * np.sign(before) * (layer.bent & (weight < 0))).clip(0, 1)
-        turned.append(layer._replace(below=Line(slope, layer.below.offset * ~layer.bent)))
+        turned.append(layer._replace(below=LinearBound(slope, layer.below.offset * ~layer.bent)))
     return turned
 
 
-def _line_above(layer: Relaxed, weight: Floats) -> Line:
+def _line_above(layer: Relaxed, weight: Floats) -> LinearBound:
     """The line that lies above once it is multiplied by `weight`."""
-    return Line(*(np.where(weight > 0, *either) for either in zip(layer.above, layer.below, strict=True)))
+    return LinearBound(*(np.where(weight > 0, *either) for either in zip(layer.above, layer.below, strict=True)))
 
 
 def _dot(first: Floats, second: Floats) -> Floats:

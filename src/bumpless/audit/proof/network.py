@@ -128,7 +128,7 @@ def _summed(first: dict[int, Floats], second: dict[int, Floats]) -> dict[int, Fl
     return first | second | {source: first[source] + second[source] for source in first.keys() & second.keys()}
 
 
-class Line(NamedTuple):
+class LinearBound(NamedTuple):
     slope: Floats  # never negative
     offset: Floats
 
@@ -190,7 +190,7 @@ class Layer(NamedTuple):
     activation: Activation
 
 
-def enclose(function: Activation, low: Floats, high: Floats) -> tuple[Line, Line]:
+def enclose(function: Activation, low: Floats, high: Floats) -> tuple[LinearBound, LinearBound]:
     """A line below and a line above. Each is the chord or the tangent in the middle, whichever lies closer.
 
     Any slope gives a true bound, because the line is then moved until it clears the function.
@@ -201,12 +201,12 @@ def enclose(function: Activation, low: Floats, high: Floats) -> tuple[Line, Line
     for slope in (chord, function.derivative(middle)):
         inside = [np.minimum(np.maximum(point, low), high) for point in function.turning_points(slope)]
         gaps = [at_low - slope * low, at_high - slope * high, *(function(x) - slope * x for x in inside)]
-        below.append(Line(slope, np.minimum.reduce(gaps) - function.error))
-        above.append(Line(slope, np.maximum.reduce(gaps) + function.error))
+        below.append(LinearBound(slope, np.minimum.reduce(gaps) - function.error))
+        above.append(LinearBound(slope, np.maximum.reduce(gaps) + function.error))
     return _closer(below, middle, side=-1), _closer(above, middle, side=1)
 
 
-def _closer(lines: list[Line], middle: Floats, side: int) -> Line:
+def _closer(lines: list[LinearBound], middle: Floats, side: int) -> LinearBound:
     first, second = lines
     first_is = side * (first.at(middle) - second.at(middle)) <= 0
-    return Line(np.where(first_is, first.slope, second.slope), np.where(first_is, first.offset, second.offset))
+    return LinearBound(np.where(first_is, first.slope, second.slope), np.where(first_is, first.offset, second.offset))

@@ -9,7 +9,7 @@ import numpy as np
 
 from bumpless.arrays import Floats
 from bumpless.audit.claims import Base, LimitClaim, Region, Side, confirmed
-from bumpless.audit.proof.bounds import Ceiling, Range, Relaxation, ceiling_of
+from bumpless.audit.proof.bounds import Ceiling, Relaxation, ValueBounds, ceiling_of
 from bumpless.audit.proof.network import HUGE, Clamp, Layer, Linear, UnprovableError
 from bumpless.audit.proof.trace import Network, trace
 from bumpless.bundle import Bundle
@@ -101,7 +101,7 @@ class Prover:
                 ends["fallback", name] = _values_set(fallback, region)
         self._inputs = list(ends)
         # The model is given each number rounded to float32, which keeps their order.
-        self._whole = Range(*np.array(list(ends.values()), np.float32).astype(np.float64).T[:, None])
+        self._whole = ValueBounds(*np.array(list(ends.values()), np.float32).astype(np.float64).T[:, None])
         self._base_layers = [self._base_layer(region.base)] if region.base else []
 
     def counterexample(self, budget: Budget) -> Floats | None:
@@ -202,7 +202,7 @@ class Prover:
             now, later = np.split(np.argsort(-waiting.urgency, kind="stable"), [at_once])
             budget.spend(len(now), len(now) * work_per_box + work_per_round + len(later) * 10 * planes)
             boxes = _rows(waiting, now)
-            ceiling = ceiling_of(goal.value, Relaxation(layers, Range(boxes.low, boxes.high)))
+            ceiling = ceiling_of(goal.value, Relaxation(layers, ValueBounds(boxes.low, boxes.high)))
             unsettled = ~(ceiling.peak <= goal.most)
             if unsettled.any() and (point := self._try(_rows(boxes, unsettled), ceiling.slopes[unsettled])) is not None:
                 return point

@@ -57,7 +57,7 @@ def trace(model_bytes: bytes, inputs: Mapping[str, Linear], before: Sequence[Lay
     layers = list(before)
     for node in varying:
         attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
-        call = Call(node.op_type, [values.get(name) for name in node.input], attributes, len(node.output), layers)
+        call = NodeCall(node.op_type, [values.get(name) for name in node.input], attributes, len(node.output), layers)
         result = OPERATORS[node.op_type](call)
         values.update(zip(node.output, [result] if isinstance(result, Linear) else result, strict=True))
         if len(layers) > MOST_LAYERS:
@@ -100,7 +100,7 @@ def _constants(model: onnx.ModelProto, nodes: Sequence[onnx.NodeProto], names: S
 
 
 @dataclass
-class Call:
+class NodeCall:
     """One node. An argument is a `Linear` if it varies with the input, else an array, or None if left out."""
 
     operator: str
@@ -150,24 +150,24 @@ class Call:
         return Linear.of(len(self.layers), np.eye(linear.width))
 
 
-def _add(call: Call) -> Linear:
+def _add(call: NodeCall) -> Linear:
     first, second = (each if isinstance(each, Linear) else Linear.constant(each) for each in call.operands())
     return first.plus(second.negated() if call.operator == "Sub" else second)
 
 
-def _multiply(call: Call) -> Linear:
+def _multiply(call: NodeCall) -> Linear:
     table, factors = sorted(call.operands(), key=lambda each: not isinstance(each, Linear))
     call.require(not isinstance(factors, Linear) and np.isfinite(factors).all())
     return Linear.scaled(table, factors)
 
 
-def _divide(call: Call) -> Linear:
+def _divide(call: NodeCall) -> Linear:
     table, divisors = call.operands()
     call.require(not isinstance(divisors, Linear) and ((np.abs(divisors) > 1 / HUGE) & (np.abs(divisors) < HUGE)).all())
     return Linear.scaled(table, 1 / divisors)
 
 
-def _product(call: Call) -> Linear:
+def _product(call: NodeCall) -> Linear:
     """MatMul, and Gemm with its scales and bias."""
     matrix, bias = np.asarray(call.setting(1), np.float64), call.setting(2)
     call.require(matrix.ndim == 2 and np.isfinite(matrix).all() and not call.attributes.get("transA"))
@@ -178,73 +178,73 @@ def _product(call: Call) -> Linear:
     return result.plus(Linear.constant(call.row(bias, result.width)).scaled(call.attributes.get("beta", 1.0)))
 
 
-def _clip(call: Call) -> Linear:
+def _clip(call: NodeCall) -> Linear:
     table = call.table()
     floor, ceiling = call.setting(1, "min", -FLOAT32_MAX), call.setting(2, "max", FLOAT32_MAX)
     call.require(floor <= ceiling)
     return call.activate(table, Clamp(call.row(floor, table.width), call.row(ceiling, table.width)))
 
 
-def _extreme(call: Call) -> Linear:
+def _extreme(call: NodeCall) -> Linear:
     """Min or Max with a constant."""
     table, *ends = sorted(call.operands(), key=lambda each: not isinstance(each, Linear))
     call.require(len(ends) == 1 and not isinstance(ends[0], Linear))
     return call.activate(table, Clamp(floor=ends[0]) if call.operator == "Max" else Clamp(ceiling=ends[0]))
 
 
-def _leaky_relu(call: Call) -> Linear:
+def _leaky_relu(call: NodeCall) -> Linear:
     leak, table = call.attributes.get("alpha", 0.01), call.table()
     return call.activate(table, RELU).scaled(1 - leak).plus(table.scaled(leak))
 
 
-def _sigmoid(call: Call) -> Linear:
+def _sigmoid(call: NodeCall) -> Linear:
     half = call.activate(call.table().scaled(0.5), Tanh()).scaled(0.5)
     return half.plus(Linear.constant(np.full(half.width, 0.5)))
 
 
-def _cast(call: Call) -> Linear:
+def _cast(call: NodeCall) -> Linear:
     call.require(call.attributes["to"] in (TensorProto.FLOAT, TensorProto.DOUBLE))
     table = call.table()
     return table.scaled(1.0) if table.roundings else replace(table, roundings=1)
 
 
-def _concat(call: Call) -> Linear:
+def _concat(call: NodeCall) -> Linear:
     call.along_columns(call.attributes["axis"])
     return reduce(Linear.beside, map(call.table, range(len(call.arguments))))
 
 
-def _slice(call: Call) -> Linear:
+def _slice(call: NodeCall) -> Linear:
     call.along_columns(call.setting(3, "axes", 0))
     call.require(np.ravel(call.setting(4, default=1)).min() > 0)
     parts = call.setting(1, "starts"), call.setting(2, "ends"), call.setting(4, default=1)
     return call.table().columns(slice(*(np.ravel(part).item() for part in parts)))
 
 
-def _gather(call: Call) -> Linear:
+def _gather(call: NodeCall) -> Linear:
     call.along_columns(call.attributes.get("axis", 0))
     call.require(call.setting(1).ndim == 1)
     return call.table().columns(call.setting(1))
 
 
-def _split(call: Call) -> list[Linear]:
+def _split(call: NodeCall) -> list[Linear]:
     call.along_columns(call.attributes.get("axis", 0))
     table = call.table()
     widths = call.setting(1, "split", [-(-table.width // call.outputs)] * call.outputs)
     return [table.columns(part) for part in np.split(np.arange(table.width), np.cumsum(widths)[:-1])]
 
 
-def _flatten(call: Call) -> Linear:
+def _flatten(call: NodeCall) -> Linear:
     call.along_columns(call.attributes.get("axis", 1))
     return call.table()
 
 
-def _reshape(call: Call) -> Linear:
+def _reshape(call: NodeCall) -> Linear:
     table = call.table()
     call.require(call.setting(1).tolist() in ([-1, table.width], [0, table.width], [0, -1]))
     return table
 
 
-OPERATORS: dict[str, Callable[[Call], Linear | list[Linear]]] = {
+OPERATORS: dict[str, Callable[[NodeCall], Linear | list[Linear]]] = {
     "Add": _add,
     "Sub": _add,
     "Mul": _multiply,
@@ -259,7 +259,7 @@ OPERATORS: dict[str, Callable[[Call], Linear | list[Linear]]] = {
     "Clip": _clip,
     "Min": _extreme,
     "Max": _extreme,
-    "Identity": Call.table,
+    "Identity": NodeCall.table,
     "Cast": _cast,
     "Concat": _concat,
     "Slice": _slice,

@@ -14,7 +14,7 @@ from bumpless.bundle.bundle import write_bundle
 from bumpless.bundle.graph import parse_graph
 from bumpless.bundle.importing import parity, units
 from bumpless.bundle.importing.original import Interview, Original, Runner
-from bumpless.bundle.importing.parity import Trial
+from bumpless.bundle.importing.parity import ParityTrial
 from bumpless.bundle.importing.units import RANGE_OPTION, STATISTICS_OPTION, Statistics, StatisticsReader, Units
 from bumpless.bundle.importing.wiring import ACTION_INPUTS, wire
 from bumpless.bundle.importing.wrapping import Batching, OneByOne, batchings, essentials, wrap
@@ -86,7 +86,7 @@ class Importer:
         trial = parity.run_original(self._original, self._runner, self._wiring, scaling, states, given)
         return states, trial.actions.reshape(-1, self._wiring.actions)
 
-    def _matching(self, trial: Trial, scaling: Units, ranges: Floats) -> tuple[bytes, dict[str, Any]]:
+    def _matching(self, trial: ParityTrial, scaling: Units, ranges: Floats) -> tuple[bytes, dict[str, Any]]:
         """The first graph that does what the original does, and what to record of it."""
 
         def attempt(batching: Batching) -> tuple[bytes, dict[str, Any]]:

@@ -19,7 +19,7 @@ TOLERANCE = 1e-3  # of an action's range
 TRIAL_LIMIT_S = 60.0
 
 
-class Trial(NamedTuple):
+class ParityTrial(NamedTuple):
     """Arrays of (steps, devices, numbers), in the plant's units."""
 
     states: Floats
@@ -47,7 +47,7 @@ def trial_states(signals: list[Signal], normal: Floats | None, statistics: Stati
 
 def run_original(
     original: Original, runner: Runner, wiring: Wiring, units: Units, states: Floats, given: dict[str, Floats]
-) -> Trial:
+) -> ParityTrial:
     """The scaling is done here in NumPy, so that the graph's own is checked against it."""
     rows = states.reshape(STEPS * DEVICES, -1)
     rows = units.statistics.apply(rows) if units.statistics else rows
@@ -60,10 +60,10 @@ def run_original(
         actions = np.stack([_steps(runner, wiring, seen, fed, device) for device in range(DEVICES)], axis=1)
     if (broken := ~np.isfinite(actions).all(axis=2)).any():
         raise BumplessError(f"the model's action is not finite for the state {states[broken][0].tolist()}")
-    return Trial(states, given, units.stretch.to_plant(actions) if units.stretch else actions)
+    return ParityTrial(states, given, units.stretch.to_plant(actions) if units.stretch else actions)
 
 
-def difference(actor: Actor, trial: Trial, ranges: Floats) -> float:
+def difference(actor: Actor, trial: ParityTrial, ranges: Floats) -> float:
     """The largest, as a share of the action's range or, far outside it, of the action itself."""
     actions = np.empty_like(trial.actions)
     with time_limit(TRIAL_LIMIT_S) as options:

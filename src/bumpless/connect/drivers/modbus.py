@@ -29,7 +29,7 @@ EXCEPTIONS = {
 MAY_BE_A_GAP = (2, 3, 4)
 
 
-class Place(NamedTuple):
+class RegisterPlace(NamedTuple):
     table: str
     start: int
     end: int
@@ -67,7 +67,9 @@ class Modbus(Driver):
         end = start + FORMATS[kind].size // 2
         if end > 65536:
             raise ValueError("the last address is 65535")
-        return Address(Place(table, start, end, bit), frozenset((table, cell) for cell in range(start, end)), kind)
+        return Address(
+            RegisterPlace(table, start, end, bit), frozenset((table, cell) for cell in range(start, end)), kind
+        )
 
     @property
     def is_open(self) -> bool:

@@ -32,7 +32,7 @@ GOOD = ("true", "1", "good", "ok", "192")
 SILENT = Sample(problem="no message has come")
 
 
-class Place(NamedTuple):
+class TopicPlace(NamedTuple):
     topic: str
     field: tuple[str, ...]
 
@@ -62,7 +62,7 @@ class Mqtt(Driver):
     @classmethod
     def locate(cls, tag: TagConfig, is_written: bool) -> Address:
         topic, in_json, field = tag.address.partition("#")
-        place = Place(topic, tuple(field.split(".")) if in_json else ())
+        place = TopicPlace(topic, tuple(field.split(".")) if in_json else ())
         if not topic or "+" in topic or not topic.isprintable() or "" in place.field:
             raise ValueError("expected one topic with no wildcard, or TOPIC#FIELD for a field of its JSON")
         return Address(place, frozenset({place}), tag.type)

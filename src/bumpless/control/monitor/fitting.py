@@ -17,9 +17,9 @@ from bumpless.control.monitor.parts import (
     SMOOTHING,
     TREND_KEPT,
     Indicators,
+    NormalRegion,
     Parts,
     Predictor,
-    Region,
 )
 from bumpless.errors import BumplessError, TooLargeError, listed
 
@@ -170,42 +170,42 @@ STATE_RESERVE, DRIFT_RESERVE = 3.0, 1.5  # the least radius, beyond the usual di
 MOST_SURPRISE = 2.0  # how much heavier a tail held-out rows may claim than the fitted rows show
 
 
-def fit_states(data: NormalData, leeway: Floats) -> Region:
+def fit_states(data: NormalData, leeway: Floats) -> NormalRegion:
     """One ellipsoid for each cluster of states, as many as the data supports and the score can afford."""
     signals = len(data.mean)
     count = min(MOST_CLUSTERS, min(MOST_CLUSTER_CELLS, len(data) // ROWS_PER_CLUSTER_CELL) // signals)
     extra = leeway + _floor(data)
 
-    def whole(kept: Flags) -> Region:
-        return Region.around(data.rows[kept], extra)
+    def whole(kept: Flags) -> NormalRegion:
+        return NormalRegion.around(data.rows[kept], extra)
 
-    def clustered(kept: Flags) -> Region:
-        snug = Region.union([_snug(rows, extra) for rows in cluster(data.rows[kept], count)])
-        return Region(snug.centres, snug.covariances + CLUSTER_ROOM**2 * np.eye(signals))
+    def clustered(kept: Flags) -> NormalRegion:
+        snug = NormalRegion.union([_snug(rows, extra) for rows in cluster(data.rows[kept], count)])
+        return NormalRegion(snug.centres, snug.covariances + CLUSTER_ROOM**2 * np.eye(signals))
 
     if count > 1:
         return _sized(clustered, data.rows, CLUSTER_MARGIN, least=1)
     return _sized(whole, data.rows, STATE_MARGIN, least=np.sqrt(signals) + STATE_RESERVE)
 
 
-def fit_averages(data: NormalData, leeway: Floats) -> Region:
+def fit_averages(data: NormalData, leeway: Floats) -> NormalRegion:
     """Averaging removes noise and nothing else, so a device may stay in any state that the plant really takes."""
     floor = _floor(data)
 
-    def shape(kept: Flags) -> Region:
+    def shape(kept: Flags) -> NormalRegion:
         centre = data.rows[kept].mean(axis=0)
         offsets, steps = data.rows[kept] - centre, data.steps[kept & data.follows]
         total = offsets.T @ offsets / len(offsets) + floor
         noise_share, directions = eigh(steps.T @ steps / max(2 * len(steps), 1), total)
         axes = total @ directions
         lasting = axes * (1 - (1 - NOISE_KEPT) * np.clip(noise_share, 0, 1)) @ axes.T
-        return Region(centre[None], (lasting + leeway)[None])
+        return NormalRegion(centre[None], (lasting + leeway)[None])
 
     averages = SMOOTHING * data.faded_sum(data.rows, 1 - SMOOTHING)
     return _sized(shape, averages, DRIFT_MARGIN, least=np.sqrt(len(data.mean)) + DRIFT_RESERVE)
 
 
-def _sized(shape: Callable[[Flags], Region], points: Floats, margin: float, least: float) -> Region:
+def _sized(shape: Callable[[Flags], NormalRegion], points: Floats, margin: float, least: float) -> NormalRegion:
     """The region fitted on all rows, grown to hold the points that each fold's fit had not seen."""
     region = shape(np.ones(len(points), dtype=bool))
     seen = _distances(region, points)
@@ -217,9 +217,9 @@ def _sized(shape: Callable[[Flags], Region], points: Floats, margin: float, leas
     return region.scaled(max(least, typical + margin * (tail - typical)))
 
 
-def _snug(rows: Floats, extra: Floats) -> Region:
+def _snug(rows: Floats, extra: Floats) -> NormalRegion:
     """Each cluster is sized by itself, so that the stragglers of one do not swell the others."""
-    ellipsoid = Region.around(rows, extra)
+    ellipsoid = NormalRegion.around(rows, extra)
     return ellipsoid.scaled(max(_tail(_distances(ellipsoid, rows)), np.sqrt(rows.shape[1])))
 
 
@@ -227,7 +227,7 @@ def _tail(distances: Floats) -> float:
     return float(np.quantile(distances, COVERED))
 
 
-def _distances(region: Region, points: Floats) -> Floats:
+def _distances(region: NormalRegion, points: Floats) -> Floats:
     return np.concatenate([region.distance(block) for block in np.array_split(points, len(points) // 4096 + 1)])
 
 
@@ -248,7 +248,9 @@ def cluster(rows: Floats, count: int) -> list[Floats]:
     sample = rows[random.permutation(len(rows))[:SAMPLE_ROWS]]
     labels = vq(sample, kmeans(sample, _seeds(sample, count, random), thresh=1e-2)[0])[0]
     for _ in range(ROUNDS):
-        shapes = Region.union([Region.around(group, THINNEST * np.eye(rows.shape[1])) for group in _by(labels, sample)])
+        shapes = NormalRegion.union(
+            [NormalRegion.around(group, THINNEST * np.eye(rows.shape[1])) for group in _by(labels, sample)]
+        )
         labels = _likeliest(shapes, sample)
     return _by(_likeliest(shapes, rows), rows)
 
@@ -261,7 +263,7 @@ def _seeds(sample: Floats, count: int, random: np.random.Generator) -> Floats:
     return seeds
 
 
-def _likeliest(shapes: Region, rows: Floats) -> NDArray[np.intp]:
+def _likeliest(shapes: NormalRegion, rows: Floats) -> NDArray[np.intp]:
     sizes = np.linalg.slogdet(shapes.covariances).logabsdet
     blocks = np.array_split(rows, len(rows) // SAMPLE_ROWS + 1)
     return np.concatenate([(shapes.squared_distances(block) + sizes).argmin(axis=1) for block in blocks])

@@ -36,7 +36,7 @@ class Indicators:
         return np.logical_or.reduceat(flags, self._starts, axis=-1)
 
 
-class Region:
+class NormalRegion:
     """Distances are Mahalanobis distances to the nearest centre, so the region ends at 1."""
 
     def __init__(self, centres: Floats, covariances: Floats) -> None:
@@ -51,22 +51,22 @@ class Region:
         return self._whiteners @ self._whiteners.mT
 
     @classmethod
-    def around(cls, points: Floats, extra: Floats) -> "Region":
+    def around(cls, points: Floats, extra: Floats) -> "NormalRegion":
         """The ellipsoid of the points' covariance, plus `extra`."""
         centre = points.mean(axis=0)
         return cls(centre[None], ((points - centre).T @ (points - centre) / len(points) + extra)[None])
 
     @classmethod
-    def union(cls, regions: Sequence["Region"]) -> "Region":
+    def union(cls, regions: Sequence["NormalRegion"]) -> "NormalRegion":
         return cls(np.vstack([part.centres for part in regions]), np.vstack([part.covariances for part in regions]))
 
-    def scaled(self, factor: float) -> "Region":
-        return Region(self.centres, self.covariances * factor**2)
+    def scaled(self, factor: float) -> "NormalRegion":
+        return NormalRegion(self.centres, self.covariances * factor**2)
 
-    def unbounded_in(self, columns: Flags) -> "Region":
+    def unbounded_in(self, columns: Flags) -> "NormalRegion":
         """The region's shadow on the other columns: these may take any value."""
         freed = np.where(columns | columns[:, None], np.diag(LARGEST_NUMBER * columns), self.covariances)
-        return Region(self.centres, freed)
+        return NormalRegion(self.centres, freed)
 
     def distance(self, points: Floats) -> Floats:
         squared = self.squared_distances(points)
@@ -165,8 +165,8 @@ class Parts:
     value_counts: dict[str, int]  # of the categorical signals
     mean: Floats
     scale: Floats
-    states: Region
-    averages: Region
+    states: NormalRegion
+    averages: NormalRegion
     per_repeat: Floats  # score for each equal reading in a row; 0 for a signal that may stand still
     per_step: Floats  # score for each unit moved in one row; 0 unless the signal wanders
     most_trend: Floats
@@ -243,8 +243,8 @@ def _checked(file: _File) -> Parts:
         value_counts=file.value_counts,
         mean=array("mean", count),
         scale=array("scale", count, least=SMALLEST_SCALE),
-        states=Region(array("state_centres", ellipsoids, count), covariance("state_covariances", ellipsoids)),
-        averages=Region(array("average_centre", 1, count), covariance("average_covariance", 1)),
+        states=NormalRegion(array("state_centres", ellipsoids, count), covariance("state_covariances", ellipsoids)),
+        averages=NormalRegion(array("average_centre", 1, count), covariance("average_covariance", 1)),
         per_repeat=array("per_repeat", count, least=0),
         per_step=array("per_step", count, least=0),
         most_trend=array("most_trend", count, least=0),

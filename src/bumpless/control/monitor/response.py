@@ -37,14 +37,14 @@ def unmoved(limits: Limits) -> list[str]:
     return [*limits.with_role("target"), *limits.with_role("disturbance")]
 
 
-class Findings(NamedTuple):
+class ResponseScores(NamedTuple):
     """Each is the size of a change of push, in the averages' units, or at most 0."""
 
     lost: Floats
     arrived: Floats
 
 
-def findings(errors: Floats, pushes: Floats, pulls: Floats) -> Findings:
+def findings(errors: Floats, pushes: Floats, pulls: Floats) -> ResponseScores:
     """From their fading averages, as (rows, spans, signals)."""
     change = pushes[:, :1] - pushes[:, 1:]
     size, against = np.abs(change), -np.sign(change)
@@ -54,7 +54,7 @@ def findings(errors: Floats, pushes: Floats, pulls: Floats) -> Findings:
     lost = np.minimum(size / LEAST_CHANGE, against * errors[:, :1]) * (
         (missing > LOST * size) & (followed < ARRIVED * size)
     )
-    return Findings(lost.max(axis=1), (size * (np.abs(missing) < ARRIVED * size)).max(axis=1))
+    return ResponseScores(lost.max(axis=1), (size * (np.abs(missing) < ARRIVED * size)).max(axis=1))
 
 
 class StoredCheck(msgspec.Struct, forbid_unknown_fields=True):
