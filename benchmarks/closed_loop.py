@@ -28,6 +28,7 @@ from bumpless.trainer.config import Simulator, load_config
 from bumpless.trainer.evaluation.scores import load_with_plant
 from bumpless.trainer.evaluation.simulate import Guarded, simulate
 from bumpless.trainer.offline.dataset import OfflineDataset
+from bumpless.trainer.run import StoppedError
 from bumpless.trainer.train import train
 from tests.support.loops import PERIOD_S, Loop, coin_flips, run_under_pi, write_rows
 
@@ -56,7 +57,10 @@ def figures(simulator, plant, bundle, episodes):
 def outcome(overrides, simulator, episodes, theirs):
     """Trains, and sets the bundle beside `theirs`: the error and the mean move of the user's own controller."""
     started = time.process_time()
-    trained = train(load_config(CONFIG, overrides))
+    try:
+        trained = train(load_config(CONFIG, overrides))
+    except StoppedError as stop:  # which is no refusal
+        raise SystemExit(stop.exit_code) from None
     seconds, (bundle, plant) = time.process_time() - started, load_with_plant(trained.bundle, None)
     error, moves, fell_back = figures(simulator, plant, bundle, episodes)
     promised = trained.scores.policy.mean_return / trained.scores.fallback.mean_return
