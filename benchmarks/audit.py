@@ -2,7 +2,7 @@
 
     python -m benchmarks.audit
 
-Prints the table in docs/audit.md.
+Prints a table.
 """
 
 import http.client

@@ -13,7 +13,7 @@ from bumpless.trainer.evaluation.plots import time_unit, with_unit
 from bumpless.trainer.evaluation.report import ScoresReport
 from bumpless.trainer.evaluation.scores import Scores
 from bumpless.trainer.offline.dataset import OfflineDataset
-from bumpless.trainer.offline.identified import Response
+from bumpless.trainer.offline.identified import StepResponse
 from bumpless.trainer.offline.ope import Estimate
 from bumpless.trainer.offline.validation import Validation
 from bumpless.trainer.td3.diagnostics import Diagnosis
@@ -82,7 +82,7 @@ def _errors_plot(check: Validation) -> go.Figure:
     return figure
 
 
-def _step_plot(plant: Plant, response: Response) -> go.Figure:
+def _step_plot(plant: Plant, response: StepResponse) -> go.Figure:
     clock, clock_s = time_unit(plant)
     step = f"{response.action} steps up by 1 {plant.action[response.action].unit}".strip()
     change = with_unit(f"change of {response.reading}", plant.state[response.reading].unit)

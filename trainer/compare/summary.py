@@ -10,7 +10,7 @@ import plotly.graph_objects as go
 from bumpless.arrays import Floats
 from bumpless.report import COLOURS, LEGEND, new_figure, number, plain, render
 from bumpless.trainer.compare.running import RunResult
-from bumpless.trainer.evaluation.report import Table
+from bumpless.trainer.evaluation.report import ReportTable
 from bumpless.trainer.evaluation.scores import interval
 from bumpless.trainer.td3.metrics import column
 
@@ -86,9 +86,9 @@ class ComparisonSummary:
         ]
 
     @property
-    def table(self) -> Table:
+    def table(self) -> ReportTable:
         heading = ["config", "finished", "beat fallback", "mean return", "spread", "95% interval", "diagnosis (runs)"]
-        return Table(heading, [variant.cells for variant in self.variants])
+        return ReportTable(heading, [variant.cells for variant in self.variants])
 
     def as_text(self) -> str:
         failed = [f"Failed: {run.label}, seed {run.seed}: {run.error}" for run in self.failures]

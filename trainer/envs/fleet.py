@@ -92,7 +92,7 @@ class Actuators:
         return np.asarray(self.felt.clip(self._low, self._high))
 
 
-class Fleet:
+class TrainingFleet:
     """When a device's episode is over, its next one begins."""
 
     def __init__(

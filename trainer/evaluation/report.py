@@ -14,7 +14,7 @@ from bumpless.trainer.evaluation.stress import StressTest, Trial
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     """A row is its label and then its cells. `groups` head runs of columns, each with how many it spans."""
 
     heading: list[str]
@@ -86,9 +86,11 @@ class ScoresReport:
         return "\n".join([self.headline, *self.reasons])
 
     @property
-    def table(self) -> Table:
+    def table(self) -> ReportTable:
         heading = [name_of(name, self.scores) for name in self.scores.controllers]
-        return Table(["", *heading], [[label, *cells.values()] for label, cells in figures_of(self.scores).items()])
+        return ReportTable(
+            ["", *heading], [[label, *cells.values()] for label, cells in figures_of(self.scores).items()]
+        )
 
     @property
     def method(self) -> str:
@@ -200,7 +202,7 @@ class StressReport:
         return ScoresReport(self.test.target.bundle.version, trial.scores)
 
     @property
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[ReportTable]:
         """A row for each scenario: how the control went, and then what the thresholds judge."""
         trials, healthy = self.test.trials, self.test.trials[0].scores
         everyone = list(healthy.controllers)
@@ -238,9 +240,9 @@ class StressReport:
         title = f"Stress test of {self.test.target.bundle.version}"
         return render("bumpless.trainer", "stress.html", title=title, report=self, test=self.test)
 
-    def _by_scenario(self, groups: dict[str, dict[str, list[str]]]) -> Table:
+    def _by_scenario(self, groups: dict[str, dict[str, list[str]]]) -> ReportTable:
         columns = [[trial.scenario.name for trial in self.test.trials]]
         columns += [cells for group in groups.values() for cells in group.values()]
         heading = ["", *(name for group in groups.values() for name in group)]
         spans = [(title, len(group)) for title, group in groups.items()]
-        return Table(heading, [list(row) for row in zip(*columns, strict=True)], spans)
+        return ReportTable(heading, [list(row) for row in zip(*columns, strict=True)], spans)

@@ -30,7 +30,15 @@ from bumpless.trainer.envs.factory import Environment
 from bumpless.trainer.envs.faults import Fault
 from bumpless.trainer.evaluation.checks import SimulatorCheck, check_simulator
 from bumpless.trainer.evaluation.performance import Loop, Performance, loops_of, performance
-from bumpless.trainer.evaluation.simulate import CHECK_SEED, Bare, Driver, Guarded, Trace, simulate, under_fallback
+from bumpless.trainer.evaluation.simulate import (
+    CHECK_SEED,
+    Bare,
+    Guarded,
+    SimulatedController,
+    Trace,
+    simulate,
+    under_fallback,
+)
 from bumpless.trainer.evaluation.tuning import SearchedPid, search_pid
 from bumpless.trainer.offline.dataset import log_defaults, model_spec, read_experience
 from bumpless.trainer.offline.dynamics import SIMULATOR_FILE, read_spec
@@ -107,7 +115,7 @@ class Yardstick:
     ) -> dict[str, Trace]:
         """Each controller's episodes."""
         plant, devices = self.plant, len(seeds)
-        drivers: dict[str, Driver] = {
+        drivers: dict[str, SimulatedController] = {
             "fallback": Guarded(plant, None, devices),
             **({"best_pid": Guarded(self.pid.plant, None, devices)} if self.pid else {}),
             "policy": Guarded(plant, version, devices),

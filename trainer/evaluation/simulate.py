@@ -48,7 +48,7 @@ class Command(NamedTuple):
     base: Floats | None = None  # of a correction
 
 
-class Driver(Protocol):
+class SimulatedController(Protocol):
     def __call__(self, readings: Floats, baseline: Floats | None = None) -> Command:
         """It is given a `baseline` only by a simulator that has one."""
 
@@ -157,7 +157,9 @@ class Trace:
         return [self.state[stretch] for stretch in self.stretches()]
 
 
-def simulate(simulator: Simulator, seeds: Sequence[int], driver: Driver, fault: Fault | None = None) -> Trace:
+def simulate(
+    simulator: Simulator, seeds: Sequence[int], driver: SimulatedController, fault: Fault | None = None
+) -> Trace:
     with ExitStack() as stack:
         envs = [stack.enter_context(closing(Environment(simulator))) for _ in seeds]
         state = np.array([env.reset(seed) for env, seed in zip(envs, seeds, strict=True)])

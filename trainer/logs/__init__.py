@@ -10,15 +10,15 @@ from bumpless.trainer.logs.episodes import (
     reward_function,
 )
 from bumpless.trainer.logs.load import load_logs
-from bumpless.trainer.logs.section import LogsSection, Names, Reward, Target, Weight
+from bumpless.trainer.logs.section import LoggedReward, LogsSection, Names, Target, Weight
 
 __all__ = [
     "Episode",
     "LoadReport",
+    "LoggedReward",
     "Logs",
     "LogsSection",
     "Names",
-    "Reward",
     "RewardFunction",
     "Target",
     "Targets",

@@ -13,7 +13,7 @@ from bumpless.arrays import Flags, Floats
 from bumpless.errors import BumplessError, listed
 from bumpless.plant import Limits
 from bumpless.plant.limits import check_known
-from bumpless.trainer.logs.section import Reward, Target
+from bumpless.trainer.logs.section import LoggedReward, Target
 from bumpless.trainer.plugins import import_named
 from bumpless.yamlfile import ContradictionError
 
@@ -171,7 +171,7 @@ class Logs:
         return all(episode.rewards is not None for episode in self.episodes)
 
 
-def reward_function(reward: Reward | None, plant: Limits) -> RewardFunction | None:
+def reward_function(reward: LoggedReward | None, plant: Limits) -> RewardFunction | None:
     """So that a simulator can give the reward for steps that no log holds."""
     if reward is None or reward.column:
         return None
@@ -183,7 +183,7 @@ def reward_function(reward: Reward | None, plant: Limits) -> RewardFunction | No
 class _NamedReward:
     """The terms, or the user's function. Either takes signals and actions by name."""
 
-    def __init__(self, reward: Reward, plant: Limits) -> None:
+    def __init__(self, reward: LoggedReward, plant: Limits) -> None:
         self._names = plant.signals, plant.actions, plant.actions, plant.signals
         self._own, self._function = reward.function, import_named(reward.function) if reward.function else reward
 

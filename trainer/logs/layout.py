@@ -145,12 +145,12 @@ def _marked_bad(value: Column, bad: Flags) -> Column:
     return replace(value, numbers=np.where(bad, np.nan, value.numbers), words=marked)
 
 
-class Devices(NamedTuple):
+class DeviceLabels(NamedTuple):
     names: Sequence[str]
     of_row: Indices  # -1 where it names none
 
     @classmethod
-    def of(cls, columns: Sequence[Column], rows: int) -> "Devices":
+    def of(cls, columns: Sequence[Column], rows: int) -> "DeviceLabels":
         """Several columns, such as a store and a product, name a device together."""
         if not columns:
             return cls([""], np.broadcast_to(np.int64(0), rows))

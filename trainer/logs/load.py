@@ -14,7 +14,7 @@ from bumpless.trainer.logs.decision_log import ACTION, LOCAL, STATE
 from bumpless.trainer.logs.episodes import Episode, LoadReport, Logs, RewardFunction, Targets, reward_function
 from bumpless.trainer.logs.read import LogTable, log_table, open_files, units_differ
 from bumpless.trainer.logs.resample import Recording
-from bumpless.trainer.logs.sampling import GAP_PERIODS, Channel, Kind, judge_sampling, leading, put_in_order
+from bumpless.trainer.logs.sampling import GAP_PERIODS, Kind, SignalColumn, judge_sampling, leading, put_in_order
 from bumpless.trainer.logs.section import BASELINE, LogsSection
 
 STEPS_AT_ONCE = 500_000  # given to the reward function
@@ -48,7 +48,7 @@ class Channels:
     def __post_init__(self) -> None:
         section, plant = self.section, self.plant
         self.signals = {
-            name: Channel(name, column, signal)
+            name: SignalColumn(name, column, signal)
             for name, signal in plant.state.items()
             if (column := self._find(name, STATE, signal.unit, needed=name not in section.targets))
         }
@@ -56,24 +56,24 @@ class Channels:
         for name, action in plant.action.items():
             bounds = Signal(min=action.min, max=action.max)
             if column := self._find(name, ACTION, action.unit, needed=True):
-                self.actions.append(Channel(name, column, bounds, "action", action.follows_within))
+                self.actions.append(SignalColumn(name, column, bounds, "action", action.follows_within))
             column = self._find(BASELINE + name) or self._first(["baseline"] if len(plant.actions) == 1 else [])
             if column and column.written.any() and not column.unreadable:
-                self.baselines[name] = Channel(BASELINE + name, column, Signal(), "action")
+                self.baselines[name] = SignalColumn(BASELINE + name, column, Signal(), "action")
 
         reward = section.reward_for(plant)  # with none named, a column called `reward` serves
         column = None if reward and not reward.column else self._find(section.reward_column, needed=bool(reward))
         is_there = column and (reward or column.written.any())
-        self.reward = Channel(section.reward_column, column, Signal(), "reward") if column and is_there else None
+        self.reward = SignalColumn(section.reward_column, column, Signal(), "reward") if column and is_there else None
         self.terminal = self._flag(section.terminal, "reading")
         self.local = self._flag([LOCAL] if self.log.is_decision_log else section.local, "action")
 
     @property
-    def resampled(self) -> list[Channel]:
+    def resampled(self) -> list[SignalColumn]:
         return [*self.signals.values(), *self.actions, *filter(None, [self.reward])]
 
-    def _flag(self, names: Sequence[str], kind: Kind) -> Channel | None:
-        return Channel(column.name, column, Signal(), kind) if (column := self._first(names)) else None
+    def _flag(self, names: Sequence[str], kind: Kind) -> SignalColumn | None:
+        return SignalColumn(column.name, column, Signal(), kind) if (column := self._first(names)) else None
 
     def _first(self, names: Sequence[str]) -> Column | None:
         return next((column for name in names if (column := self.log.signals.find(name))), None)

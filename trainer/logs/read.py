@@ -17,8 +17,8 @@ from bumpless.tables.read import NoRowsError
 from bumpless.tables.table import Words
 from bumpless.trainer.logs import layout
 from bumpless.trainer.logs.decision_log import is_export, read_export, read_service
-from bumpless.trainer.logs.layout import UNIT_NAME, VALUE_NAME, Devices
-from bumpless.trainer.logs.section import LogsSection, Source
+from bumpless.trainer.logs.layout import UNIT_NAME, VALUE_NAME, DeviceLabels
+from bumpless.trainer.logs.section import LogSource, LogsSection
 from bumpless.trainer.logs.time import (
     Clock,
     is_newest_first,
@@ -33,7 +33,7 @@ DATED_NAME = re.compile(r"(?<=\w)[-_ ]+20\d\d[-_]?[01]\d[-_\dT]*$")  # the end o
 
 class LogFile(NamedTuple):
     table: Table
-    source: Source
+    source: LogSource
     is_decision_log: bool = False
 
 
@@ -41,9 +41,9 @@ class LogFile(NamedTuple):
 class LogTable:
     """One file, or several that are joined by time."""
 
-    sources: Sequence[Source]  # with every guess filled in
+    sources: Sequence[LogSource]  # with every guess filled in
     clock: Clock
-    devices: Devices
+    devices: DeviceLabels
     signals: Table  # a column for each signal
     rows_of: Mapping[Column, Indices] = field(default_factory=dict)  # where it stands, unless on every row
     needs_sorting: bool = False  # one signal's whole history comes before the next's
@@ -67,7 +67,9 @@ def open_files(section: LogsSection, plant: Limits | None, empty: list[str] | No
             table = read_service(source.path, plant) if source.is_service and plant else read_export(path, plant)
             # What the config says of the user's own files does not apply.
             keys = source.model_dump(include={"path", "columns", "max_gap_s"})
-            yield LogFile(table, Source(time=["time"], time_unit_s=1, device=["device"], on_change=False, **keys), True)
+            yield LogFile(
+                table, LogSource(time=["time"], time_unit_s=1, device=["device"], on_change=False, **keys), True
+            )
             continue
         try:
             table = read_table(path, day_first=source.day_first, timezone=source.timezone, sheet=source.sheet)
@@ -111,12 +113,12 @@ def log_table(files: Sequence[LogFile], wanted: Sequence[str], guess: bool) -> L
     return replace(log, sources=sources, signals=signals_left, is_decision_log=files[0].is_decision_log)
 
 
-def point_name(source: Source) -> str:
+def point_name(source: LogSource) -> str:
     """For the one signal of a file whose header says no more than `Value`."""
     return source.sheet or DATED_NAME.sub("", Path(source.path).stem)
 
 
-def _read(table: Table, source: Source, signals: Sequence[Column], guess: bool, is_part: bool) -> LogTable:
+def _read(table: Table, source: LogSource, signals: Sequence[Column], guess: bool, is_part: bool) -> LogTable:
     """Of a table with one clock. Whatever is guessed goes into the source that the result holds."""
     signals = [each for each in signals if each in table.columns]
     clock = read_clock(table, time_columns(table, source, signals, guess), source, guess)
@@ -136,7 +138,7 @@ def _read(table: Table, source: Source, signals: Sequence[Column], guess: bool, 
     if guess and not named and (signals or tags or len(rest) > 1):  # a lone column is the signal
         others = [each for each in rest if not VALUE_NAME.fullmatch(each.label)]
         named = layout.find_devices(others, signals, clock.times, tags[0] if tags else None)
-    devices = Devices.of(named, len(table))
+    devices = DeviceLabels.of(named, len(table))
 
     values = [each for each in table.columns if each in signals or (each in rest and each not in named)]
     columns = layout.with_bad_marked(table, tags[1:] if tags else values, quality)
@@ -215,7 +217,7 @@ def _joined(parts: Sequence[LogTable]) -> LogTable:
     paths = list(dict.fromkeys(each.signals.path for each in parts))
     name = paths[0] if len(paths) == 1 else paths[0].with_name(f"{paths[0].name} and {len(paths) - 1} more")
     signals = Table(name, tuple(rows_of), has_header=True)
-    return LogTable([], clock, Devices(list(devices), np.concatenate(of_row)), signals, rows_of, True, True)
+    return LogTable([], clock, DeviceLabels(list(devices), np.concatenate(of_row)), signals, rows_of, True, True)
 
 
 def _end_to_end(columns: Sequence[Column]) -> Column:

@@ -11,9 +11,9 @@ from bumpless.errors import TooLargeError
 from bumpless.trainer.logs.episodes import LoadReport
 from bumpless.trainer.logs.read import LogTable
 from bumpless.trainer.logs.sampling import (
-    Channel,
-    Order,
+    RowOrder,
     SamplingStats,
+    SignalColumn,
     Stream,
     find_gaps,
     leading,
@@ -57,7 +57,9 @@ class Timeline:
     is_terminal: Flags  # for each point
 
     @classmethod
-    def of(cls, order: Order, gaps: Flags, ends: Flags, snap: Snap | None, period: float, rewarded: bool) -> "Timeline":
+    def of(
+        cls, order: RowOrder, gaps: Flags, ends: Flags, snap: Snap | None, period: float, rewarded: bool
+    ) -> "Timeline":
         """`ends` marks the terminal rows. If `rewarded`, such a row's own action and reward make a last step."""
         starts = order.starts_run | gaps
         starts[1:] |= ends[:-1]
@@ -91,10 +93,10 @@ class Samples:
 
     def __init__(
         self,
-        channel: Channel,
+        channel: SignalColumn,
         stream: Stream,
         stats: SamplingStats,
-        order: Order,
+        order: RowOrder,
         timeline: Timeline,
         max_gap: float | None,
     ) -> None:
@@ -166,11 +168,11 @@ def mean_of_rows(stream: Stream, timeline: Timeline) -> Floats:
 @dataclass(eq=False)
 class Recording:
     log: LogTable
-    order: Order
-    sampling: dict[Channel, SamplingStats]
+    order: RowOrder
+    sampling: dict[SignalColumn, SamplingStats]
     period: float  # in the clock's unit
     max_gap: float | None = None
-    terminal: Channel | None = None
+    terminal: SignalColumn | None = None
     statuses: Collection[str] = ()  # signals that say when the unit runs
 
     def __post_init__(self) -> None:
@@ -190,9 +192,9 @@ class Recording:
         except TooLargeError as error:
             raise TooLargeError(f"{self.log.name}: {error}. Use a longer period, or a shorter log.") from None
         self._written, self._latest, self._contradicted = np.zeros((3, len(self.order.rows)), bool)
-        self.bad_cells: dict[Channel, int] = {}
+        self.bad_cells: dict[SignalColumn, int] = {}
 
-    def resample(self, channel: Channel, stats: SamplingStats | None = None) -> Floats:
+    def resample(self, channel: SignalColumn, stats: SamplingStats | None = None) -> Floats:
         """A reading for each point; an action or a reward for each step."""
         stats = stats or self.sampling[channel]
         stream = self._latest_of_each_moment(stream_of(channel, self.log, self.order), stats)

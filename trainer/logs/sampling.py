@@ -28,7 +28,7 @@ Kind = Literal["reading", "action", "reward"]
 
 
 @dataclass(frozen=True, eq=False)
-class Order:
+class RowOrder:
     """A run is one device, for as long as its clock goes forward."""
 
     rows: Indices  # of the log
@@ -47,7 +47,7 @@ class Order:
         return np.cumsum(self.starts_run) - 1
 
 
-def put_in_order(log: LogTable, report: LoadReport) -> Order:
+def put_in_order(log: LogTable, report: LoadReport) -> RowOrder:
     times, device = log.clock.times, log.devices.of_row
     has_time = ~np.isnan(times)
     report.drop(log.clock.set_aside, "its hour came twice")
@@ -75,19 +75,19 @@ def put_in_order(log: LogTable, report: LoadReport) -> Order:
             stays_behind = times[rows[later]] < times[rows[back - 1]]
             starts_run[back] = stays_behind | (times[rows[back]] <= times[rows].min())
         rows = rows[np.lexsort((times[rows], np.cumsum(starts_run)))]
-    return Order(rows, times[rows], starts_run)
+    return RowOrder(rows, times[rows], starts_run)
 
 
-def _without_a_clock(rows: Indices, starts_run: Flags) -> Order:
+def _without_a_clock(rows: Indices, starts_run: Flags) -> RowOrder:
     """Devices may take turns row by row. Where they come in blocks, a device that returns has been away."""
     returns = np.diff(rows, prepend=-1) != 1
     if np.count_nonzero(returns) < len(rows) / 2:
         starts_run |= returns
-    return Order(rows, np.arange(len(rows), dtype=np.float64), starts_run)
+    return RowOrder(rows, np.arange(len(rows), dtype=np.float64), starts_run)
 
 
 @dataclass(frozen=True, eq=False)
-class Channel:
+class SignalColumn:
     """A column, as one of the plant's signals."""
 
     name: str
@@ -140,7 +140,7 @@ class Stream(NamedTuple):
     values: Floats  # NaN for text, and for a number out of range
 
 
-def stream_of(channel: Channel, log: LogTable, order: Order) -> Stream:
+def stream_of(channel: SignalColumn, log: LogTable, order: RowOrder) -> Stream:
     """The cells that hold something."""
     column, (low, high) = channel.column, channel.range
     values = log.signals.values(column, channel.signal)
@@ -169,7 +169,7 @@ class SamplingStats:
     on_change: bool = False
 
     @classmethod
-    def of(cls, stream: Stream, order: Order) -> "SamplingStats":
+    def of(cls, stream: Stream, order: RowOrder) -> "SamplingStats":
         at, values = stream.at[:JUDGED_ROWS], stream.values[:JUDGED_ROWS]
         intervals, moves = np.diff(order.times[at]), np.diff(values)
         follows = (np.diff(order.run[at]) == 0) & (intervals > 0)
@@ -187,8 +187,8 @@ class SamplingStats:
 
 
 def judge_sampling(
-    channels: Sequence[Channel], log: LogTable, order: Order, guess: bool
-) -> dict[Channel, SamplingStats]:
+    channels: Sequence[SignalColumn], log: LogTable, order: RowOrder, guess: bool
+) -> dict[SignalColumn, SamplingStats]:
     """With each marked as sampled, where silence is a gap, or as stored on change, where it is a steady value."""
     sampling, some_moved = {}, np.zeros(min(len(order.rows), JUDGED_ROWS), bool)
     for channel in channels:
@@ -209,7 +209,7 @@ def judge_sampling(
             return (is_slow or stats.count < 30) and 10 * stats.count < fastest.count and not stats.punctual
         return stats.stepping or not stats.steady or is_slow or (stats is not fastest and is_on_change(fastest))
 
-    def settled(channel: Channel, stats: SamplingStats) -> bool:
+    def settled(channel: SignalColumn, stats: SamplingStats) -> bool:
         if isinstance(stated := log.sources[0].on_change, list):
             return channel.name in stated
         return guess and is_on_change(stats) if stated is None else stated
@@ -217,7 +217,7 @@ def judge_sampling(
     return {channel: replace(stats, on_change=settled(channel, stats)) for channel, stats in sampling.items()}
 
 
-def leading(sampling: dict[Channel, SamplingStats]) -> SamplingStats:
+def leading(sampling: dict[SignalColumn, SamplingStats]) -> SamplingStats:
     """That of the signal which is logged most often. It shows when the recorder was running."""
     return max(sampling.values(), key=lambda stats: (stats.count, -stats.median))
 
@@ -227,7 +227,7 @@ def longest_silence(stats: SamplingStats, period: float) -> float:
 
 
 def find_gaps(
-    log: LogTable, order: Order, sampling: dict[Channel, SamplingStats], period: float, max_gap: float | None
+    log: LogTable, order: RowOrder, sampling: dict[SignalColumn, SamplingStats], period: float, max_gap: float | None
 ) -> Flags:
     """The rows that follow a gap."""
     silence, stats = np.diff(order.times, prepend=order.times[0]), leading(sampling)

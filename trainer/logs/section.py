@@ -31,7 +31,7 @@ def _known_zone(name: str) -> str:
 Names = Annotated[list[str], BeforeValidator(_listed)]
 
 
-class Reward(RewardTerms):
+class LoggedReward(RewardTerms):
     """A column, the user's function, or the sum of some costs."""
 
     column: str | None = None
@@ -84,7 +84,7 @@ class Layout(Section):
         return {key: value for key in Layout.model_fields if (value := getattr(self, key)) not in (None, [], {})}
 
 
-class Source(Layout):
+class LogSource(Layout):
     """A file, a pattern with `*`, or the URL of a service."""
 
     path: str = Field(min_length=1)
@@ -109,7 +109,7 @@ class Source(Layout):
 
 
 class LogsSection(Layout):
-    files: list[Source] = Field(min_length=1)
+    files: list[LogSource] = Field(min_length=1)
     guess: bool = optional(True)  # whether what the layout leaves unsaid is guessed, or is not there
     join: bool = optional(False)  # the files hold different signals of the same time
     columns: dict[str, Names] = Field(default_factory=dict)  # other names of a signal or an action
@@ -117,7 +117,7 @@ class LogsSection(Layout):
     local: Names = optional([])  # set while a person has the actuator
     max_dropped: Annotated[Number, Field(ge=0, le=1)] = optional(0.25)
     targets: dict[str, Target] = Field(default_factory=dict)
-    reward: Reward | None = None
+    reward: LoggedReward | None = None
     folder: Path = Field(default=Path(), exclude=True)  # what the paths are relative to
 
     @model_validator(mode="before")
@@ -133,15 +133,15 @@ class LogsSection(Layout):
     def reward_column(self) -> str:
         return self.reward.column if self.reward and self.reward.column else "reward"
 
-    def reward_for(self, plant: Limits) -> Reward | None:
+    def reward_for(self, plant: Limits) -> LoggedReward | None:
         """Its own, else that of the plant file."""
         if self.reward is None and isinstance(plant, Plant) and plant.reward:
-            return Reward(**dict(plant.reward))
+            return LoggedReward(**dict(plant.reward))
         return self.reward
 
     def check_names(self, plant: Limits) -> None:
         known = [*plant.signals, *plant.actions, self.reward_column, *(BASELINE + name for name in plant.actions)]
-        layouts: list[LogsSection | Source] = [self, *self.files]
+        layouts: list[LogsSection | LogSource] = [self, *self.files]
         for each in layouts:
             held = each.on_change if isinstance(each.on_change, list) else []
             for key, names in (("columns", list(each.columns)), ("on_change", held)):
@@ -151,13 +151,13 @@ class LogsSection(Layout):
     def relative_to(self, folder: Path) -> "LogsSection":
         return self.model_copy(update={"folder": folder / self.folder})
 
-    def completed(self, entry: Source) -> Source:
+    def completed(self, entry: LogSource) -> LogSource:
         """With what is said of every file, where it says nothing else."""
         return entry.model_copy(update=self.stated | entry.stated)
 
-    def sources(self) -> list[Source]:
+    def sources(self) -> list[LogSource]:
         """One for each file or service, with its whole layout. Of two entries for one file, the later counts."""
-        found: dict[object, Source] = {}
+        found: dict[object, LogSource] = {}
         for entry in self.files:
             source = self.completed(entry)
             if source.is_service:
@@ -167,7 +167,7 @@ class LogsSection(Layout):
                     found[path.resolve(), source.sheet] = source.model_copy(update={"path": str(path)})
         return list(found.values())
 
-    def _paths(self, source: Source) -> list[Path]:
+    def _paths(self, source: LogSource) -> list[Path]:
         """A file's own name comes before any pattern that it may look like."""
         pattern = Path(source.path).expanduser()
         if (path := self.folder / pattern).exists():

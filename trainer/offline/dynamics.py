@@ -14,7 +14,7 @@ from bumpless.plant import Limits
 from bumpless.trainer.checkpoint import read_about, write_checkpoint
 from bumpless.trainer.encoding import OneHot
 from bumpless.trainer.logs import RewardFunction, Targets, Transitions, reward_function
-from bumpless.trainer.logs.section import Reward, Target
+from bumpless.trainer.logs.section import LoggedReward, Target
 from bumpless.trainer.offline.experience import remaining, spans
 from bumpless.yamlfile import Section
 
@@ -159,7 +159,7 @@ class ModelSpec(Section):
     """With no `reward`, the ensemble predicts it, and a target is then a signal like any other."""
 
     plant: Limits
-    reward: Reward | None
+    reward: LoggedReward | None
     targets: dict[str, Target]
 
     @cached_property

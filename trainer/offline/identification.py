@@ -22,11 +22,17 @@ from bumpless.trainer.logs import Transitions
 from bumpless.trainer.offline.channel import SLOWEST, Channel, step_response
 from bumpless.trainer.offline.dynamics import ModelSpec
 from bumpless.trainer.offline.experience import HELD_OUT, Experience, kept, spans, thinned
-from bumpless.trainer.offline.identified import Identification, IdentifiedModel, Interval, Link, Response
+from bumpless.trainer.offline.identified import (
+    Identification,
+    IdentifiedChannel,
+    IdentifiedModel,
+    Interval,
+    StepResponse,
+)
 from bumpless.trainer.offline.prediction_error import (
     ORDER,
     Fit,
-    Predictor,
+    OneStepPredictor,
     Windows,
     bootstrap,
     fit_blind,
@@ -47,7 +53,7 @@ TEST_SHARE, TEST_STEPS = 0.05, 2_000  # of the action's range; periods
 
 
 @dataclass(frozen=True)
-class Evidence:
+class EffectEstimate:
     """For one action's effect on one reading."""
 
     channel: Channel
@@ -83,7 +89,9 @@ def identify(
     rng, found = np.random.default_rng(seed), {}
     with threadpool_limits(1):
         for reading in moved:
-            seen, unseen = (Predictor(_windows(plant, each, reading, numbers, targets)) for each in (fitted, held))
+            seen, unseen = (
+                OneStepPredictor(_windows(plant, each, reading, numbers, targets)) for each in (fitted, held)
+            )
             for action, evidence in _examine(plant, reading, seen, unseen, rng, tested).items():
                 found[action, reading] = evidence
 
@@ -94,7 +102,7 @@ def identify(
         if evidence.established or needed[pair[0]] == pair[1]
     }
     links = [
-        Link(plant.actions.index(action), plant.signals.index(reading), evidence.channel, evidence.draws)
+        IdentifiedChannel(plant.actions.index(action), plant.signals.index(reading), evidence.channel, evidence.draws)
         for (action, reading), evidence in found.items()
         if evidence.established
     ]
@@ -145,8 +153,8 @@ def _windows(plant: Plant, steps: Transitions, reading: str, numbers: list[str],
 
 
 def _examine(
-    plant: Plant, reading: str, fitted: Predictor, held: Predictor, rng: np.random.Generator, tested: bool
-) -> dict[str, Evidence]:
+    plant: Plant, reading: str, fitted: OneStepPredictor, held: OneStepPredictor, rng: np.random.Generator, tested: bool
+) -> dict[str, EffectEstimate]:
     windows, found = fitted.windows, {}
     fit = fit_response(fitted)
     predicts = held.loss(fit) < held.loss(fit_blind(fitted, fit))
@@ -162,7 +170,7 @@ def _examine(
         spread = float(draws[:, 0].std() / max(abs(channel.push), 1e-300))
         doubt = max(math.hypot(ratio - 1, 2 * error), 2 * spread)
         allowed = _widened(draws, channel, min(doubt, MOST_DOUBT) / 2, rng)
-        found[action] = Evidence(channel, allowed, ratio / error, doubt, feedback, predicts)
+        found[action] = EffectEstimate(channel, allowed, ratio / error, doubt, feedback, predicts)
     return found
 
 
@@ -183,7 +191,7 @@ def _prompted(windows: Windows, free: Floats) -> Floats:
     return free - _left_by(changes, free, windows.counted) if changes else 0 * free
 
 
-def _instrumented(predictor: Predictor, fit: Fit, action: int, free: Floats) -> tuple[float, float]:
+def _instrumented(predictor: OneStepPredictor, fit: Fit, action: int, free: Floats) -> tuple[float, float]:
     """The effect of the free moves as a multiple of what the fit expects, and its standard error."""
     channel, errors = fit.channels[action], predictor.errors(fit)
     instrument = predictor.whitened(fit, respond(channel, free))
@@ -227,7 +235,7 @@ def _assumed_sign(plant: Plant, action: str, reading: str) -> float:
     return 0.0
 
 
-def _needed(plant: Plant, action: str, readings: Sequence[str], found: Mapping[tuple[str, str], Evidence]) -> str:
+def _needed(plant: Plant, action: str, readings: Sequence[str], found: Mapping[tuple[str, str], EffectEstimate]) -> str:
     """The reading on which the action's effect must be known."""
     if isinstance(fallback := plant.fallback[action], Pid):
         return fallback.pid.measure
@@ -235,7 +243,7 @@ def _needed(plant: Plant, action: str, readings: Sequence[str], found: Mapping[t
     return max(known, key=known.__getitem__, default=readings[0])
 
 
-def _objection(plant: Plant, action: str, reading: str, evidence: Evidence | None) -> str | None:
+def _objection(plant: Plant, action: str, reading: str, evidence: EffectEstimate | None) -> str | None:
     if evidence is None:
         role = plant.state[reading].role
         cause = "never changes in the logs" if role == "measurement" else f"is a {role}, which no action moves"
@@ -271,7 +279,7 @@ def _test(plant: Plant, actions: Sequence[str]) -> str:
     return shlex.join([*words, "--for", duration])
 
 
-def _response(plant: Plant, action: str, reading: str, evidence: Evidence, *, needed: bool) -> Response:
+def _response(plant: Plant, action: str, reading: str, evidence: EffectEstimate, *, needed: bool) -> StepResponse:
     channel, period_s, span = evidence.channel, plant.period_s, plant.action[action].max - plant.action[action].min
     drawn = [replace(channel, push=push, rate=rate, delay=delay) for push, rate, delay in evidence.draws.tolist()]
     lag_s = Interval.of(channel.lag, [each.lag for each in drawn], period_s)
@@ -281,7 +289,7 @@ def _response(plant: Plant, action: str, reading: str, evidence: Evidence, *, ne
         gain = Interval.of(channel.push, [each.push for each in drawn], 1 / (span * period_s))
     steps = math.ceil(2 * channel.dead_time + (30 if integrates else min(5 * channel.lag, 300)) + 3)
     ends = np.quantile([step_response(each, steps) for each in drawn], [0.025, 0.975], axis=0)
-    return Response(
+    return StepResponse(
         action,
         reading,
         needed,

@@ -37,7 +37,7 @@ class Interval(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Response:
+class StepResponse:
     """Of a reading to an action, in their own units."""
 
     action: str
@@ -72,7 +72,7 @@ class Response:
 
 @dataclass(frozen=True)
 class Identification:
-    responses: list[Response]
+    responses: list[StepResponse]
     largest: dict[str, float]  # correction, for each action
     objection: str | None
     test: str | None  # the command that would settle it
@@ -108,7 +108,7 @@ class Identification:
         return plant.model_copy(update={"action": plant.action | actions})
 
 
-class Link(NamedTuple):
+class IdentifiedChannel(NamedTuple):
     """A channel, where it lies, and other values that it may as well have."""
 
     action: int
@@ -120,7 +120,7 @@ class Link(NamedTuple):
 @dataclass(frozen=True)
 class IdentifiedModel:
     task: ModelSpec
-    links: list[Link]
+    links: list[IdentifiedChannel]
     steps: Transitions
     held_out: Flags
     starts_up: Flags  # the first step after the unit was idle
@@ -171,7 +171,10 @@ class IdentifiedModel:
 
     @classmethod
     def of(cls, task: ModelSpec, state: State) -> Self:
-        links = [Link(action, reading, Channel(**channel), draws) for action, reading, channel, draws in state["links"]]
+        links = [
+            IdentifiedChannel(action, reading, Channel(**channel), draws)
+            for action, reading, channel, draws in state["links"]
+        ]
         return cls(task, links, Transitions(*state["steps"]), state["held_out"], state["starts_up"], state["unlogged"])
 
 

@@ -77,7 +77,7 @@ class Fit(NamedTuple):
         return self._replace(channels=[*self.channels[:action], channel, *self.channels[action + 1 :]])
 
 
-class Predictor:
+class OneStepPredictor:
     """A fit's errors one step ahead, on some windows."""
 
     def __init__(self, windows: Windows) -> None:
@@ -146,7 +146,7 @@ def regress(columns: Sequence[Floats], values: Floats, rows: Flags) -> Floats:
     return np.asarray(scale * np.linalg.solve(table @ table.T + 1e-10 * np.eye(len(table)), table @ values[rows]))
 
 
-def fit_response(predictor: Predictor) -> Fit:
+def fit_response(predictor: OneStepPredictor) -> Fit:
     """Lags and delays first. Then a sticking valve, a curved one and an inverse response, if each earns its place."""
     fit = min((_refined(predictor, start, free=4) for start in _starts(predictor)), key=predictor.loss)
     for action in range(len(fit.channels)):
@@ -160,13 +160,13 @@ def fit_response(predictor: Predictor) -> Fit:
     return fit._replace(channels=[channel.slower_first() for channel in fit.channels])
 
 
-def fit_blind(predictor: Predictor, fit: Fit) -> Fit:
+def fit_blind(predictor: OneStepPredictor, fit: Fit) -> Fit:
     """The same model, in which no action does anything."""
     blind = fit._replace(channels=[replace(channel, push=0.0) for channel in fit.channels])
     return _refined(predictor, _with_noise(predictor, blind), free=0)
 
 
-def bootstrap(predictor: Predictor, fit: Fit, rng: np.random.Generator) -> Floats:
+def bootstrap(predictor: OneStepPredictor, fit: Fit, rng: np.random.Generator) -> Floats:
     """[draw, action, `DRAWN`]: one Gauss-Newton step from the fit, for each resampling of the blocks."""
     values, errors, free = fit.packed(), predictor.errors(fit), _free(fit, DRAWN)
     nudges = 1e-5 * np.eye(len(values))[free]
@@ -179,7 +179,7 @@ def bootstrap(predictor: Predictor, fit: Fit, rng: np.random.Generator) -> Float
     return np.asarray(draws[:, : DRAWN * len(fit.channels)].reshape(DRAWS, -1, DRAWN).clip(*ENDS[:DRAWN].T))
 
 
-def _starts(predictor: Predictor) -> list[Fit]:
+def _starts(predictor: OneStepPredictor) -> list[Fit]:
     """A long ARX model, which feedback does not bias, gives a noise model. Under it a grid is searched."""
     windows, counted = predictor.windows, predictor.windows.counted
     moves = np.diff(windows.actions, prepend=windows.actions[..., :1])
@@ -206,7 +206,7 @@ def _starts(predictor: Predictor) -> list[Fit]:
     return [_with_noise(predictor, each) for each in fits]
 
 
-def _with_noise(predictor: Predictor, fit: Fit) -> Fit:
+def _with_noise(predictor: OneStepPredictor, fit: Fit) -> Fit:
     left, fits = predictor.unexplained(fit), []
     for average in AVERAGES:
         summed = lfilter([1], _average(*average), left)
@@ -215,7 +215,7 @@ def _with_noise(predictor: Predictor, fit: Fit) -> Fit:
     return min(fits, key=predictor.loss)
 
 
-def _refined(predictor: Predictor, fit: Fit, free: int) -> Fit:
+def _refined(predictor: OneStepPredictor, fit: Fit, free: int) -> Fit:
     """Varies the first `free` of each channel's `FITTED`, and the models of the loads and the noise."""
     values, varied, actions = fit.packed(), _free(fit, free), len(fit.channels)
     # In short windows, a moving average that hardly fades would turn each unknown start into a free trend.
@@ -238,7 +238,7 @@ def _free(fit: Fit, first: int) -> Flags:
     return np.concatenate([own, np.ones(fit.loads.size + len(fit.noise), bool)])
 
 
-def _better(predictor: Predictor, plain: Fit, richer: Fit) -> Fit:
+def _better(predictor: OneStepPredictor, plain: Fit, richer: Fit) -> Fit:
     chance = 1 - 30 / predictor.windows.counted.sum()  # in short logs, one of many forms fits better by luck
     return richer if predictor.loss(richer) < min(WORTHWHILE, chance) * predictor.loss(plain) else plain
 

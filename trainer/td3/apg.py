@@ -23,7 +23,7 @@ from bumpless.trainer.td3.correction import AIM, CorrectionLearner
 from bumpless.trainer.td3.loop import Evaluation
 from bumpless.trainer.td3.metrics import Row
 from bumpless.trainer.td3.probe import FallbackProbe
-from bumpless.trainer.td3.unrolled import UnrolledLoops, Window
+from bumpless.trainer.td3.unrolled import UnrolledLoops, UnrolledSteps
 
 WINDOWS = 24, 100  # steps that a gradient runs back through: the least and the most
 SHRINKAGE = 0.005  # pulls towards no correction, also for the sake of what lies beyond the window
@@ -115,7 +115,7 @@ class ApgLearner(CorrectionLearner):
         share = self._calibration * moves.numpy(force=True) / (AIM * self._max_travel * self._fallback_travel)
         self._move_costs = np.maximum(self._move_costs * share.clip(0.5, 2) ** COST_RATE, LEAST_COST)
 
-    def _earned(self, window: Window) -> Tensor:
+    def _earned(self, window: UnrolledSteps) -> Tensor:
         states, actions = window.states.unbind(2), window.actions.unbind(2)
 
         def by_name(names: Sequence[str], columns: Sequence[Tensor], steps: slice) -> dict[str, Tensor]:

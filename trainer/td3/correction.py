@@ -14,7 +14,7 @@ from bumpless.plant import Plant
 from bumpless.trainer.checkpoint import State
 from bumpless.trainer.config import Simulator, TrainConfig
 from bumpless.trainer.envs.factory import Environment
-from bumpless.trainer.envs.fleet import Actuators, Explorer, Fleet, Turn
+from bumpless.trainer.envs.fleet import Actuators, Explorer, TrainingFleet, Turn
 from bumpless.trainer.evaluation.simulate import Candidate, Trace
 from bumpless.trainer.policy.correction import CorrectionScale, Deviations, shaped
 from bumpless.trainer.policy.features import Features
@@ -72,7 +72,9 @@ class CorrectionLearner(Learner):
 
         self._explorer = Explorer(self.policy)
         actuators = Actuators(plant, len(envs), config.spread or 0.0, probe.horizon, probe.mean_action)
-        self._fleet = Fleet(envs, plant, config, Candidate.of(plant, self._explorer, imputer), actuators, self.rng)
+        self._fleet = TrainingFleet(
+            envs, plant, config, Candidate.of(plant, self._explorer, imputer), actuators, self.rng
+        )
         self._devices = len(envs)
         self._turns: list[Turn] = []
         self._costs = np.full(len(plant.actions), MOVE_COST)

@@ -37,7 +37,7 @@ class LoopState(NamedTuple):
     output: Tensor
 
 
-class Window(NamedTuple):
+class UnrolledSteps(NamedTuple):
     """Indexed by step, then loop. There is one more of each than there are steps."""
 
     states: Tensor
@@ -64,7 +64,7 @@ class UnrolledLoops:
         self._skips = rng.random(loops)  # of the first episodes, so that they do not all end together
         self._state = LoopState._make(map(_tensor, zip(*map(self._start, self._replays), strict=True)))
 
-    def unroll(self, policy: Policy, steps: int) -> Window:
+    def unroll(self, policy: Policy, steps: int) -> UnrolledSteps:
         self._renew(steps)
         parts = [each.window(start, steps) for each, start in zip(self._replays, self._steps.tolist(), strict=True)]
         logged, expected, offsets = (_tensor(np.stack(each, axis=1)) for each in zip(*parts, strict=True))
@@ -81,7 +81,7 @@ class UnrolledLoops:
             actions.append(now.previous)
             sums.append(raw)
         self._state, self._steps = LoopState._make(each.detach().clone() for each in now), self._steps + steps
-        return Window(torch.stack(states), torch.stack(actions), torch.stack(sums))
+        return UnrolledSteps(torch.stack(states), torch.stack(actions), torch.stack(sums))
 
     def state(self) -> State:
         return {"episodes": (self._seeds, self._steps, self._skips), "loops": self._state}

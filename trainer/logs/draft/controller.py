@@ -106,7 +106,7 @@ def _fit_pid(
     return LoggedPid(kp, ki, kd, bias, centre + shift if target is None else None, max(explained, 0.0))
 
 
-class Response(NamedTuple):
+class FirstOrderModel(NamedTuple):
     """How one reading answers the actions. Times are in periods."""
 
     gains: Floats  # in the steady state, for each action
@@ -121,7 +121,7 @@ class Response(NamedTuple):
         return kp, kp / (min(self.lag, 4 * closed) * period_s)
 
 
-def fit_response(episodes: Sequence[Episode], reading: int) -> Response | None:
+def fit_response(episodes: Sequence[Episode], reading: int) -> FirstOrderModel | None:
     """None if the logs do not show the actions moving it."""
     length = min(WINDOW, max(map(len, episodes)))
     starts = [(each, start) for each in episodes for start in range(0, len(each) - length + 1, max(length // 2, 1))]
@@ -145,7 +145,7 @@ def fit_response(episodes: Sequence[Episode], reading: int) -> Response | None:
     fits = {(lag, delay): fit(actions[:, DELAYS[-1] - delay :][:, :length], lag) for lag in LAGS for delay in DELAYS}
     (lag, delay), (error, gains) = min(fits.items(), key=lambda each: each[1][0])
     blind = min(fit(actions[:, :length, :0], lag)[0] for lag in LAGS)
-    return Response(gains, float(lag), delay) if error < (1 - LEAST_EXPLAINED) * blind else None
+    return FirstOrderModel(gains, float(lag), delay) if error < (1 - LEAST_EXPLAINED) * blind else None
 
 
 def free_shares(episodes: Sequence[Episode], readings: Sequence[int]) -> Floats:

@@ -15,7 +15,7 @@ from bumpless.tables.table import Dates
 from bumpless.trainer.logs.draft.controller import BARELY, free_shares
 from bumpless.trainer.logs.draft.fields import Hints, select
 from bumpless.trainer.logs.draft.files import PAGE_FILE, TRAIN_FILE, page_text, plant_text, train_text
-from bumpless.trainer.logs.draft.loop import Loop, find_loop
+from bumpless.trainer.logs.draft.loop import DraftedLoop, find_loop
 from bumpless.trainer.logs.draft.matching import match_columns, name_key
 from bumpless.trainer.logs.episodes import Logs
 from bumpless.trainer.logs.load import Loader, uses
@@ -174,7 +174,7 @@ def _files_to_join(alone: Sequence[tuple[LogFile, LogTable]]) -> list[LogFile]:
     return files if max(map(len, names)) == 1 or (are_dated and any(names[a] != names[b] for a, b in at_once)) else []
 
 
-def _unexcited(loop: Loop, logs: Logs) -> list[str]:
+def _unexcited(loop: DraftedLoop, logs: Logs) -> list[str]:
     """Changes of the target show an action's effect, even where a rule settles the action."""
     if any(goal.logged and goal.logged.range[0] < goal.logged.range[1] for goal in loop.goals):
         return []
@@ -186,7 +186,7 @@ def _unexcited(loop: Loop, logs: Logs) -> list[str]:
     ]
 
 
-def _summary(plant: Plant, loop: Loop, logs: Logs, left_out: dict[str, str]) -> list[str]:
+def _summary(plant: Plant, loop: DraftedLoop, logs: Logs, left_out: dict[str, str]) -> list[str]:
     lines = [*logs.account.lines(), f"{len(logs.episodes):,} episodes, {logs.steps:,} steps of {plant.period_s:g} s."]
     lines += [f"State: {listed(plant.signals, most=30)}", f"Actions: {listed(plant.actions, most=30)}"]
     parts = {

@@ -14,13 +14,13 @@ from bumpless.report import COLOURS, LEGEND, new_figure, plain, render
 from bumpless.tables.dates import utc_offsets
 from bumpless.trainer.logs.draft.controller import fit_response
 from bumpless.trainer.logs.draft.fields import Hints, Selection
-from bumpless.trainer.logs.draft.loop import PERCENT_WORDS, Goal, Loop
+from bumpless.trainer.logs.draft.loop import PERCENT_WORDS, DraftedLoop, TrackedReading
 from bumpless.trainer.logs.draft.matching import Field
 from bumpless.trainer.logs.draft.sample import outward, rounded
 from bumpless.trainer.logs.episodes import Episode
 from bumpless.trainer.logs.read import LogTable
 from bumpless.trainer.logs.sampling import longest_silence
-from bumpless.trainer.logs.section import Layout, Source
+from bumpless.trainer.logs.section import Layout, LogSource
 
 TRAIN_FILE, PAGE_FILE = "train.yaml", "data.html"
 ROOM = 0.5  # beyond the readings seen, as a share of their range: the monitor minds what is merely unusual
@@ -50,7 +50,9 @@ MEANINGS = {  # of the keys of a layout, and none where another's says it all
 }
 
 
-def plant_text(hints: Hints, selection: Selection, loop: Loop, episodes: Sequence[Episode], warnings: list[str]) -> str:
+def plant_text(
+    hints: Hints, selection: Selection, loop: DraftedLoop, episodes: Sequence[Episode], warnings: list[str]
+) -> str:
     """With no episodes yet, it has no rate limits and no controller."""
     document: dict[str, object] = {"plant": hints.plant, "period_s": loop.period, "state": _state(loop)}
     if loop.active_when:
@@ -73,7 +75,7 @@ def _with_unit(field: Field, entries: dict[str, object]) -> dict[str, object]:
     return {"unit": field.unit, **entries} if field.unit else entries
 
 
-def _state(loop: Loop) -> dict[str, Line]:
+def _state(loop: DraftedLoop) -> dict[str, Line]:
     state, measures = {}, {goal.logged: goal.measure for goal in loop.goals}
     for each in loop.readings:
         entries: dict[str, object] = {"values": each.values}
@@ -93,7 +95,7 @@ def _state(loop: Loop) -> dict[str, Line]:
     return state
 
 
-def _range(loop: Loop, field: Field) -> dict[str, object]:
+def _range(loop: DraftedLoop, field: Field) -> dict[str, object]:
     """A reading and its target share one."""
     goals = [goal for goal in loop.goals if goal.measure is field]
     ends = [*field.range, *(end for goal in goals for end in (*goal.range, *(goal.logged or field).range))]
@@ -112,12 +114,12 @@ def _bounds(field: Field) -> Range:
     return outward(low, high, digits=3) if low < high else (min(low, 0), max(high, 0) if high else 1)
 
 
-def _safe(loop: Loop, field: Field) -> float:
+def _safe(loop: DraftedLoop, field: Field) -> float:
     low, high = _bounds(field)
     return 0.0 if low <= 0 <= high else float(np.clip(rounded(np.median(loop.sample.known(field)), 4), low, high))
 
 
-def _action(loop: Loop, field: Field, episodes: Sequence[Episode]) -> Line:
+def _action(loop: DraftedLoop, field: Field, episodes: Sequence[Episode]) -> Line:
     (low, high), column = _bounds(field), list(loop.actions).index(field)
     entries = _with_unit(field, {"min": low, "max": high, "safe": _safe(loop, field)})
     if field in loop.idle:
@@ -132,7 +134,7 @@ def _action(loop: Loop, field: Field, episodes: Sequence[Episode]) -> Line:
     return guess(entries, f"{why}{limits}; is `safe` safe?")
 
 
-def _controllers(loop: Loop, episodes: Sequence[Episode], warnings: list[str]) -> dict[str, Line]:
+def _controllers(loop: DraftedLoop, episodes: Sequence[Episode], warnings: list[str]) -> dict[str, Line]:
     """The PIDs that the logs show. For any other tracked reading, a PI on the free action that moves it most."""
     found: dict[str, Line] = {}
     for goal in sorted(loop.goals, key=lambda each: not each.is_explained):
@@ -161,7 +163,7 @@ def _controllers(loop: Loop, episodes: Sequence[Episode], warnings: list[str]) -
 
 
 def _tuned(
-    loop: Loop, goal: Goal, episodes: Sequence[Episode], is_free: list[bool]
+    loop: DraftedLoop, goal: TrackedReading, episodes: Sequence[Episode], is_free: list[bool]
 ) -> tuple[Field, dict[str, float], str] | None:
     actions, period_s = list(loop.actions), loop.period_s
     if not (response := fit_response(episodes, loop.readings.index(goal.measure))):
@@ -183,7 +185,7 @@ def _tuned(
 
 
 def train_text(
-    hints: Hints, selection: Selection, loop: Loop, sources: Sequence[tuple[LogTable, Source]], out: Path
+    hints: Hints, selection: Selection, loop: DraftedLoop, sources: Sequence[tuple[LogTable, LogSource]], out: Path
 ) -> str:
     """`sources` are the files that are used, each with the log that it is part of."""
     fields = [*loop.readings, *loop.actions, *filter(None, [selection.reward])]
@@ -230,7 +232,7 @@ def train_text(
     return draft_text([heading], document, [*left_out, *EXAMPLE])
 
 
-def _sampling(loop: Loop, log: LogTable) -> dict[str, Any]:
+def _sampling(loop: DraftedLoop, log: LogTable) -> dict[str, Any]:
     used = {
         each: stats
         for each, stats in loop.sample.sampling.get(log, {}).items()
@@ -244,7 +246,7 @@ def _sampling(loop: Loop, log: LogTable) -> dict[str, Any]:
     return keys
 
 
-def _target(goal: Goal) -> Line:
+def _target(goal: TrackedReading) -> Line:
     note = "training draws it from this range"
     if goal.logged:
         note = "the logs hold this target; training draws more from this range"
@@ -254,7 +256,7 @@ def _target(goal: Goal) -> Line:
 
 
 def _file(
-    log: LogTable, source: Source, own: dict[Field, str], layout: dict[str, Any], hints: Hints, out: Path
+    log: LogTable, source: LogSource, own: dict[Field, str], layout: dict[str, Any], hints: Hints, out: Path
 ) -> Line:
     path, folder = Path(source.path).resolve(), out.resolve()
     is_near = Path(os.path.commonpath([path, folder])) != Path(path.anchor)
@@ -292,7 +294,7 @@ def _other_names(
     return aliases, own
 
 
-def page_text(loop: Loop, selection: Selection, title: str, shown: Mapping[str, Any]) -> str:
+def page_text(loop: DraftedLoop, selection: Selection, title: str, shown: Mapping[str, Any]) -> str:
     """Each signal over time, in grey where the unit is idle."""
     sample = loop.sample
     points = np.flatnonzero(~np.isnan(sample[next(iter(loop.actions))]))

@@ -35,7 +35,7 @@ MOST_ACTION_MOVE = 0.5
 FEWEST_STEPS = 500
 
 
-class Goal(NamedTuple):
+class TrackedReading(NamedTuple):
     """A reading that is to follow a target."""
 
     measure: Field
@@ -52,7 +52,7 @@ class Goal(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Loop:
+class DraftedLoop:
     sample: LogSample
     is_running: Flags  # for each point of the sample
     readings: list[Field]
@@ -60,12 +60,12 @@ class Loop:
     disturbances: dict[Field, str]
     active_when: dict[Field, Line]
     idle: dict[Field, float]
-    goals: list[Goal]
+    goals: list[TrackedReading]
     period_s: float
     period: Line
 
 
-def find_loop(selection: Selection, period_s: float | None) -> Loop:
+def find_loop(selection: Selection, period_s: float | None) -> DraftedLoop:
     _check_enough(selection)
     sample = LogSample.of(selection.logs, [*selection.signals, *filter(None, [selection.local])])
     pairs = _find_targets(sample, [each for each in selection.signals if each not in selection.actions])
@@ -99,7 +99,7 @@ def find_loop(selection: Selection, period_s: float | None) -> Loop:
         (period_s, Line(period_s)) if period_s else _period(running, selection, moving, list(actions), goals)
     )
     idle = {each: value for each, (value, share) in rests.items() if share > 0.8}
-    return Loop(sample, is_running, readings, actions, disturbances, active_when, idle, goals, seconds, line)
+    return DraftedLoop(sample, is_running, readings, actions, disturbances, active_when, idle, goals, seconds, line)
 
 
 def _check_enough(selection: Selection) -> None:
@@ -264,23 +264,23 @@ def _goals(
     actions: list[Field],
     pairs: dict[Field, Field],
     row_s: float,
-) -> list[Goal]:
+) -> list[TrackedReading]:
     """What the user tracks. Else the logged targets that the actions serve, or a constant that a PID aims at."""
 
-    def goal(measure: Field, target: Field | None) -> Goal:
+    def goal(measure: Field, target: Field | None) -> TrackedReading:
         logged, asked = target if target in selection.signals else None, selection.tracked.get(measure)
         fits = {each: fit for each in actions if (fit := fit_pid(running, each, measure, logged, row_s))}
         action = max(fits, key=lambda each: fits[each].explained, default=None)
         pid = fits[action] if action else None
         if logged:
-            return Goal(measure, logged.name, asked or _around(logged.range), logged, True, action, pid)
+            return TrackedReading(measure, logged.name, asked or _around(logged.range), logged, True, action, pid)
         name = f"{measure.name[:110]}_target"
         while any(log.signals.find(name) for log in selection.logs):  # a column of that name is something else
             name += "_"
         if pid and pid.fits and pid.target is not None:
-            return Goal(measure, name, asked or (rounded(pid.target, 4),) * 2, None, True, action, pid)
+            return TrackedReading(measure, name, asked or (rounded(pid.target, 4),) * 2, None, True, action, pid)
         seen = target.range if target else np.quantile(running.known(measure), [0.05, 0.95]).tolist()
-        return Goal(measure, name, asked or _around((seen[0], seen[1])), None, target is not None)
+        return TrackedReading(measure, name, asked or _around((seen[0], seen[1])), None, target is not None)
 
     def serves(action: Field, target: Field) -> float:
         """A start-up moves many readings at once, and a tight loop hardly moves its own: each view needs the other."""
@@ -318,7 +318,11 @@ def _around(ends: Range) -> Range:
 
 
 def _keep_to_the_loop(
-    running: LogSample, selection: Selection, core: Sequence[Field | None], actions: list[Field], goals: list[Goal]
+    running: LogSample,
+    selection: Selection,
+    core: Sequence[Field | None],
+    actions: list[Field],
+    goals: list[TrackedReading],
 ) -> None:
     others = [each for each in selection.signals if each not in core]
     is_crowded = bool(goals) and len(selection.signals) > CROWDED
@@ -339,7 +343,7 @@ def _keep_to_the_loop(
 
 
 def _guess_disturbances(
-    running: LogSample, others: list[Field], actions: list[Field], goals: list[Goal]
+    running: LogSample, others: list[Field], actions: list[Field], goals: list[TrackedReading]
 ) -> dict[Field, str]:
     """To be safe, only on a name, or where it moves a tracked reading and nothing in the loop moves it."""
     loop, found = [*actions, *(goal.measure for goal in goals)], {}
@@ -356,7 +360,7 @@ def _guess_disturbances(
 
 
 def _period(
-    running: LogSample, selection: Selection, readings: list[Field], actions: list[Field], goals: list[Goal]
+    running: LogSample, selection: Selection, readings: list[Field], actions: list[Field], goals: list[TrackedReading]
 ) -> tuple[float, Line]:
     """The longest round period that loses little of the logs. In a shorter one, noise hides an action's effect."""
     if (interval_s := running.interval_s) is None:

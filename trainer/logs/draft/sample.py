@@ -12,7 +12,7 @@ from bumpless.trainer.logs.draft.matching import Field
 from bumpless.trainer.logs.episodes import LoadReport
 from bumpless.trainer.logs.read import LogTable
 from bumpless.trainer.logs.resample import Recording
-from bumpless.trainer.logs.sampling import Channel, SamplingStats, judge_sampling, leading, put_in_order
+from bumpless.trainer.logs.sampling import SamplingStats, SignalColumn, judge_sampling, leading, put_in_order
 
 MOST_VALUES, MOST_ROWS = 2_000_000, 100_000
 NO_STEPS = "No two rows follow one another in time. Are --time and --device right?"
@@ -35,7 +35,7 @@ class LogSample:
         opened = []
         for log in logs:
             if len((order := put_in_order(log, LoadReport())).rows) > 1:
-                channels = [Channel(each.name, each.columns[log], each.as_logged) for each in fields]
+                channels = [SignalColumn(each.name, each.columns[log], each.as_logged) for each in fields]
                 opened.append((log, order, judge_sampling(channels, log, order, guess=True)))
         timed = [(log, order, sampling) for log, order, sampling in opened if leading(sampling).median < np.inf]
         intervals = [leading(sampling).median for log, _, sampling in timed if log.clock.in_seconds]
