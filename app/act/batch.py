@@ -55,6 +55,7 @@ class KnownDevices:
     now: float
     lost: Collection[DeviceKey] = ()  # have had answers whose records are gone, so `latest` says nothing of them
     unsure: Collection[DeviceKey] = ()  # may have had a later answer: after a backup, or from a silent replica
+    copied: Collection[DeviceKey] = ()  # unsure only since the data folder was copied: told so, but not handed over
     shared: bool = True  # False in a replica that could not hold them in Valkey
 
 
@@ -147,8 +148,9 @@ class DecisionBatch:
         settings = [each.setting for each in contexts]
         lost, unsure = self._doubted_rows(keys, fields) if history.lost or history.unsure else ((), ())
         if self._faults or unsure:
+            aside = {row for row in unsure if keys[row] not in history.copied}
             settings = [
-                _without_policy(own) if self._faults or row in unsure else own for row, own in enumerate(settings)
+                _without_policy(own) if self._faults or row in aside else own for row, own in enumerate(settings)
             ]
         if served.other_scales:  # an action from under such a plant file means nothing now
             lasts = [None if last and last.plant_hash in served.other_scales else last for last in lasts]

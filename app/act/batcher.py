@@ -128,6 +128,8 @@ class Batcher:
         recorder = self._recorder
         if self._recovery.restores.latest_s:
             unsure = self._recovery.from_before_the_restore(history.latest, [request.key for request in requests])
+            if self._recovery.restores.is_copy:
+                history.copied = unsure.difference(history.unsure)
             history.unsure = unsure.union(history.unsure)
         while True:
             batch = DecisionBatch(

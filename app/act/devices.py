@@ -105,7 +105,7 @@ class Recovery:
             if settings.database.startswith("postgres"):
                 self._log_ahead = UNKNOWN
             else:
-                await self.restores.note(COPIED, "start")
+                await self.restores.note(COPIED, "start", is_copy=True)
 
     async def check_log(self) -> None:
         """Once: whether anyone has gone on from where this data folder ends, as after a restore from a backup."""
@@ -116,7 +116,7 @@ class Recovery:
         if newest > self._notes.upgraded_at:  # starts the process that reads, so that no decision waits for that
             await self._database.read(recall.latest_records, [("any", "any", newest)], newest)
         elif self._log_ahead == UNKNOWN:  # the database may have gone back with it
-            await self.restores.note(COPIED, "start")
+            await self.restores.note(COPIED, "start", is_copy=True)
         self._log_ahead, self._is_checked = newest if newest > self._notes.upgraded_at else "", True
         with suppress(*DISK_ERRORS):
             await self._disk.run(

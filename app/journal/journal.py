@@ -214,11 +214,12 @@ class Restores:
     def __init__(self, journal: Journal, problems: Problems) -> None:
         self._journal, self._problems = journal, problems
         self.latest_s = 0.0  # by the log's clock; a device may have had answers between its last record and then
+        self.is_copy = False  # the latest is a copy made by hand, which is more often a move than a step back
         self._unconfirmed: str | None = None
         journal.follow("restore", self._apply)
 
-    async def note(self, what: str, who: str) -> bool:
-        return await self._journal.record("restore", None, "data", "restore", who, what, {})
+    async def note(self, what: str, who: str, *, is_copy: bool = False) -> bool:
+        return await self._journal.record("restore", None, "data", "restore", who, what, {"is_copy": is_copy})
 
     async def confirm(self, who: str, why: str | None) -> bool:
         if self._unconfirmed is None:
@@ -236,4 +237,4 @@ class Restores:
     def _apply(self, event: Event) -> None:
         self._unconfirmed = event.why if event.action == "restore" else None
         if event.action == "restore":
-            self.latest_s = event.id / 1e9
+            self.latest_s, self.is_copy = event.id / 1e9, event.state.get("is_copy", False)

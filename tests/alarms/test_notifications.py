@@ -1,7 +1,7 @@
 """What reaches a webhook, a chat and a mailbox, all of them stand-ins on loopback."""
 
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from types import SimpleNamespace
 
 import psutil
@@ -112,9 +112,11 @@ def test_an_address_that_hangs_and_fails_delays_nothing_and_gets_its_news_later(
 
 
 def test_the_sending_process_ends_when_all_is_quiet(server):
-    eventually(
-        lambda: "notifying" not in str([each.cmdline() for each in psutil.Process(server.process.pid).children()])
-    )
+    def has_ended():
+        with suppress(psutil.NoSuchProcess):  # it ended during the look
+            return all("notifying" not in each.cmdline() for each in psutil.Process(server.process.pid).children())
+
+    eventually(has_ended)
 
 
 def test_a_silent_device_is_told_and_a_mistyped_address_shows_at_the_start(serve, tmp_path):

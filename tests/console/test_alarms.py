@@ -33,7 +33,7 @@ def test_an_operator_acknowledges_and_cannot_promote(serve, visit, context, tmp_
     page.get_by_role("link", name="Alarm chilly").click()
     page.get_by_role("button", name="Acknowledge all").click()
     page.get_by_role("dialog").get_by_role("button", name="Acknowledge").click()
-    expect(page.get_by_text("3 alarms acknowledged")).to_be_visible()
+    expect(page.get_by_role("status").filter(has_text="3 alarms acknowledged")).to_be_visible()
 
     device.run(OFF, 3)
     context.clear_cookies()

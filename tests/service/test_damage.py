@@ -190,8 +190,9 @@ def test_after_a_start_with_the_clock_ahead_order_holds_and_a_wrong_date_is_left
         journal, outcome = journal_at(tmp_path / "journal.db"), Outcome("0" * 32, 1.0)
         recorder = opened(tmp_path / "spool.db", journal.clock)
         asyncio.run(journal.record("mode", "x", "x", "stop", "admin", None, {}))
+        decided = ids.id_prefix(journal.clock.now())
         append(recorder, ([], [outcome]))
-        return journal.events[-1], outcome.arrival, ids.id_prefix(journal.clock.now())
+        return journal.events[-1], outcome.arrival, decided
 
     with mock.patch("time.time", return_value=time.time() + step_s):
         ahead = run()

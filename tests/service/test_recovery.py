@@ -74,9 +74,9 @@ def test_a_data_folder_put_back_with_its_log_says_so_and_moves_on_from_what_it_r
     shutil.copytree(server.data, tmp_path / "backup")
 
     restore(server, tmp_path / "backup")
-    assert list(map(told, soon.climb(2))) == [("fallback", True), ("policy", False)]
+    assert list(map(told, soon.climb(2))) == [("policy", True), ("policy", False)]
     server.restart()
-    assert list(map(told, late.climb(2) + soon.climb(1))) == [("fallback", True), ("policy", False), ("policy", False)]
+    assert list(map(told, late.climb(2) + soon.climb(1))) == [("policy", True), ("policy", False), ("policy", False)]
     assert "Keys revoked since work again" in server.get("/plants")["problems"]["restore"]
 
 
