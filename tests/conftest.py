@@ -1,5 +1,6 @@
 import itertools
 import os
+import signal
 from importlib.resources import files
 from pathlib import Path
 
@@ -10,6 +11,9 @@ from hypothesis import settings
 
 from tests.support.postgres import Postgres
 from tests.support.server import Server
+
+# A run that a shell put in the background ignores Ctrl-C, and would hand that on to the commands that it tests.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -11,6 +11,7 @@ import struct
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,7 +27,7 @@ class Peer:
     def __init__(self, folder):
         self.folder, self.port, self.process = folder, free_port(), None
         self.on_write = lambda name, value: None
-        self._sending = threading.Lock()
+        self._sending, self._is_hung = threading.Lock(), False
 
     def __enter__(self):
         self.start()
@@ -59,14 +60,19 @@ class Peer:
             self.process.stdin.close()
 
     def hang(self):
+        self._is_hung = True
         self.process.send_signal(signal.SIGSTOP)
 
     def resume(self):
+        """With the present values. From a backlog it would serve old ones as new, which no client could tell."""
+        self._is_hung = False
+        time.sleep(0.2)
         self.process.send_signal(signal.SIGCONT)
 
     def send(self, line):
         with self._sending, suppress(OSError, ValueError):  # it is down
-            print(line, file=self.process.stdin, flush=True)
+            if not self._is_hung:
+                print(line, file=self.process.stdin, flush=True)
 
     def put(self, name, value):
         self.send(f"{name} {float(value)}")
