@@ -10,8 +10,8 @@ import struct
 import sys
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
 from typing import Any, ClassVar, TypeVar
 
 from bumpless.connect.config import DeviceConfig, TagConfig
@@ -87,6 +87,22 @@ def discard_unsent(connection: Any) -> None:
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
 
 
+@asynccontextmanager
+async def _deadline(seconds: float) -> AsyncIterator[None]:
+    """When a reply meets the deadline, asyncua raises a subclass of `CancelledError`. Python 3.11's `timeout` lets
+    that through, and it would end the device's loop as if the connector were stopping."""
+    task = asyncio.current_task()
+    assert task is not None
+    cancellations = task.cancelling()
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except asyncio.CancelledError:
+        if task.cancelling() > cancellations:
+            raise
+        raise TimeoutError from None
+
+
 class DriverSession:
     """A driver with deadlines. Its calls raise `LinkError` or `TagError`."""
 
@@ -114,7 +130,7 @@ class DriverSession:
 
     async def close(self) -> None:
         with suppress(Exception):
-            async with asyncio.timeout(CLOSE_S):
+            async with _deadline(CLOSE_S):
                 await self._driver.close()
         self._drop()
 
@@ -125,7 +141,7 @@ class DriverSession:
             raise LinkError("the connection was lost")
         began = time.monotonic()
         try:
-            async with asyncio.timeout(timeout_s):
+            async with _deadline(timeout_s):
                 result = await call(argument)
         except TagError:
             raise
