@@ -172,4 +172,5 @@ def _jsons(values: Iterable[object]) -> Iterator[str]:
 @lru_cache(maxsize=1)
 def _timestamp(seconds: float) -> str:
     """In UTC, as SQLAlchemy stores times in SQLite."""
+    seconds = min(seconds, (int(seconds * 1000) + 0.999) / 1000)  # rounding must not leave the id's millisecond
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S.%f}"

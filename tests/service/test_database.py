@@ -273,5 +273,6 @@ def test_the_default_database_warns_leaves_room_for_control_and_can_be_emptied(s
     server.options = ["--retention-days", 1 / 86_400]
     server.start()
     eventually(lambda: shutil.disk_usage(small_disk).free > 5 << 20, timeout_s=60)
+    (small_disk / "rest").unlink()  # what retention gave back may be no more than the database has to leave free
     eventually(lambda: server.get("/log/verify")["ok"])
     server.kill()
