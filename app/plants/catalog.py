@@ -133,9 +133,9 @@ class Catalog:
         self._check_name(name, path)
         if self._recorded[name]:  # else another plant has taken over the folder
             await asyncio.to_thread(self._check_whole, path, snapshot)
-        self._problems.clear(self._topic(path))
         self._in_force[path] = snapshot
         if (served := self.served.get(name)) and (served.hash, served.path) == (digest, path):
+            self._problems.clear(self._topic(path))
             return served
 
         history = [event.state for _, event in sorted(self._recorded[name].items(), reverse=True)]
@@ -147,6 +147,7 @@ class Catalog:
         if hashes and hashes[0] in served.other_scales:
             await self._modes.drop_manual_actions(name, PLANT_FILE, "an action's range or unit has changed")
         self.served[name] = served
+        self._problems.clear(self._topic(path))  # only now, when its limits are in force
         self._journal.unsaved_files[digest] = content
         state = {"hash": digest, "folder": path.parent.name}
         if history[:1] == [state]:
