@@ -70,7 +70,8 @@ class Recomputed(NamedTuple):
 class Rerun:
     """Carries each device's learned memory from one call to the next."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, explained: bool = False) -> None:
+        self._explained = explained
         self.learned: OrderedDict[tuple[str, str], tuple[str | None, bytes]] = OrderedDict()
 
     def knows(self, plant: str, device: str) -> bool:
@@ -98,7 +99,7 @@ class Rerun:
             [(record.mode, record.manual) for record in records],
         )
         inputs.excitation = to_excitation(controller.plant, [record.excitation for record in records])
-        inputs.shadow = BY_ANOTHER in records[0].reasons
+        inputs.shadow, inputs.explained = BY_ANOTHER in records[0].reasons, self._explained
         before = memory.unpack(
             controller, [record.memory_before for record in records], list(map(self._recall, records))
         )
@@ -129,26 +130,6 @@ def _by_row(decisions: Decisions, actions: Sequence[str]) -> list[Recomputed]:
         [None if math.isnan(score) else score for score in decisions.anomaly.tolist()],
     )
     return [Recomputed(*cells, decisions, row) for row, cells in enumerate(zip(*columns, strict=True))]
-
-
-def explain(described: dict[str, Any], history: list[Record], controllers: Controllers) -> bytes:
-    """Adds the steps between request and action. `history` ends with the decision, and rebuilds the policy's memory."""
-    *_, (record, result) = Rerun().run(history, controllers)
-    steps = definition = None
-    if isinstance(result, Recomputed):
-        plant, decisions = controllers(record.plant_hash, None).plant, result.among
-        tables = {
-            "state": (plant.signals, decisions.state),
-            "start": (plant.actions, decisions.start),
-            "wanted": (plant.actions, decisions.wanted),
-        }
-        if decisions.base is not None:
-            tables["base"] = plant.actions, decisions.base
-        steps = {
-            step: dict(zip(names, table[result.row].tolist(), strict=True)) for step, (names, table) in tables.items()
-        }
-        definition = plant.model_dump(mode="json", by_alias=True)
-    return msgspec.json.encode({**described, "steps": steps, "definition": definition})
 
 
 # For each shipment. Past it the rest is skipped, so that a slow candidate cannot hold up the log either.

@@ -8,8 +8,9 @@ from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from bumpless.app.access.guard import VIEW, ScopedViewer, TheService, check_decisions
+from bumpless.app.decisions.explain import explain
 from bumpless.app.decisions.filters import DecisionId, PageQuery, ReplayQuery
-from bumpless.app.decisions.rerun import StoredControllers, explain, version_run
+from bumpless.app.decisions.rerun import StoredControllers, version_run
 from bumpless.app.http import json_response
 from bumpless.app.workers.worker import WorkerModule
 from bumpless.errors import BumplessError, NotFoundError

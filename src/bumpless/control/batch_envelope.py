@@ -27,6 +27,7 @@ class Confined(NamedTuple):
     action: Floats
     excess: Floats  # how far beyond the limits the wanted action lay, rounding apart
     forced_safe: Flags | None  # for want of a number, or by an interlock that lacks a reading
+    unrounded: Floats
 
 
 class BatchEnvelope:
@@ -109,7 +110,7 @@ class BatchEnvelope:
             if (allowed := envelope.allowed_range(np, self.limits, name, readings)).imposed
         }
         if not ranges and not self._stepped and self._clear_of_limits(wanted, start, move, position):
-            return Confined(wanted, np.zeros(wanted.shape), None)
+            return Confined(wanted, np.zeros(wanted.shape), None, wanted)
 
         forced_safe = ~np.isfinite(wanted)
         wanted = envelope.finite_or_safe(np, wanted, self.safe)
@@ -133,10 +134,11 @@ class BatchEnvelope:
         excess = wanted - action
         reasons.add("rate_limit", action != clip(np, wanted, low, high), self.limits.actions)
         self._name_interlocks(ranges, action, reasons)
+        unrounded = action.copy() if self._stepped else action
         for column, _, resolution in self._stepped:
             ends = nearest[:, column], farthest[:, column]
             action[:, column] = envelope.rounded(np, action[:, column], *ends, resolution)
-        return Confined(action, excess, forced_safe)
+        return Confined(action, excess, forced_safe, unrounded)
 
     def _clear_of_limits(self, wanted: Floats, start: Floats, move: Floats, position: Floats | None) -> bool:
         """Most actions are, and finding that out takes a third of the time. A NaN start or limit holds none back."""

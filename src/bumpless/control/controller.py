@@ -16,7 +16,7 @@ from bumpless.control.excitation import Exciter
 from bumpless.control.fallback import Fallbacks, Terms
 from bumpless.control.learned import Learned, LoadedVersion, PolicyOutput
 from bumpless.control.screen import Columns, FrozenWatch, Idling, Screen, Screened
-from bumpless.control.types import Decisions, Excitation, Excited, Inputs, Memory, Mode, Reasons, Source
+from bumpless.control.types import Decisions, Excitation, Excited, Inputs, Memory, Mode, Reasons, Source, Workings
 from bumpless.plant import Plant
 from bumpless.plant.reward import Reward
 
@@ -51,7 +51,12 @@ class _Step:
     wanted: Floats = field(init=False)
     unexcited: Floats = field(init=False)  # that, before a test signal
     excited: Excited | None = None
+    aimed: Floats = field(init=False)  # `wanted`, after the deadband
     confined: Confined = field(init=False)
+
+    def workings(self) -> Workings:
+        pid = self.pid.apart() if self.pid else None
+        return Workings(self.own.previous, self.fallback, pid, self.unexcited, self.aimed, self.confined.unrounded)
 
 
 class Controller:
@@ -158,6 +163,7 @@ class Controller:
             reward,
             step.alarmed and step.alarmed.changed,
             step.excited,
+            step.workings() if inputs.explained else None,
         ), step.after
 
     @cached_property
@@ -310,7 +316,8 @@ class Controller:
         if envelope.saves_up:
             still_s = np.fmax(before.still_s, 0.0) + step.elapsed_s[:, None]
 
-        step.confined = action, excess, _ = envelope.confine(
+        step.aimed = wanted
+        step.confined = action, excess, _, _ = envelope.confine(
             wanted, step.screened.measured, start, step.elapsed_s, step.reasons, at.position, still_s
         )
         after.action = action

@@ -1,5 +1,6 @@
 """The controllers that act when the policy may not."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,10 +22,15 @@ class Terms(NamedTuple):
     direct: Floats  # proportional and derivative
     integral: Floats  # before this step
     increment: Floats
+    proportional: Floats
 
     @property
     def output(self) -> Floats:
         return self.direct + self.integral + self.increment
+
+    def apart(self) -> tuple[Floats, Floats, Floats]:
+        """The output as its proportional, integral and derivative terms."""
+        return self.proportional, self.integral + self.increment, self.direct - self.proportional
 
     def integrated(self, held_back: Floats) -> Floats:
         """The integral after this step. It stands still where a limit holds the output back from that direction."""
@@ -66,11 +72,11 @@ class Pids:
         measured = state.take(self._measure, axis=1)
         target = state.take(self._target, axis=1)
         error = (np.where(self._follows_signal, target, self._fixed_target) if self._any_fixed else target) - measured
-        direct = self._kp * error
+        direct = proportional = self._kp * error
         if self._has_derivative:
             # Taken on the measurement, so that a new target gives no kick.
             slope = (measured - memory.measured) / np.maximum(elapsed_s, self._plant.period_s)[:, None]
-            direct -= self._kd * np.where(np.isnan(slope), 0.0, slope)
+            direct = proportional - self._kd * np.where(np.isnan(slope), 0.0, slope)
 
         integral = memory.integral
         unknown = np.isnan(integral)
@@ -90,7 +96,7 @@ class Pids:
         if self._fades:
             correction = np.nan_to_num(memory.correction[:, self.columns]) if memory.correction.size else 0.0
             increment += np.minimum(self._fade * step_s, 1.0) * (self._bias + correction - integral)
-        return Terms(measured, direct, integral, increment)
+        return Terms(measured, direct, integral, increment, proportional)
 
     def next_integral(self, terms: Terms, acting: Flags, confined: Confined) -> Floats:
         tracking: Floats = confined.action.take(self.columns, axis=1) - terms.direct
@@ -118,7 +124,7 @@ class Fallbacks:
                 case Constant(constant=value):
                     proposal[:, column] = value
                 case Rules(rules=rules):
-                    proposal[:, column] = _first_that_holds(rules, state)
+                    proposal[:, column] = first_that_holds(rules, state, [rule.set for rule in rules])
                 case "hold":
                     proposal[:, column] = held[:, column]
                 case _ if name in self._plant.external and baseline is not None:
@@ -132,9 +138,10 @@ class Fallbacks:
             reasons.add("invalid", needed & np.isinf(proposal), self._baseline_names)
 
 
-def _first_that_holds(rules: list[Rule], state: Columns) -> Floats:
+def first_that_holds(rules: list[Rule], state: Columns, values: Sequence[float]) -> Floats:
+    """That rule's item of `values`. NaN where a bad reading leaves open which rule it is."""
     value = np.array(np.nan)
-    for rule in reversed(rules):
+    for rule, own in zip(reversed(rules), reversed(values), strict=True):
         possible, unseen = may_hold(np, rule.when, state)
-        value = np.where(possible, np.where(unseen, np.nan, rule.set), value)
+        value = np.where(possible, np.where(unseen, np.nan, own), value)
     return value

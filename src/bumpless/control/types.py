@@ -91,6 +91,7 @@ class Inputs:
     attended: bool = False  # someone can acknowledge an alarm. In training or an audit nobody can, so none is raised.
     excitation: Excitation | None = None
     shadow: bool = False  # the version only says what it would send, so no integrator is reset for it
+    explained: bool = False  # someone wants the `Workings`
 
 
 def _unused() -> Floats:
@@ -142,6 +143,17 @@ _PARTS = [part.name for part in fields(Memory)]
 _parts = attrgetter(*_PARTS)
 
 
+class Workings(NamedTuple):
+    """The values on the way to an action that only an explanation needs."""
+
+    previous: Floats  # as the policy is told it
+    fallback: Floats | None  # its output; None where nothing asked for it
+    pid: tuple[Floats, Floats, Floats] | None  # proportional, integral and derivative terms; a column for each PID
+    unexcited: Floats  # `wanted`, before a test signal
+    aimed: Floats  # `wanted`, after the deadband
+    unrounded: Floats  # the action, before it is rounded to the resolution
+
+
 @dataclass(slots=True)
 class Decisions:
     action: Floats  # what is sent
@@ -156,3 +168,4 @@ class Decisions:
     reward: Floats | None = None  # by the plant file, for each device's previous decision; NaN where it earned none
     alarms_changed: Flags | None = None  # where one was raised or has cleared
     excited: Excited | None = None
+    workings: Workings | None = None
