@@ -88,9 +88,9 @@ const example = (found) =>
   h(
     "p",
     {},
-    [quiet("At "), values(found.state, Infinity, DIGITS)],
-    found.previous && [quiet("after "), values(found.previous, Infinity, DIGITS)],
-    found.fallback && [quiet("with the fallback at "), values(found.fallback, Infinity, DIGITS)],
+    [quiet("At "), values(found.state, Infinity, { digits: DIGITS })],
+    found.previous && [quiet("after "), values(found.previous, Infinity, { digits: DIGITS })],
+    found.fallback && [quiet("with the fallback at "), values(found.fallback, Infinity, { digits: DIGITS })],
     found.missing?.length > 0 && quiet(`with ${found.missing.join(", ")} imputed `),
     [quiet("it proposes "), values(found.proposed, Infinity)],
   );

@@ -32,6 +32,7 @@ function patch(old, fresh) {
     if (old.data !== fresh.data) old.data = fresh.data;
     return;
   }
+  if (old.nodeName === "DETAILS") fresh.open = old.open; // that is the reader's choice
   for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   old.onclick = fresh.onclick;
@@ -50,6 +51,8 @@ export const row = (...children) => h("div", { class: "row" }, children);
 export const atRight = (...children) => h("div", { class: "row push" }, children);
 export const stack = (...children) => h("div", { class: "stack" }, children);
 export const short = (content) => h("div", { class: "short" }, content); // scrolls past a certain height
+export const stacked = (content) => h("div", { class: "stacked" }, content); // on a phone, each row is a block
+export const fold = (rest) => h("details", { class: "fold" }, h("summary", {}, `${rest.length} more`), rest);
 export const columns = (...children) => h("div", { class: "columns" }, children);
 export const field = (label, control) => h("label", {}, label, control);
 export const fields = (...children) => h("div", { class: "fields" }, children);
@@ -68,13 +71,13 @@ export function facts(...entries) {
 export function table(items, wantedColumns, leadsTo) {
   const shown = wantedColumns.filter(Boolean);
   const follow = (item) => (event) => {
-    if (!event.target.closest("a, button") && getSelection().isCollapsed) location.assign(leadsTo(item));
+    if (!event.target.closest("a, button, summary") && getSelection().isCollapsed) location.assign(leadsTo(item));
   };
   const line = (item) =>
     h(
       "tr",
       leadsTo && { class: "leads", onclick: follow(item) },
-      shown.map(([, cell]) => h("td", {}, cell(item))),
+      shown.map(([heading, cell]) => h("td", { "data-label": heading }, cell(item))),
     );
   const head = h(
     "thead",

@@ -1,6 +1,6 @@
 // How numbers, times and the service's codes are put to a reader.
 
-import { badge, h, quiet, whole } from "./dom.js";
+import { badge, fold, h, quiet } from "./dom.js";
 
 export { withUnit } from "../figures.js";
 
@@ -21,7 +21,7 @@ export function number(value, digits = 4) {
   if (value == null) return NOTHING;
   if (typeof value === "string") return value;
   const size = Math.abs(value);
-  if (size >= 1e12 || (size > 0 && size < 1e-4)) return value.toExponential(2);
+  if (size >= 1e12 || (size > 0 && size < 1e-4)) return (+value.toPrecision(digits)).toExponential();
   return size >= 10 ** (digits - 1) ? Math.round(value).toLocaleString("en") : String(+value.toPrecision(digits));
 }
 
@@ -35,13 +35,18 @@ export const range = ({ min, max, unit, values }) =>
     ? "any"
     : `${number(min ?? -Infinity)} to ${amount(max ?? Infinity, unit)}`.replaceAll("Infinity", "∞"));
 
-/** Named values in a line. Past `most`, the rest are counted. */
-export function values(named, most = 3, digits = 4) {
-  const entries = Object.entries(named ?? {});
-  const shown = entries
-    .slice(0, most)
-    .map(([name, value]) => [h("span", { class: "value" }, quiet(name), ` ${number(value, digits)}`), " "]);
-  return entries.length ? [shown, entries.length > most && whole(quiet(`+${entries.length - most} more`))] : NOTHING;
+const MOST_LEADING = 8;
+
+/** Named values in a line: those that `first` names, others up to `most`, and the rest behind a fold. */
+export function values(named, most = 3, { first = [], digits = 4 } = {}) {
+  const leading = new Set(first.filter((name) => Object.hasOwn(named ?? {}, name)));
+  const all = [...new Set([...leading, ...Object.keys(named ?? {})])].map((name) => [
+    h("span", { class: "value" }, quiet(name), ` ${number(named[name], digits)}`),
+    " ",
+  ]);
+  const shown = Math.max(most, Math.min(leading.size, MOST_LEADING));
+  if (all.length <= shown + 1) return all.length ? all : NOTHING;
+  return [all.slice(0, shown), fold(all.slice(shown))];
 }
 
 /** As 2027-01-31 14:05:09.250, in the reader's time zone. */
