@@ -1,14 +1,12 @@
 """Checks on the log: that it has no gap, and that its decisions come out the same again. Runs in a worker process."""
 
 import heapq
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from sqlalchemy import Connection, func, select
-
-from bumpless.app.database.connection import transaction
-from bumpless.app.database.schema import damaged_batches, decisions, gaps, writers
+from bumpless.app.database.connection import driver_of, is_postgres, transaction
+from bumpless.app.database.schema import damaged_batches, gaps, writers
 from bumpless.app.decisions import queries
 from bumpless.app.decisions.filters import ReplayQuery
 from bumpless.app.decisions.record import Record
@@ -18,26 +16,23 @@ from bumpless.errors import BumplessError
 
 MAX_FAULTS = 100
 TIMEOUT_S = 3600
+STRETCH_ROWS = 500
 
 # Of an action's range. float32 sums come out a little differently in batches of another size.
 TOLERANCE = 1e-4
 
+Run = tuple[str, int, int]  # a writer has a row for each number from the first to the last
+
 
 def verify(url: str) -> dict[str, Any]:
     """Each writer's numbers must run from 1 to its last, once each."""
-    seq = decisions.c.seq
-    totals = func.count().label("rows"), func.count(seq.distinct()).label("numbers")
-    ends = func.min(seq).label("first"), func.max(seq).label("last")
     with transaction(url, TIMEOUT_S, snapshot=True) as connection:
         known = {row.writer: row for row in connection.execute(writers.select())}
-        stored = connection.execute(select(decisions.c.writer, *totals, *ends).group_by(decisions.c.writer)).all()
-        uneven = [each.writer for each in stored if not each.rows == each.numbers == each.last - each.first + 1]
-        breaks = list(_breaks(connection, uneven)) if uneven else []
+        runs = _joined((_runs_in_postgres if is_postgres(connection) else _runs_in_sqlite)(driver_of(connection)))
         recorded = [(row.writer, row.first_seq, row.last_seq) for row in connection.execute(gaps.select())]
         damaged = {(row.writer, row.after_seq) for row in connection.execute(damaged_batches.select())}
 
-    lasts = {each.writer: each.last for each in stored}
-    breaks += [(each.writer, 0, each.first) for each in stored]
+    breaks, lasts = _breaks(runs)
     breaks += [(name, lasts.get(name, 0), max(row.last_seq, row.known_seq) + 1) for name, row in known.items()]
     faults = [_fault("unknown_writer", writer, 1, last) for writer, last in lasts.items() if writer not in known]
     for writer, before, after in sorted(breaks):
@@ -59,23 +54,70 @@ def verify(url: str) -> dict[str, Any]:
     ]
     return {
         "ok": not faults,
-        "decisions": sum(each.rows for each in stored),
+        "decisions": sum(last - first + 1 for _, first, last in runs),
         "writers": len(known),
         "expired": sum(row.expired_seq for row in known.values()),
         "gaps": faults[:MAX_FAULTS],
     }
 
 
-def _breaks(connection: Connection, among: list[str]) -> Iterator[tuple[str, int, int]]:
-    """These writers' neighbouring numbers that are not one apart."""
-    before = func.lag(decisions.c.seq).over(partition_by=decisions.c.writer, order_by=decisions.c.seq)
-    pairs = (
-        select(decisions.c.writer, before.label("before"), decisions.c.seq)
-        .where(decisions.c.writer.in_(among))
-        .subquery()
-    )
-    for row in connection.execute(pairs.select().where(pairs.c.seq != pairs.c.before + 1).limit(10_000)):
-        yield row.writer, row.before, row.seq
+def _runs_in_sqlite(file: Any) -> Iterator[Run]:
+    """Rows are appended in order. So nearly any stretch of the table is one run, which a count shows with no sort."""
+    head = "SELECT rowid, writer, seq FROM decisions WHERE rowid > ? ORDER BY rowid LIMIT 1"
+    stretch, end = "FROM decisions WHERE rowid BETWEEN ? AND ?", 0
+    while found := file.execute(head, [end]).fetchone():
+        start, writer, seq = found
+        end = start + STRETCH_ROWS - 1
+        in_step = f"SELECT count(*) {stretch} AND writer = ? AND seq - rowid = ?"
+        if file.execute(in_step, [start, end, writer, seq - start]).fetchone() == (STRETCH_ROWS,):
+            yield writer, seq, seq + STRETCH_ROWS - 1
+        else:
+            yield from file.execute(f"SELECT writer, seq, seq {stretch}", [start, end])
+
+
+def _runs_in_postgres(session: Any) -> Iterator[Run]:
+    """Replicas' rows are mixed. Each 64 numbers become a word with a bit for each, so that only those are sorted."""
+    words = """
+        WITH words AS MATERIALIZED (
+            SELECT writer, seq & -64 AS first, count(*), bit_or(1::int8 << (seq & 63)::int) FROM decisions GROUP BY 1, 2
+        ) SELECT * FROM words ORDER BY first
+    """
+    session.execute("SET LOCAL enable_sort = off")  # the planner cannot tell how few the words are
+    with_doubles = []
+    for writer, first, rows, bits in session.cursor().stream(words):
+        if rows > (bits % 2**64).bit_count():
+            with_doubles.append((writer, first))
+        elif rows == 64:
+            yield writer, first, first + 63
+        else:
+            yield from ((writer, first + bit, first + bit) for bit in range(64) if bits >> bit & 1)
+    if with_doubles:
+        among = "(writer, seq & -64) IN (SELECT * FROM unnest(%s::text[], %s::int8[]))"
+        columns = list(map(list, zip(*with_doubles, strict=True)))
+        yield from session.cursor().stream(f"SELECT writer, seq, seq FROM decisions WHERE {among}", columns)
+
+
+def _joined(runs: Iterable[Run]) -> list[Run]:
+    """In order. Each run that goes on from its writer's one before is made part of that, which keeps them few."""
+    spans: defaultdict[str, list[list[int]]] = defaultdict(list)
+    for writer, first, last in runs:
+        if (own := spans[writer]) and own[-1][1] == first - 1:
+            own[-1][1] = last
+        else:
+            own.append([first, last])
+    return sorted((writer, first, last) for writer, own in spans.items() for first, last in own)
+
+
+def _breaks(runs: list[Run]) -> tuple[list[tuple[str, int, int]], dict[str, int]]:
+    """Each writer's neighbouring numbers that are not one apart, and its last number."""
+    breaks, lasts = [], dict[str, int]()
+    for writer, first, last in runs:
+        reached = lasts.get(writer, 0)
+        if first > reached + 1:
+            breaks.append((writer, reached, first))
+        breaks += [(writer, seq, seq) for seq in range(first, min(last, reached) + 1)[:MAX_FAULTS]]
+        lasts[writer] = max(last, reached)
+    return breaks, lasts
 
 
 def _is_recorded(recorded: list[tuple[str, int, int]], writer: str, first: int, last: int) -> bool:

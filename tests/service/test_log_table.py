@@ -4,8 +4,10 @@ import itertools
 import math
 import random
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from datetime import UTC
 
 import pytest
 from filelock import FileLock, Timeout
@@ -189,6 +191,34 @@ def test_times_filter_rightly_while_ids_run_ahead_of_a_clock_that_stepped_back(u
     assert scanned(url, Filter(until=TODAY - 70)) == [early["id"]]
     assert scanned(url, Filter(since=TODAY - 70)) == [late["id"]]
     assert scanned(url, Filter(since=TODAY - 10)) == []
+
+
+def test_a_decision_at_the_very_end_of_a_millisecond_is_found_by_its_own_stored_time(url):
+    (made,) = ship(url, 1, [TODAY + 0.0009997])
+    ((row,),) = queries.scan(url, Filter())
+    assert id_prefix(row.time.replace(tzinfo=UTC).timestamp()) == made["id"][:12]
+    assert (scanned(url, Filter(since=row.time)), scanned(url, Filter(until=row.time))) == ([made["id"]], [])
+
+
+def test_verify_finds_each_number_that_is_missing_or_doubled_in_a_long_log(url):
+    rng, ids, stored = random.Random(0), itertools.count(), {writer: list(range(1, 2001)) for writer in "abc"}
+    stored["b"][700], stored["b"][1279] = 700, 1281  # as many rows as there should be
+    stored["c"] = [*range(3, 1200), *range(1190, 1500), 1192, *rng.sample(range(1600, 1990), 380)]
+    shipments = [(writer, own[at : at + 1100]) for at in (0, 1100) for writer, own in stored.items()]
+    with writing(url) as connection:
+        for writer, numbers in shipments:
+            labels = {name: values[0] for name, values in LABELS.items()} | {"time": NOW}
+            made = [Record(**BLANK | labels | {"id": f"{id_prefix(NOW)}{next(ids):020x}", "seq": n}) for n in numbers]
+            append_decisions(connection, writer, made, {}, of_replica=False)
+            progress = {"writer": writer, "position": 0, "last_seq": 2000, "expired_seq": 0}
+            bulk.insert_new(connection, schema.writers, [progress])
+
+    report, found = verify(url), {writer: Counter(range(1, 2001)) for writer in stored}
+    for gap in report["gaps"]:
+        for seq in range(gap["first_seq"], gap["last_seq"] + 1):
+            found[gap["writer"]][seq] += {"doubled": 1, "missing": -1}[gap["kind"]]
+    assert found == {writer: Counter(own) for writer, own in stored.items()}
+    assert report["decisions"] == sum(map(len, stored.values()))
 
 
 def test_a_wrong_year_expires_nothing_early_however_often_the_service_starts(url, monkeypatch):
