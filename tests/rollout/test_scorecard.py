@@ -70,6 +70,36 @@ def test_a_holdout_by_time_keeps_one_device_s_comparison_current(fleet, tmp_path
     assert [each["by_lot"] for each in card_of(plant)["versions"] if each["version"] == "kept-new"] == [False]
 
 
+def test_a_holdout_by_device_keeps_the_same_groups_on_the_fallback_until_another_version_is_live(fleet):
+    plant = fleet("apart", f"rollout: {{holdout: 25, {SHORT_BLOCKS}}}").with_versions("new").with_devices(120)
+
+    def in_pairs(device):
+        return {"group": f"g{int(device[1:]) // 2}"}
+
+    def held_out():
+        answers = plant.ask(in_pairs)
+        held = {device for device, answer in answers.items() if "holdout" in answer["reasons"]}
+        assert held == {device for device, answer in answers.items() if answer["version"] is None}
+        return held
+
+    held = held_out()
+    assert len(held) == pytest.approx(30, abs=15)
+    assert len({in_pairs(device)["group"] for device in held}) == len(held) / 2
+    plant.run(8, plant.earning(old=2), in_pairs)
+    plant.promote("new", shadow=True)
+    assert held_out() == held
+    (old,) = card_of(plant)["versions"]
+    assert f"{60 - len(held) // 2} devices or groups beside {len(held) // 2} on the fallback" in old["basis"]
+    assert 1 < figures(old)["reward"]["low"] < 2 < figures(old)["reward"]["high"] < 3
+
+    plant.promote("new", percent=50)
+    assert held_out() == set()
+    plant.promote("new", percent=100)
+    assert held_out() not in (held, set())
+    plant.roll_back("new")
+    assert held_out() == held
+
+
 def test_devices_drawn_by_lot_are_compared_within_each_stage_and_named_ones_not_at_all(fleet):
     plant = fleet("drawn", f"rollout: {{{SHORT_BLOCKS}}}").with_versions("new", live=None).with_devices(60)
     noisy = plant.earning(new=-1)
