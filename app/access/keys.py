@@ -82,8 +82,8 @@ class SignOuts:
         self._by_key: defaultdict[str, dict[str, int]] = defaultdict(dict)  # when each session would have expired
         journal.follow("session", self._apply)
 
-    def has_ended(self, session: Session, key_name: str) -> bool:
-        return time.time() >= session.expires or session.name in self._by_key[key_name] or self.is_spent(key_name)
+    def include(self, session: Session, key_name: str) -> bool:
+        return session.name in self._by_key[key_name] or self.is_spent(key_name)
 
     def is_spent(self, key_name: str) -> bool:
         now = time.time()
@@ -176,16 +176,18 @@ class Keys:
         return session.cookie(key.digest), session.token(key.digest)
 
     async def sign_out(self, cookie: str) -> None:
-        if found := self._find_session(cookie, None):
-            await self._sign_outs.add(found[0], found[1].name)
+        session, key = self._open_session(cookie, None)
+        await self._sign_outs.add(session, key.name)
 
     def is_signed_in(self, cookie: str) -> bool:
-        return self._find_session(cookie, None) is not None
+        try:
+            self._open_session(cookie, None)
+        except UnknownKeyError:
+            return False
+        return True
 
     def of_session(self, cookie: str, token: str) -> Key:
-        if (found := self._find_session(cookie, token)) is None:
-            raise UnknownKeyError("the session has ended, or its key has been revoked; sign in again")
-        return found[1]
+        return self._open_session(cookie, token)[1]
 
     async def create(self, name: str, role: Role, who: str, plant: str | None = None) -> tuple[str, bool]:
         """The secret, which cannot be shown again, and whether the key is on disk."""
@@ -222,12 +224,18 @@ class Keys:
             raise UnknownKeyError("the key is unknown or has been revoked")
         return key
 
-    def _find_session(self, cookie: str, token: str | None) -> tuple[Session, Key] | None:
+    def _open_session(self, cookie: str, token: str | None) -> tuple[Session, Key]:
+        """A refusal says why the session has ended. A browser drops the cookie of one that has expired."""
         session = Session.claimed_by(cookie)
-        key = self._by_voucher.get(_digest(session.voucher.encode())) if session else None
-        if session and key and session.is_proved_by(key.digest, cookie, token):
-            return None if self._sign_outs.has_ended(session, key.name) else (session, key)
-        return None
+        if session is None or time.time() >= session.expires:
+            raise UnknownKeyError(f"the session has expired; one lasts {LIFETIME_S // 3600} hours")
+        if (key := self._by_voucher.get(_digest(session.voucher.encode()))) is None:
+            raise UnknownKeyError("the key has been revoked")
+        if not session.is_proved_by(key.digest, cookie, token):
+            raise UnknownKeyError("this browser has signed in again since, or the session is not this service's")
+        if self._sign_outs.include(session, key.name):
+            raise UnknownKeyError("the session was ended by signing out")
+        return session, key
 
     async def _add(self, name: str, role: Role, secret: str, who: str, plant: str | None = None) -> bool:
         digests = {"digest": _digest(secret.encode()), "voucher_digest": _digest(voucher_of(secret).encode())}

@@ -1,6 +1,6 @@
 """Listing, making and revoking keys; signing in to the console, and out."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
@@ -85,8 +85,8 @@ async def sign_in(request: Request, response: Response, service: TheService) -> 
 
 
 @session_router.get("")
-async def who_is_signed_in(key: ScopedViewer) -> dict[str, str | None]:
-    return {"name": key.name, "role": key.role, "plant": key.plant}
+async def who_is_signed_in(key: ScopedViewer) -> dict[str, str | datetime | None]:
+    return {"name": key.name, "role": key.role, "plant": key.plant, "now": datetime.now(UTC)}
 
 
 @session_router.delete("")

@@ -1,4 +1,4 @@
-import { keepToken } from "./token.js";
+import { hasSignedOut, keepToken, onOtherSession, readToken } from "./token.js";
 
 const REFUSALS = {
   401: "That key is unknown, or has been revoked.",
@@ -24,6 +24,21 @@ async function signIn(key) {
   keepToken((await response.json()).token);
   location.replace(destination());
 }
+
+/** Why the session before this one has ended, if there was one. */
+async function explainEnding() {
+  if (hasSignedOut()) return "You have signed out.";
+  if (!readToken()) return null;
+  const response = await fetch("/console/session", { headers: { "X-Bumpless-Session": readToken() } });
+  return response.status === 401 ? `You were signed out: ${(await response.json()).detail}.` : null;
+}
+
+const ending = document.querySelector("[role=status]");
+explainEnding().then(
+  (text) => Object.assign(ending, { textContent: text, hidden: !text }),
+  () => {}, // signing in will say that the service does not answer
+);
+onOtherSession(() => readToken() && location.replace(destination()));
 
 form.addEventListener("submit", (event) => {
   event.preventDefault();

@@ -1,6 +1,7 @@
 // A plant's alarms, and acknowledging them.
 
-import { get, mayOperate, plantPath, send } from "./api.js";
+import { get, plantPath, send } from "./api.js";
+import { mayOperate } from "./session.js";
 import { askFirst, reasonField } from "./dialog.js";
 import { atRight, badge, button, card, empty, h, link, notice, quiet, row, short, table, whole } from "./dom.js";
 import { NOTHING, ago, amount, condition, counted, number } from "./words.js";

@@ -1,6 +1,16 @@
-// Calls to the service. A refusal becomes an Error that carries the service's own words.
+// Calls to the service. A failure is an Error with the service's own words, and `isPassing` if asking again may help.
 
 import { readToken } from "../../open/token.js";
+
+const PASSING = [408, 429];
+const NO_ANSWER = [502, 504]; // from a proxy
+
+// Read once, so that a page never acts under a key that another tab has signed in with since.
+const token = readToken();
+let clockLead = 0;
+
+/** By the service's clock, since the browser's may be wrong. */
+export const now = () => Date.now() + clockLead;
 
 /** `query` is URLSearchParams, or an object whose empty values are left out. */
 export function address(path, query = {}) {
@@ -9,27 +19,36 @@ export function address(path, query = {}) {
   return search ? `${path}?${search}` : path;
 }
 
-async function call(method, url, body) {
-  const request = { method, headers: { "X-Bumpless-Session": readToken() }, body: body && JSON.stringify(body) };
-  const response = await fetch(url, request).catch(() => {
-    throw new Error("The service does not answer.");
-  });
-  if (response.status === 401) {
-    location.replace(address("/console/sign-in", { next: location.pathname + location.search }));
-    return new Promise(() => {}); // the page is going away
-  }
-  if (!response.ok) {
-    const problem = await response.json().catch(() => ({}));
-    throw new Error(problem.detail ?? `The service answered ${response.status}.`);
-  }
-  return response;
+function unanswered() {
+  throw Object.assign(new Error("The service does not answer."), { isPassing: true, isUnanswered: true });
 }
 
-export const get = async (path, query) => (await call("GET", address(path, query))).json();
-export const send = async (method, path, body) => (await call(method, path, body)).json();
+async function call(method, url, body, signal) {
+  const request = { method, headers: { "X-Bumpless-Session": token }, body: body && JSON.stringify(body), signal };
+  const response = await fetch(url, request).catch(unanswered);
+  const { status } = response;
+  if (response.ok) return response;
+  if (NO_ANSWER.includes(status)) unanswered();
+  if (status === 401) {
+    if (readToken() === token) location.replace(address("/console/sign-in", { next: location.pathname + location.search }));
+    else location.reload();
+    return new Promise(() => {}); // the page is going away
+  }
+  const { detail = `the service answered ${status}` } = await response.json().catch(() => ({}));
+  const isPassing = status >= 500 || PASSING.includes(status);
+  throw Object.assign(new Error(detail.replace(/[.?!]?$/, (end) => end || ".")), { status, isPassing });
+}
+
+export async function get(path, query, signal) {
+  const reply = await (await call("GET", address(path, query), undefined, signal)).json().catch(unanswered);
+  if (reply.now) clockLead = Date.parse(reply.now) - Date.now();
+  return reply;
+}
+
+export const send = async (method, path, body, signal) => (await call(method, path, body, signal)).json().catch(unanswered);
 
 export async function download(path, query, filename) {
-  const href = URL.createObjectURL(await (await call("GET", address(path, query))).blob());
+  const href = URL.createObjectURL(await (await call("GET", address(path, query))).blob().catch(unanswered));
   Object.assign(document.createElement("a"), { href, download: filename }).click();
   URL.revokeObjectURL(href);
 }
@@ -43,7 +62,3 @@ export async function plantNamedIn(query) {
   if (query.get("version")) return (await get(versionPath(query.get("version")))).plant;
   return (await get("/plants")).plants[0].plant;
 }
-
-export const user = await get("/console/session");
-export const mayPromote = user.role === "admin";
-export const mayOperate = mayPromote || user.role === "operator";

@@ -1,6 +1,7 @@
 // Asking before a change, and telling how it went.
 
 import { atRight, button, field, h, row } from "./dom.js";
+import { refreshAll } from "./live.js";
 import { prose } from "./words.js";
 
 const OUTCOME_MS = 8000;
@@ -11,12 +12,14 @@ let outcomeTimer;
 
 export const reasonField = () => field("Reason, for the history", h("input", { name: "reason", maxlength: 2000 }));
 
-function announce(text, saved) {
-  outcome.replaceChildren(...prose(saved ? text : `${text} ${UNSAVED}`));
-  Object.assign(outcome, { className: `notice ${saved ? "good" : "warn"}`, hidden: false });
+function announce(text, tone) {
+  outcome.replaceChildren(...prose(text));
+  Object.assign(outcome, { className: `notice ${tone}`, hidden: false });
   clearTimeout(outcomeTimer);
-  if (saved) outcomeTimer = setTimeout(() => (outcome.hidden = true), OUTCOME_MS);
+  if (tone === "good") outcomeTimer = setTimeout(() => (outcome.hidden = true), OUTCOME_MS);
 }
+
+export const announceFailure = (error) => announce(error.message, "bad");
 
 /** `change` takes the form's values and gives the service's reply, which `report` puts into words. */
 export function askFirst({ title, body, verb, isDangerous, change, report }) {
@@ -37,8 +40,8 @@ export function askFirst({ title, body, verb, isDangerous, change, report }) {
     try {
       const reply = await change(Object.fromEntries(new FormData(form)));
       dialog.close();
-      announce(report(reply), reply.saved);
-      document.dispatchEvent(new Event("changed"));
+      announce(reply.saved ? report(reply) : `${report(reply)} ${UNSAVED}`, reply.saved ? "good" : "warn");
+      refreshAll();
     } catch (error) {
       refusal.replaceChildren(...prose(error.message));
       refusal.hidden = confirm.disabled = false;

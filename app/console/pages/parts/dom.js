@@ -2,6 +2,9 @@
 
 import { address } from "./api.js";
 
+const HANDLERS = ["onclick", "onchange", "oninput", "onsubmit"];
+const MOST_NARROW_COLUMNS = 4;
+
 const isShown = (value) => value != null && value !== false;
 const nodes = (children) => children.flat(Infinity).filter(isShown);
 
@@ -17,31 +20,45 @@ export function h(tag, attributes = {}, ...children) {
 
 /** Gives `parent` these children while keeping the elements it has, so that a refresh costs no focus or click. */
 export function fill(parent, ...children) {
+  const focused = document.activeElement;
   patchChildren(parent, h("div", {}, children));
+  if (focused !== document.activeElement && focused.isConnected) focused.focus({ preventScroll: true }); // it moved
 }
 
+/** An element only ever becomes one with the same `data-key`, so the focus stays with its row, card or button. */
 function patchChildren(old, fresh) {
-  const wanted = [...fresh.childNodes];
-  while (old.childNodes.length > wanted.length) old.lastChild.remove();
-  wanted.forEach((node, index) => (old.childNodes[index] ? patch(old.childNodes[index], node) : old.append(node)));
+  const identity = (node) => `${node.nodeName} ${node.dataset?.key}`;
+  const spare = Map.groupBy(old.childNodes, identity);
+  const wanted = [...fresh.childNodes].map((node) => patch(spare.get(identity(node))?.shift(), node));
+  for (const node of [...spare.values()].flat()) node.remove();
+  let next = old.firstChild;
+  for (const node of wanted) {
+    if (node === next) next = next.nextSibling;
+    else old.insertBefore(node, next);
+  }
 }
 
 function patch(old, fresh) {
-  if (old.nodeName !== fresh.nodeName) return old.replaceWith(fresh);
+  if (!old) return fresh;
   if (old.nodeType === Node.TEXT_NODE) {
     if (old.data !== fresh.data) old.data = fresh.data;
-    return;
+    return old;
   }
-  if (old.nodeName === "DETAILS") fresh.open = old.open; // that is the reader's choice
+  if (old.nodeName === "DETAILS") fresh.open = old.open;
+  const chosen = fresh.value;
   for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
-  old.onclick = fresh.onclick;
+  for (const name of HANDLERS) old[name] = fresh[name];
   patchChildren(old, fresh);
+  if (old.nodeName === "SELECT" && old.value !== chosen) old.value = chosen;
+  if (old.type === "checkbox") old.checked = fresh.checked;
+  return old;
 }
 
 export const pageAddress = (page, query) => address(page === "plants" ? "/console" : `/console/${page}`, query);
 export const link = (page, query, ...text) => h("a", { href: pageAddress(page, query) }, text);
-export const button = (text, onclick, look) => h("button", { type: "button", class: look, onclick }, text);
+export const button = (text, onclick, look) =>
+  h("button", { type: "button", class: look, "data-key": text, onclick }, text);
 export const badge = (text, tone = "") => h("span", { class: `badge ${tone}` }, text);
 export const notice = (tone, ...text) => h("p", { class: `notice ${tone}` }, text);
 export const quiet = (...text) => h("span", { class: "quiet" }, text);
@@ -58,7 +75,9 @@ export const field = (label, control) => h("label", {}, label, control);
 export const fields = (...children) => h("div", { class: "fields" }, children);
 
 export function card(title, ...children) {
-  return h("section", { class: "card" }, typeof title === "string" ? h("h2", {}, title) : title, children);
+  const section = h("section", { class: "card" }, typeof title === "string" ? h("h2", {}, title) : title, children);
+  section.dataset.key = section.querySelector("h2")?.textContent ?? "";
+  return section;
 }
 
 /** Each entry is [label, value], or false to leave it out. */
@@ -67,7 +86,10 @@ export function facts(...entries) {
   return h("dl", { class: "facts" }, entries.filter(Boolean).map(fact));
 }
 
-/** Each column is [heading, item => content], or false. With `leadsTo`, a click on a row opens that address. */
+/**
+ * Each column is [heading, item => content], or false. With `leadsTo`, a click on a row opens that address.
+ * Across refreshes a row is known by that address, else by its item's `id`.
+ */
 export function table(items, wantedColumns, leadsTo) {
   const shown = wantedColumns.filter(Boolean);
   const follow = (item) => (event) => {
@@ -76,8 +98,8 @@ export function table(items, wantedColumns, leadsTo) {
   const line = (item) =>
     h(
       "tr",
-      leadsTo && { class: "leads", onclick: follow(item) },
-      shown.map(([heading, cell]) => h("td", { "data-label": heading }, cell(item))),
+      leadsTo ? { class: "leads", "data-key": leadsTo(item), onclick: follow(item) } : { "data-key": item?.id },
+      shown.map(([heading, cell]) => h("td", { "data-label": heading.textContent ?? heading }, cell(item))),
     );
   const head = h(
     "thead",
@@ -88,7 +110,8 @@ export function table(items, wantedColumns, leadsTo) {
       shown.map(([heading]) => h("th", { scope: "col" }, heading)),
     ),
   );
-  return h("div", { class: "scroll" }, h("table", {}, head, h("tbody", {}, items.map(line))));
+  const look = shown.length > MOST_NARROW_COLUMNS && "wide";
+  return h("div", { class: "scroll" }, h("table", { class: look }, head, h("tbody", {}, items.map(line))));
 }
 
 /** Each option is a value, or [value, text]. */

@@ -1,9 +1,12 @@
 // The top of each page that is about one plant.
 
 import { alarmNotices } from "./alarms.js";
-import { atRight, h, notice, pageAddress, row, setTitle } from "./dom.js";
+import { plantNamedIn, plantPath } from "./api.js";
+import { atRight, fill, h, notice, pageAddress, row, setTitle, stack } from "./dom.js";
 import { driftNotice } from "./drift.js";
+import { feed, loadFirst } from "./live.js";
 import { modeButtons } from "./modes.js";
+import { setView, view } from "./view.js";
 import { mode, prose, values } from "./words.js";
 
 export const TABS = { plant: "Devices", rollout: "Rollout", scorecard: "Scorecard", audit: "Audit", decisions: "Decisions" };
@@ -34,4 +37,25 @@ export function plantHeading(status, page, title = TABS[page]) {
     h("nav", { class: "tabs", "aria-label": "Plant" }, Object.entries(TABS).map(tab)),
     plantNotices(status),
   ];
+}
+
+/**
+ * Puts a plant's heading into `main`, and keeps it fresh. Gives its feed once that has the first status as its `data`.
+ * `show` may draw more from each status, and `query` ask for more in it.
+ */
+export async function followPlant(main, page, { show, query = { limit: 0 }, title, plant } = {}) {
+  plant ??= await loadFirst(main, plantNamedIn);
+  if (!view().get("plant") && !view().get("version") && page in TABS) setView({ plant }, { replace: true });
+  const [place, heading] = [main.appendChild(stack()), stack()];
+  place.append(heading);
+  const status = feed(place, {
+    about: () => plant,
+    load: (_, get) => get(plantPath(plant), query),
+    show(data, view) {
+      fill(heading, plantHeading(data, page, title));
+      return show?.(data, view);
+    },
+  });
+  await status.loaded;
+  return status;
 }

@@ -1,6 +1,7 @@
 // Stopping a plant or a device, and its other modes.
 
-import { mayOperate, plantPath, send } from "./api.js";
+import { plantPath, send } from "./api.js";
+import { mayOperate } from "./session.js";
 import { askFirst, reasonField } from "./dialog.js";
 import { button, field, h, select } from "./dom.js";
 import { range } from "./words.js";

@@ -1,5 +1,6 @@
 // How numbers, times and the service's codes are put to a reader.
 
+import { now } from "./api.js";
 import { badge, fold, h, quiet } from "./dom.js";
 
 export { withUnit } from "../figures.js";
@@ -66,10 +67,11 @@ export function duration(seconds) {
   return `${Math.floor(seconds / size)} ${unit}`;
 }
 
-export function ago(moment) {
-  const seconds = Math.max(0, (Date.now() - new Date(moment)) / 1000);
-  return h("time", { datetime: moment, title: localTime(moment) }, `${duration(seconds)} ago`);
-}
+const age = (moment) => `${duration(Math.max(0, (now() - new Date(moment)) / 1000))} ago`;
+export const ago = (moment) => h("time", { class: "ago", datetime: moment, title: localTime(moment) }, age(moment));
+
+// Ages grow by themselves, so they are true also on a page that is stale.
+setInterval(() => document.querySelectorAll(".ago").forEach((each) => (each.firstChild.data = age(each.dateTime))), 1000);
 
 /** A message of the service's, which marks names with backticks. */
 export const withNames = (text) => text.split("`").map((part, index) => (index % 2 ? h("code", {}, part) : part));

@@ -1,6 +1,7 @@
 // The buttons that change a rollout. Each is null where the key, or the version's stage, does not allow it.
 
-import { mayOperate, mayPromote, send, versionPath } from "../parts/api.js";
+import { send, versionPath } from "../parts/api.js";
+import { mayOperate, mayPromote } from "../parts/session.js";
 import { askFirst, reasonField } from "../parts/dialog.js";
 import { button, field, h, select } from "../parts/dom.js";
 import { counted, number } from "../parts/words.js";
