@@ -25,8 +25,8 @@ from bumpless.plant import Plant, load_plant
 from bumpless.simulators.coil import Coil
 from bumpless.simulators.export import write_export
 from bumpless.trainer.config import Simulator, load_config
-from bumpless.trainer.evaluation.scores import load_with_plant
 from bumpless.trainer.evaluation.simulate import Guarded, simulate
+from bumpless.trainer.evaluation.target import load_with_plant
 from bumpless.trainer.offline.dataset import OfflineDataset
 from bumpless.trainer.run import StoppedError
 from bumpless.trainer.train import train

@@ -11,9 +11,9 @@ from bumpless.app.drift.measure import DEVICES, WINDOW, summarize
 from bumpless.cli.simulate import FRESH_SEED
 from bumpless.drift import Operation, Reference
 from bumpless.drift.reference import STRETCH
-from bumpless.trainer.evaluation.scores import load_target
+from bumpless.trainer.evaluation.normal import operations_in
 from bumpless.trainer.evaluation.simulate import Guarded, Operated, simulate
-from bumpless.trainer.evaluation.survey import operations_in
+from bumpless.trainer.evaluation.target import load_target
 from tests.support.monitor_data import DATA, TENNESSEE_FAULT_START, print_table, tennessee, tennessee_faults
 
 HEALTHY_STEPS, EVERY = 2_000, 16

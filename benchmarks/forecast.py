@@ -15,8 +15,9 @@ import numpy as np
 from bumpless.cli.simulate import FRESH_SEED
 from bumpless.plant import load_plant
 from bumpless.trainer.config import load_config
-from bumpless.trainer.evaluation.scores import compare, load_target
+from bumpless.trainer.evaluation.scores import compare
 from bumpless.trainer.evaluation.simulate import Guarded, simulate
+from bumpless.trainer.evaluation.target import load_target
 from bumpless.trainer.train import train
 from tests.support.monitor_data import print_table
 

@@ -12,8 +12,9 @@ from bumpless.control.screen import is_idle
 from bumpless.control.types import Mode, Source
 from bumpless.trainer.envs.factory import Environment
 from bumpless.trainer.evaluation.report import ScoresReport
-from bumpless.trainer.evaluation.scores import compare, load_target
+from bumpless.trainer.evaluation.scores import compare
 from bumpless.trainer.evaluation.simulate import Operated, simulate
+from bumpless.trainer.evaluation.target import load_target
 
 DEVICES = 200
 

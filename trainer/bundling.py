@@ -11,9 +11,9 @@ from bumpless.trainer.config import episodes_in
 from bumpless.trainer.destination import Destination
 from bumpless.trainer.encoding import TrackingErrors
 from bumpless.trainer.evaluation.integrator import with_best_integrator
+from bumpless.trainer.evaluation.normal import fit_response, survey
 from bumpless.trainer.evaluation.scores import Scores, compare
 from bumpless.trainer.evaluation.simulate import MANIFEST_SEED, Candidate, steps_of
-from bumpless.trainer.evaluation.survey import fit_response, survey
 from bumpless.trainer.logs import Episode
 from bumpless.trainer.offline.dataset import OfflineDataset
 from bumpless.trainer.offline.ope import Estimate, estimate

@@ -16,8 +16,8 @@ from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.destination import Destination, prepare
 from bumpless.trainer.envs.factory import Environment
 from bumpless.trainer.evaluation.checks import check_simulator
+from bumpless.trainer.evaluation.normal import states_without_policy
 from bumpless.trainer.evaluation.scores import Scores
-from bumpless.trainer.evaluation.survey import states_without_policy
 from bumpless.trainer.offline.dataset import DATASET_FILE, OfflineDataset
 from bumpless.trainer.offline.ope import Estimate
 from bumpless.trainer.policy.features import fit_monitor

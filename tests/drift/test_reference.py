@@ -8,9 +8,9 @@ import pytest
 from bumpless.app.drift.measure import summarize
 from bumpless.drift import Operation, Reference
 from bumpless.errors import BumplessError
-from bumpless.trainer.evaluation.scores import load_target
+from bumpless.trainer.evaluation.normal import operations_in
 from bumpless.trainer.evaluation.simulate import Guarded, simulate
-from bumpless.trainer.evaluation.survey import operations_in
+from bumpless.trainer.evaluation.target import load_target
 
 SIGNALS, ACTIONS = ("level", "weather"), ("valve",)
 

@@ -13,8 +13,8 @@ from bumpless.control.types import Inputs
 from bumpless.drift import Operation, Reference
 from bumpless.errors import BumplessError
 from bumpless.plant import Plant
+from bumpless.trainer.evaluation.normal import fit_response
 from bumpless.trainer.evaluation.simulate import under_fallback
-from bumpless.trainer.evaluation.survey import fit_response
 from tests.support.response_trials import run, shipped, steps_until, watched
 
 FAULT = range(100, 330)

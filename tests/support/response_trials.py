@@ -11,8 +11,8 @@ from bumpless.control.types import Inputs, Source
 from bumpless.plant import load_plant
 from bumpless.trainer.config import load_config
 from bumpless.trainer.envs.factory import Environment
+from bumpless.trainer.evaluation.normal import fit_response, survey
 from bumpless.trainer.evaluation.simulate import Candidate
-from bumpless.trainer.evaluation.survey import fit_response, survey
 from bumpless.trainer.policy.features import fit_monitor
 
 FRESH = 9_000_000

@@ -10,8 +10,9 @@ from bumpless.control.controller import Controller
 from bumpless.control.screen import is_idle
 from bumpless.control.types import Inputs, Mode, Source
 from bumpless.trainer.config import load_config
-from bumpless.trainer.evaluation.scores import compare, load_target
+from bumpless.trainer.evaluation.scores import compare
 from bumpless.trainer.evaluation.simulate import Guarded, Operated, simulate
+from bumpless.trainer.evaluation.target import load_target
 
 SEEDS = range(70, 90)
 

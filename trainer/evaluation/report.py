@@ -9,8 +9,9 @@ from bumpless.errors import listed
 from bumpless.report import number, render
 from bumpless.trainer.evaluation.performance import SETTLED_PERIODS, START_UP_WINDOW
 from bumpless.trainer.evaluation.plots import episode_plot, name_of, time_unit, with_unit
-from bumpless.trainer.evaluation.scores import EvalTarget, Gain, Score, Scores
+from bumpless.trainer.evaluation.scores import Gain, Score, Scores
 from bumpless.trainer.evaluation.stress import StressTest, Trial
+from bumpless.trainer.evaluation.target import EvalTarget
 
 
 @dataclass(frozen=True)

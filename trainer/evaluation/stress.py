@@ -23,8 +23,9 @@ from bumpless.trainer.config import Simulator
 from bumpless.trainer.encoding import tracked_pairs
 from bumpless.trainer.envs import faults
 from bumpless.trainer.envs.factory import Environment
-from bumpless.trainer.evaluation.scores import EvalTarget, Scores, Yardstick
+from bumpless.trainer.evaluation.scores import Scores, Yardstick
 from bumpless.trainer.evaluation.simulate import Trace
+from bumpless.trainer.evaluation.target import EvalTarget
 
 LOST_SHARE = 0.2
 DELAY_STEPS = 3

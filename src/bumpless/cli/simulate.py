@@ -59,7 +59,8 @@ def evaluate(
         _evaluate_on_logs(bundle, plant, logs, as_json)
         return
     from bumpless.trainer.evaluation.report import ScoresReport
-    from bumpless.trainer.evaluation.scores import compare, load_target
+    from bumpless.trainer.evaluation.scores import compare
+    from bumpless.trainer.evaluation.target import load_target
 
     target = load_target(bundle, plant, env, env_args)
     if out:
@@ -78,7 +79,7 @@ def evaluate(
 
 def _evaluate_on_logs(path: Path, plant_file: Path | None, config: Path, as_json: bool) -> None:
     from bumpless.trainer.config import load_config
-    from bumpless.trainer.evaluation.scores import estimate_from_logs, load_with_plant
+    from bumpless.trainer.evaluation.target import estimate_from_logs, load_with_plant
 
     bundle, plant = load_with_plant(path, plant_file)
     estimate = estimate_from_logs(bundle, plant, load_config(config))
@@ -120,8 +121,8 @@ def stress(
     """
     from bumpless.trainer.config import assignment
     from bumpless.trainer.evaluation.report import StressReport
-    from bumpless.trainer.evaluation.scores import load_target
     from bumpless.trainer.evaluation.stress import Thresholds, sensors_of, stress_test
+    from bumpless.trainer.evaluation.target import load_target
 
     thresholds = Thresholds(**limits)
     target = load_target(bundle, plant, env, env_args)
