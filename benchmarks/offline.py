@@ -21,7 +21,7 @@ from benchmarks.environments import peer_environment
 from benchmarks.operated_logs import TASKS, operate, write_logs
 from bumpless.bundle import load_bundle
 from bumpless.trainer.config import Simulator
-from bumpless.trainer.evaluation.simulate import Candidate, Guarded, simulate
+from bumpless.trainer.evaluation.simulate import Guarded, InMemoryVersion, simulate
 
 EPISODES = range(4_000_000, 4_000_020)
 ONE_THREAD = {**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -50,7 +50,7 @@ def learn(method, task, seed, folder, updates):
 def true_return(task, policy):
     """Inside the plant's envelope, but with no monitor, so that the fallback helps nobody."""
     if policy.is_dir():
-        driver = Guarded(task.plant, Candidate.of(task.plant, load_bundle(policy).actor), len(EPISODES))
+        driver = Guarded(task.plant, InMemoryVersion.of(task.plant, load_bundle(policy).actor), len(EPISODES))
         return simulate(Simulator(env=task.env), EPISODES, driver).returns.mean()
     network = torch.jit.load(policy)
     return operate(task, EPISODES, lambda state: network(torch.tensor(state).float()).numpy(), 0).returns.mean()

@@ -10,7 +10,7 @@ from scipy.stats import spearmanr
 
 from benchmarks.operated_logs import TASKS, logged_steps
 from bumpless.trainer.config import Simulator
-from bumpless.trainer.evaluation.simulate import Candidate, Guarded, simulate
+from bumpless.trainer.evaluation.simulate import Guarded, InMemoryVersion, simulate
 from bumpless.trainer.offline.experience import Experience
 from bumpless.trainer.offline.ope import FittedQ, HeldOutSteps
 
@@ -56,7 +56,7 @@ class RuleActor:
 
 def true_returns(name, episodes):
     task = TASKS[name]
-    drivers = (Guarded(task.plant, Candidate.of(task.plant, RuleActor(rule)), episodes) for rule in RULES[name])
+    drivers = (Guarded(task.plant, InMemoryVersion.of(task.plant, RuleActor(rule)), episodes) for rule in RULES[name])
     return [simulate(Simulator(env=task.env), range(episodes), driver).returns.mean() for driver in drivers]
 
 
@@ -65,7 +65,7 @@ def estimates(name, seed):
     experience = Experience.of(logged_steps(TASKS[name], seed), None, 0, np.random.default_rng(seed))
     shadow = HeldOutSteps(experience, plant)
     fitted = FittedQ(shadow.steps, GAMMA)
-    return [fitted.value(shadow.of(Candidate.of(plant, RuleActor(rule)))) for rule in RULES[name]]
+    return [fitted.value(shadow.of(InMemoryVersion.of(plant, RuleActor(rule)))) for rule in RULES[name]]
 
 
 def main():

@@ -12,7 +12,7 @@ import numpy as np
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.destination import plant_for
 from bumpless.trainer.envs.factory import Environment
-from bumpless.trainer.evaluation.simulate import MANIFEST_SEED, Candidate, Guarded, simulate
+from bumpless.trainer.evaluation.simulate import MANIFEST_SEED, Guarded, InMemoryVersion, simulate
 from bumpless.trainer.td3.loop import Learner
 from bumpless.trainer.td3.metrics import column
 
@@ -100,7 +100,7 @@ def run(settings, extra):
     learner = Learner(Environment(config.train_env), plant, config)
     policy, _ = learner.learn()
     seeds = range(MANIFEST_SEED, MANIFEST_SEED + EPISODES)
-    trace = simulate(config.eval_env, seeds, Guarded(plant, Candidate.of(plant, policy), EPISODES))
+    trace = simulate(config.eval_env, seeds, Guarded(plant, InMemoryVersion.of(plant, policy), EPISODES))
     return trace.returns.mean(), extra and EXTRAS[extra](learner, trace)
 
 

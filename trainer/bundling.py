@@ -11,9 +11,9 @@ from bumpless.trainer.config import episodes_in
 from bumpless.trainer.destination import Destination
 from bumpless.trainer.encoding import TrackingErrors
 from bumpless.trainer.evaluation.integrator import with_best_integrator
-from bumpless.trainer.evaluation.normal import fit_response, survey
+from bumpless.trainer.evaluation.normal import normal_operation, with_response_check
 from bumpless.trainer.evaluation.scores import Scores, compare
-from bumpless.trainer.evaluation.simulate import MANIFEST_SEED, Candidate, steps_of
+from bumpless.trainer.evaluation.simulate import MANIFEST_SEED, InMemoryVersion, steps_of
 from bumpless.trainer.logs import Episode
 from bumpless.trainer.offline.dataset import OfflineDataset
 from bumpless.trainer.offline.ope import Estimate, estimate
@@ -42,14 +42,16 @@ def make_bundle(learner: Learner, task: Task, destination: Destination, run: Pat
     actor, trim_rate = exported, 0.0
     if config.track and simulator and not config.corrects:  # a correction leaves integral action to its base
         actor, trim_rate = with_best_integrator(actor, plant, TrackingErrors.of(plant, config.track), simulator)
-    traces = survey(simulator, plant, Candidate.of(plant, actor), episode_steps) if simulator else []
+    traces = normal_operation(simulator, plant, InMemoryVersion.of(plant, actor), episode_steps) if simulator else []
     operated = [episode for trace in traces for episode in trace.episodes()]
     parity = check_parity(policy, exported, np.concatenate(seen or operated))
     monitor = (features and features.monitor) or fit_monitor(plant, seen + operated)
     monitor, reference = (
-        fit_response(plant, monitor, logged=_logged(dataset)) if dataset else fit_response(plant, monitor, traces)
+        with_response_check(plant, monitor, logged=_logged(dataset))
+        if dataset
+        else with_response_check(plant, monitor, traces)
     )
-    served = Candidate.of(plant, actor, monitor)
+    served = InMemoryVersion.of(plant, actor, monitor)
 
     scores = None
     if simulator:

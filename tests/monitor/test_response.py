@@ -13,7 +13,7 @@ from bumpless.control.types import Inputs
 from bumpless.drift import Operation, Reference
 from bumpless.errors import BumplessError
 from bumpless.plant import Plant
-from bumpless.trainer.evaluation.normal import fit_response
+from bumpless.trainer.evaluation.normal import with_response_check
 from bumpless.trainer.evaluation.simulate import under_fallback
 from tests.support.response_trials import run, shipped, steps_until, watched
 
@@ -74,7 +74,7 @@ def test_a_healthy_plant_keeps_its_policy_though_it_differs(name, steps, shift):
 def test_logs_of_a_pid_alone_give_a_check_that_finds_a_seized_valve_and_spares_a_weaker_coil():
     plant, simulator, version = trained("coil")
     week = under_fallback(simulator, plant, range(7))
-    version = replace(version, monitor=fit_response(plant, version.monitor, [week])[0])
+    version = replace(version, monitor=with_response_check(plant, version.monitor, [week])[0])
     assert run(plant, simulator, version, 8, FAULT.stop, "seized", FAULT).unresponsive.any(axis=0).sum() >= 3
     assert run(plant, simulator.with_arguments({"gain": 0.7}), version, 8, 300).unresponsive.mean() < 0.01
 

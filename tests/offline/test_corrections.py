@@ -15,7 +15,7 @@ from bumpless.trainer.config import LearntSimulator, TrainConfig, load_config
 from bumpless.trainer.encoding import ActionScale, Normalization
 from bumpless.trainer.envs.factory import Environment
 from bumpless.trainer.evaluation.scores import Gain
-from bumpless.trainer.evaluation.simulate import Candidate, Guarded, simulate
+from bumpless.trainer.evaluation.simulate import Guarded, InMemoryVersion, simulate
 from bumpless.trainer.offline.dataset import OfflineDataset
 from bumpless.trainer.policy.correction import CorrectionScale, Deviations
 from bumpless.trainer.policy.networks import ActorNetwork, EnsembleMLP, Policy
@@ -52,7 +52,7 @@ def test_the_unrolled_loop_acts_as_the_decision_code_does():
     seeds = loops.state()["episodes"][0].tolist()
     with torch.no_grad():
         window = loops.unroll(policy, 60)
-    trace = simulate(simulator, seeds, Guarded(plant, Candidate.of(plant, policy), 3))
+    trace = simulate(simulator, seeds, Guarded(plant, InMemoryVersion.of(plant, policy), 3))
     assert np.ptp(trace.action) > 5
     assert window.actions[1:].numpy() == pytest.approx(trace.action, abs=0.05)
     assert window.states[:-1].numpy() == pytest.approx(trace.state, abs=0.05)

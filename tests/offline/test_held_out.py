@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from bumpless.trainer.config import Simulator, TrainConfig
-from bumpless.trainer.evaluation.simulate import Candidate, Guarded, simulate
+from bumpless.trainer.evaluation.simulate import Guarded, InMemoryVersion, simulate
 from bumpless.trainer.logs import Episode, Transitions
 from bumpless.trainer.offline.dataset import read_experience
 from bumpless.trainer.offline.ope import Choices, FittedQ, HeldOutSteps, estimate
@@ -31,7 +31,10 @@ def experience_of(controller, steps):
 
 def test_fitted_q_ranks_policies_as_their_true_returns_do():
     shadow = HeldOutSteps(experience_of(lambda state, rng: rng.normal(state[1], 25), 4_000), PLANT)
-    fitted, versions = FittedQ(shadow.steps, 0.8), [Candidate.of(PLANT, Share(each)) for each in (0.5, 0.8, 1, 1.35)]
+    fitted, versions = (
+        FittedQ(shadow.steps, 0.8),
+        [InMemoryVersion.of(PLANT, Share(each)) for each in (0.5, 0.8, 1, 1.35)],
+    )
     truth = [simulate(Simulator(env="Tank-v0"), range(5), Guarded(PLANT, each, 5)).returns.mean() for each in versions]
     assert np.argsort([fitted.value(shadow.of(each)) for each in versions]).tolist() == np.argsort(truth).tolist()
 
@@ -45,7 +48,7 @@ def test_fitted_q_counts_nothing_after_a_true_ending():
 
 def test_actions_that_the_logs_hold_only_in_other_states_are_flagged():
     experience = experience_of(lambda state, rng: rng.normal(state[1], 1), 1_500)
-    same, other = (estimate(experience, PLANT, Candidate.of(PLANT, Share(each)), 0.8, []) for each in (1, 0.3))
+    same, other = (estimate(experience, PLANT, InMemoryVersion.of(PLANT, Share(each)), 0.8, []) for each in (1, 0.3))
     assert same.uncovered_share < 0.03
     assert other.uncovered_share > 0.8
     assert other.uncovered[0].action["valve"] == pytest.approx(0.3 * other.uncovered[0].state["target"])

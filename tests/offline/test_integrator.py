@@ -8,7 +8,7 @@ from bumpless.bundle.builder import Graph
 from bumpless.trainer.config import Simulator
 from bumpless.trainer.encoding import TrackingErrors
 from bumpless.trainer.evaluation.integrator import with_best_integrator, with_integrator
-from bumpless.trainer.evaluation.simulate import Candidate, Guarded, simulate
+from bumpless.trainer.evaluation.simulate import Guarded, InMemoryVersion, simulate
 from tests.offline.tank import PLANT
 
 TRACKING = TrackingErrors.of(PLANT, {"level": "target"})
@@ -28,7 +28,7 @@ def test_it_removes_the_offset_on_a_plant_unlike_the_simulator():
     actor, rate = with_best_integrator(proportional(), PLANT, TRACKING, Simulator(env="Tank-v0", episode_steps=60))
     weak = Simulator(env="Tank-v0", env_args={"strength": 0.85}, episode_steps=100)
     before, after = (
-        np.median(-simulate(weak, range(3), Guarded(PLANT, Candidate.of(PLANT, each), 3)).reward)
+        np.median(-simulate(weak, range(3), Guarded(PLANT, InMemoryVersion.of(PLANT, each), 3)).reward)
         for each in (proportional(), actor)
     )
     assert rate > 0

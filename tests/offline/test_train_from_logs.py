@@ -11,7 +11,7 @@ import pytest
 
 from bumpless.bundle import load_bundle
 from bumpless.trainer.config import Simulator
-from bumpless.trainer.evaluation.simulate import Candidate, Guarded, simulate
+from bumpless.trainer.evaluation.simulate import Guarded, InMemoryVersion, simulate
 from bumpless.trainer.td3.loop import Learner
 from tests.offline.tank import PLANT, TRACKING, run, train, write_log
 
@@ -24,7 +24,7 @@ def actions(bundle, states):
 
 def earned(bundle):
     """A step, on the true tank."""
-    bare = Candidate.of(PLANT, load_bundle(Path(bundle)).actor)
+    bare = InMemoryVersion.of(PLANT, load_bundle(Path(bundle)).actor)
     return simulate(Simulator(env="Tank-v0"), range(5), Guarded(PLANT, bare, 5)).reward.mean()
 
 

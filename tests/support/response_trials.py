@@ -11,8 +11,8 @@ from bumpless.control.types import Inputs, Source
 from bumpless.plant import load_plant
 from bumpless.trainer.config import load_config
 from bumpless.trainer.envs.factory import Environment
-from bumpless.trainer.evaluation.normal import fit_response, survey
-from bumpless.trainer.evaluation.simulate import Candidate
+from bumpless.trainer.evaluation.normal import normal_operation, with_response_check
+from bumpless.trainer.evaluation.simulate import InMemoryVersion
 from bumpless.trainer.policy.features import fit_monitor
 
 FRESH = 9_000_000
@@ -39,10 +39,10 @@ class NoCorrection:
 def watched(plant, simulator, episode_steps, actor=None):
     """A version with the monitor that training gives, and its drift reference. By default it acts as the fallback."""
     actor = actor or NoCorrection([(each.max - each.min) / 5 for each in plant.action.values()])
-    traces = survey(simulator, plant, Candidate.of(plant, actor), episode_steps)
+    traces = normal_operation(simulator, plant, InMemoryVersion.of(plant, actor), episode_steps)
     monitor = fit_monitor(plant, [episode for trace in traces for episode in trace.episodes()])
-    monitor, reference = fit_response(plant, monitor, traces)
-    return Candidate.of(plant, actor, monitor), reference
+    monitor, reference = with_response_check(plant, monitor, traces)
+    return InMemoryVersion.of(plant, actor, monitor), reference
 
 
 class Run(NamedTuple):

@@ -7,7 +7,7 @@ from bumpless.control.monitor import Monitor
 from bumpless.control.types import Inputs
 from bumpless.errors import BumplessError
 from bumpless.trainer.encoding import Normalization
-from bumpless.trainer.evaluation.simulate import Candidate
+from bumpless.trainer.evaluation.simulate import InMemoryVersion
 from bumpless.trainer.policy.export import check_parity, to_onnx
 from tests.trainer.toys import COPYCAT_PLANT, COUNTER_PLANT, EVERY_OPTION, learner_for
 
@@ -138,7 +138,7 @@ def test_delayed_readings_are_late_by_up_to_the_stated_periods():
 def test_dropped_readings_are_flagged_and_filled_in_as_the_service_does():
     monitor = Monitor.fit(list(np.random.default_rng(0).uniform(0, 10, (20, 30, 2))), ["step", "last"])
     learner = learner_for(IMPUTING, monitor, drop_rate=0.3, episode_steps=100)
-    controller = Controller(learner.plant, Candidate.of(learner.plant, learner.policy, monitor))
+    controller = Controller(learner.plant, InMemoryVersion.of(learner.plant, learner.policy, monitor))
     memory, flags = controller.fresh_memory(), []
     for _ in range(90):
         state, missing = np.split(learner.train_env.inputs, 2)

@@ -27,7 +27,7 @@ LATE_SHARE = 0.1  # times `spread`: the most extra lag, and the most extra delay
 
 
 @dataclass
-class Explorer:
+class NoisyPolicy:
     """A policy with noise on it.
 
     The decision asks a policy about some devices only, and does not say which. So the noise comes in, and what the
@@ -54,7 +54,7 @@ class Explorer:
         return policy.to_plant(unit, inputs), np.hstack([remembered, noise, unit, inputs, cells], dtype=np.float32)
 
 
-class Turn(NamedTuple):
+class FleetStep(NamedTuple):
     """One step of every device."""
 
     note: Floats32  # the explorer's
@@ -104,8 +104,8 @@ class TrainingFleet:
         actuators: Actuators,
         rng: np.random.Generator,
     ) -> None:
-        assert isinstance(version.actor, Explorer)
-        self._envs, self._explorer, self._actuators, self._rng = envs, version.actor, actuators, rng
+        assert isinstance(version.actor, NoisyPolicy)
+        self._envs, self._noisy, self._actuators, self._rng = envs, version.actor, actuators, rng
         self._controller = Controller(plant, version)
         self._memory = self._controller.fresh_memory(len(envs))
         self._droppable = np.array([signal.impute for signal in plant.state.values()])
@@ -122,27 +122,27 @@ class TrainingFleet:
         for device in range(devices):
             self._begin(device)
 
-    def step(self, noise: float) -> Turn:
+    def step(self, noise: float) -> FleetStep:
         """`noise` is the largest standard deviation, on the actor's -1..1 scale."""
         devices = len(self._envs)
         readings = self._states[self._delay, np.arange(devices)]
         readings = np.where(self._droppable, self._drop(readings), readings) + self._outage(np.zeros((devices, 1)))
-        self._memory.learned[self._explorer.noise] = noise * self._next_noise()
+        self._memory.learned[self._noisy.noise] = noise * self._next_noise()
         decisions, self._memory = self._controller.decide(Inputs(readings, baseline=self._baseline), self._memory)
-        note = self._memory.learned[self._explorer.note].copy()
+        note = self._memory.learned[self._noisy.note].copy()
 
         self._states[1:] = self._states[:-1]
         outcomes = [self._play(device, action) for device, action in enumerate(self._actuators(decisions.action))]
         reward, terminated, over = map(np.array, zip(*outcomes, strict=True))
         self._returns += reward
-        reward -= self._explorer.policy.layout.penalty(self._states[0])
+        reward -= self._noisy.policy.layout.penalty(self._states[0])
         for device in np.flatnonzero(over).tolist():
             self.finished.append((float(self._returns[device]), len(self._played[device])))
             self._begin(device)
         asked = np.logical_and.reduce(np.isfinite(decisions.proposed), axis=1)
         # A policy that has just taken over is made to carry on from the fallback, whatever it chose.
         obeyed = np.logical_and.reduce(np.isclose(decisions.wanted, decisions.proposed), axis=1)
-        return Turn(note, asked, obeyed & np.equal(decisions.source, Source.POLICY), reward, terminated, over)
+        return FleetStep(note, asked, obeyed & np.equal(decisions.source, Source.POLICY), reward, terminated, over)
 
     def state(self) -> State:
         """An environment cannot be saved without pickle, so this says how to play each episode again."""

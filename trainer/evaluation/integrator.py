@@ -15,7 +15,7 @@ from bumpless.control.batch_envelope import BatchEnvelope
 from bumpless.plant import Plant
 from bumpless.trainer.config import Simulator
 from bumpless.trainer.encoding import TrackingErrors
-from bumpless.trainer.evaluation.simulate import SELECTION_SEED, Candidate, Command, Guarded, simulate
+from bumpless.trainer.evaluation.simulate import SELECTION_SEED, Command, Guarded, InMemoryVersion, simulate
 
 RATES = 0.0, 0.01, 0.03, 0.1  # the share of the error that joins the trim on each step
 GAINS = 0.75, 0.75, 0.75, 1.25, 1.25, 1.25  # of the actuators, one for each episode that a rate is tried on
@@ -34,7 +34,9 @@ def with_best_integrator(
     seeds = range(SELECTION_SEED, SELECTION_SEED + len(GAINS))
 
     def earns(rate: float) -> float:
-        driver = Miscalibrated(Guarded(plant, Candidate.of(plant, actors[rate]), len(seeds)), BatchEnvelope(plant))
+        driver = Miscalibrated(
+            Guarded(plant, InMemoryVersion.of(plant, actors[rate]), len(seeds)), BatchEnvelope(plant)
+        )
         return float(simulate(simulator, seeds, driver).returns.mean())
 
     best = max(RATES, key=earns)

@@ -19,7 +19,9 @@ EPISODES, STEPS = 100, 36_000  # at most
 SHARES = 0.3, 0.1, 0.6  # of the policy, the fallback and the operator
 
 
-def survey(simulator: Simulator, plant: Plant, version: LoadedVersion | None, episode_steps: int) -> list[Trace]:
+def normal_operation(
+    simulator: Simulator, plant: Plant, version: LoadedVersion | None, episode_steps: int
+) -> list[Trace]:
     """The active steps of episodes under the policy, under the fallback, and under both by turns with an operator."""
     policy, fallback, operated = (round(share * episodes_in(STEPS, episode_steps, EPISODES)) for share in SHARES)
     drivers = {
@@ -33,10 +35,12 @@ def survey(simulator: Simulator, plant: Plant, version: LoadedVersion | None, ep
 
 
 def states_without_policy(simulator: Simulator, plant: Plant, episode_steps: int) -> list[Floats]:
-    return [episode for trace in survey(simulator, plant, None, episode_steps) for episode in trace.episodes()]
+    return [
+        episode for trace in normal_operation(simulator, plant, None, episode_steps) for episode in trace.episodes()
+    ]
 
 
-def fit_response(
+def with_response_check(
     plant: Plant, monitor: Monitor, traces: Sequence[Trace] = (), logged: Sequence[Episode] = ()
 ) -> tuple[Monitor, Reference]:
     """The monitor with its response check, and the drift reference whose model that uses."""

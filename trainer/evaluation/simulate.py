@@ -26,7 +26,7 @@ SEARCH_SEED, PROBE_SEED, CHECK_SEED = 5_000_000, 6_000_000, 7_000_000
 
 
 @dataclass(frozen=True)
-class Candidate:
+class InMemoryVersion:
     """A version that is not a bundle yet."""
 
     plant: str
@@ -38,7 +38,7 @@ class Candidate:
     categories: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, plant: Plant, actor: DirectPolicy | Corrector, monitor: Monitor | None = None) -> "Candidate":
+    def of(cls, plant: Plant, actor: DirectPolicy | Corrector, monitor: Monitor | None = None) -> "InMemoryVersion":
         return cls(plant.plant, plant.signals, plant.actions, actor, monitor, categories=plant.categories)
 
 
@@ -105,7 +105,7 @@ class Bare(Guarded):
         kept = {"plant": True, "period_s": True, "fallback": True, "active_when": True}
         parts = {"state": {"__all__": {"values"}}, "action": {"__all__": {"min", "max", "safe", "idle"}}}
         unguarded = Plant.model_validate(plant.model_dump(include={**kept, **parts}) | {"recover_after": 1})
-        unwatched = replace(Candidate.of(plant, version.actor), signals=version.signals, actions=version.actions)
+        unwatched = replace(InMemoryVersion.of(plant, version.actor), signals=version.signals, actions=version.actions)
         super().__init__(unguarded, unwatched, devices)
 
     def _inputs(self, readings: Floats) -> Inputs:

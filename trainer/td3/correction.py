@@ -14,8 +14,8 @@ from bumpless.plant import Plant
 from bumpless.trainer.checkpoint import State
 from bumpless.trainer.config import Simulator, TrainConfig
 from bumpless.trainer.envs.factory import Environment
-from bumpless.trainer.envs.fleet import Actuators, Explorer, TrainingFleet, Turn
-from bumpless.trainer.evaluation.simulate import Candidate, Trace
+from bumpless.trainer.envs.fleet import Actuators, FleetStep, NoisyPolicy, TrainingFleet
+from bumpless.trainer.evaluation.simulate import InMemoryVersion, Trace
 from bumpless.trainer.policy.correction import CorrectionScale, Deviations, shaped
 from bumpless.trainer.policy.features import Features
 from bumpless.trainer.policy.networks import Policy
@@ -68,15 +68,15 @@ class CorrectionLearner(Learner):
         self.episode_steps = envs[0].episode_steps
         self.fix_reward_scale(config.reward_scale or probe.reward_scale)
         self._start_as_the_fallback(probe.mean_reward)
-        self.td3.actor_penalties = [*self.td3.actor_penalties, self._restraint]
+        self.td3.actor_penalties = [*self.td3.actor_penalties, self._move_penalty]
 
-        self._explorer = Explorer(self.policy)
+        self._noisy = NoisyPolicy(self.policy)
         actuators = Actuators(plant, len(envs), config.spread or 0.0, probe.horizon, probe.mean_action)
         self._fleet = TrainingFleet(
-            envs, plant, config, Candidate.of(plant, self._explorer, imputer), actuators, self.rng
+            envs, plant, config, InMemoryVersion.of(plant, self._noisy, imputer), actuators, self.rng
         )
         self._devices = len(envs)
-        self._turns: list[Turn] = []
+        self._turns: list[FleetStep] = []
         self._costs = np.full(len(plant.actions), MOVE_COST)
         self._travel = self._fallback_travel = QUIET * 2 * self.scale.half_range
 
@@ -100,7 +100,7 @@ class CorrectionLearner(Learner):
 
     def restore(self, state: State) -> None:
         super().restore(state)
-        self._turns = [Turn(*turn) for turn in state["turns"]]
+        self._turns = [FleetStep(*turn) for turn in state["turns"]]
         self._costs, self._fallback_travel = state["travel"]
         if not self._fleet.restore(state["fleet"]):
             self.unbroken, self._turns = False, []
@@ -124,10 +124,10 @@ class CorrectionLearner(Learner):
         self._travel = mean_moves(trace)
         return eval_metrics(trace, policy, td3, self.plant)._asdict()
 
-    def _practise(self, warming_up: bool) -> float:
+    def _collect(self, warming_up: bool) -> float:
         """The fleet takes a step when all its devices are due one."""
         if self.steps_done % self._devices == 0:
-            self._explorer.policy = self.policy
+            self._noisy.policy = self.policy
             self._turns.append(self._fleet.step(self.exploration_noise))
             while self._fleet.finished:
                 self.history.note_episode(*self._fleet.finished.pop())
@@ -137,15 +137,17 @@ class CorrectionLearner(Learner):
 
     def _remember(self) -> None:
         """The steps that the policy took and whose outcome it saw. The latest turn waits for its outcome."""
-        turns = Turn._make(np.stack(part, axis=1) for part in zip(*self._turns, strict=True))  # by device, then step
+        turns = FleetStep._make(
+            np.stack(part, axis=1) for part in zip(*self._turns, strict=True)
+        )  # by device, then step
         self._turns = self._turns[-1:]
-        now = Turn._make(part[:, :-1] for part in turns)
+        now = FleetStep._make(part[:, :-1] for part in turns)
         kept = now.acted & (now.terminated | (turns.asked[:, 1:] & ~now.over))
         if not kept.any():
             return
         last = now.over | ~np.roll(kept, -1, axis=1)
         last[:, -1] = True
-        _, action, inputs, cells = np.split(turns.note, np.cumsum(self._explorer.widths[:-1]), axis=2)
+        _, action, inputs, cells = np.split(turns.note, np.cumsum(self._noisy.widths[:-1]), axis=2)
         before, after = inputs[:, :-1][kept].astype(np.float64), inputs[:, 1:][kept].astype(np.float64)
         chosen, reward = action[:, :-1][kept].astype(np.float64), now.reward[kept]
         self.replay.add_many(before, chosen, reward, after, now.terminated[kept], last[kept], cells[:, :-1][kept])
@@ -154,7 +156,7 @@ class CorrectionLearner(Learner):
         if self._normalizing:
             self.normalize = self.moments.normalization()
 
-    def _restraint(self, batch: Minibatch[Tensor]) -> Tensor:
+    def _move_penalty(self, batch: Minibatch[Tensor]) -> Tensor:
         """The cost of the whole action's moves, without the noise that explored. Through the critics it would drown."""
         assert batch.following is not None
         network, columns = self.td3.actor.network, self.layout.base_columns

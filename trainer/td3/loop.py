@@ -22,7 +22,7 @@ from bumpless.trainer.config import Simulator, TrainConfig
 from bumpless.trainer.encoding import ActionScale, Normalization, RunningMoments
 from bumpless.trainer.envs.factory import Environment
 from bumpless.trainer.envs.training import Sensors, TrainingEnv
-from bumpless.trainer.evaluation.simulate import SELECTION_SEED, Candidate, Guarded, Trace, simulate
+from bumpless.trainer.evaluation.simulate import SELECTION_SEED, Guarded, InMemoryVersion, Trace, simulate
 from bumpless.trainer.logs import Transitions
 from bumpless.trainer.offline.experience import Experience
 from bumpless.trainer.offline.ope import FittedQ, HeldOutSteps
@@ -49,7 +49,7 @@ MOMENT_ROWS = 2_000  # of the logs
 def play(policy: Policy, plant: Plant, simulator: Simulator, episodes: int) -> Trace:
     """With no noise, and through the service's decision code."""
     seeds = range(SELECTION_SEED, SELECTION_SEED + episodes)
-    return simulate(simulator, seeds, Guarded(plant, Candidate.of(plant, policy), episodes))
+    return simulate(simulator, seeds, Guarded(plant, InMemoryVersion.of(plant, policy), episodes))
 
 
 def on_simulator(plant: Plant, simulator: Simulator) -> Evaluator:
@@ -63,7 +63,7 @@ def on_held_out_logs(plant: Plant, experience: Experience, gamma: float) -> Eval
     """With no episodes to add up, the return is a reward a step."""
     shadow = HeldOutSteps(experience, plant)
     fitted = FittedQ(shadow.steps, gamma)
-    return lambda policy, _: {"eval_return": fitted.value(shadow.of(Candidate.of(plant, policy)))}
+    return lambda policy, _: {"eval_return": fitted.value(shadow.of(InMemoryVersion.of(plant, policy)))}
 
 
 @dataclass(frozen=True)
@@ -164,7 +164,7 @@ class Learner:
         return self.best_policy, self.best
 
     def step(self, *, warming_up: bool) -> None:
-        reward = self._practise(warming_up)
+        reward = self._collect(warming_up)
         if self._scaling_rewards and not warming_up:
             self.td3.reward_scale = self._reward_scale_after(reward)
         due = self.config.updates_by(self.steps_done + 1) - self.config.updates_by(self.steps_done)
@@ -176,7 +176,7 @@ class Learner:
         self.steps_done += 1
 
     def evaluate(self, step: int) -> Evaluation:
-        mean_return = self._try_out(step)
+        mean_return = self._log_evaluation(step)
         broken = [constraint.name for constraint in self.constraints if not constraint.holds(self.policy)]
         self.evaluations.append(Evaluation(step, mean_return, broken))
         return self.evaluations[-1]
@@ -225,7 +225,7 @@ class Learner:
 
     def _before_learning(self, step: int) -> None:
         """The untrained policy is no candidate, but progress is measured from it."""
-        self._try_out(step)
+        self._log_evaluation(step)
 
     def _consider(self, step: int) -> Evaluation:
         evaluation = self.evaluate(step)
@@ -233,7 +233,7 @@ class Learner:
             self.best_policy = self.policy.copy()
         return evaluation
 
-    def _practise(self, warming_up: bool) -> float:
+    def _collect(self, warming_up: bool) -> float:
         """One step, and its reward."""
         if not (train_env := self.train_env):
             return 0.0
@@ -266,7 +266,7 @@ class Learner:
         if self._normalizing:
             self.normalize = self.moments.normalization()
 
-    def _try_out(self, step: int) -> float:
+    def _log_evaluation(self, step: int) -> float:
         if not all(np.isfinite(network.dump()).all() for network in self.policy.networks):
             raise DivergedError(f"the actor of step {step:,}")
         measures = self._evaluator(self.policy, self.td3)

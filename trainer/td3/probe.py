@@ -14,7 +14,7 @@ from bumpless.plant import Plant
 from bumpless.trainer.checkpoint import read_state, write_checkpoint
 from bumpless.trainer.config import Simulator, episodes_in
 from bumpless.trainer.encoding import inverse_spread
-from bumpless.trainer.evaluation.simulate import PROBE_SEED, Candidate, Guarded, Trace, simulate
+from bumpless.trainer.evaluation.simulate import PROBE_SEED, Guarded, InMemoryVersion, Trace, simulate
 from bumpless.trainer.policy.correction import CorrectionScale, Deviations, error_weights
 
 PROBE_FILE = "probe.npz"
@@ -42,7 +42,7 @@ class FallbackProbe:
 
         def run(heights: Floats, step: int) -> Trace:
             pulse = Pulse(sizes.tolist(), heights, middle, step)
-            return simulate(simulator, seeds, Guarded(plant, Candidate.of(plant, pulse), len(seeds)))
+            return simulate(simulator, seeds, Guarded(plant, InMemoryVersion.of(plant, pulse), len(seeds)))
 
         calm = run(0 * sizes, 0)
         acting = _acting(calm)
