@@ -8,7 +8,7 @@ from bumpless.app.decisions.filters import Filter
 from bumpless.app.decisions.request import Label
 from bumpless.app.store import Store
 from bumpless.app.times import Seconds
-from bumpless.app.workers.child import use_spare_time_only
+from bumpless.app.workers.child import run_in_background
 from bumpless.audit.focus import focused
 from bumpless.audit.result import Finding
 from bumpless.audit.states import Others, Plan, plan_visited
@@ -22,7 +22,9 @@ class AuditQuery(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     plant: Label | None = Field(None, description="Needed when several plants are served, unless `version` is given.")
-    version: Label | None = Field(None, description="By default the live one, else the candidate, else the newest.")
+    version: Label | None = Field(
+        None, description="Or `fallback`. By default the live one, else the candidate, else the newest."
+    )
     against: Label | None = Field(None, description="Another version to compare with, or `fallback`.")
     axis: list[str] = Field(
         [],
@@ -56,32 +58,32 @@ class AuditQuery(BaseModel):
 
 
 class AuditJob(NamedTuple):
-    plant: Plant
-    bundle_hash: str | None
-    against: str | None  # a bundle's hash, or `fallback`
     query: AuditQuery
+    plant: Plant
+    bundle_hash: str | None  # None audits the fallback
+    against: str | None  # a bundle's hash, or `fallback`
     plan: Plan | None  # None takes the states from the log
     findings: list[Finding]
 
 
-def run(order: AuditJob, store: Store, database_url: str) -> bytes:
-    use_spare_time_only()
-    bundle = store.bundle(order.bundle_hash) if order.bundle_hash else None
-    target = AuditTarget(order.plant, bundle, _against(order.against, store))
-    if order.plan:
-        plan = focused(target, order.plan)
-    else:
-        from bumpless.app.decisions.queries import visited_states  # keeps SQLAlchemy out of the deciding process
-
-        plant, query = order.plant, order.query
-        wanted = Filter(plant=plant.plant, device=query.device, since=query.since, until=query.until)
-        plan = plan_visited(plant, visited_states(database_url, store, plant, wanted, query.visited or 0))
-    if order.query.format == "csv":
+def run_audit(job: AuditJob, store: Store, database_url: str) -> bytes:
+    run_in_background()
+    bundle = store.bundle(job.bundle_hash) if job.bundle_hash else None
+    target = AuditTarget(job.plant, bundle, _against(job.against, store))
+    plan = focused(target, job.plan) if job.plan else _visited(job.query, job.plant, store, database_url)
+    if job.query.format == "csv":
         return as_csv(list_decisions(target, plan)).encode()
-    return survey(target, plan, order.findings, rows=order.query.rows).model_dump_json().encode()
+    return survey(target, plan, job.findings, rows=job.query.rows).model_dump_json().encode()
 
 
 def _against(name: str | None, store: Store) -> Against:
     if name is None:
         return None
     return FALLBACK if name == FALLBACK else store.bundle(name)
+
+
+def _visited(query: AuditQuery, plant: Plant, store: Store, database_url: str) -> Plan:
+    from bumpless.app.decisions.queries import visited_states  # keeps SQLAlchemy out of the deciding process
+
+    wanted = Filter(plant=plant.plant, device=query.device, since=query.since, until=query.until)
+    return plan_visited(plant, visited_states(database_url, store, plant, wanted, query.visited or 0))

@@ -9,8 +9,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 
 from bumpless.app.access.guard import ScopedViewer, TheService
-from bumpless.app.audit import job
-from bumpless.app.audit.job import AuditQuery
+from bumpless.app.audit.job import AuditJob, AuditQuery, run_audit
 from bumpless.app.plants.catalog import ServedPlant
 from bumpless.app.rollout.versions import Version
 from bumpless.app.service import Service
@@ -76,8 +75,8 @@ async def audit(query: Annotated[AuditQuery, Query()], service: TheService, key:
         findings = await service.versions.findings(served, version) if version and query.format == "json" else []
         if query.visited:
             await service.database.freshen()
-        order = job.AuditJob(served.plant, version.hash if version else None, against, query, plan, findings)
-        content = await service.analyst.within(TIMEOUT_S).run(job.run, order, service.store, service.settings.database)
+        job = AuditJob(query, served.plant, version.hash if version else None, against, plan, findings)
+        content = await service.analyst.within(TIMEOUT_S).run(run_audit, job, service.store, service.settings.database)
 
     filename = f"audit-{version.name if version else served.name}.csv"
     headers = {"Content-Disposition": f'attachment; filename="{filename}"'} if query.format == "csv" else None
@@ -86,6 +85,8 @@ async def audit(query: Annotated[AuditQuery, Query()], service: TheService, key:
 
 def _audited(service: Service, query: AuditQuery) -> tuple[ServedPlant, Version | None]:
     versions = service.versions
+    if query.version == FALLBACK and FALLBACK not in versions.by_name:
+        return service.catalog.get(query.plant), None
     served = service.catalog.get(query.plant or (versions.get(query.version).plant if query.version else None))
     rollout = service.rollouts.of(served.name)
     if name := query.version or rollout.live or rollout.candidate:

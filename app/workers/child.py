@@ -15,7 +15,7 @@ from typing import Any
 
 from bumpless.errors import BumplessError, TooLargeError, UnavailableError
 
-NICENESS = 5
+NICENESS, BACKGROUND_NICENESS = 5, 10
 _INHERITED_NICENESS = os.nice(0)
 
 # Two threads that enter a library's circular imports at different points can each be given half a module.
@@ -56,16 +56,20 @@ def call(target: str, args: tuple[Any, ...]) -> tuple[Any, Exception | None]:
         return None, RuntimeError(f"{target} failed:\n{traceback.format_exc()}")
 
 
-def use_spare_time_only() -> None:
-    """This thread, and those it starts, give way at once to a decision. Niceness alone lets them finish their turn."""
+def run_in_background() -> None:
+    """For long work: this thread, and those it starts, preempt nobody and get a tenth of a core that others want.
+
+    SCHED_IDLE would give them a three-hundredth, and they would starve while holding the interpreter's lock.
+    """
     if sys.platform == "linux":
-        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+        _give_way(BACKGROUND_NICENESS)
 
 
-def _give_way() -> None:
+def _give_way(niceness: int = NICENESS) -> None:
     """On Linux this holds for the calling thread, and elsewhere for the process, so it must not add up."""
     with suppress(PermissionError):  # it was nicer still
-        os.setpriority(os.PRIO_PROCESS, 0, _INHERITED_NICENESS + NICENESS)
+        os.setpriority(os.PRIO_PROCESS, 0, _INHERITED_NICENESS + niceness)
 
 
 if __name__ == "__main__":
