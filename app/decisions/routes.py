@@ -8,9 +8,9 @@ from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from bumpless.app.access.guard import VIEW, ScopedViewer, TheService, check_decisions
-from bumpless.app.decisions.explain import explain
+from bumpless.app.decisions.explain import Causes, Steps, Workings, causes_of, explain
 from bumpless.app.decisions.filters import DecisionId, PageQuery, ReplayQuery
-from bumpless.app.decisions.rerun import StoredControllers, version_run
+from bumpless.app.decisions.rerun import StoredControllers
 from bumpless.app.http import json_response
 from bumpless.app.workers.worker import WorkerModule
 from bumpless.errors import BumplessError, NotFoundError
@@ -52,15 +52,11 @@ class DecisionView(BaseModel):
     seq: int
 
 
-class Steps(BaseModel):
-    state: dict[str, float | None] = Field(description="After screening: imputed where allowed, null where bad.")
-    wanted: dict[str, float | None] = Field(description="What the chosen source asked of the envelope.")
-    start: dict[str, float | None] = Field(description="Where the rate limit counted from.")
-    base: dict[str, float | None] | None = Field(default=None, description="What a correction was added to.")
-
-
 class Explained(DecisionView):
     steps: Steps | None
+    workings: Workings | None
+    causes: Causes
+    cannot_run: str | None = Field(description="Why there are no `steps`, or why the version took no part.")
     definition: dict[str, Any] | None = Field(description="The plant file that it was made under.")
 
 
@@ -110,13 +106,14 @@ async def show_decision(id: str, service: TheService, key: ScopedViewer) -> Resp
     await check_decisions(service, key, [decision_id])
     await service.database.freshen()
     described, history = await service.database.read(queries.with_history, service.store, decision_id)
+    described["causes"] = causes_of(history[-1], service.journal.events).model_dump(mode="json")
     # Loading a version would hold up decisions. One that is loaded is quicker to run here than to start a process for.
     served, stored = (
         service.catalog.served.get(described["plant"]),
         StoredControllers(service.store, service.versions.hashes),
     )
     loaded = {(served.hash, version): each for version, each in served.controllers.items()} if served else {}
-    if all(version_run(each) is None or (each.plant_hash, each.version) in loaded for each in history):
+    if all(each.version is None or (each.plant_hash, each.version) in loaded for each in history):
         return json_response(
             await asyncio.to_thread(explain, described, history, lambda *key: loaded.get(key) or stored(*key))
         )
