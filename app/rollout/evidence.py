@@ -5,6 +5,8 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, Field
 
+from bumpless.audit.result import Leading
+
 MeasureName = Literal["reward", "fallback_rate", "intervention_rate"]
 
 
@@ -53,6 +55,7 @@ class Disagreement(BaseModel):
     state: dict[str, float | str | None]
     sent: dict[str, float]
     shadow: dict[str, float]
+    leading: Leading = []
 
 
 class ShadowEvidence(BaseModel):

@@ -23,6 +23,7 @@ from bumpless.app.rollout.metrics import COLUMNS, REWARDED, Observation, Revisio
 from bumpless.app.rollout.stages import STAGES, Rollout, Stage, place, too_few_units
 from bumpless.app.times import moment
 from bumpless.arrays import Floats
+from bumpless.audit.words import bearing_on
 from bumpless.control.screen import Screen
 from bumpless.errors import UnavailableError
 from bumpless.plant import Plant
@@ -279,12 +280,15 @@ class ShadowComparison:
 
     def _disagreement(self, row: Any) -> Disagreement:
         readings = zip(self._plant.state.items(), logged_inputs(self._plant, [row]).state[0].tolist(), strict=True)
+        shadow = row.shadow["action"]
+        gaps = {name: abs(shadow[name] - sent) / self._ranges[name] for name, sent in row.action.items()}
         return Disagreement(
             decision=raw_id(row.id).hex(),
             device=row.device,
             state={name: signal.shown(value) for (name, signal), value in readings},
             sent=row.action,
-            shadow=row.shadow["action"],
+            shadow=shadow,
+            leading=bearing_on(self._plant, gaps, [*row.reasons, *row.shadow["reasons"]], self._plant.signals),
         )
 
 

@@ -42,16 +42,17 @@ class Proposer(NamedTuple):
     takes: Collection[str]  # the names of its inputs
     examples: Examples
     max_correction: Floats | None = None  # of each action, if it takes `fallback`
+    memory_size: int = 0
 
     @classmethod
     def of(cls, plant: Plant, bundle: Bundle) -> "Proposer":
-        policy = Learned(replace(bundle, monitor=None), plant)
+        policy, actor = Learned(replace(bundle, monitor=None), plant), bundle.actor
 
         def propose(given: PolicyInputs) -> Floats:
             memory = np.zeros((len(given.state), policy.memory_size), np.float32)
             return policy.propose(given.state, given.missing, given.previous, memory, given.fallback)[0]
 
-        return cls(propose, bundle.actor.inputs, examples_of(bundle.manifest), policy.max_correction)
+        return cls(propose, actor.inputs, examples_of(bundle.manifest), policy.max_correction, actor.memory_size)
 
 
 class Base:
@@ -148,8 +149,10 @@ class Region:
         if self.base and given.fallback is not None:
             bases = zip(actions, given.fallback[0].tolist(), strict=True)
             described["fallback"] = dict(compress(bases, self.base.corrected))
-        if self._columns("missing"):
+        if "missing" in self.policy.takes:
             described["missing"] = list(compress(self.plant.signals, given.missing[0]))
+        if self.policy.memory_size:
+            described["memory"] = [0.0] * self.policy.memory_size
         return described
 
     def _columns(self, kind: str) -> dict[str, int]:

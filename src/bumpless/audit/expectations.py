@@ -5,6 +5,7 @@ from bumpless.audit.claims import Claim, Proposer, Region, TrendClaim, claim_of,
 from bumpless.audit.proof.network import UnprovableError
 from bumpless.audit.proof.prover import Budget, Prover
 from bumpless.audit.result import Finding
+from bumpless.audit.words import named_by, rule_in_words
 from bumpless.bundle import Bundle
 from bumpless.errors import listed
 from bumpless.plant import Expectation, Plant
@@ -22,8 +23,8 @@ def judge_expectations(plant: Plant, bundle: Bundle, *, effort: float = 1) -> li
     plant = plant.model_copy(update={"expect": rules_for(plant, bundle)})
     proofs = max(1, sum(bool(expectation.then) for expectation in plant.expect))
     policy, work = Proposer.of(plant, bundle), effort * PROOF_WORK / proofs
-    claims = {rule.name: claim_of(rule, plant, policy) for rule in plant.expect}
-    return [_with_its_terms(_judge(name, claim, bundle, work), claim.region) for name, claim in claims.items()]
+    claims = [(rule, claim_of(rule, plant, policy)) for rule in plant.expect]
+    return [_described(_judge(rule.name, claim, bundle, work), rule, claim.region) for rule, claim in claims]
 
 
 def rules_for(plant: Plant, bundle: Bundle) -> list[Expectation]:
@@ -48,15 +49,16 @@ def direction_rules(plant: Plant) -> list[Expectation]:
     return rules
 
 
-def _with_its_terms(finding: Finding, region: Region) -> Finding:
-    """Says what the verdict on a correction takes its base to be."""
+def _described(finding: Finding, rule: Expectation, region: Region) -> Finding:
+    """Adds the rule, and what the verdict on a correction takes its base to be."""
     plant, terms = region.plant, []
     corrected = region.base.actions if region.base and not region.is_idle else []
     if any(isinstance(plant.fallback[name], Pid) for name in corrected):
         terms.append("with the PID at its bias")
     if finding.verdict != "violated" and any(name in plant.external for name in corrected):
         terms.append("for every `baseline`" if finding.verdict == "proved" else "with any `baseline`")
-    return finding.model_copy(update={"detail": f"{finding.detail} ({' and '.join(terms)})"}) if terms else finding
+    detail = f"{finding.detail} ({' and '.join(terms)})" if terms else finding.detail
+    return finding.model_copy(update={"detail": detail, "rule": rule_in_words(rule), "leading": named_by(rule)})
 
 
 def _judge(name: str, claim: Claim, bundle: Bundle, proof_work: float) -> Finding:

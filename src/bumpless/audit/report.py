@@ -4,12 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from bumpless.audit.expectations import rules_for
 from bumpless.audit.result import Audit, Axis, StateLayout
 from bumpless.audit.states import Plan, typical_value, whole_axis
 from bumpless.audit.survey import list_decisions
 from bumpless.audit.target import AuditTarget
-from bumpless.report import LOOK, render
+from bumpless.audit.words import exactly, leading_first, lines_of
+from bumpless.report import LOOK, number, render
 
 MOST_ACTIONS, MOST_SIGNALS = 6, 6
 MAP_SIDE, SLICE_POINTS = 81, 201
@@ -20,9 +20,10 @@ def write_up(target: AuditTarget, audit: Audit, hashes: Mapping[str, str]) -> st
     plant, slopes = target.plant, audit.summary.slopes
     axes = {axis.signal: axis for axis in audit.layout.axes or _whole_axes(target, audit.layout)}
     held = {name: _held(target, name, axes.get(name)) for name in plant.signals} | audit.layout.fixed
-    # The signals and the actions with the steepest slopes are drawn.
-    signals = [name for name in _first([each.signal for each in slopes], list(axes)) if name in axes]
-    actions = _first([each.action for each in slopes], plant.actions)[:MOST_ACTIONS]
+    violated = [each for each in audit.expect if each.verdict == "violated"]
+    leading = [name for each in violated for name in each.leading]
+    leading += [name for each in slopes for name in (each.signal, each.action)]
+    signals, actions = leading_first(axes, leading), leading_first(plant.actions, leading)[:MOST_ACTIONS]
     plane = [axis for name, axis in axes.items() if name in signals[:2] and not axis.values]
     plots = {
         "look": LOOK,
@@ -31,9 +32,24 @@ def write_up(target: AuditTarget, audit: Audit, hashes: Mapping[str, str]) -> st
         "maps": [_small_audit(target, plane, MAP_SIDE, held, actions)] if len(plane) == 2 else [],
         "slices": [_small_audit(target, [axes[name]], SLICE_POINTS, held, actions) for name in signals[:MOST_SIGNALS]],
     }
-    rules = rules_for(plant, target.bundle) if target.bundle else []
-    values = {"audit": audit, "plant": plant, "rules": rules, "hashes": hashes, "held": held, "plots": plots}
-    return render("bumpless.audit", "audit.html", title=f"Audit of {audit.version}", **values)
+    return render(
+        "bumpless.audit",
+        "audit.html",
+        title=f"Audit of {audit.version}",
+        audit=audit,
+        plant=plant,
+        hashes=hashes,
+        failed_first=[*violated, *(each for each in audit.expect if each.verdict != "violated")],
+        ranges={axis.signal: _range(axis, plant.state[axis.signal].unit) for axis in audit.layout.axes},
+        held=held,
+        plots=plots,
+        lines_of=lines_of,
+        exactly=exactly,
+    )
+
+
+def _range(axis: Axis, unit: str) -> str:
+    return " or ".join(axis.values) if axis.values else f"{number(axis.low)} to {number(axis.high)} {unit}".strip()
 
 
 def _whole_axes(target: AuditTarget, layout: StateLayout) -> list[Axis]:
@@ -53,7 +69,7 @@ def _small_audit(
     axes = [axis.model_copy(update={"count": len(axis.values) if axis.values else count}) for axis in axes]
     layout = StateLayout(kind="grid", axes=axes, fixed=held)
     grid = list_decisions(target, Plan(layout, math.prod(axis.count or 1 for axis in axes)))
-    shown: dict[str, Any] = {"proposed": set(actions), "action": set(actions)}
+    shown: dict[str, Any] = {part: set(actions) for part in ("proposed", "action", "base")}
     shown |= {"state": {axis.signal for axis in axes}, "against": {"action": set(actions)}}
     return {
         "version": target.bundle.version if target.bundle else None,
@@ -61,7 +77,3 @@ def _small_audit(
         "layout": layout.model_dump(mode="json", include={"axes"}),
         "grid": grid.model_dump(include=shown | dict.fromkeys(("source", "envelope", "anomaly", "reasons"), True)),
     }
-
-
-def _first(these: Sequence[str], then: Sequence[str]) -> list[str]:
-    return list(dict.fromkeys([*these, *then]))

@@ -1,6 +1,6 @@
 """What an audit finds: the JSON of `GET /audit`. A share runs from 0 to 1; a number that is not finite is null."""
 
-from typing import Literal, NotRequired
+from typing import Annotated, Literal, NotRequired
 
 from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
@@ -9,17 +9,19 @@ Verdict = Literal["violated", "sampled", "proved"]
 
 Values = dict[str, float | None]
 Columns = dict[str, list[float | None]]
+Leading = Annotated[list[str], Field(description="The signals and actions that bear on it, to be read first.")]
 State = dict[str, float | str | None]  # a categorical signal has the name of its value
 
 
 class Proposal(TypedDict):
-    """What the policy proposes in one state; null where that is not finite."""
+    """Every input that the policy takes, and what it proposes for them; null where that is not finite."""
 
     state: dict[str, float | str | None]
     proposed: dict[str, float | None]
     previous: NotRequired[dict[str, float]]
     fallback: NotRequired[dict[str, float]]
     missing: NotRequired[list[str]]
+    memory: NotRequired[list[float]]
 
 
 class Counterexample(Proposal):
@@ -35,6 +37,8 @@ class Finding(BaseModel):
     verdict: Verdict = Field(description="`sampled` held wherever it was tried; `proved` holds everywhere.")
     counterexample: Counterexample | None = None
     detail: str
+    rule: str = Field(default="", description="In words.")
+    leading: Leading = []
 
 
 class Axis(BaseModel):
@@ -63,6 +67,7 @@ class Spread(BaseModel):
 class ActionSummary(BaseModel):
     proposed: Spread
     sent: Spread
+    correction: Spread | None = Field(description="The proposal less its base; null for a policy with none.")
     at_min: float = Field(description="Share of states with a proposal within 1% of the lower bound, or below it.")
     at_max: float
     difference: Spread | None = Field(description="How far the sent action is from that of `against`, either way.")
@@ -77,6 +82,7 @@ class Slope(BaseModel):
     relative: float = Field(description="Shares of the action's range for one share of the signal's range.")
     state: State
     step: float = Field(description="The slope is measured from `state` to this much further along the signal.")
+    leading: Leading
 
 
 class StateResult(BaseModel):
@@ -93,6 +99,7 @@ class Point(StateResult):
     anomaly: float | None
     reasons: list[str]
     against: StateResult | None
+    leading: Leading
 
 
 class Worst(BaseModel):
@@ -127,6 +134,7 @@ class Grid(Answers):
     anomaly: list[float | None] = Field(description="Above 1 is outside the training data.")
     envelope: list[bool] = Field(description="Whether the envelope changed the action.")
     reasons: list[list[str]]
+    base: Columns | None = Field(description="The fallback's output, where the policy is a correction of it.")
     against: Answers | None
 
 

@@ -11,6 +11,7 @@ from bumpless.arrays import Floats
 from bumpless.audit.result import ActionSummary, Audit, Finding, Grid, Point, Slope, Spread, Summary, Worst
 from bumpless.audit.states import Plan, most_listed, shown_state, signal_range, state_chunks
 from bumpless.audit.target import FALLBACK, AuditTarget, Decided, as_grid, points
+from bumpless.audit.words import bearing_on
 from bumpless.control.types import SOURCES, Source
 from bumpless.errors import TooLargeError, listed
 from bumpless.plant.schema import Pid
@@ -37,7 +38,7 @@ def survey(target: AuditTarget, plan: Plan, findings: list[Finding], *, rows: bo
         rows = False
         notes.append(f"The states are summarized but not listed: at most {most_listed(plant):,} can be.")
 
-    tally, slopes, worst, chunks = SurveyTotals(target), Slopes(target, plan), WorstStates(target), []
+    tally, slopes, worst, chunks = SurveyTotals(target), Slopes(target, plan), WorstStates(target, plan), []
     for decided in _decide_all(target, plan):
         for observer in (tally, slopes, worst):
             observer.add(decided)
@@ -85,14 +86,14 @@ def _notes(target: AuditTarget, plan: Plan) -> Iterator[str]:
         how = "the axes are narrowed to" if plan.states is None else "most of these states are drawn from"
         yield f"The policy acts in under half of the signals' whole ranges, so {how} where it does."
     if bundle is None:
-        yield "The plant has no version, so the proposals are the fallback's."
+        yield "No version is audited, so the proposals are the fallback's."
     elif bundle.monitor is None:
         yield f"`{bundle.version}` has no monitor, so states outside its training data cannot be marked."
     for each in target.bundles:
         if each.actor.memory_size:
             yield f"`{each.version}` has memory. It is empty in every state here; after a history it may act otherwise."
         if "previous" in each.actor.inputs:
-            yield f"`{each.version}` reads its previous action, which here is each action's `safe` value."
+            yield f"`{each.version}` reads its previous action. A new device has none, so it gets the `safe` value."
     if bundle and (unread := [name for name in plant.signals if name not in bundle.signals]):
         yield f"`{bundle.version}` does not read {listed(unread)}."
     if target.needs_base and any(isinstance(each, Pid) for each in plant.fallback.values()):
@@ -102,6 +103,8 @@ def _notes(target: AuditTarget, plan: Plan) -> Iterator[str]:
     elif external:
         whose = "The comparison is with" if target.against == FALLBACK else "Where the fallback acts, this shows"
         yield f"The fallback of {listed(external)} is external and has no value here. {whose} `safe`."
+    if any(alarm.then != "notify" for alarm in plant.alarms):
+        yield "No alarm is raised here. In service, one that lasts long enough takes the device from the policy."
     if guessed := [axis.signal for axis in plan.layout.axes if signal_range(plant, {}, axis.signal).guessed]:
         yield f"The plant file leaves the range of {listed(guessed)} open, so readings may lie beyond the axes."
 
@@ -133,7 +136,7 @@ class SurveyTotals:
         self._count = self._enveloped = 0
         self._sources = np.zeros(len(SOURCES), int)
         self._reasons: Counter[str] = Counter()
-        self._proposed, self._sent, self._difference = (RunningSpread(actions) for _ in range(3))
+        self._proposed, self._sent, self._correction, self._difference = (RunningSpread(actions) for _ in range(4))
         self._at_min, self._at_max = np.zeros(actions), np.zeros(actions)
 
     def add(self, decided: Decided) -> None:
@@ -146,6 +149,8 @@ class SurveyTotals:
         self._sent.add(own.action)
         self._at_min += (own.proposed <= low + SATURATION * (high - low)).sum(axis=0)
         self._at_max += (own.proposed >= high - SATURATION * (high - low)).sum(axis=0)
+        if own.base is not None:
+            self._correction.add(own.proposed - own.base)
         if decided.against:
             self._difference.add(np.abs(own.action - decided.against.action))
 
@@ -165,6 +170,7 @@ class SurveyTotals:
         return ActionSummary(
             proposed=self._proposed.of(column),
             sent=self._sent.of(column),
+            correction=self._correction.of(column) if self._target.has_base else None,
             at_min=self._at_min[column] / self._count,
             at_max=self._at_max[column] / self._count,
             difference=self._difference.of(column) if self._target.against else None,
@@ -175,7 +181,7 @@ class Slopes:
     """Measured from every state of a small audit, and from a random choice of the states of a large one."""
 
     def __init__(self, target: AuditTarget, plan: Plan) -> None:
-        self._target = target
+        self._target, self._varying = target, _varying(target, plan)
         self._signals = target.bundle.signals if target.bundle else target.plant.signals
         self._axes = {axis.signal: axis for axis in plan.layout.axes}
         self.probed = min(plan.count, MOST_TRIALS // len(self._signals))
@@ -213,6 +219,7 @@ class Slopes:
         relative = steepest * (high - low) / (target.high - target.low)
         for action in np.argsort(-np.abs(relative))[:STEEPEST_KEPT]:
             if steepest[action]:
+                others = bearing_on(plant, {plant.actions[action]: 1}, [], self._varying)
                 yield Slope(
                     action=plant.actions[action],
                     signal=signal,
@@ -220,52 +227,58 @@ class Slopes:
                     relative=relative[action],
                     state=shown_state(plant, states[rows[action]]),
                     step=steps[rows[action]],
+                    leading=[signal, *(name for name in others if name != signal)],
                 )
 
 
 class Ranking:
     """The states with the highest scores above zero. Of equals, the earliest."""
 
-    def __init__(self, target: AuditTarget) -> None:
-        self._target = target
-        self._scores, self._states = np.empty(0), np.empty((0, len(target.plant.signals)))
+    def __init__(self, signals: int) -> None:
+        self.scores, self.states = np.empty(0), np.empty((0, signals))
 
     def add(self, states: Floats, scores: Floats) -> None:
-        contenders = scores > (self._scores[-1] if len(self._scores) == WORST_KEPT else 0)
-        scores = np.concatenate([self._scores, scores[contenders]])
+        contenders = scores > (self.scores[-1] if len(self.scores) == WORST_KEPT else 0)
+        scores = np.concatenate([self.scores, scores[contenders]])
         kept = np.argsort(-scores, kind="stable")[:WORST_KEPT]
-        self._scores, self._states = scores[kept], np.concatenate([self._states, states[contenders]])[kept]
-
-    def points(self) -> list[Point]:
-        if not len(self._scores):
-            return []
-        return points(as_grid(self._target.plant, [self._target.decide(self._states)]), self._scores.tolist())
+        self.scores, self.states = scores[kept], np.concatenate([self.states, states[contenders]])[kept]
 
 
 class WorstStates:
-    def __init__(self, target: AuditTarget) -> None:
-        self._low, self._high = target.low, target.high
-        self._rankings = {kind: Ranking(target) for kind in Worst.model_fields}
+    def __init__(self, target: AuditTarget, plan: Plan) -> None:
+        self._target, self._varying = target, _varying(target, plan)
+        self._rankings = {kind: Ranking(len(target.plant.signals)) for kind in Worst.model_fields}
 
     def add(self, decided: Decided) -> None:
-        own, other = decided.own, decided.against
+        self._rankings["anomaly"].add(decided.states, np.where(decided.own.anomaly > 1, decided.own.anomaly, 0))
+        for kind, gaps in self._gaps(decided).items():
+            self._rankings[kind].add(decided.states, np.fmax.reduce(gaps, axis=1))
+
+    def found(self) -> Worst:
+        return Worst(**{kind: self._points(kind) if len(each.scores) else [] for kind, each in self._rankings.items()})
+
+    def _gaps(self, decided: Decided) -> dict[str, Floats]:
+        """For each ranking but that by anomaly, how far each action is off, as a share of its range."""
+        own, other, low, high = decided.own, decided.against, self._target.low, self._target.high
         # A PID asks for far more than the bounds as a matter of course, and would crowd out all else.
         wanted = np.where((own.source == Source.POLICY)[:, None], own.proposed, own.wanted)
         has_no_base = (own.source == Source.POLICY)[:, None] & (own.base is None)
-        wanted = np.where(has_no_base, wanted, wanted.clip(self._low, self._high))
-        scores = {
-            "envelope": self._largest_share(np.where(decided.enveloped, own.action - wanted, 0)),
-            "anomaly": np.where(own.anomaly > 1, own.anomaly, 0),
-        }
+        wanted = np.where(has_no_base, wanted, wanted.clip(low, high))
+        gaps = {"envelope": np.where(decided.enveloped, own.action - wanted, 0)}
         if other:
-            scores["difference"] = self._largest_share(own.action - other.action)
-            scores["proposal_difference"] = self._largest_share(own.proposed - other.proposed)
-        for kind, score in scores.items():
-            self._rankings[kind].add(decided.states, score)
+            gaps |= {"difference": own.action - other.action, "proposal_difference": own.proposed - other.proposed}
+        return {kind: np.abs(gap) / (high - low) for kind, gap in gaps.items()}
 
-    def found(self) -> Worst:
-        return Worst(**{kind: ranking.points() for kind, ranking in self._rankings.items()})
+    def _points(self, kind: str) -> list[Point]:
+        plant, ranking = self._target.plant, self._rankings[kind]
+        decided = self._target.decide(ranking.states)
+        grid, gaps = as_grid(plant, [decided]), self._gaps(decided)
+        leading = [
+            bearing_on(plant, dict(zip(plant.actions, row, strict=True)), reasons, self._varying)
+            for row, reasons in zip(gaps.get(kind, gaps.get("difference", gaps["envelope"])), grid.reasons, strict=True)
+        ]
+        return points(grid, ranking.scores.tolist(), leading)
 
-    def _largest_share(self, gaps: Floats) -> Floats:
-        largest: Floats = np.fmax.reduce(np.abs(gaps) / (self._high - self._low), axis=1)
-        return largest
+
+def _varying(target: AuditTarget, plan: Plan) -> list[str]:
+    return [name for name in target.plant.signals if name not in plan.layout.fixed]

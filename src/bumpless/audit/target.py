@@ -44,7 +44,8 @@ class AuditTarget:
         self._own = Controller(plant, bundle)
         self._other = Controller(plant, against if isinstance(against, Bundle) else None) if against else None
         is_bounded = any(action.max_correction for action in plant.action.values())
-        self.needs_base = any(is_bounded or "fallback" in each.actor.inputs for each in self.bundles)
+        based = [each for each in self.bundles if is_bounded or "fallback" in each.actor.inputs]
+        self.needs_base, self.has_base = bool(based), any(each is bundle for each in based)
         remembered = sum(each.learned_memory_size for each in (self._own, self._other) if each)
         self.rows_at_once = min(MOST_ROWS, MOST_CELLS // (len(plant.signals) + len(plant.actions) + remembered))
 
@@ -76,6 +77,7 @@ class AuditTarget:
 
 def as_grid(plant: Plant, chunks: Sequence[Decided]) -> Grid:
     own, others = [chunk.own for chunk in chunks], [chunk.against for chunk in chunks if chunk.against]
+    bases = [each.base for each in own if each.base is not None]
     return Grid(
         **dict(_answers(plant, own)),
         state=_states(plant, np.concatenate([chunk.states for chunk in chunks])),
@@ -83,11 +85,12 @@ def as_grid(plant: Plant, chunks: Sequence[Decided]) -> Grid:
         envelope=np.concatenate([chunk.enveloped.any(axis=1) for chunk in chunks]).tolist(),
         # Every state here has no history, so that reason would say nothing.
         reasons=[[reason for reason in row if reason != "no_history"] for each in own for row in each.reasons.lists()],
+        base=_columns(plant.actions, bases) if bases else None,
         against=_answers(plant, others) if others else None,
     )
 
 
-def points(grid: Grid, scores: Sequence[float]) -> list[Point]:
+def points(grid: Grid, scores: Sequence[float], leading: Sequence[list[str]]) -> list[Point]:
     return [
         Point(
             **dict(_answer(grid, row)),
@@ -96,6 +99,7 @@ def points(grid: Grid, scores: Sequence[float]) -> list[Point]:
             anomaly=grid.anomaly[row],
             reasons=grid.reasons[row],
             against=_answer(grid.against, row) if grid.against else None,
+            leading=leading[row],
         )
         for row, score in enumerate(scores)
     ]
@@ -110,6 +114,7 @@ def as_csv(grid: Grid) -> str:
         "envelope": map(int, grid.envelope),
         "reasons": map(" ".join, grid.reasons),
         **(_answer_columns("against.", grid.against) if grid.against else {}),
+        **_headed("base.", grid.base or {}),
     }
     text = io.StringIO()
     writer = csv.writer(text)

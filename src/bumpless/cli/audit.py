@@ -58,6 +58,7 @@ def audit(
     from bumpless.audit.states import plan_sweep, plan_visited
     from bumpless.audit.survey import survey
     from bumpless.audit.target import FALLBACK, Against, AuditTarget
+    from bumpless.audit.words import as_text, lines_of
     from bumpless.bundle import archive, load_bundle
     from bumpless.plant import load_plant
     from bumpless.tables import read_table
@@ -91,6 +92,8 @@ def audit(
         click.echo(f"{result.count:,} states: {acting}; the envelope intervenes in {result.summary.envelope:.1%}")
         for finding in result.expect:
             click.echo(f"{finding.verdict:<9} {finding.name}: {finding.detail}")
+            for label, values in lines_of(finding.counterexample) if finding.counterexample else ():
+                click.echo(f"{'':<9} {label}: {as_text(values, finding.leading)}")
     click.echo(f"Report: {out}", err=as_json)
     if any(finding.verdict == "violated" for finding in result.expect):
         raise SystemExit(VIOLATED)

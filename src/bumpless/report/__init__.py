@@ -3,7 +3,7 @@
 A report's template starts with `{% extends "base.html" %}`, fills the block `content`, and draws a plotly figure
 with `{{ figure | plot }}`. It may use the classes `good`, `warn` and `bad` on a `badge` or a `verdict`, `facts` on
 a `dl`, `number` or `group` on a table cell, `scroll` around a wide table, `plots` around figures side by side, and
-`note`.
+`note`. `values.html` has the macros for many named values, and for a message.
 """
 
 import html

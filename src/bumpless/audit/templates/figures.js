@@ -25,6 +25,7 @@ export const categoryAxis = ({ values }) =>
   values ? { type: "category", categoryarray: values.map(plain) } : { type: "linear" };
 
 export const withUnit = (name, unit) => (unit ? `${name} (${unit})` : name);
+export const named = (version) => (version == null || version === "fallback" ? "the fallback" : version);
 const axisOf = (name, signals) => ({ ...titled(withUnit(name, signals[name].unit)), ...categoryAxis(signals[name]) });
 
 /** What can be shown in colour over the states: { title, values, look }. One that `isShared` is every action's. */
@@ -39,9 +40,12 @@ export function layers({ grid, against, version }, name, { min, max, unit }) {
     [index, index + 1].map((end) => [end / present.length, ACTORS[actor]]),
   );
   const key = { ...BAR, tickvals: [...present.keys()], ticktext: present.map((actor) => actor.replace(", ", ",<br>")) };
-  const differences = against && grid.action[name].map((value, row) => value - grid.against.action[name][row]);
-  // At least a hundredth of the range, or float32's rounding would fill the scale.
-  const reach = against && differences.reduce((most, each) => Math.max(most, Math.abs(each)), (max - min) / 100);
+  const less = (one, other) => one.map((value, row) => (value == null || other[row] == null ? null : value - other[row]));
+  const signed = (title, values) => {
+    // At least a hundredth of the range, or float32's rounding would fill the scale.
+    const reach = values.reduce((most, each) => Math.max(most, Math.abs(each)), (max - min) / 100);
+    return { title, values, look: { min: -reach, max: reach, colorscale: "RdBu", colorbar: BAR } };
+  };
   return [
     version && { title: `Proposed ${withUnit(name, unit)}`, values: grid.proposed[name], look: bounded },
     { title: `Sent ${withUnit(name, unit)}`, values: grid.action[name], look: bounded },
@@ -52,11 +56,8 @@ export function layers({ grid, against, version }, name, { min, max, unit }) {
       words: actors,
       look: { min: -0.5, max: present.length - 0.5, colorscale: steps, colorbar: key },
     },
-    against && {
-      title: `Sent ${name}, less that of ${against}`,
-      values: differences,
-      look: { min: -reach, max: reach, colorscale: "RdBu", colorbar: BAR },
-    },
+    against && signed(`Sent ${name}, less that of ${named(against)}`, less(grid.action[name], grid.against.action[name])),
+    grid.base && signed(`Proposed correction of ${withUnit(name, unit)}`, less(grid.proposed[name], grid.base[name])),
   ].filter(Boolean);
 }
 
@@ -164,7 +165,8 @@ export function slice({ grid, against }, name, definition, signal, rows, title) 
     },
     curve("sent", grid.action[name], { color: PALE_BLUE, width: 7 }),
     curve("proposed", grid.proposed[name], { color: BLUE, width: 1.6 }),
-    against && curve(`sent by ${against}`, grid.against.action[name], { color: "#009e73", width: 1.6, dash: "dot" }),
+    grid.base && curve("base", grid.base[name], { color: ACTORS["fallback, limited"], width: 1.6, dash: "dash" }),
+    against && curve(`sent by ${named(against)}`, grid.against.action[name], { color: "#009e73", width: 1.6, dash: "dot" }),
   ];
   return [
     traces.filter(Boolean),
