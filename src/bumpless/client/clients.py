@@ -10,7 +10,7 @@ from typing import Any, Self, Unpack
 import httpx
 
 from bumpless.client.calls import Call, ServiceError, connection, encode, read_reply, segment, unanswered
-from bumpless.client.loop import DeviceSession, Extras, KnownPlant, Result, State, Steps
+from bumpless.client.device import DeviceSession, Extras, KnownPlant, Result, State, Steps
 from bumpless.client.watchdog import Decision
 
 PAGE_SIZE = 2000

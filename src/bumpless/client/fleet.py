@@ -6,7 +6,7 @@ from typing import Any
 
 from bumpless.client.calls import Call, ServiceError
 from bumpless.client.clients import AsyncClient, AsyncDevice, perform
-from bumpless.client.loop import DEFAULT_DEADLINE_S, DeviceSession, KnownPlant
+from bumpless.client.device import DEFAULT_DEADLINE_S, DeviceSession, KnownPlant
 from bumpless.plant import Limits
 
 GATHER_S = 0.005  # how long a request waits for others

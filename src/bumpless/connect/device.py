@@ -13,8 +13,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from bumpless.client import Decision, ServiceError
+from bumpless.client.device import default_deadline_s
 from bumpless.client.fleet import Fleet
-from bumpless.client.loop import default_deadline_s
 from bumpless.connect.link import DriverSession, LinkError
 from bumpless.connect.scan import Scan
 from bumpless.connect.tagmap import TagMap

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from bumpless.client.loop import Extras
+from bumpless.client.device import Extras
 from bumpless.connect.tagmap import TagMap
 from bumpless.connect.tags import Sample, Tag
 from bumpless.control.envelope import FLOATS, actuator_of, position
