@@ -27,7 +27,7 @@ class ServiceError(BumplessError):
         self.status = status
 
     @property
-    def may_pass(self) -> bool:
+    def is_transient(self) -> bool:
         """Whether the same call could succeed a moment later."""
         return self.status in (0, 408, 429) or self.status >= 500
 
@@ -89,9 +89,8 @@ def is_this_machine(url: httpx.URL | str) -> bool:
     if host in ("localhost", socket.gethostname().lower()) or host.endswith(".localhost"):
         return True
     try:
-        family, kind, _, _, address = socket.getaddrinfo(host, 0, type=socket.SOCK_DGRAM, flags=socket.AI_NUMERICHOST)[
-            0
-        ]
+        found = socket.getaddrinfo(host, 0, type=socket.SOCK_DGRAM, flags=socket.AI_NUMERICHOST)
+        family, kind, _, _, address = found[0]
         if not ipaddress.ip_address(address[0]).is_loopback:
             with socket.socket(family, kind) as probe:
                 probe.bind(address)  # only an address of our own can be bound

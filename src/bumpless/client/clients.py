@@ -1,22 +1,18 @@
 """The blocking client, and the one for asyncio."""
 
 import asyncio
-import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import Any, Self
 
 import httpx
 
-from bumpless.client.calls import Call, ServiceError, connection, encode, read_reply, segment, unanswered
-from bumpless.client.device import DeviceSession, Extras, KnownPlant, Result, State, Steps
-from bumpless.client.watchdog import Decision
+from bumpless.client.calls import Call, connection, encode, read_reply, segment, unanswered
+from bumpless.client.device import AsyncDevice, Device, KnownPlant, Transport
 
 PAGE_SIZE = 2000
 JUDGING_TIMEOUT_S = 330.0  # a promotion waits for the version's expectations to be judged
-
-Send = Callable[[Call], Awaitable[Any]]
 
 
 class Client:
@@ -38,9 +34,9 @@ class Client:
 
     def device(
         self, plant: str, name: str, *, group: str | None = None, plant_file: Path | str | None = None
-    ) -> "Device":
+    ) -> Device:
         """Keep the result: it remembers the last action. With `plant_file`, answers are checked against that file."""
-        return Device(self, DeviceSession(KnownPlant(plant, plant_file), name, group))
+        return Device(self._send_on_time, KnownPlant(plant, plant_file), name, group)
 
     def send(self, call: Call) -> Any:
         try:
@@ -48,7 +44,7 @@ class Client:
         except httpx.HTTPError as error:
             raise unanswered(self._http, error) from None
 
-    def send_on_time(self, call: Call) -> Any:
+    def _send_on_time(self, call: Call) -> Any:
         """httpx times each read by itself and a name lookup not at all, so the whole call is timed from outside."""
         try:
             return self._senders.submit(self.send, call).result(call.timeout_s)
@@ -137,32 +133,6 @@ class Client:
         return dict(self.send(Call(method, path, encode(body), timeout_s=JUDGING_TIMEOUT_S)))
 
 
-class Device:
-    def __init__(self, client: Client, loop: DeviceSession) -> None:
-        self._client, self._loop = client, loop
-
-    def act(self, state: State, **extras: Unpack[Extras]) -> Decision:
-        """An action inside the envelope, by the deadline. Once it has given one, it always does."""
-        steps = self._loop.act(state, extras)
-        try:
-            step = next(steps)
-            while True:
-                try:
-                    reply = self._perform(step)
-                except ServiceError as error:
-                    step = steps.throw(error)
-                else:
-                    step = steps.send(reply)
-        except StopIteration as end:
-            decision: Decision = end.value
-            return decision
-
-    def _perform(self, step: Call | float) -> Any:
-        if isinstance(step, Call):
-            return self._client.send_on_time(step)
-        return time.sleep(step)
-
-
 class AsyncClient:
     """Takes what `Client` takes."""
 
@@ -180,9 +150,9 @@ class AsyncClient:
 
     def device(
         self, plant: str, name: str, *, group: str | None = None, plant_file: Path | str | None = None
-    ) -> "AsyncDevice":
+    ) -> AsyncDevice:
         """As `Client.device`."""
-        return AsyncDevice(self.send, DeviceSession(KnownPlant(plant, plant_file), name, group))
+        return AsyncDevice(Transport(self.send), KnownPlant(plant, plant_file), name, group)
 
     @property
     def url(self) -> httpx.URL:
@@ -194,27 +164,3 @@ class AsyncClient:
                 return read_reply(await self._http.send(call.request(self._http)))
         except (httpx.HTTPError, TimeoutError) as error:
             raise unanswered(self._http, error) from None
-
-
-class AsyncDevice:
-    def __init__(self, send: Send, loop: DeviceSession) -> None:
-        self._send, self._loop = send, loop
-
-    async def act(self, state: State, **extras: Unpack[Extras]) -> Decision:
-        """As `Device.act`."""
-        return await perform(self._loop.act(state, extras), self._send)
-
-
-async def perform(steps: Steps[Result], send: Send) -> Result:
-    try:
-        step = next(steps)
-        while True:
-            try:
-                reply = await (send(step) if isinstance(step, Call) else asyncio.sleep(step))
-            except ServiceError as error:
-                step = steps.throw(error)
-            else:
-                step = steps.send(reply)
-    except StopIteration as end:
-        result: Result = end.value
-        return result

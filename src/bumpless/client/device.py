@@ -1,18 +1,15 @@
-"""One device's `act`, written once for the sync and the async client.
+"""One device's `act`: asks the service until the deadline, and leaves the rest to its watchdog."""
 
-It is a generator of steps: a `Call` to send, or a number of seconds to wait. The client sends back each call's
-reply, or throws in its `ServiceError`.
-"""
-
+import asyncio
 import logging
 import math
 import secrets
 import time
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import fields
 from datetime import datetime
 from pathlib import Path
-from typing import Any, TypedDict, TypeVar
+from typing import Any, NamedTuple, TypedDict, Unpack
 
 from bumpless.client.calls import Call, ServiceError, encode, segment
 from bumpless.client.watchdog import Decision, Situation, Watchdog
@@ -26,8 +23,6 @@ FIRST_PAUSE_S = 0.02
 
 log = logging.getLogger("bumpless.client")
 
-Result = TypeVar("Result")
-Steps = Generator[Call | float, Any, Result]
 State = Mapping[str, Any] | Iterable[Any]
 
 
@@ -43,6 +38,25 @@ class Extras(TypedDict, total=False):
     deadline_s: float | None
 
 
+class Transport(NamedTuple):
+    """How a call is sent, and how the time between two tries is spent."""
+
+    send: Callable[[Call], Awaitable[Any]]
+    sleep: Callable[[float], Awaitable[None]] = asyncio.sleep
+
+    async def with_retries(self, call: Call, deadline: float) -> Any:
+        """The first try gets half the time, so that a hung connection leaves room for another."""
+        pause_s, share = FIRST_PAUSE_S, 0.5
+        while True:
+            try:
+                return await self.send(call._replace(timeout_s=max(deadline - time.monotonic(), 0.001) * share))
+            except ServiceError as error:
+                if not error.is_transient or time.monotonic() + pause_s >= deadline:
+                    raise
+            await self.sleep(pause_s)
+            pause_s, share = min(pause_s * 2, 0.25), 1.0
+
+
 class KnownPlant:
     """A plant's limits, from its file or as the service last gave them. Devices may share one."""
 
@@ -53,46 +67,48 @@ class KnownPlant:
         self.name = name
         self.limits: Limits | None = own  # the same object for as long as they do not change
         self.external = list(own.external) if own else []
-        self.due = math.inf if own else -math.inf
+        self.refresh_at = math.inf if own else -math.inf
         self._sent: Any = None
 
-    def fetch(self, deadline: float) -> Steps[Limits]:
-        sent = yield from _persist(Call("GET", f"/plants/{segment(self.name)}/limits"), deadline)
+    async def fetch(self, transport: Transport, deadline: float) -> Limits:
+        sent = await transport.with_retries(Call("GET", f"/plants/{segment(self.name)}/limits"), deadline)
         if self.limits is None or sent != self._sent:
             try:
                 self.limits = Limits.model_validate({name: sent[name] for name in Limits.model_fields if name in sent})
                 self.external, self._sent = list(sent.get("external", [])), sent
             except (TypeError, ValueError) as error:
                 raise ServiceError(f"the plant's limits cannot be read: {error}") from None
-        self.due = time.monotonic() + LIMITS_MAX_AGE_S
+        self.refresh_at = time.monotonic() + LIMITS_MAX_AGE_S
         return self.limits
 
 
-class DeviceSession:
-    def __init__(self, plant: KnownPlant, name: str, group: str | None) -> None:
-        self._plant, self._watchdog = plant, Watchdog()
+class AsyncDevice:
+    def __init__(self, transport: Transport, plant: KnownPlant, name: str, group: str | None) -> None:
+        self._transport, self._plant, self._watchdog = transport, plant, Watchdog()
         self._identity = {"plant": plant.name, "device": name, **({"group": group} if group else {})}
 
-    def act(self, state: State, extras: Extras) -> Steps[Decision]:
-        started, plant = time.monotonic(), self._plant
+    async def act(self, state: State, **extras: Unpack[Extras]) -> Decision:
+        """An action inside the envelope, by the deadline. Once it has given one, it always does."""
+        started, plant, transport = time.monotonic(), self._plant, self._transport
+        allowed_s = extras.get("deadline_s")
         # Without limits there is no safe action to stand in with, so this alone may raise.
-        limits = plant.limits or (yield from plant.fetch(started + (extras.get("deadline_s") or DEFAULT_DEADLINE_S)))
-        deadline = started + (extras.get("deadline_s") or default_deadline_s(limits.period_s))
+        limits = plant.limits or await plant.fetch(transport, started + (allowed_s or DEFAULT_DEADLINE_S))
+        deadline = started + (allowed_s or default_deadline_s(limits.period_s))
         state = dict(state) if isinstance(state, Mapping) else list(state)
         now = self._situation(limits, state, extras, started)
         try:
-            answer = _decision((yield from _persist(Call("POST", "/act", self._body(state, extras)), deadline)))
+            answer = _decision(await transport.with_retries(Call("POST", "/act", self._body(state, extras)), deadline))
         except ServiceError as error:
-            if self._watchdog.last is None and not error.may_pass:
+            if self._watchdog.last is None and not error.is_transient:
                 raise  # a wrong key or name, found before anything depends on this loop
             log.warning("%s: %s", self._identity["device"], error)
             return self._watchdog.keep(limits, self._watchdog.stand_in(limits, str(error), now), now)
 
         decision = self._watchdog.check(limits, answer, now)
-        is_doubtful = decision.action != answer.action and plant.due < math.inf
-        if is_doubtful or started >= plant.due:
+        is_doubtful = decision.action != answer.action and plant.refresh_at < math.inf
+        if is_doubtful or started >= plant.refresh_at:
             try:
-                limits = yield from plant.fetch(deadline)  # the plant file may have changed
+                limits = await plant.fetch(transport, deadline)  # the plant file may have changed
                 decision = self._watchdog.check(limits, answer, now)
             except ServiceError as error:
                 log.warning("%s: %s", self._identity["device"], error)
@@ -118,6 +134,28 @@ class DeviceSession:
         return Situation(named, applied, baseline, bool(extras.get("local")), epoch_s, clock_s)
 
 
+class Device:
+    """An `AsyncDevice` whose transport blocks. Its coroutine then never pauses, and so needs no event loop."""
+
+    def __init__(self, send: Callable[[Call], Any], plant: KnownPlant, name: str, group: str | None) -> None:
+        self._device = AsyncDevice(Transport(_blocking(send), _blocking(time.sleep)), plant, name, group)
+
+    def act(self, state: State, **extras: Unpack[Extras]) -> Decision:
+        """An action inside the envelope, by the deadline. Once it has given one, it always does."""
+        try:
+            self._device.act(state, **extras).send(None)
+        except StopIteration as end:
+            decision: Decision = end.value
+        return decision
+
+
+def _blocking(function: Callable[[Any], Any]) -> Callable[[Any], Awaitable[Any]]:
+    async def call(argument: Any) -> Any:
+        return function(argument)
+
+    return call
+
+
 def default_deadline_s(period_s: float) -> float:
     return min(DEFAULT_DEADLINE_S, period_s / 2)
 
@@ -128,19 +166,6 @@ def _by_action(limits: Limits, sent: Any) -> Mapping[str, Any]:
         return sent
     values = list(sent) if isinstance(sent, Iterable) and not isinstance(sent, str) else [sent]
     return dict(zip(limits.actions, values, strict=True)) if len(values) == len(limits.actions) else {}
-
-
-def _persist(call: Call, deadline: float) -> Steps[Any]:
-    """Repeats a call until the deadline. The first try gets half the time, so that a hung connection leaves room."""
-    pause_s, share = FIRST_PAUSE_S, 0.5
-    while True:
-        try:
-            return (yield call._replace(timeout_s=max(deadline - time.monotonic(), 0.001) * share))
-        except ServiceError as error:
-            if not error.may_pass or time.monotonic() + pause_s >= deadline:
-                raise
-        yield pause_s
-        pause_s, share = min(pause_s * 2, 0.25), 1.0
 
 
 def _decision(reply: Any) -> Decision:

@@ -5,8 +5,8 @@ import time
 from typing import Any
 
 from bumpless.client.calls import Call, ServiceError
-from bumpless.client.clients import AsyncClient, AsyncDevice, perform
-from bumpless.client.device import DEFAULT_DEADLINE_S, DeviceSession, KnownPlant
+from bumpless.client.clients import AsyncClient
+from bumpless.client.device import DEFAULT_DEADLINE_S, AsyncDevice, KnownPlant, Transport
 from bumpless.plant import Limits
 
 GATHER_S = 0.005  # how long a request waits for others
@@ -33,10 +33,10 @@ class Fleet:
         return self._plant.external
 
     async def fetch_limits(self, within_s: float = DEFAULT_DEADLINE_S) -> Limits:
-        return await perform(self._plant.fetch(time.monotonic() + within_s), self._client.send)
+        return await self._plant.fetch(Transport(self._client.send), time.monotonic() + within_s)
 
     def device(self, name: str, group: str | None = None) -> AsyncDevice:
-        return AsyncDevice(self._send, DeviceSession(self._plant, name, group))
+        return AsyncDevice(Transport(self._send), self._plant, name, group)
 
     async def _send(self, call: Call) -> Any:
         waiting = self._waiting.get(call.path)

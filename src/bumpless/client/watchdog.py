@@ -37,6 +37,8 @@ class Decision:
 
 @dataclass(frozen=True)
 class Situation:
+    """What the caller gave with one `act`."""
+
     state: Mapping[str, Any]
     applied: Mapping[str, Any]
     baseline: Mapping[str, Any]  # of the actions whose fallback is `external`

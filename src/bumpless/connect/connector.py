@@ -75,7 +75,7 @@ class Connector:
                 await self._fleet.fetch_limits()
                 return self._notices.update({})
             except ServiceError as error:
-                if not error.may_pass:
+                if not error.is_transient:
                     raise
                 self._notices.update({"waiting for the service": str(error)})
             await asyncio.gather(*(each.hand_back(LONGEST_TIMEOUT_S) for each in self.devices))
