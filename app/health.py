@@ -14,6 +14,7 @@ from pydantic import BaseModel
 
 from bumpless.app.access.guard import VIEW, TheService
 from bumpless.app.plants.catalog import ServedPlant
+from bumpless.app.plants.fleet import NEEDS
 from bumpless.app.plants.routes import PlantSummary, summarize_all
 from bumpless.app.service import Service
 from bumpless.control.types import MODES
@@ -48,7 +49,7 @@ class ServiceMetrics(Collector):
         devices = {
             (each.plant, state): getattr(each.device_counts, state)
             for each in plants
-            for state in ("known", "silent", "not_applied")
+            for state in ("known", "not_applied", *NEEDS)
         }
         modes = {(each.plant, mode): each.mode == mode for each in plants for mode in MODES}
         candidates = {(e.plant, e.rollout.candidate): e.rollout.percent for e in plants if e.rollout.candidate}

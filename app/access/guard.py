@@ -121,6 +121,11 @@ async def check_still_wanted(request: Request, service: Service, plant: str, *, 
         )
 
 
+async def hear_other_replicas(service: Service) -> bool:
+    """Before a revision is compared. Says whether all changes that they have made are known here."""
+    return service.replica is None or await service.replica.peers.catch_up()
+
+
 async def check_decisions(service: Service, key: Key, ids: Collection[str]) -> None:
     """An id does not tell its plant, so this asks the database, and fails while that is down."""
     if key.plant is None or not ids:

@@ -2,7 +2,7 @@
 
 import asyncio
 import heapq
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from fastapi import APIRouter, Path, Query
 from pydantic import BaseModel, ConfigDict, Field
@@ -35,6 +35,9 @@ class AlarmQuery(BaseModel):
 
     device: Label | None = None
     name: Label | None = None
+    state: Literal["active", "unacknowledged", "holding"] | None = Field(
+        None, description="Only those that `counts` counts under this name. Not with `history`."
+    )
     history: bool = Field(False, description="Those that have ended too, newest first. This needs the database.")
     cursor: AlarmId | None = Field(None, description="With `history`: the `next` of the page before.")
     limit: int = Field(200, ge=1, le=10_000)
@@ -68,6 +71,8 @@ class AllAcknowledged(Saved):
 async def list_alarms(plant: str, query: Annotated[AlarmQuery, Query()], service: TheService) -> AlarmList:
     """An alarm stands until it is both clear and acknowledged."""
     definition, stored = service.catalog.get(plant).plant, None
+    if query.history and query.state:
+        raise BumplessError("`state` is of the alarms that stand, so it does not go with `history`")
     if query.history:
         equal = query.model_dump(include={"device", "name"}, exclude_none=True)
         stored = await _stored(service, equal | {"plant": plant}, query.cursor, query.limit)
@@ -129,6 +134,9 @@ async def _stored(service: Service, equal: dict[str, str], before: str | None, l
 
 def _listed(service: Service, plant: Plant, query: AlarmQuery, stored: list[DeviceAlarm] | None) -> AlarmList:
     acknowledgements, standing = service.acknowledgements, _standing(service, plant, query.device, query.name)
+    if query.state:
+        then = views.consequences(plant)
+        standing = [(own, each) for own, each in standing if query.state in views.states(each, then[each.name])]
     by_id = {alarm.id: alarm for _, alarm in standing}
     if stored is None:
         shown = heapq.nlargest(query.limit, standing, key=lambda each: (each[1].acknowledged is None, each[1].id))

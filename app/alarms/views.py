@@ -1,5 +1,6 @@
 """Alarms as people see them. Those that stand are found in device memory, so they need no database."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 
@@ -59,19 +60,19 @@ def consequences(plant: Plant) -> dict[str, Consequence]:
     return {rule.name: rule.then for rule in plant.alarms}
 
 
+def states(alarm: RaisedAlarm, then: Consequence) -> list[str]:
+    """Of one that stands."""
+    found = {"active": alarm.cleared is None, "unacknowledged": alarm.acknowledged is None, "holding": then != "notify"}
+    return [state for state, holds in found.items() if holds]
+
+
 def count(plant: Plant, alarms: Iterable[DeviceAlarm]) -> list[AlarmCount]:
-    by_name: dict[str, list[RaisedAlarm]] = {rule.name: [] for rule in plant.alarms}
+    then = consequences(plant)
+    by_name = {name: Counter[str]() for name in then}
     for _, alarm in alarms:
-        by_name[alarm.name].append(alarm)
-    return [
-        AlarmCount(
-            name=rule.name,
-            active=sum(alarm.cleared is None for alarm in own),
-            unacknowledged=sum(alarm.acknowledged is None for alarm in own),
-            holding=0 if rule.then == "notify" else len(own),
-        )
-        for rule, own in zip(plant.alarms, by_name.values(), strict=True)
-    ]
+        for state in states(alarm, then[alarm.name]):
+            by_name[alarm.name][state] += 1
+    return [AlarmCount(name=name, **counts) for name, counts in by_name.items()]
 
 
 def view(

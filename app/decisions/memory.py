@@ -11,9 +11,12 @@ from numpy.typing import NDArray
 from bumpless.app.decisions.record import Record
 from bumpless.control.controller import Controller
 from bumpless.control.types import Memory
+from bumpless.plant import Plant
 
 PLANT_PART, LEARNED = np.dtype("<f8"), np.dtype("<f4")
 NOT_KNOWN = np.array(np.nan, PLANT_PART).tobytes()
+
+_lasting_sizes: dict[str, int] = {}  # by plant file
 
 
 def unpack(controller: Controller, plant_parts: Sequence[bytes], learned: Sequence[bytes]) -> Memory:
@@ -86,6 +89,14 @@ def _carried_over(controller: Controller, last: Record | None) -> bytes:
         recovering = np.frombuffer(last.memory_after, PLANT_PART, count=1)
         memory.recovering[0] = np.minimum(recovering, controller.plant.recover_after)
     return pack(memory)[0][0]
+
+
+def correction_in(plant_part: bytes, plant: Plant, plant_hash: str) -> dict[str, float] | None:
+    """That of the decision which left this memory; None unless a correction acted."""
+    if plant_hash not in _lasting_sizes:
+        _lasting_sizes[plant_hash] = Controller(plant).lasting_memory_size
+    cells = np.frombuffer(plant_part, PLANT_PART)[_lasting_sizes[plant_hash] :][: len(plant.actions)]
+    return dict(zip(plant.actions, cells.tolist(), strict=True)) if cells.size and np.isfinite(cells).all() else None
 
 
 def in_passes(devices: Sequence[Hashable]) -> list[list[int]]:

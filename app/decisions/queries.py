@@ -16,6 +16,7 @@ from bumpless.app.database.connection import is_postgres, transaction
 from bumpless.app.database.schema import Id, decisions, outcomes
 from bumpless.app.decisions.filters import Filter, PageQuery
 from bumpless.app.decisions.inputs import to_inputs
+from bumpless.app.decisions.memory import correction_in
 from bumpless.app.decisions.record import CHECKPOINT_EVERY, Record
 from bumpless.app.decisions.request import parse_request
 from bumpless.app.decisions.search import find_ids
@@ -129,6 +130,7 @@ def describe(row: Row[Any], store: Store) -> dict[str, Any]:
         "state": state,
         "proposed": row.proposed,
         "action": row.action,
+        "last_correction": correction_in(row.memory, store.plant(row.plant_hash), row.plant_hash),
         "excitation": row.excitation["signal"] if "excited" in row.reasons else None,
         "shadow": row.shadow,
         "reward": row.reward,

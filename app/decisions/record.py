@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
+from itertools import repeat
 from operator import itemgetter
 from sys import intern
 from typing import Any, Self
@@ -46,6 +47,12 @@ class ExcitationStep(msgspec.Struct, omit_defaults=True, gc=False):
     ended: str | None = None  # why
 
 
+class Fault(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    decision: str
+    time: float
+    reason: str
+
+
 class Record(msgspec.Struct, array_like=True, gc=False):
     """A device's latest record is also its memory."""
 
@@ -76,11 +83,12 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     since_checkpoint: int
     alarms: list[RaisedAlarm] | None = None  # those that stand, and those that this decision ended
     excitation: ExcitationStep | None = None
+    last_fault: Fault | None = None  # of the decisions before this one
 
     @classmethod
     def from_columns(cls, **columns: Iterable[Any]) -> list[Self]:
         """One for each row. Naming the fields of each in turn would cost several times as much."""
-        return list(map(cls, *_in_order(columns)))
+        return list(map(cls, *_in_order({"last_fault": repeat(None)} | columns)))
 
     def trim(self) -> None:
         """Drops what is no part of the device's memory."""

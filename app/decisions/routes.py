@@ -40,6 +40,9 @@ class DecisionView(BaseModel):
     state: dict[str, float | str | None] = Field(description="Each reading's value as sent; null if it was no value.")
     proposed: dict[str, float | None] | None = Field(description="The policy's own proposal, before any guard.")
     action: dict[str, float]
+    last_correction: dict[str, float] | None = Field(
+        description="What this version's policy added to the fallback's output in the device's decision before."
+    )
     excitation: dict[str, float] | None = Field(description="The test signal as drawn, before any limit.")
     shadow: dict[str, Any] | None = Field(description="What the candidate in shadow would have sent.")
     reward: float | None

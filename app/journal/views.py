@@ -9,6 +9,10 @@ from bumpless.app.journal.journal import Event
 from bumpless.app.times import moment
 
 Reason = Annotated[str, StringConstraints(strip_whitespace=True, max_length=2000, pattern=r"^[^\x00]*$")]
+Revision = Annotated[
+    str | None,
+    Field(max_length=64, description="As the plant's status gave it. If that state has changed since: 409."),
+]
 
 
 class Saved(BaseModel):

@@ -1,53 +1,50 @@
 """A plant's status, limits and mode. Statuses are made on a thread, so that a large fleet holds up nothing."""
 
 import asyncio
-import heapq
-import math
-from collections import Counter
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Query, Request
 from pydantic import BaseModel, Field
 
-from bumpless.app.access.guard import ACT, VIEW, Operator, ScopedViewer, TheService, check_still_wanted
+from bumpless.app.access.guard import (
+    ACT,
+    VIEW,
+    Operator,
+    ScopedViewer,
+    TheService,
+    check_still_wanted,
+    hear_other_replicas,
+)
 from bumpless.app.alarms import views as alarms
 from bumpless.app.decisions.record import Record
 from bumpless.app.decisions.request import Label
 from bumpless.app.drift.views import Drift
-from bumpless.app.journal.views import EventView, Reason, Saved
+from bumpless.app.journal.views import EventView, Reason, Revision, Saved
 from bumpless.app.plants.catalog import ServedPlant
+from bumpless.app.plants.fleet import DeviceCounts, DeviceQuery, DeviceView, Fleet
 from bumpless.app.plants.modes import ModeName, Setting
 from bumpless.app.rollout.routes import RolloutView, rollout_view
 from bumpless.app.service import Service
-from bumpless.app.times import moment
-from bumpless.errors import BumplessError, listed
+from bumpless.errors import BumplessError, ConflictError, UnavailableError, listed
 from bumpless.plant import Limits, Plant
 from bumpless.yamlfile import Section
+
+# What the service's own problems mean for a plant. Their causes name paths and hosts, which not every key may see.
+OUTAGES = {
+    "database": "the database is down. Control goes on, but the log cannot be read and no rollout moves by evidence",
+    "spool": "decisions cannot be written to disk, which may be full. No policy acts until they can",
+    "journal": "changes cannot be written to disk. They take effect, but a restart would undo them",
+    "disk": "the log's disk is running out of room",
+    "shared memory": "the replicas' shared memory is down. No policy acts until it is back",
+}
 
 router = APIRouter(prefix="/plants", tags=["plants"])
 
 
-class DeviceView(BaseModel):
-    device: str
-    group: str | None
-    last_seen: datetime
-    decision: str
-    action: dict[str, float]
-    source: str
-    version: str | None
-    reasons: list[str]
-    anomaly: float | None
-    mode: ModeName
-    silent: bool = Field(description="Its last answer has expired, and it has not asked again.")
-    not_applied: bool = Field(description="Its actuator was not where the decision before had put it.")
-
-
-class DeviceCounts(BaseModel):
-    known: int
-    silent: int
-    not_applied: int
-    by_source: dict[str, int] = Field(description="Of those that are not silent.")
+class ModeView(BaseModel):
+    revision: str = Field(description="To send with a change of this mode.")
+    set_by: EventView | None = Field(description="The change that is in force; null if there has been none.")
 
 
 class PlantSummary(BaseModel):
@@ -55,103 +52,89 @@ class PlantSummary(BaseModel):
     plant_hash: str
     mode: ModeName
     manual: dict[str, float] | None
+    plant_mode: ModeView
     rollout: RolloutView
     device_counts: DeviceCounts
     alarm_counts: list[alarms.AlarmCount] = Field(description="For each alarm in the plant file.")
+    excited: list[str] = Field(description="The devices on which an excitation runs.")
     problems: list[str]
+    outages: list[str] = Field(description="Faults of the service that bear on every plant.")
     drifted: list[str] = Field(description="The signals that have drifted, and `reward` if it has; worst first.")
 
 
 class PlantStatus(PlantSummary):
+    now: datetime = Field(description="By the service's clock.")
     definition: dict[str, Any] = Field(description="The plant file in force.")
     drift: Drift | None = Field(description="Against the live version, else the candidate. Null with neither.")
+    device_mode: ModeView | None = Field(description="Of the device whose whole name `device` is.")
     device_modes: dict[str, ModeName]
-    devices: list[DeviceView] = Field(description="Those that need attention first, then by name.")
+    never_called: list[str] = Field(description="Those of `device_modes` that the service has not heard from.")
+    devices: list[DeviceView] = Field(
+        description="Those that ignore a stop, then alarms, silent devices, present faults, recent faults and the "
+        "rest; each by name."
+    )
+    devices_matching: int = Field(description="Listed or not.")
     history: list[EventView] = Field(description="Newest first.")
 
 
-def silent_before(service: Service, served: ServedPlant) -> float:
-    """A device whose last decision is older than this is silent."""
-    return service.devices.as_of - served.plant.validity_s
-
-
-def is_not_applied(record: Record) -> bool:
-    return bool(record.reasons) and any(reason.startswith("not_applied") for reason in record.reasons)
-
-
-def count_devices(records: list[Record], oldest_heard: float) -> DeviceCounts:
-    heard = [record for record in records if record.time >= oldest_heard]
-    return DeviceCounts(
-        known=len(records),
-        silent=len(records) - len(heard),
-        not_applied=sum(map(is_not_applied, heard)),
-        by_source=Counter(record.source for record in heard),
+class PlantList(BaseModel):
+    now: datetime = Field(description="By the service's clock.")
+    plants: list[PlantSummary]
+    problems: dict[str, str]
+    disk_left_s: float | None = Field(
+        default=None, description="Until the log has no more room; null if it does not grow."
     )
 
 
 def summarize_all(service: Service) -> list[PlantSummary]:
     devices = service.devices.by_plant()
-    return [summarize(service, served, devices[served.name]) for served in list(service.catalog.served.values())]
+    return [_survey(service, served, devices[served.name])[0] for served in list(service.catalog.served.values())]
 
 
-def summarize(service: Service, served: ServedPlant, records: list[Record]) -> PlantSummary:
-    setting = service.modes.of_plant(served.name)
-    drift = service.drift.of(served.name)
+def _survey(service: Service, served: ServedPlant, records: list[Record]) -> tuple[PlantSummary, Fleet]:
+    standing = list(alarms.standing(served.plant, records, service.acknowledgements))
+    fleet = Fleet(served, records, service.modes, (device for device, _ in standing), service.devices.as_of)
+    plant_mode, drift = _mode_view(service, served.name, None), service.drift.of(served.name)
+    setting = plant_mode.set_by.state if plant_mode.set_by else {}  # so that it goes with the revision
     problems = [service.catalog.problem(served), *service.rollouts.problems(served)]
+    runs = list(service.excitations.by_plant.get(served.name, {}).values())
     return PlantSummary(
         plant=served.name,
         plant_hash=served.hash,
-        mode=setting.mode,
-        manual=setting.action,
+        mode=setting.get("mode", "auto"),
+        manual=setting.get("action"),
+        plant_mode=plant_mode,
         rollout=rollout_view(service, served),
-        device_counts=count_devices(records, silent_before(service, served)),
-        alarm_counts=alarms.count(served.plant, alarms.standing(served.plant, records, service.acknowledgements)),
+        device_counts=fleet.count(),
+        alarm_counts=alarms.count(served.plant, standing),
+        excited=[run.device for run in runs if not run.ended],
         problems=[problem for problem in problems if problem],
+        outages=[text for topic, text in OUTAGES.items() if topic in service.problems.current],
         drifted=drift.drifted if drift else [],
-    )
+    ), fleet
 
 
-def status(service: Service, served: ServedPlant, search: str, limit: int) -> PlantStatus:
-    oldest_heard = silent_before(service, served)
+def _mode_view(service: Service, plant: str, device: str | None) -> ModeView:
+    """The revision is read first. A change in between then leads to a refusal, and is never taken as seen."""
+    revision, event = service.modes.revision(plant, device), service.modes.set_by(plant, device)
+    return ModeView(revision=revision, set_by=EventView.of(event) if event else None)
 
-    def urgency(record: Record) -> tuple[bool, bool, bool, bool, str]:
-        is_well = record.source == "policy" and not is_not_applied(record)
-        return record.device != search, not record.alarms, is_well, record.time < oldest_heard, record.device
 
-    records = service.devices.by_plant()[served.name]
-    shown = heapq.nsmallest(limit, (record for record in records if search in record.device), key=urgency)
+def _status(service: Service, served: ServedPlant, query: DeviceQuery) -> PlantStatus:
+    device_mode = _mode_view(service, served.name, query.device) if query.device else None
+    summary, fleet = _survey(service, served, service.devices.by_plant()[served.name])
+    (devices, matching), own_modes = fleet.find(query), service.modes.overrides(served.name)
     return PlantStatus(
-        **dict(summarize(service, served, records)),
+        **dict(summary),
+        now=datetime.now(UTC),
         definition=served.plant.model_dump(mode="json", by_alias=True),
         drift=service.drift.of(served.name),
-        device_modes={device: setting.mode for device, setting in service.modes.overrides(served.name).items()},
-        devices=[_device(service, record, oldest_heard) for record in shown],
+        device_mode=device_mode,
+        device_modes={device: setting.mode for device, setting in own_modes.items()},
+        never_called=[device for device in own_modes if (served.name, device) not in service.devices.latest],
+        devices=devices,
+        devices_matching=matching,
         history=[EventView.of(event) for event in service.journal.history(served.name)],
-    )
-
-
-def _device(service: Service, record: Record, oldest_heard: float) -> DeviceView:
-    return DeviceView(
-        device=record.device,
-        group=record.group,
-        last_seen=moment(record.time),
-        decision=record.id,
-        action=record.action,
-        source=record.source,
-        version=record.version,
-        reasons=record.reasons,
-        anomaly=None if math.isnan(record.anomaly) else record.anomaly,
-        mode=service.modes.of((record.plant, record.device)).mode,
-        silent=record.time < oldest_heard,
-        not_applied=is_not_applied(record),
-    )
-
-
-class PlantList(BaseModel):
-    plants: list[PlantSummary]
-    problems: dict[str, str]
-    disk_left_s: float | None = Field(
-        default=None, description="Until the log has no more room; null if it does not grow."
     )
 
 
@@ -160,6 +143,8 @@ class ModeChange(Section):
     device: Label | None = None
     action: dict[str, float] | None = None
     reason: Reason | None = None
+    revision: Revision = None
+    plant_hash: str | None = Field(None, description="Of the file that `action` was meant for. If it is another: 409.")
 
 
 class ModeSet(Saved):
@@ -168,25 +153,22 @@ class ModeSet(Saved):
     mode: ModeName
     in_force: ModeName
     action: dict[str, float] | None
+    notes: list[str]
 
 
 @router.get("", summary="List plants")
 async def list_plants(service: TheService, key: ScopedViewer) -> PlantList:
     """A key for one plant sees that plant, and none of the service's own `problems`."""
     plants = [each for each in await asyncio.to_thread(summarize_all, service) if key.sees(each.plant)]
-    if key.plant:
-        return PlantList(plants=plants, problems={})
-    return PlantList(plants=plants, problems=service.problems.current, disk_left_s=service.database.disk.seconds_left)
+    found = PlantList(now=datetime.now(UTC), plants=plants, problems={})
+    if not key.plant:
+        found.problems, found.disk_left_s = service.problems.current, service.database.disk.seconds_left
+    return found
 
 
 @router.get("/{plant}", summary="Show a plant", dependencies=[VIEW])
-async def show_plant(
-    plant: str,
-    service: TheService,
-    device: Annotated[str, Query(description="List only devices whose name holds this.")] = "",
-    limit: Annotated[int, Query(ge=0, le=10_000, description="Of devices.")] = 200,
-) -> PlantStatus:
-    return await asyncio.to_thread(status, service, service.catalog.get(plant), device, limit)
+async def show_plant(plant: str, query: Annotated[DeviceQuery, Query()], service: TheService) -> PlantStatus:
+    return await asyncio.to_thread(_status, service, service.catalog.get(plant), query)
 
 
 @router.get("/{plant}/limits", summary="Signals and envelope", dependencies=[ACT])
@@ -206,17 +188,47 @@ async def set_mode(
     service: TheService,
     operator: Operator,
 ) -> ModeSet:
-    """For the whole plant, or for one `device`. Where both are set, the more restrictive holds."""
-    served, modes = service.catalog.get(plant), service.modes
-    _check_manual(served.plant, change)
-    await check_still_wanted(request, service, plant, is_stop=change.mode == "stop")
-    saved = await modes.set(
-        plant, change.device, Setting(change.mode, change.action or None), operator.name, change.reason
-    )
-    in_force = modes.of((plant, change.device)) if change.device else modes.of_plant(plant)
+    """For the whole plant, or for one `device`. Where both are set, the more restrictive holds.
+
+    A stop is taken whatever `revision`, `plant_hash` and `action` say.
+    """
+    served, modes, device = service.catalog.get(plant), service.modes, change.device
+    if change.mode == "stop":
+        setting = Setting("stop")
+        await check_still_wanted(request, service, plant, is_stop=True)
+    else:
+        setting = Setting(change.mode, change.action or None)
+        if change.plant_hash not in (None, served.hash):
+            raise ConflictError("the plant's limits have changed meanwhile. Nothing was changed")
+        _check_manual(served.plant, change)
+        if change.revision is not None and not await hear_other_replicas(service):
+            raise UnavailableError("the other replicas cannot be reached, and one may hold a stop. Nothing was changed")
+        await check_still_wanted(request, service, plant)
+        modes.check_revision(plant, device, change.revision)
+    saved = await modes.set(plant, device, setting, operator.name, change.reason)
+    if change.mode != "stop" and (latest := modes.set_by(plant, device)) and latest.action == "stop":
+        raise ConflictError(f"`{latest.who}` stopped `{latest.subject}` at the same moment, and that stop stands")
+    in_force = modes.of((plant, device)) if device else modes.of_plant(plant)
+    is_unheard_of = device and change.mode != "auto" and (plant, device) not in service.devices.latest
+    notes = [await asyncio.to_thread(_never_called, service, plant, device)] if device and is_unheard_of else []
     return ModeSet(
-        plant=plant, device=change.device, mode=change.mode, in_force=in_force.mode, action=change.action, saved=saved
+        plant=plant,
+        device=device,
+        mode=change.mode,
+        in_force=in_force.mode,
+        action=setting.action,
+        notes=notes,
+        saved=saved,
     )
+
+
+def _never_called(service: Service, plant: str, device: str) -> str:
+    spelled = device.casefold().split()
+    alike = [
+        f"`{each.device}`" for each in service.devices.by_plant()[plant] if each.device.casefold().split() == spelled
+    ]
+    other = f"; {listed(alike)} has, and is not affected" if alike else "; the mode will hold if one does"
+    return f"no device named `{device}` has called{other}"
 
 
 def _check_manual(plant: Plant, change: ModeChange) -> None:

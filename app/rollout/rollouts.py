@@ -9,11 +9,12 @@ from typing import Annotated, NamedTuple, Self
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 from pydantic import Field, model_validator
 
 from bumpless.app.decisions.request import Label
 from bumpless.app.journal.journal import Event, Journal
-from bumpless.app.journal.views import Reason
+from bumpless.app.journal.views import Reason, Revision
 from bumpless.app.plants.catalog import Catalog, ServedPlant
 from bumpless.app.plants.modes import Modes
 from bumpless.app.problems import Problems
@@ -36,9 +37,11 @@ OTHER_SPELLINGS = {"100": "live", "0": "shadow", "none": "registered"}
 class Promotion(Section):
     """With nothing set, the next stage of shadow, 5, 25, 50 and 100 %."""
 
-    percent: Annotated[Number, Field(gt=0, le=100)] | None = None
+    percent: Annotated[Number, Field(ge=0, le=100)] | None = Field(None, description="0 with `devices`: only those.")
     shadow: bool = False
-    devices: Annotated[list[Label], Field(min_length=1, max_length=10_000)] | None = None
+    devices: Annotated[list[Label], Field(max_length=10_000)] | None = Field(
+        None, description="Devices or groups that get it beside the `percent`, in place of those named before."
+    )
     auto: bool | None = Field(
         None,
         description="True: go on by evidence, from the stage named here, else the present one, else shadow. "
@@ -51,11 +54,15 @@ class Promotion(Section):
         False, description="Overrule a failed expectation, a loss to the fallback or a new scale. Needs a `reason`."
     )
     reason: Reason | None = None
+    revision: Revision = None
+    dry_run: bool = Field(False, description="Only say what the step would do, if its checks let it pass.")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.shadow and (self.percent or self.devices):
             raise ValueError("`shadow` reaches no device, so it goes with neither `percent` nor `devices`")
+        if (self.percent == 0 or self.devices == []) and not (self.percent or self.devices):
+            raise ValueError("name a `percent` greater than 0, or at least 1 of `devices`")
         if self.auto and self.percent == 100:
             raise ValueError("`auto` has nothing left to judge at 100 %")
         if self.force and not self.reason:
@@ -70,6 +77,7 @@ class Standing(NamedTuple):
     rollout: Rollout
     rollbacks: int  # so far
     since: float | None  # when the stage began, by the wall clock
+    set_by: Event | None = None  # the latest event that took effect
 
 
 class Rollouts:
@@ -89,6 +97,22 @@ class Rollouts:
 
     def since(self, plant: str) -> float | None:
         return self._past[plant][-1].since
+
+    def revision(self, plant: str) -> str:
+        event = self._past[plant][-1].set_by
+        return str(event.id if event else 0)
+
+    def check_revision(self, plant: str, seen: str | None) -> None:
+        if seen not in (None, self.revision(plant)):
+            raise ConflictError(f"the rollout has changed meanwhile{self._latest_step(plant)}. Nothing was changed")
+
+    def _latest_step(self, plant: str) -> str:
+        if (event := self._past[plant][-1].set_by) is None:
+            return ""
+        stage = self.of(plant).stage(event.subject).replace("_", " ")
+        return f": `{event.subject}` is now at the stage {stage}, by `{event.who}`" + (
+            f" ({event.why})" * bool(event.why)
+        )
 
     def history(self, plant: str) -> list[tuple[float, Rollout]]:
         """Each state of the rollout, with its start by the log's clock."""
@@ -161,8 +185,8 @@ class Rollouts:
             if cause := served.unfit.get(name):
                 found.append(cause)
             elif version := self._versions.by_name.get(name):
-                failed = [each for each in self._versions.known_findings(served, version) or [] if _violated(each)]
-                found += [f"`{name}` fails the expectation `{each.name}`" for each in failed]
+                failed = self._versions.violations(served, version) or []
+                found += [f"`{name}` fails the expectation `{each}`" for each in failed]
         return found
 
     def is_ready(self, served: ServedPlant) -> bool:
@@ -206,13 +230,22 @@ class Rollouts:
 
     # Steps
 
+    def after_promotion(self, version: Version, wanted: Promotion) -> Rollout:
+        """Before the gates have had their say."""
+        name, before = version.name, self.of(version.plant)
+        self.check_revision(version.plant, wanted.revision)
+        _check_stage(before, name, wanted.expected)
+        percent, devices = _reach(before, name, wanted)
+        if name != before.live:
+            return before.promoted(name, percent, devices, auto=bool(wanted.auto), now=self.now())
+        if percent < 100:
+            raise ConflictError(f"`{name}` is live for every device; roll it back to take it off some")
+        return before
+
     async def promote(self, version: Version, wanted: Promotion, who: str) -> bool:
         """Says whether the change is on disk."""
         served, name, before = self._catalog.get(version.plant), version.name, self.of(version.plant)
-        _check_stage(before, name, wanted.expected)
-        percent, devices = _reach(before, name, wanted)
-        if name == before.live and percent < 100:
-            raise ConflictError(f"`{name}` is live for every device; roll it back to take it off some")
+        after = self.after_promotion(version, wanted)
         if wanted.force:
             await self._overrule_scales(served, version, who, wanted.reason)
         if name == before.live:
@@ -221,20 +254,25 @@ class Rollouts:
             return self._journal.is_saved
 
         # A candidate that stays where it is meets the gates at its next step. So `auto` can always be switched off.
-        moves = (name, percent, devices) != (before.candidate, before.percent, before.devices)
-        forced = moves and await self.pass_gates(
-            served, version, before, beyond_shadow=bool(percent or devices), force=wanted.force
-        )
-        after = before.promoted(name, percent, devices, auto=bool(wanted.auto), now=self.now())
-        return await self.change(version.plant, after, name, "force" if forced else "promote", who, wanted.reason)
+        if replace(after, auto=before.auto) == before:
+            action = "auto" if after.auto else "hold"
+        else:
+            forced = await self.pass_gates(
+                served, version, before, beyond_shadow=not after.in_shadow, force=wanted.force
+            )
+            action = "force" if forced else "promote"
+        after = self.after_promotion(version, wanted)  # its stage begins now
+        return await self.change(version.plant, after, name, action, who, wanted.reason, follows=wanted.revision)
+
+    def after_rollback(self, version: Version) -> Rollout:
+        rollout = self.of(version.plant)
+        if (stage := rollout.stage(version.name)) == "registered":
+            raise ConflictError(f"`{version.name}` is not in use, so there is nothing to roll back")
+        return rollout if stage == "rolled_back" else rollout.without(version.name, self.now())
 
     async def roll_back(self, version: Version, who: str, why: str | None, evidence: Evidence | None = None) -> bool:
-        rollout = self.of(version.plant)
-        if rollout.stage(version.name) == "registered":
-            raise ConflictError(f"`{version.name}` is not in use, so there is nothing to roll back")
-        if rollout.stage(version.name) == "rolled_back":
+        if (after := self.after_rollback(version)) == self.of(version.plant):
             return self._journal.is_saved
-        after = rollout.without(version.name, self.now())
         return await self.change(version.plant, after, version.name, "rollback", who, why, evidence)
 
     async def pass_gates(
@@ -255,7 +293,7 @@ class Rollouts:
         if starts_to_act and (await self._versions.open(served, version)).manifest.beat_fallback is False:
             objections.append("did not beat the fallback in training")
         if objections and not force:
-            raise ConflictError(f"`{version.name}` {'; '.join(objections)}. To overrule, send `force` and a `reason`")
+            raise ConflictError(f"`{version.name}` {'; '.join(objections)}. To overrule, force it with a reason")
         if self.of(served.name) != before or self._catalog.get(served.name) is not served:
             raise ConflictError(
                 "the rollout or the plant file changed while this was being checked; look, then ask again"
@@ -278,13 +316,19 @@ class Rollouts:
         who: str,
         why: str | None,
         evidence: Evidence | None = None,
+        *,
+        follows: str | None = None,
     ) -> bool:
-        state = msgspec.to_builtins(rollout) | {"rollbacks": self._past[plant][-1].rollbacks}
+        """`follows` is the revision that the step counts on."""
+        state = msgspec.to_builtins(rollout) | {"rollbacks": self._past[plant][-1].rollbacks, "follows": follows}
         if evidence:
             state["evidence"] = evidence.model_dump(mode="json")
             if evidence.shadow:
                 state["evidence"]["shadow"]["largest"] = []  # whole states, which would outweigh the history
-        return await self._journal.record("rollout", plant, version, action, who, why, state)
+        saved = await self._journal.record("rollout", plant, version, action, who, why, state)
+        if follows and not any(each.set_by and each.set_by.state == state for each in self._past[plant]):
+            self.check_revision(plant, follows)  # another replica's step came first
+        return saved
 
     async def _overrule_scales(self, served: ServedPlant, version: Version, who: str, why: str | None) -> None:
         try:
@@ -294,17 +338,20 @@ class Rollouts:
             await self._load_or_raise(served, version.name)
 
     def _apply(self, event: Event) -> None:
-        """Two replicas may each make a change before hearing of the other's. Then a rollback wins, in either order."""
+        """Two replicas may each make a change before hearing of the other's. Then a rollback wins, in either order,
+        and a step that named its revision gives way to the one before it."""
         assert event.plant is not None
         past, wanted = self._past[event.plant], msgspec.convert(event.state, Rollout)
         while past[-1].event >= event.id:
             past.pop()
-        _, before, rollbacks, since = past[-1]
+        _, before, rollbacks, since, set_by = past[-1]
         if event.action == "rollback":
-            after, rollbacks = before.without(event.subject, wanted.since), rollbacks + 1
+            after, rollbacks, set_by = before.without(event.subject, wanted.since), rollbacks + 1, event
+        elif event.state["rollbacks"] >= rollbacks and event.state.get("follows") in (None, self.revision(event.plant)):
+            after, set_by = wanted, event
         else:
-            after = wanted if event.state["rollbacks"] >= rollbacks else before
-        past.append(Standing(event.id, after, rollbacks, since if after.since == before.since else event.time))
+            after = before
+        past.append(Standing(event.id, after, rollbacks, since if after.since == before.since else event.time, set_by))
         self._by_plant[event.plant] = after
         if served := self._catalog.served.get(event.plant):
             self._start_loads(served)
@@ -343,4 +390,7 @@ def _reach(rollout: Rollout, version: str, wanted: Promotion) -> tuple[float, fr
     if wanted.percent is None and wanted.devices is None:
         stays = wanted.auto is not None and version == rollout.candidate
         return percent if stays else rollout.next_percent(version), devices
-    return wanted.percent or percent, frozenset(wanted.devices or devices)
+    return (
+        percent if wanted.percent is None else wanted.percent,
+        devices if wanted.devices is None else frozenset(wanted.devices),
+    )

@@ -5,13 +5,21 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Body, Request, Response
+from fastapi import APIRouter, Body, Query, Request, Response
 from pydantic import BaseModel, Field
 
-from bumpless.app.access.guard import VIEW, Admin, Operator, ScopedViewer, TheService, check_still_wanted
+from bumpless.app.access.guard import (
+    VIEW,
+    Admin,
+    Operator,
+    ScopedViewer,
+    TheService,
+    check_still_wanted,
+    hear_other_replicas,
+)
 from bumpless.app.decisions.record import Record
 from bumpless.app.http import large_body
-from bumpless.app.journal.views import Reason, Saved
+from bumpless.app.journal.views import Reason, Revision, Saved
 from bumpless.app.plants.catalog import ServedPlant
 from bumpless.app.rollout.evidence import Evidence
 from bumpless.app.rollout.rollouts import Promotion
@@ -21,7 +29,7 @@ from bumpless.app.service import Service
 from bumpless.app.times import moment
 from bumpless.audit.result import Finding
 from bumpless.bundle import Manifest, archive
-from bumpless.errors import ConflictError
+from bumpless.errors import ConflictError, listed
 from bumpless.yamlfile import Section
 
 router = APIRouter(prefix="/policies", tags=["policies"])
@@ -35,6 +43,7 @@ ZIP_BODY = {
 
 
 class RolloutView(BaseModel):
+    revision: str = Field(description="To send with a promotion or a rollback.")
     live: str | None
     previous: str | None = Field(description="What a rollback of the live version returns to; null is the fallback.")
     candidate: str | None
@@ -69,6 +78,8 @@ class VersionView(BaseModel):
     registered_by: str
     signed_off: bool = Field(description="It has a sign-off under the plant file in force.")
     sign_offs: list[SignOffView] = Field(description="Newest first.")
+    violates: list[str] | None = Field(description="Expectations of the plant file in force; null until it is judged.")
+    unfit: str | None = Field(description="Why it cannot be run, or judged, under that file.")
 
 
 class Signed(VersionView, Saved):
@@ -84,9 +95,11 @@ class VersionList(BaseModel):
     policies: list[VersionView]
 
 
-def rollout_view(service: Service, served: ServedPlant) -> RolloutView:
-    rollout, since = service.rollouts.of(served.name), service.rollouts.since(served.name)
+def rollout_view(service: Service, served: ServedPlant, planned: Rollout | None = None) -> RolloutView:
+    revision = service.rollouts.revision(served.name)  # first, so that no change in between is taken as seen
+    rollout, since = planned or service.rollouts.of(served.name), service.rollouts.since(served.name)
     return RolloutView(
+        revision=revision,
         live=rollout.live,
         previous=rollout.earlier[-1] if rollout.earlier else None,
         candidate=rollout.candidate,
@@ -115,6 +128,8 @@ def version_view(service: Service, version: Version) -> VersionView:
         registered_by=version.by,
         signed_off=any(each.current for each in sign_offs),
         sign_offs=sign_offs,
+        violates=service.versions.violations(served, version) if served else None,
+        unfit=served.unfit.get(version.name) or service.versions.why_unjudged(served, version) if served else None,
     )
 
 
@@ -130,11 +145,24 @@ class Step(Saved):
     notes: list[str]
 
 
-def rollback_view(service: Service, version: Version, before: Rollout, saved: bool) -> Step:
-    return _step(service, version, before, service.devices.by_plant()[version.plant], saved)
+def rollback_view(service: Service, version: Version, before: Rollout, after: Rollout, saved: bool) -> Step:
+    step = _step(service, version, before, after, service.devices.by_plant()[version.plant], saved)
+    if before == after:
+        step.notes.append("it had been rolled back already, so nothing was recorded")
+    elif version.name != before.live and before.earlier[-1:] != after.earlier[-1:]:
+        step.notes.append(f"a rollback of `{after.live}` would then return to {_named(*after.earlier[-1:])}")
+    elif version.name == before.live and before.candidate and not after.candidate:
+        step.notes.append(f"this ends the rollout of `{before.candidate}`, which is then live")
+    return step
 
 
-def _step(service: Service, version: Version, counted: Rollout, known: list[Record], saved: bool) -> Step:
+def _named(version: str | None = None) -> str:
+    return f"`{version}`" if version else "the fallback"
+
+
+def _step(
+    service: Service, version: Version, counted: Rollout, after: Rollout, known: list[Record], saved: bool
+) -> Step:
     served = service.catalog.get(version.plant)
     if served.plant.rollout.by == "time" and counted.percent and version.name == counted.candidate:
         reached = len(known)
@@ -146,23 +174,24 @@ def _step(service: Service, version: Version, counted: Rollout, known: list[Reco
     return Step(
         version=version.name,
         plant=version.plant,
-        stage=service.rollouts.of(version.plant).stage(version.name),
+        stage=after.stage(version.name),
         devices_reached=reached,
         devices_known=len(known),
-        rollout=rollout_view(service, served),
+        rollout=rollout_view(service, served, after),
         notes=[],
         saved=saved,
     )
 
 
-def promotion_view(service: Service, version: Version, before: Rollout, saved: bool) -> Step:
-    served, after = service.catalog.get(version.plant), service.rollouts.of(version.plant)
-    known = service.devices.by_plant()[version.plant]
-    step = _step(service, version, after, known, saved)
+def promotion_view(service: Service, version: Version, before: Rollout, after: Rollout, saved: bool) -> Step:
+    served, known = service.catalog.get(version.plant), service.devices.by_plant()[version.plant]
+    step = _step(service, version, after, after, known, saved)
     if before.candidate not in (None, version.name, after.candidate):
         step.notes.append(f"`{before.candidate}` is no longer the candidate")
     if step.devices_known and not step.devices_reached and not after.in_shadow:
-        step.notes.append("this step reaches none of the known devices; name some with `devices`")
+        step.notes.append("this step reaches none of the known devices; name some, or take a larger share")
+    if after.devices and (strangers := after.devices - {name for each in known for name in (each.device, each.group)}):
+        step.notes.append(f"no device or group has called as {listed(f'`{name}`' for name in sorted(strangers))}")
     if after.live == version.name and (rules := served.plant.rollout).holdout and after.holds_out:
         step.notes.append(f"{rules.holdout:g}% is left to the fallback, by {rules.by}, for the scorecard")
     if after.candidate == version.name:
@@ -193,6 +222,8 @@ def _how_it_is_judged(served: ServedPlant, version: Version, rollout: Rollout, k
 
 class Rollback(Section):
     reason: Reason | None = None
+    revision: Revision = None
+    dry_run: bool = Field(False, description="Only say what it would do.")
 
 
 class Approval(Section):
@@ -202,10 +233,16 @@ class Approval(Section):
 
 
 @router.get("", summary="List versions")
-async def list_versions(service: TheService, key: ScopedViewer, plant: str | None = None) -> VersionList:
-    if (plant := key.narrow(plant)) is not None:
-        service.catalog.get(plant)
+async def list_versions(
+    service: TheService,
+    key: ScopedViewer,
+    plant: str | None = None,
+    judge: Annotated[bool, Query(description="With `plant`: start to judge the newest that is not yet.")] = False,
+) -> VersionList:
+    plant = key.narrow(plant)
     versions = [version for version in service.versions.by_name.values() if plant in (None, version.plant)]
+    if plant is not None and (served := service.catalog.get(plant)) and judge:
+        service.versions.judge_one_of(served, reversed(versions))
     return VersionList(policies=[version_view(service, version) for version in versions])
 
 
@@ -237,21 +274,30 @@ async def promote(
     admin: Admin,
     wanted: Annotated[Promotion | None, Body(examples=[{"percent": 10, "reason": "first trial"}])] = None,
 ) -> Step:
-    found = service.versions.get(version)
+    found, rollouts, wanted = service.versions.get(version), service.rollouts, wanted or Promotion.model_validate({})
+    service.catalog.get(found.plant)
+    if wanted.revision is not None:
+        await hear_other_replicas(service)
     await check_still_wanted(request, service, found.plant)
-    before = service.rollouts.of(found.plant)
-    saved = await service.rollouts.promote(found, wanted or Promotion.model_validate({}), admin.name)
-    return await asyncio.to_thread(promotion_view, service, found, before, saved)
+    before, after, saved = rollouts.of(found.plant), rollouts.after_promotion(found, wanted), True
+    if not wanted.dry_run:
+        saved, after = await rollouts.promote(found, wanted, admin.name), rollouts.of(found.plant)
+    return await asyncio.to_thread(promotion_view, service, found, before, after, saved)
 
 
 @router.post("/{version}/rollback", summary="Roll a version back")
 async def rollback(version: str, service: TheService, operator: Operator, wanted: Rollback | None = None) -> Step:
     """Its devices return to the previous live version, else to the fallback."""
-    found = service.versions.get(version)
-    service.catalog.get(found.plant)
-    before = service.rollouts.of(found.plant)
-    saved = await service.rollouts.roll_back(found, operator.name, wanted.reason if wanted else None)
-    return await asyncio.to_thread(rollback_view, service, found, before, saved)
+    found, rollouts, wanted = service.versions.get(version), service.rollouts, wanted or Rollback.model_validate({})
+    if wanted.revision is not None:
+        await hear_other_replicas(service)
+    served = service.catalog.get(found.plant)
+    rollouts.check_revision(found.plant, wanted.revision)
+    before, after, saved = rollouts.of(found.plant), rollouts.after_rollback(found), True
+    if not wanted.dry_run:
+        evidence = service.autopilot.evidence(served) if found.name == before.candidate else None
+        saved = await rollouts.roll_back(found, operator.name, wanted.reason, evidence)
+    return await asyncio.to_thread(rollback_view, service, found, before, after, saved)
 
 
 @router.post("/{version}/sign-off", summary="Sign a version off")

@@ -108,15 +108,14 @@ class Rollout(msgspec.Struct, frozen=True):
     def promoted(self, version: str, percent: float, devices: frozenset[str], auto: bool, now: float) -> Self:
         if (version, percent, devices) == (self.candidate, self.percent, self.devices):
             return replace(self, auto=auto)  # the same stage, which keeps its evidence
-        earlier = tuple(each for each in self.earlier if each != version)
         rolled_back = self.rolled_back - {version}
-        if percent < 100:
+        if percent < 100:  # a retired version that is tried again is still what a rollback returns to
             began = self.began if version == self.candidate and not self.in_shadow else now
             step = replace(self, candidate=version, percent=percent, devices=devices, auto=auto, began=began)
             goes_on = version == self.candidate and self.percent and percent and devices == self.devices
             passed = (*self.passed, self.since)[-MOST_PASSED:] if goes_on else ()
-            return replace(step, since=now, passed=passed, earlier=earlier, rolled_back=rolled_back)
-        earlier += (self.live,) if self.live else ()
+            return replace(step, since=now, passed=passed, rolled_back=rolled_back)
+        earlier = tuple(each for each in (*self.earlier, self.live) if each and each != version)
         return type(self)(live=version, earlier=earlier, since=now, rolled_back=rolled_back)
 
     def without(self, version: str, now: float) -> Self:
@@ -127,6 +126,8 @@ class Rollout(msgspec.Struct, frozen=True):
             return type(self)(live=self.live, earlier=earlier, since=now, rolled_back=rolled_back)
         if version == self.live:
             live = earlier[-1] if earlier else None
+            if live == self.candidate:
+                return type(self)(live=live, earlier=earlier[:-1], since=now, rolled_back=rolled_back)
             return replace(self, live=live, earlier=earlier[:-1], since=now, passed=(), rolled_back=rolled_back)
         return replace(self, earlier=earlier, rolled_back=rolled_back)
 

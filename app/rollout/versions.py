@@ -3,6 +3,7 @@
 import asyncio
 import importlib
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,6 +45,8 @@ class Versions:
         self.by_name: dict[str, Version] = {}
         self.hashes: dict[str, str] = {}
         self._findings: dict[tuple[str, str], list[Finding]] = {}  # by plant hash and bundle hash
+        self._unjudged: dict[tuple[str, str], str] = {}  # likewise: why there are none
+        self._judging: asyncio.Task[None] | None = None
         self._accepted: dict[str, str] = {}  # by version: the plant file whose scales an operator has vouched for
         self.sign_offs = SignOffs(journal)
         journal.follow("version", self._apply)
@@ -125,6 +128,26 @@ class Versions:
         findings = await calls.run(judge_bundle, self._store, served.plant, version.hash)
         self._findings[served.hash, version.hash] = findings
         return findings
+
+    def violations(self, served: ServedPlant, version: Version) -> list[str] | None:
+        findings = self.known_findings(served, version)
+        return None if findings is None else [each.name for each in findings if each.verdict == "violated"]
+
+    def why_unjudged(self, served: ServedPlant, version: Version) -> str | None:
+        return self._unjudged.get((served.hash, version.hash)) if self.violations(served, version) is None else None
+
+    def judge_one_of(self, served: ServedPlant, versions: Iterable[Version]) -> None:
+        """In the background, and one at a time, so that a promotion's own check waits for no more."""
+        untried = (each for each in versions if (served.hash, each.hash) not in self._unjudged)
+        version = next((each for each in untried if self.known_findings(served, each) is None), None)
+        if version and (self._judging is None or self._judging.done()):
+            self._judging = asyncio.create_task(self._try_judging(served, version))
+
+    async def _try_judging(self, served: ServedPlant, version: Version) -> None:
+        try:
+            await self.findings(served, version)
+        except Exception as error:  # whatever a damaged bundle leads to
+            self._unjudged[served.hash, version.hash] = str(error)
 
     def _is_stored(self, folder: Path) -> bool:
         """Unzips what is stored, which takes a tenth as long as zipping the folder to learn its hash."""

@@ -68,7 +68,8 @@ def rollback(client: "Client", version: str, reason: str | None) -> Report:
     """Take VERSION off its devices. They return to the previous live version, else to the fallback."""
     step = client.rollback(version, reason)
     successor = step["rollout"]["live"] or "the fallback"
-    return step, f"{version} is rolled back; {step['devices_reached']:,} known devices return to {successor}."
+    text = f"{version} is rolled back; {step['devices_reached']:,} known devices return to {successor}."
+    return step, "\n".join([text, *notes(step)])
 
 
 @main.command("sign-off")
@@ -94,11 +95,11 @@ def mode(client: "Client", plant: str, mode: str, actions: tuple[tuple[str, floa
     reply = client.set_mode(plant, mode, action=dict(actions) or None, **options)
     text = f"{reply['device'] or plant} is in {mode} mode" + (f" at {values(reply['action'])}" if actions else "")
     overruled = f", but the plant's {reply['in_force']} mode outranks that" if reply["in_force"] != mode else ""
-    return reply, f"{text}{overruled}."
+    return reply, "\n".join([f"{text}{overruled}.", *notes(reply)])
 
 
 def notes(step: dict[str, Any]) -> list[str]:
-    return [f"Note: {note}." for note in step["notes"]]
+    return [f"Note: {note}." for note in step.get("notes", [])]
 
 
 @main.group()

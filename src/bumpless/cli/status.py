@@ -51,6 +51,7 @@ def _plants(plants: list[dict[str, Any]]) -> str:
         rollout, counts = plant["rollout"], plant["device_counts"]
         candidate = rollout["candidate"] and f"{rollout['candidate']} ({rollout['stage']})"
         states = {**counts["by_source"], "silent": counts["silent"], "not following": counts["not_applied"]}
+        states["ignoring a stop"] = counts["ignores_stop"]
         devices = ", ".join(f"{count:,} {state}" for state, count in states.items() if count)
         drifted = listed(plant["drifted"], most=3) if plant["drifted"] else None
         return plant["plant"], plant["mode"], rollout["live"], candidate, devices or None, drifted
@@ -68,7 +69,8 @@ def _problems(plants: list[dict[str, Any]], general: list[str]) -> Iterator[str]
     own = [problem for plant in plants for problem in plant["problems"]]
     unsaid = [problem for problem in own if not any(problem in each for each in general)]
     yield from (line for plant in plants for line in alarm_counts(plant["plant"], plant["alarm_counts"]))
-    yield from (f"Problem: {problem}" for problem in (*general, *unsaid))
+    outages = dict.fromkeys(outage for plant in plants for outage in plant["outages"])
+    yield from (f"Problem: {problem}" for problem in (*(general or outages), *unsaid))
 
 
 def _evidence(rollout: dict[str, Any]) -> Iterator[str]:
@@ -103,7 +105,9 @@ def _measure(each: dict[str, Any], devices: int) -> tuple[object, ...]:
 
 
 def _device(device: dict[str, Any]) -> tuple[object, ...]:
-    why = ["silent"] * device["silent"] + device["reasons"]
+    why = [need for need in device["needs"] if need in ("ignores_stop", "silent")] + device["reasons"]
+    if "recent_fault" in device["needs"]:
+        why.append(f"({device['last_fault']['reason']} at {device['last_fault']['time'][11:19]} UTC)")
     return device["device"], device["source"], device["version"], values(device["action"]), " ".join(why)
 
 
