@@ -72,7 +72,7 @@ def prepare(config: TrainConfig, out: Path | None, version: str | None) -> Desti
 
 
 def plant_for(config: TrainConfig, source: Path | None) -> tuple[Plant, bytes]:
-    """That of the file, else a draft, and its text; refused unless the config can train it."""
+    """The plant and its text: from `source`, else drafted from the environment. Raises unless it can be trained."""
     if source:
         plant, text = _load(source), source.read_bytes()
     else:
@@ -123,9 +123,6 @@ def draft_plant(env: Environment) -> str:
     step_s = getattr(env.model, "dt", None)
     period_s = float(step_s) if isinstance(step_s, int | float) and 0 < step_s < math.inf else 1.0
     env.reset(0)
-    name, origin, has_baseline = (
-        plant_name(env.name),
-        "the environment's spaces",
-        not any(map(math.isnan, env.baseline)),
-    )
+    name, origin = plant_name(env.name), "the environment's spaces"
+    has_baseline = not any(map(math.isnan, env.baseline))
     return outline_plant(name, origin, signals, actions, env.signal_names, period_s, has_baseline=has_baseline)

@@ -57,13 +57,7 @@ class RunningMoments:
         self.mean = np.zeros(width)
         self._squares = np.zeros(width)
 
-    def add(self, row: Floats) -> None:
-        self._count += 1
-        surprise = row - self.mean
-        self.mean += surprise / self._count
-        self._squares += surprise * (row - self.mean)
-
-    def add_many(self, rows: Floats) -> None:
+    def add(self, rows: Floats) -> None:
         self._count += len(rows)
         surprises = rows - self.mean
         self.mean += surprises.sum(axis=0) / self._count

@@ -148,11 +148,8 @@ def load_statistics(path: Path) -> Statistics:
     for key, part in Observations(wrapper.observation_space).parts.items():
         mean, deviation, clip = np.zeros(part.shape), np.ones(part.shape), np.full(part.shape, np.inf)
         if key in by_key:
-            mean[:], deviation[:], clip[:] = (
-                by_key[key].mean,
-                np.sqrt(by_key[key].var + wrapper.epsilon),
-                wrapper.clip_obs,
-            )
+            mean[:], deviation[:] = by_key[key].mean, np.sqrt(by_key[key].var + wrapper.epsilon)
+            clip[:] = wrapper.clip_obs
         columns.append([mean.ravel(), deviation.ravel(), clip.ravel()])
     mean, deviation, clip = np.hstack(columns)
     return VecNormalized(mean, deviation, clip, wrapper)

@@ -238,7 +238,7 @@ def test_normalization_suits_any_unit_and_ignores_what_never_varied():
     rows = np.random.default_rng(0).normal([1e5, 0, 7.3], [10, 1e-9, 0], (500, 3))
     moments = RunningMoments(3)
     for row in rows:
-        moments.add(row)
+        moments.add(row[None])
     normalize = moments.normalization()
     np.testing.assert_allclose(normalize(rows).mean(axis=0), 0, atol=1e-3)
     np.testing.assert_allclose(normalize(rows).std(axis=0), [1, 1, 0], atol=1e-3)

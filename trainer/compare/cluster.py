@@ -47,7 +47,7 @@ def run_on_cluster(jobs: Sequence[Job], address: str) -> Iterator[tuple[Job, Run
         if any(map(_gpus, jobs)) and not ray.cluster_resources().get("GPU"):
             raise BumplessError(f"`device: cuda` was asked for, but the cluster at `{address}` has no GPU")
         pending = {
-            ray.remote(_run_away).options(num_gpus=_gpus(job)).remote(job, _plant_file(job)): job for job in jobs
+            ray.remote(_run_on_node).options(num_gpus=_gpus(job)).remote(job, _plant_file(job)): job for job in jobs
         }
         while pending:
             [done], _ = ray.wait(list(pending))
@@ -63,7 +63,7 @@ def run_on_cluster(jobs: Sequence[Job], address: str) -> Iterator[tuple[Job, Run
         ray.shutdown()  # which ends the runs still going
 
 
-def _run_away(job: Job, plant: bytes | None) -> tuple[RunResult, bytes]:
+def _run_on_node(job: Job, plant: bytes | None) -> tuple[RunResult, bytes]:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         if plant is not None:

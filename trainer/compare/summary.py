@@ -100,12 +100,7 @@ class ComparisonSummary:
         )
         scores.update_layout(height=150 + 40 * len(self.variants), yaxis={"autorange": "reversed", "type": "category"})
         returns = new_figure("Return: mean and range of the seeds", "training step", "return", legend=LEGEND)
-        values = new_figure(
-            "Expected (dashed) and realized",
-            "training step",
-            "discounted return",
-            legend=LEGEND,
-        )
+        values = new_figure("Expected (dashed) and realized", "training step", "discounted return", legend=LEGEND)
         for index, variant in enumerate(self.variants):
             if variant.finished:
                 for figure, draw in ((scores, _draw_scores), (returns, _draw_returns), (values, _draw_values)):

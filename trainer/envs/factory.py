@@ -26,7 +26,7 @@ from bumpless.trainer.plugins import import_module
 
 DEFAULT_EPISODE_STEPS = 1_000  # for an environment that states no limit, and so might never end
 FLOAT32_MAX = float(np.finfo(np.float32).max)  # anything larger is infinite to the networks
-# Gymnasium's wrappers trip over an old environment before its answer gets here, so Python's own words must tell.
+# An environment with Gym's old interface fails inside Gymnasium's wrappers, so it is known by Python's error message.
 OLD_RESET, OLD_STEP = re.compile(r"keyword argument '(seed|options)'"), re.compile(r"expected 5, got 4")
 NEW_RESET = "`reset` must take `seed` and `options`, and return (observation, info)"
 NEW_STEP = "`step` must return (observation, reward, terminated, truncated, info)"
@@ -53,12 +53,15 @@ class Scorer:
 
 
 class Environment:
-    """One whose arguments have a prior is made anew for each episode, and describes itself by their typical values."""
+    """A user's simulator. If its arguments have a prior, it is made anew for each episode, with values drawn from that.
+
+    Its spaces and `parameters` are then those of the typical values.
+    """
 
     def __init__(self, simulator: Simulator) -> None:
         self.name = simulator.env
         self._simulator, self._prior = simulator, Prior(simulator.env_args)
-        for arguments in self._prior.extremes:  # or an end that it refuses would stop the run an hour in
+        for arguments in self._prior.extremes:  # a value that it refuses must stop the run now, not an hour in
             Environment(simulator.with_arguments(arguments)).close()
         simulator = simulator.with_arguments(self._prior.typical)
         self._env, self._maker, self._arguments = make(simulator)
@@ -177,7 +180,7 @@ class Environment:
                     f"but `{self.name}` takes only {low:g}..{high:g}"
                 )
         self.reset(0)  # one that cannot take a step is refused before any work
-        self.step(np.array([action.safe for action in plant.action.values()]))
+        self.step(np.array(plant.safe))
 
     def _old_interface(self, remedy: str) -> BumplessError:
         return BumplessError(f"`{self.name}` has Gym's old interface: for Gymnasium, {remedy}")
@@ -190,9 +193,9 @@ class Environment:
         self._env.close()
         self._env = make(drawn).env
         self.model.np_random = np.random.default_rng(seed)  # in case its `reset` passes over the seed
-        if (self._env.observation_space.shape, self._env.action_space.shape) != (
-            self._states.shape,
-            self._actions.shape,
+        if (
+            self._env.observation_space.shape != self._states.shape
+            or self._env.action_space.shape != self._actions.shape
         ):
             raise BumplessError(f"a prior must not change how many signals and actions `{self.name}` has")
         return seed
@@ -237,13 +240,13 @@ def _names(space: spaces.Space[Any], path: str) -> list[str]:
     return [path] if width == 1 else [f"{path}_{index}" for index in range(width)]
 
 
-class Made(NamedTuple):
+class MadeEnv(NamedTuple):
     env: gymnasium.Env[Any, Any]
     maker: Callable[..., object]  # the class or function that `env_args` go to
     arguments: dict[str, Any]  # what it was given
 
 
-def make(simulator: Simulator) -> Made:
+def make(simulator: Simulator) -> MadeEnv:
     arguments: dict[str, Any] = {"max_episode_steps": simulator.episode_steps, **simulator.env_args}
     try:
         if isinstance(simulator, LearntSimulator):
@@ -254,7 +257,7 @@ def make(simulator: Simulator) -> Made:
     except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
         raise BumplessError(f"cannot make the environment `{simulator.env}`: {error}") from None
     model = env.unwrapped
-    return Made(env, type(model), model.spec.kwargs if model.spec else {})
+    return MadeEnv(env, type(model), model.spec.kwargs if model.spec else {})
 
 
 def stated_limit(env: gymnasium.Env[Any, Any]) -> int | None:
@@ -278,7 +281,7 @@ def _callable(name: str) -> Callable[..., object] | None:
     return None
 
 
-def _call(maker: Callable[..., object], /, max_episode_steps: int | None, **arguments: Any) -> Made:
+def _call(maker: Callable[..., object], /, max_episode_steps: int | None, **arguments: Any) -> MadeEnv:
     env = maker(**arguments)
     if not isinstance(env, gymnasium.Env):
         advice = f". If it has Gym's old interface, {NEW_RESET}, and {NEW_STEP}" if hasattr(env, "step") else ""
@@ -286,4 +289,4 @@ def _call(maker: Callable[..., object], /, max_episode_steps: int | None, **argu
     for space in ("observation_space", "action_space"):
         if not hasattr(env, space):
             raise TypeError(f"it has no `{space}`")
-    return Made(TimeLimit(env, max_episode_steps) if max_episode_steps else env, maker, arguments)
+    return MadeEnv(TimeLimit(env, max_episode_steps) if max_episode_steps else env, maker, arguments)

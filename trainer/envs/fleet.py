@@ -1,4 +1,4 @@
-"""The devices that a correction practises on: several environments, stepped at once by the service's own decision."""
+"""The devices that a correction is trained on: several environments, stepped at once by the service's own decision."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -30,8 +30,8 @@ LATE_SHARE = 0.1  # times `spread`: the most extra lag, and the most extra delay
 class NoisyPolicy:
     """A policy with noise on it.
 
-    The decision asks a policy about some devices only, and does not say which. So the noise comes in, and what the
-    networks saw and chose goes out, as a note at the end of each device's memory.
+    The decision asks a policy about some devices only, and does not say which. So extra cells at the end of each
+    device's memory, the `note`, carry its noise in and carry out what the networks saw and chose.
     """
 
     policy: Policy
@@ -39,6 +39,7 @@ class NoisyPolicy:
     def __post_init__(self) -> None:
         self.max_correction = self.policy.max_correction
         actions, own = len(self.policy.scale.middle), self.policy.memory_size
+        # Of the note's parts: the noise, the actor's output, the inputs, and the recurrent cells.
         self.widths = actions, actions, self.policy.layout.width, own - self.policy.layout.memory_size
         self.memory_size = own + sum(self.widths)
         self.note = np.s_[:, -sum(self.widths) :]
@@ -57,9 +58,9 @@ class NoisyPolicy:
 class FleetStep(NamedTuple):
     """One step of every device."""
 
-    note: Floats32  # the explorer's
-    asked: Flags  # whether the policy was, so that the note is new
-    acted: Flags
+    note: Floats32  # the `NoisyPolicy`'s
+    asked: Flags  # whether the policy was run, so that the note is new
+    acted: Flags  # whether its proposal was followed
     reward: Floats
     terminated: Flags
     over: Flags  # by a true ending or a time limit
@@ -69,7 +70,7 @@ class Actuators:
     """In some episodes each action has another gain about its `mean`, and arrives late and through a lag."""
 
     def __init__(self, plant: Plant, devices: int, spread: float, horizon: float, mean: Floats) -> None:
-        self._low, self._high = np.array([(action.min, action.max) for action in plant.action.values()]).T
+        self._low, self._high = np.array(plant.bounds)
         self._spread, self._latest, self._mean = spread, LATE_SHARE * spread * horizon, mean
         self.gain, self.lag, self.felt = np.ones((3, devices, len(mean)))
         self.sent, self.delay = np.zeros((2, int(self._latest) + 2, devices, len(mean)))  # by age; `delay` weighs them
@@ -139,9 +140,9 @@ class TrainingFleet:
         for device in np.flatnonzero(over).tolist():
             self.finished.append((float(self._returns[device]), len(self._played[device])))
             self._begin(device)
-        asked = np.logical_and.reduce(np.isfinite(decisions.proposed), axis=1)
+        asked = np.isfinite(decisions.proposed).all(axis=1)
         # A policy that has just taken over is made to carry on from the fallback, whatever it chose.
-        obeyed = np.logical_and.reduce(np.isclose(decisions.wanted, decisions.proposed), axis=1)
+        obeyed = np.isclose(decisions.wanted, decisions.proposed).all(axis=1)
         return FleetStep(note, asked, obeyed & np.equal(decisions.source, Source.POLICY), reward, terminated, over)
 
     def state(self) -> State:

@@ -1,4 +1,4 @@
-"""The device that the learner practises on: an environment behind the plant's envelope."""
+"""The device that a direct policy is trained on: an environment behind the plant's envelope."""
 
 import math
 from collections import deque
@@ -27,29 +27,24 @@ MOST_IDLE_EPISODES = 100
 
 
 class Sensors:
-    """One device's readings through one episode. Readings are dropped only where there is a `monitor` to fill them."""
+    """One device's readings through one episode: late by up to `max_delay`, and with gaps that the `monitor` fills."""
 
     def __init__(self, plant: Plant, config: TrainConfig, monitor: Monitor | None, rng: np.random.Generator) -> None:
-        self._delay = Delayed(int(rng.integers(config.max_delay + 1)))
-        self._gaps = Gaps(plant, config.drop_rate, monitor, rng) if monitor else None
+        self._delay, self._monitor = Delayed(int(rng.integers(config.max_delay + 1))), monitor
+        if monitor:
+            self._drop, self._screen = Dropped(config.drop_rate, rng), Screen(plant)
+            self._droppable = np.array([signal.impute for signal in plant.state.values()])
+            self._period_s = np.array([plant.period_s])
+            self._memory = Controller(plant).fresh_memory()
+            self._memory.learned = np.zeros((1, monitor.memory_size), np.float32)
 
     def read(self, state: Floats) -> tuple[Floats, Flags | None]:
         """The readings, and which of them were filled in."""
         late = self._delay(state)
-        return self._gaps.read(late) if self._gaps else (late, None)
+        return self._with_gaps(late, self._monitor) if self._monitor else (late, None)
 
-
-class Gaps:
-    def __init__(self, plant: Plant, rate: float, monitor: Monitor, rng: np.random.Generator) -> None:
-        self._drop = Dropped(rate, rng)
-        self._droppable = np.array([signal.impute for signal in plant.state.values()])
-        self._screen, self._monitor = Screen(plant), monitor
-        self._period_s = np.array([plant.period_s])
-        self._memory = Controller(plant).fresh_memory()
-        self._memory.learned = np.zeros((1, monitor.memory_size), np.float32)
-
-    def read(self, state: Floats) -> tuple[Floats, Flags]:
-        memory, monitor = self._memory, self._monitor
+    def _with_gaps(self, state: Floats, monitor: Monitor) -> tuple[Floats, Flags]:
+        memory = self._memory
         sent = Inputs(np.where(self._droppable, self._drop(state), state)[None])
         screened = self._screen.readings(
             sent, memory, self._period_s, lambda readings: monitor.fill(readings, memory.learned), Reasons(1)
@@ -62,9 +57,9 @@ class Gaps:
 
 
 class WholeDecision:
-    """The service's decision around a policy that asks for whatever it is told to. It is its own version.
+    """Passes the learner's action through the service's whole decision, by posing as a version that proposes it.
 
-    The envelope alone is several times quicker, but knows nothing of idling, deadbands or `max_correction`.
+    It is used only for idling, deadbands or `max_correction`. Without those the envelope is enough, and far quicker.
     """
 
     version, monitor, memory_size = "learner", None, 0
@@ -116,8 +111,8 @@ class TrainingEnv:
     ) -> None:
         self._rng = rng
         self._env, self._plant, self._layout, self._new_sensors = env, plant, layout, new_sensors
-        self._safe = np.array([action.safe for action in plant.action.values()])
-        self._low, self._high = np.array([signal.range for signal in plant.state.values()]).T
+        self._safe = np.array(plant.safe)
+        self._low, self._high = np.array(plant.ranges)
         self._finished: deque[Floats] = deque()
         self._kept = 0
         self._start: list[float]

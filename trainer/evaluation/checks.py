@@ -8,7 +8,6 @@ from typing import Self
 import numpy as np
 
 from bumpless.arrays import Floats
-from bumpless.control.batch_envelope import BatchEnvelope
 from bumpless.errors import listed
 from bumpless.plant import Plant
 from bumpless.plant.schema import Constant
@@ -103,8 +102,7 @@ def check_simulator(simulator: Simulator, plant: Plant) -> SimulatorCheck:
 def _nudged(simulator: Simulator, plant: Plant, nudges: Floats) -> Trace:
     """An episode under the fallback for each of the `nudges`, which is added to its actions."""
     fallback = Guarded(plant, None, len(nudges))
-    bounds = BatchEnvelope(plant)
-    low, high = bounds.low, bounds.high
+    low, high = np.array(plant.bounds)
 
     def drive(readings: Floats, baseline: Floats | None = None) -> Command:
         command = fallback(readings, baseline)

@@ -1,9 +1,7 @@
 """Integral action around a policy that tracks, so that a plant unlike its simulator leaves no lasting offset.
 
-The graph keeps a trim for each target in its `memory`, and shows the policy the target plus that trim.
+The graph keeps the integral of each error in its `memory`, and shows the policy the target plus that integral.
 """
-
-from dataclasses import dataclass
 
 import numpy as np
 import onnx
@@ -11,15 +9,14 @@ import onnx
 from bumpless.arrays import Floats
 from bumpless.bundle import Actor
 from bumpless.bundle.builder import Graph
-from bumpless.control.batch_envelope import BatchEnvelope
 from bumpless.plant import Plant
 from bumpless.trainer.config import Simulator
 from bumpless.trainer.encoding import TrackingErrors
 from bumpless.trainer.evaluation.simulate import SELECTION_SEED, Command, Guarded, InMemoryVersion, simulate
 
-RATES = 0.0, 0.01, 0.03, 0.1  # the share of the error that joins the trim on each step
+RATES = 0.0, 0.01, 0.03, 0.1  # the share of the error that joins the integral on each step
 GAINS = 0.75, 0.75, 0.75, 1.25, 1.25, 1.25  # of the actuators, one for each episode that a rate is tried on
-BAND = 2  # times `TrackingErrors.close`: the largest trim, and the largest error that counts as an offset
+BAND = 2  # times `TrackingErrors.close`: the largest integral, and the largest error that counts as an offset
 SATURATED = 0.95  # on the -1..1 scale
 
 
@@ -32,30 +29,23 @@ def with_best_integrator(
         for rate in RATES
     }
     seeds = range(SELECTION_SEED, SELECTION_SEED + len(GAINS))
+    safe, (low, high) = np.array(plant.safe), np.array(plant.bounds)
 
     def earns(rate: float) -> float:
-        driver = Miscalibrated(
-            Guarded(plant, InMemoryVersion.of(plant, actors[rate]), len(seeds)), BatchEnvelope(plant)
-        )
-        return float(simulate(simulator, seeds, driver).returns.mean())
+        guarded = Guarded(plant, InMemoryVersion.of(plant, actors[rate]), len(seeds))
+
+        def miscalibrated(readings: Floats, baseline: Floats | None = None) -> Command:
+            action, source, _ = guarded(readings, baseline)
+            return Command((safe + np.array(GAINS)[:, None] * (action - safe)).clip(low, high), source)
+
+        return float(simulate(simulator, seeds, miscalibrated).returns.mean())
 
     best = max(RATES, key=earns)
     return actors[best], best
 
 
-@dataclass
-class Miscalibrated:
-    driver: Guarded
-    bounds: BatchEnvelope
-
-    def __call__(self, readings: Floats, baseline: Floats | None = None) -> Command:
-        action, source, _ = self.driver(readings, baseline)
-        felt = self.bounds.safe + np.array(GAINS)[:, None] * (action - self.bounds.safe)
-        return Command(felt.clip(self.bounds.low, self.bounds.high), source)
-
-
 def with_integrator(actor: Actor, plant: Plant, tracking: TrackingErrors, rate: float) -> bytes:
-    """The trimmed target stays inside its range, so the policy sees no state that an audit leaves out."""
+    """The shifted target stays inside its range, so the policy sees no state that an audit leaves out."""
     graph, own, band = Graph(), actor.memory_size, BAND * tracking.close
     taken = onnx.ModelProto.FromString(actor.model).graph.input
     inputs = {each.name: each.type.tensor_type.shape.dim[1].dim_value for each in taken}
@@ -71,11 +61,11 @@ def with_integrator(actor: Actor, plant: Plant, tracking: TrackingErrors, rate: 
     graph.add("action", "Identity", action)
 
     # Against wind-up, an error counts only when it is small and some action has room to move.
-    bounds = BatchEnvelope(plant)
+    low, high = np.array(plant.bounds)
     graph.add("error", "Sub", target, graph.columns("read", "state", tracking.measures))
     graph.add("near", "Less", graph.add("distance", "Abs", "error"), band)
-    graph.add("outward", "Abs", graph.add("off_middle", "Sub", action, (bounds.low + bounds.high) / 2))
-    graph.add("rooms", "Sub", SATURATED * (bounds.high - bounds.low) / 2, "outward")
+    graph.add("outward", "Abs", graph.add("off_middle", "Sub", action, (low + high) / 2))
+    graph.add("rooms", "Sub", SATURATED * (high - low) / 2, "outward")
     graph.add("free", "Greater", graph.add("room", "ReduceMax", "rooms", axes=[1]), 0.0)
     graph.add("offset", "Where", graph.add("counts", "And", "near", "free"), "error", 0.0)
     graph.add("sum", "Add", "shift", graph.add("step", "Mul", "offset", rate))

@@ -40,9 +40,8 @@ def episode_plot(scores: Scores, title: str, faulty: int | None = None, during: 
     """The tracked readings, or else the first one. `faulty` is the column of a signal that went wrong `during`."""
     plant, policy = scores.yardstick.plant, scores.episode["policy"]
     targets = {loop.measure: loop.target for loop in scores.yardstick.loops[:MOST_PANELS]}
-    signals = list(dict.fromkeys([*targets, *([] if faulty is None else [plant.signals[faulty]])])) or [
-        plant.signals[0]
-    ]
+    broken = [] if faulty is None else [plant.signals[faulty]]
+    signals = list(dict.fromkeys([*targets, *broken])) or [plant.signals[0]]
     actions = plant.actions[:MOST_PANELS]
     labels = [with_unit(name, plant.state[name].unit) for name in signals]
     labels += [with_unit(name, plant.action[name].unit) for name in actions]

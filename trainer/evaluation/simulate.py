@@ -8,7 +8,6 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from bumpless.arrays import Codes, Flags, Floats
-from bumpless.control.batch_envelope import BatchEnvelope
 from bumpless.control.controller import Controller
 from bumpless.control.learned import Corrector, DirectPolicy, LoadedVersion
 from bumpless.control.monitor import Monitor
@@ -27,7 +26,7 @@ SEARCH_SEED, PROBE_SEED, CHECK_SEED = 5_000_000, 6_000_000, 7_000_000
 
 @dataclass(frozen=True)
 class InMemoryVersion:
-    """A version that is not a bundle yet."""
+    """What the decision needs of a version, for a policy that has not been written as a bundle."""
 
     plant: str
     signals: Sequence[str]
@@ -49,6 +48,8 @@ class Command(NamedTuple):
 
 
 class SimulatedController(Protocol):
+    """What drives the devices of a simulation."""
+
     def __call__(self, readings: Floats, baseline: Floats | None = None) -> Command:
         """It is given a `baseline` only by a simulator that has one."""
 
@@ -77,12 +78,12 @@ class Operated(Guarded):
     def __init__(self, plant: Plant, version: LoadedVersion | None, devices: int, steps: int, seed: int) -> None:
         super().__init__(plant, version, devices)
         self._rng = np.random.default_rng(seed)
-        self._bounds = BatchEnvelope(plant)
+        self._low, self._high = np.array(plant.bounds)
         self._change_rate = np.geomspace(1, 20, devices) / steps  # some keep at it all episode, some are restless
         self.mode, self._manual = self._draw()
 
     def _draw(self) -> tuple[Codes, Floats]:
-        devices, low, high = len(self._change_rate), self._bounds.low, self._bounds.high
+        devices, low, high = len(self._change_rate), self._low, self._high
         mode = self._rng.choice([Mode.AUTO, Mode.FALLBACK, Mode.MANUAL, Mode.STOP], devices, p=[0.3, 0.15, 0.5, 0.05])
         share = self._rng.uniform(-0.2, 1.2, (devices, len(low))).clip(0, 1)  # operators like the ends
         return mode.astype(np.int8), low + share * (high - low)

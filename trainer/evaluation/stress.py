@@ -131,7 +131,7 @@ def outside_envelope(plant: Plant, trace: Trace) -> Flags:
         excess = envelope.confine(action, columns, np.concatenate(start), period_s, Reasons(len(action))).excess
         return np.asarray(excess.any(axis=1)).reshape(trace.running.shape)
 
-    low, high = np.array([signal.range for signal in plant.state.values()]).T
+    low, high = np.array(plant.ranges)
     nowhere = np.full_like(trace.action, np.nan)
     previous = np.concatenate([nowhere[:1], trace.action[:-1]])
     good = is_good(trace.readings, low, high, 0.0, 0.0) & ~_frozen(plant, trace.readings, previous)

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from bumpless.bundle import Bundle, load_bundle
+from bumpless.bundle.bundle import plant_file_beside
 from bumpless.control.learned import check_fits
 from bumpless.errors import BumplessError
-from bumpless.plant import PLANT_FILE, Plant, load_plant
+from bumpless.plant import Plant, load_plant
 from bumpless.trainer.config import (
     NO_ENV,
     SIMULATOR_KEYS,
@@ -43,11 +44,7 @@ class EvalTarget:
 
 
 def load_with_plant(path: Path, plant_file: Path | None) -> tuple[Bundle, Plant]:
-    bundle = load_bundle(path)
-    plant_file = plant_file or path.resolve().parent / PLANT_FILE
-    if not plant_file.is_file():
-        raise BumplessError(f"there is no {PLANT_FILE} beside {path}: name one with --plant")
-    plant = load_plant(plant_file)
+    bundle, plant = load_bundle(path), load_plant(plant_file or plant_file_beside(path))
     check_fits(bundle, plant)
     return bundle, plant
 

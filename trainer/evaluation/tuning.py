@@ -4,8 +4,6 @@ It is an evolution strategy. Each round tries a population of settings around th
 episodes and as one batch through the service's decision, and moves the guess towards the better ones.
 """
 
-import json
-import re
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass
@@ -15,9 +13,9 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from bumpless.arrays import Floats
-from bumpless.control.batch_envelope import BatchEnvelope
 from bumpless.control.types import Source
 from bumpless.plant import Plant
+from bumpless.plant.draft import as_yaml
 from bumpless.plant.schema import Gains, Pid
 from bumpless.trainer.config import Simulator
 from bumpless.trainer.encoding import tracked_pairs
@@ -45,15 +43,14 @@ class SearchedPid:
 
     def lines(self) -> list[str]:
         """For `fallback` in the plant file."""
-        lines = []
-        for action, gains in self.gains.items():
-            keys = ", ".join(f"{key}: {_as_yaml(value)}" for key, value in gains if value is not None)
-            lines.append(f"{_as_yaml(action)}: {{pid: {{{keys}}}}}")
-        return lines
+        return [f"{as_yaml(action)}: {as_yaml(spec)}" for action, spec in self._fallback.items()]
 
     def as_data(self) -> dict[str, Any]:
-        fallback = {action: {"pid": gains.model_dump(exclude_none=True)} for action, gains in self.gains.items()}
-        return {"fallback": fallback, "tried": self.tried, "is_new": self.is_new}
+        return {"fallback": self._fallback, "tried": self.tried, "is_new": self.is_new}
+
+    @property
+    def _fallback(self) -> dict[str, Any]:
+        return {action: {"pid": gains.model_dump(exclude_none=True)} for action, gains in self.gains.items()}
 
 
 def search_pid(
@@ -76,7 +73,7 @@ def search_pid(
     first = own or _from_bump_tests(simulator, plant, pairs, usual)
     if not first:
         return None
-    space, start = _Space(plant, first, derivative), with_pids(plant, first)
+    space, start = _SearchSpace(plant, first, derivative), with_pids(plant, first)
     affordable = min(steps, SEARCH_STEPS) // (len(usual.state) * (POPULATION + 2))
     rounds = int(np.clip(affordable, *ROUNDS))
     episodes = int(np.clip(affordable // rounds, 1, MOST_EPISODES))
@@ -104,7 +101,7 @@ def with_pids(plant: Plant, gains: Mapping[str, Gains]) -> Plant:
     return Plant.model_validate(keys)
 
 
-class _Space:
+class _SearchSpace:
     """A point has a row for each PID: the logarithms of `kp` and `ki`, the derivative time, and the bias."""
 
     def __init__(self, plant: Plant, first: dict[str, Gains], derivative: bool) -> None:
@@ -145,8 +142,7 @@ def _from_bump_tests(
     """Bumps each action up and down in open loop, and gives it the reading that it moves most."""
     if not usual.running.any():
         return {}
-    bounds = BatchEnvelope(plant)
-    low, high = bounds.low, bounds.high
+    low, high = np.array(plant.bounds)
     bump = BUMP * (high - low)
     centre = usual.action[usual.running].mean(axis=0).clip(low + bump, high - bump)
     held = centre + np.concatenate([np.diag(bump), -np.diag(bump)])
@@ -163,10 +159,3 @@ def _from_bump_tests(
             settings = np.array([1 / effect, 1 / effect / (RESET_PERIODS * plant.period_s), 0, centre[action]])
             gains[plant.actions[action]] = _with_settings(loop, settings)
     return gains
-
-
-def _as_yaml(value: str | float) -> str:
-    if not isinstance(value, str):
-        return np.format_float_positional(value, trim="-")
-    is_plain = re.fullmatch(r"[A-Za-z_]\w*", value) and value.lower() not in ("true", "false", "null")
-    return value if is_plain else json.dumps(value, ensure_ascii=False)

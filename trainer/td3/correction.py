@@ -152,7 +152,7 @@ class CorrectionLearner(Learner):
         chosen, reward = action[:, :-1][kept].astype(np.float64), now.reward[kept]
         self.replay.add_many(before, chosen, reward, after, now.terminated[kept], last[kept], cells[:, :-1][kept])
         self.history.highest_reward = max(self.history.highest_reward, float(reward.max()))
-        self.moments.add_many(before)
+        self.moments.add(before)
         if self._normalizing:
             self.normalize = self.moments.normalization()
 

@@ -14,7 +14,6 @@ from tqdm import tqdm
 
 from bumpless.arrays import Floats, Floats32
 from bumpless.audit.expectations import trained_rules
-from bumpless.control.batch_envelope import BatchEnvelope
 from bumpless.control.monitor import Monitor
 from bumpless.plant import Plant
 from bumpless.trainer.checkpoint import State
@@ -61,9 +60,9 @@ def on_simulator(plant: Plant, simulator: Simulator) -> Evaluator:
 
 def on_held_out_logs(plant: Plant, experience: Experience, gamma: float) -> Evaluator:
     """With no episodes to add up, the return is a reward a step."""
-    shadow = HeldOutSteps(experience, plant)
-    fitted = FittedQ(shadow.steps, gamma)
-    return lambda policy, _: {"eval_return": fitted.value(shadow.of(InMemoryVersion.of(plant, policy)))}
+    held_out = HeldOutSteps(experience, plant)
+    fitted = FittedQ(held_out.steps, gamma)
+    return lambda policy, _: {"eval_return": fitted.value(held_out.of(InMemoryVersion.of(plant, policy)))}
 
 
 @dataclass(frozen=True)
@@ -99,8 +98,7 @@ class Learner:
         self.rng, sampling, sensing, probing = np.random.default_rng(config.seed).spawn(4)
         self._generators = self.rng, sampling, probing  # the env keeps track of its own
         self.layout = ObservationLayout.of(plant, config, features, deviations)
-        bounds = BatchEnvelope(plant)
-        self.scale = ActionScale(bounds.low, bounds.high)
+        self.scale = ActionScale(*np.array(plant.bounds))
         sensors = partial(Sensors, plant, config, imputer)
         self.train_env = TrainingEnv(env, plant, self.layout, sensors, sensing, config.seed) if env else None
         explored = min(config.buffer_size, config.steps) if env or config.corrects else 0
@@ -121,7 +119,7 @@ class Learner:
         self.steps_done = 0
         self.unbroken = True  # false once a resumed run has had to drop an episode
         if logged:
-            self._take_in(logged)
+            self._add_logged(logged)
 
     @property
     def best(self) -> Evaluation:
@@ -228,17 +226,18 @@ class Learner:
         self._log_evaluation(step)
 
     def _consider(self, step: int) -> Evaluation:
+        """Evaluates the policy, and keeps it if it is the best so far."""
         evaluation = self.evaluate(step)
         if evaluation is self.best:
             self.best_policy = self.policy.copy()
         return evaluation
 
     def _collect(self, warming_up: bool) -> float:
-        """One step, and its reward."""
+        """Takes one step in the environment and stores it. Returns its reward."""
         if not (train_env := self.train_env):
             return 0.0
         inputs = train_env.inputs
-        self.moments.add(inputs)
+        self.moments.add(inputs[None])
         if self._normalizing and (warming_up or self.steps_done % RENORMALIZE_EVERY == 0):
             self.normalize = self.moments.normalization()
         seen, next_memory = self.policy.perceive(inputs, self.memory)
@@ -255,14 +254,13 @@ class Learner:
             return REWARD_SIZE / (self.replay.reward_size() or REWARD_SIZE)
         return min(self.td3.reward_scale, LARGEST_REWARD / abs(reward)) if reward else self.td3.reward_scale
 
-    def _take_in(self, logged: Transitions) -> None:
+    def _add_logged(self, logged: Transitions) -> None:
         inputs, next_inputs = self.layout.around(logged)
         action = self.scale.to_unit(logged.action).clip(-1, 1)
         reward = logged.reward - self.layout.penalty(logged.next_state)
         self.replay.add_many(inputs, action, reward, next_inputs, logged.terminal, logged.last)
         self.history.highest_reward = float(reward.max())
-        for row in self.rng.permutation(len(inputs))[:MOMENT_ROWS]:
-            self.moments.add(inputs[row])
+        self.moments.add(inputs[self.rng.permutation(len(inputs))[:MOMENT_ROWS]])
         if self._normalizing:
             self.normalize = self.moments.normalization()
 

@@ -137,8 +137,7 @@ def eval_metrics(trace: Trace, policy: Policy, td3: TD3, plant: Plant) -> EvalMe
 
 def _perceived(trace: Trace, policy: Policy, plant: Plant) -> Floats32:
     """What the networks were given, by step and device."""
-    safe = [action.safe for action in plant.action.values()]
-    previous = np.concatenate([np.broadcast_to(safe, trace.action[:1].shape), trace.action[:-1]])
+    previous = np.concatenate([np.broadcast_to(plant.safe, trace.action[:1].shape), trace.action[:-1]])
     bases = previous if trace.base is None else np.where(np.isfinite(trace.base), trace.base, previous)
     seen, memory = [], np.zeros((trace.state.shape[1], policy.memory_size), np.float32)
     for state, last, base in zip(trace.state, previous, bases, strict=True):

@@ -38,7 +38,7 @@ class FallbackProbe:
         """Runs the same episodes with no correction, and with one short pulse on each action in turn."""
         seeds = range(PROBE_SEED, PROBE_SEED + episodes_in(STEPS, episode_steps, EPISODES))
         sizes = CorrectionScale.of(plant).sizes
-        middle = np.array([(action.min + action.max) / 2 for action in plant.action.values()])
+        middle = np.mean(plant.bounds, axis=0)
 
         def run(heights: Floats, step: int) -> Trace:
             pulse = Pulse(sizes.tolist(), heights, middle, step)

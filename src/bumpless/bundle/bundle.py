@@ -17,7 +17,7 @@ from bumpless.control.monitor import Monitor
 from bumpless.drift import Reference
 from bumpless.errors import BumplessError, ConflictError
 from bumpless.files import write_folder
-from bumpless.plant import Limits
+from bumpless.plant import PLANT_FILE, Limits
 from bumpless.plant.limits import MAX_ACTIONS, MAX_SIGNALS, SLUG, Name, Positive, Slug
 
 FORMAT = 2  # adds `correction` and `beat_fallback`
@@ -124,6 +124,13 @@ def load_bundle(path: Path) -> Bundle:
         raise type(error)(f"{path}: {error}") from None
 
 
+def plant_file_beside(bundle: Path) -> Path:
+    path = bundle.resolve().parent / PLANT_FILE
+    if not path.is_file():
+        raise BumplessError(f"there is no {PLANT_FILE} beside {bundle}: name the plant file with --plant")
+    return path
+
+
 def open_bundle(files: Files, *, vetted: bool = False) -> Bundle:
     """Checks the hashes and the graph and replays the examples. A `vetted` graph has passed its checks before."""
     manifest = read_manifest(files)
@@ -216,8 +223,7 @@ def write_bundle(
 
 def _examples(actor: Actor, plant: Limits, states: Floats) -> list[Example]:
     states = states[np.linspace(0, len(states) - 1, min(EXAMPLES, len(states))).astype(int)].astype(np.float64)
-    bounds = np.array([(action.min, action.max) for action in plant.action.values()])
-    previous = np.linspace(bounds[:, 0], bounds[:, 1], len(states))
+    previous = np.linspace(*np.array(plant.bounds), num=len(states))
     actions = _run(actor, states, previous)
     if not np.isfinite(actions).all():
         state = states[~np.isfinite(actions).all(axis=1)][0]

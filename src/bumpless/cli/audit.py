@@ -6,7 +6,6 @@ from typing import Literal
 import click
 
 from bumpless.cli.root import FILE, NEW_FILE, json_option, main
-from bumpless.errors import BumplessError
 
 VIOLATED = 3  # the exit status; click takes 1 and 2 for errors
 
@@ -60,12 +59,13 @@ def audit(
     from bumpless.audit.target import FALLBACK, Against, AuditTarget
     from bumpless.audit.words import as_text, lines_of
     from bumpless.bundle import archive, load_bundle
+    from bumpless.bundle.bundle import plant_file_beside
     from bumpless.plant import load_plant
     from bumpless.tables import read_table
 
     if states and (axis or fix or others or sample or focus):
         raise click.UsageError("--states cannot be combined with --axis, --fix, --others, --sample or --focus.")
-    plant_path = plant_path or _plant_beside(bundle_path)
+    plant_path = plant_path or plant_file_beside(bundle_path)
     plant, bundle = load_plant(plant_path), load_bundle(bundle_path)
     other: Against = None
     if against:
@@ -97,12 +97,3 @@ def audit(
     click.echo(f"Report: {out}", err=as_json)
     if any(finding.verdict == "violated" for finding in result.expect):
         raise SystemExit(VIOLATED)
-
-
-def _plant_beside(bundle_path: Path) -> Path:
-    from bumpless.plant import PLANT_FILE
-
-    path = bundle_path.resolve().parent / PLANT_FILE
-    if not path.is_file():
-        raise BumplessError(f"there is no {PLANT_FILE} beside {bundle_path}; name the plant file with --plant")
-    return path

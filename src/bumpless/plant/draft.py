@@ -28,21 +28,22 @@ def draft_text(heading: Sequence[str], document: Mapping[str, object], ending: S
 
 
 def _block(node: Mapping[str, object] | list[object], indent: str) -> Iterator[str]:
-    entries = [("-", each) for each in node] if isinstance(node, list) else [(f"{_flow(k)}:", node[k]) for k in node]
+    entries = [("-", each) for each in node] if isinstance(node, list) else [(f"{as_yaml(k)}:", node[k]) for k in node]
     for start, value in entries:
         if isinstance(value, dict | list) and value:
             yield indent + start
             yield from _block(value, indent + "  ")
         else:
             line = value if isinstance(value, Line) else Line(value)
-            yield f"{indent}{start} {_flow(line.value)}" + (f"  {_comment(line.note)}" if line.note else "")
+            yield f"{indent}{start} {as_yaml(line.value)}" + (f"  {_comment(line.note)}" if line.note else "")
 
 
-def _flow(value: object) -> str:
+def as_yaml(value: object) -> str:
+    """On one line."""
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{_flow(key)}: {_flow(each)}" for key, each in value.items()) + "}"
+        return "{" + ", ".join(f"{as_yaml(key)}: {as_yaml(each)}" for key, each in value.items()) + "}"
     if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(_flow, value)) + "]"
+        return "[" + ", ".join(map(as_yaml, value)) + "]"
     if isinstance(value, str) and PLAIN.fullmatch(value):
         return value
     if isinstance(value, str):

@@ -293,6 +293,20 @@ class Limits(Section):
         """The values of each categorical signal."""
         return {name: signal.values for name, signal in self.state.items() if signal.values}
 
+    @property
+    def ranges(self) -> list[tuple[float, ...]]:
+        """The signals' lower ends, and their upper ones."""
+        return list(zip(*(signal.range for signal in self.state.values()), strict=True))
+
+    @property
+    def bounds(self) -> list[tuple[float, ...]]:
+        """The actions' lower bounds, and their upper ones."""
+        return list(zip(*((action.min, action.max) for action in self.action.values()), strict=True))
+
+    @property
+    def safe(self) -> list[float]:
+        return [action.safe for action in self.action.values()]
+
     def with_role(self, role: str) -> tuple[str, ...]:
         return tuple(name for name, signal in self.state.items() if signal.role == role)
 

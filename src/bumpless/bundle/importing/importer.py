@@ -62,7 +62,7 @@ class Importer:
         if is_open and units.may_lack_normalization(self._original, self._wiring.state, states):
             self._ask_for_statistics("The model does not normalize its state, and the plant's readings are large.")
 
-        scaling, (low, high) = Units(self._statistics, stretch), units.bounds_of(plant)
+        scaling, (low, high) = Units(self._statistics, stretch), np.array(plant.bounds)
         states = parity.trial_states(signals, readings, self._statistics)
         random = np.random.default_rng(0)
         given = {role: random.uniform(low, high, (*states.shape[:2], len(low))) for role in ACTION_INPUTS}

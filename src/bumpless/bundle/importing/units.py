@@ -78,11 +78,6 @@ class Units(NamedTuple):
         return scaling
 
 
-def bounds_of(plant: Limits) -> Floats:
-    """A row of lower bounds, and a row of upper ones."""
-    return np.array([(action.min, action.max) for action in plant.action.values()]).T
-
-
 def read_range(answer: str) -> Range | None:
     if answer == "plant":
         return None
@@ -94,7 +89,7 @@ def read_range(answer: str) -> Range | None:
 
 def choose_stretch(original: Original, plant: Limits, seen: Floats, interview: Interview) -> Stretch | None:
     """`seen` holds the model's own actions over many states."""
-    low, high = bounds = bounds_of(plant)
+    low, high = bounds = np.array(plant.bounds)
     spaces = set(original.checkpoint.actions) if original.checkpoint else {(-1.0, 1.0)}
     if not interview.has(RANGE_OPTION):
         # No library's convention gives each action another range, so those are the plant's units.
