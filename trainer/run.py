@@ -51,7 +51,7 @@ def deferred_signals() -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
-class Logbook:
+class RunLogger:
     """Starts afresh even for a resumed run, so that steps which a crash undid are not logged twice."""
 
     def __init__(self, folder: Path, critics: int) -> None:
@@ -88,14 +88,14 @@ class Run:
         """Ends with a checkpoint, so that nothing that goes wrong afterwards costs the learning."""
         if self.resumed:
             learner.restore(read_state(self.checkpoint))
-        with deferred_signals() as signals, closing(Logbook(self.folder, learner.config.critic_count)) as logbook:
+        with deferred_signals() as signals, closing(RunLogger(self.folder, learner.config.critic_count)) as logger:
 
             def after_step() -> None:
-                logbook.catch_up(learner.history.rows)
+                logger.catch_up(learner.history.rows)
                 if signals or time.monotonic() - self._saved_at > SAVE_EVERY_S:
                     self._save(learner, signals)
 
-            logbook.catch_up(learner.history.rows)
+            logger.catch_up(learner.history.rows)
             learner.learn(progress=progress, after_step=after_step)
             self._save(learner, signals)
 

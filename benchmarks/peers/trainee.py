@@ -63,7 +63,7 @@ def train_bumpless(env, seed, settings, referee):
     from bumpless.trainer.destination import plant_for
     from bumpless.trainer.envs.factory import Environment
     from bumpless.trainer.resolve import resolve_config
-    from bumpless.trainer.run import Logbook
+    from bumpless.trainer.run import RunLogger
     from bumpless.trainer.td3.loop import Learner
 
     config = TrainConfig(env=env, seed=seed, **settings)
@@ -73,16 +73,16 @@ def train_bumpless(env, seed, settings, referee):
     config = config.model_copy(update={"steps": referee.task["steps"], "robust_updates": config.clipped_updates})
     learner = Learner(Environment(config.train_env), plant, config)
     with tempfile.TemporaryDirectory() as folder:
-        logbook = Logbook(Path(folder), config.critic_count)
+        logger = RunLogger(Path(folder), config.critic_count)
 
         def after_step():
-            logbook.catch_up(learner.history.rows)
+            logger.catch_up(learner.history.rows)
             referee.after_step(learner.steps_done, lambda states: learner.policy.propose(states))
 
         try:
             learner.learn(after_step=after_step)
         finally:
-            logbook.close()
+            logger.close()
 
 
 def train_peer(library, env, seed, settings, referee):

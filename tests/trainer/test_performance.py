@@ -5,7 +5,7 @@ import pytest
 
 from bumpless.plant import parse_plant
 from bumpless.trainer.evaluation.performance import (
-    Loop,
+    TrackedLoop,
     loops_of,
     overshoot,
     performance,
@@ -94,10 +94,10 @@ def test_a_day_with_a_night_at_each_end():
 def test_a_short_pause_is_no_start_up():
     plant = parse_plant(PLANT)
     trace = trace_of((30, 20, 20, ON, 50), (2, 20, 20, OFF, 0), (30, 14, 20, ON, 50)).while_active(plant)
-    figures = performance(plant, [Loop("air", "target", 1)], trace).tracking["air"]
+    figures = performance(plant, [TrackedLoop("air", "target", 1)], trace).tracking["air"]
     assert (figures.mean_error, figures.start_up_error, figures.overshoot, figures.settling_s) == (3, 0, None, None)
 
 
 def test_a_fixed_target_takes_its_band_from_the_first_error():
     plant = parse_plant(PLANT.replace("{target: target}", "{target: 24}"))
-    assert loops_of(plant, None, trace_of((3, 14, 20, ON, 0), (3, 24, 20, ON, 0))) == [Loop("air", 24, 0.5)]
+    assert loops_of(plant, None, trace_of((3, 14, 20, ON, 0), (3, 24, 20, ON, 0))) == [TrackedLoop("air", 24, 0.5)]

@@ -32,7 +32,7 @@ NEW_RESET = "`reset` must take `seed` and `options`, and return (observation, in
 NEW_STEP = "`step` must return (observation, reward, terminated, truncated, info)"
 
 
-class Scorer:
+class PlantReward:
     """Gives one episode's steps the rewards that the service would work out from the plant file."""
 
     def __init__(self, plant: Plant) -> None:
@@ -88,7 +88,7 @@ class Environment:
         self.baseline = self._no_baseline = np.full(len(self.action_low), np.nan)
         self.position = self._no_baseline  # of the actuators, where an episode begins in a loop that is running
         plant = simulator.plant
-        self._scorer = Scorer(plant) if plant and (plant.reward or plant.active_when) else None
+        self._plant_reward = PlantReward(plant) if plant and (plant.reward or plant.active_when) else None
 
     @property
     def model(self) -> gymnasium.Env[Any, Any]:
@@ -133,8 +133,8 @@ class Environment:
         state, self.baseline = self._flat(observation), self._baseline_in(info)
         if isinstance(self._simulator, LearntSimulator):
             self.position = info.get("applied", self._no_baseline)
-        if self._scorer:
-            self._scorer.begin(state)
+        if self._plant_reward:
+            self._plant_reward.begin(state)
         return state
 
     def step(self, action: Floats) -> tuple[Floats, float, bool, bool, bool]:
@@ -153,8 +153,8 @@ class Environment:
             raise BumplessError(f"`{self.name}` gave the reward {reward} for the action {action.tolist()}")
         out_of_time = truncated or self._steps >= self.episode_steps
         state, self.baseline = self._flat(observation), self._baseline_in(info)
-        if self._scorer:
-            reward = self._scorer.step(action, state, reward)
+        if self._plant_reward:
+            reward = self._plant_reward.step(action, state, reward)
         return state, reward, bool(terminated), bool(out_of_time), bool(info.get("limit_broken"))
 
     def close(self) -> None:

@@ -74,7 +74,7 @@ class SimulatorCheck:
         return self.faults + self.limitations
 
     def after(self, traces: Collection[Trace]) -> Self:
-        """Where episodes can truly end, it may take a good policy to reach the time limit."""
+        """Looks again for a misreported time limit, which the fallback may never live long enough to reach."""
         half = max(trace.running.shape[1] for trace in traces) // 2
         return replace(self, time_limit=self.time_limit or _time_limit(traces, max(half, COINCIDENCE)))
 

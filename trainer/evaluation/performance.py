@@ -82,7 +82,7 @@ class Performance:
 
 
 @dataclass(frozen=True)
-class Loop:
+class TrackedLoop:
     """A reading, the signal or number that it should follow, and how close counts as settled."""
 
     measure: str
@@ -97,8 +97,8 @@ def column_of(plant: Plant, trace: Trace, signal: str | float) -> Floats:
     return np.full(trace.running.shape, signal)
 
 
-def loops_of(plant: Plant, track: Mapping[str, str] | None, usual: Trace) -> list[Loop]:
-    """For a target with no range, the most that it moved or was first missed by in the `usual` episodes serves."""
+def loops_of(plant: Plant, track: Mapping[str, str] | None, usual: Trace) -> list[TrackedLoop]:
+    """The band is a share of the target's range. With no range, of its largest move or first error in `usual`."""
     loops = []
     for measure, target in dict(tracked_pairs(plant, track)).items():
         if isinstance(target, str) and can_track(plant, target):
@@ -107,11 +107,11 @@ def loops_of(plant: Plant, track: Mapping[str, str] | None, usual: Trace) -> lis
             targets, readings = (column_of(plant, usual, each) for each in (target, measure))
             first_errors = [abs(targets[each][0] - readings[each][0]) for each in usual.stretches()]
             span = max(np.ptp(targets[usual.running]), *first_errors)
-        loops.append(Loop(measure, target, float(f"{BAND * span:.2g}")))
+        loops.append(TrackedLoop(measure, target, float(f"{BAND * span:.2g}")))
     return loops
 
 
-def performance(plant: Plant, loops: list[Loop], trace: Trace) -> Performance:
+def performance(plant: Plant, loops: list[TrackedLoop], trace: Trace) -> Performance:
     """Over the steps that are `running`, so a move to or from idle is no travel."""
     stretches, actuators = trace.stretches(), {}
     hours = max(int(trace.running.sum()) - len(stretches), 1) * plant.period_s / HOUR_S
@@ -132,7 +132,7 @@ def outside_limits(plant: Plant, trace: Trace) -> Flags:
     return outside
 
 
-def _tracking(plant: Plant, loop: Loop, trace: Trace) -> TrackingFigures:
+def _tracking(plant: Plant, loop: TrackedLoop, trace: Trace) -> TrackingFigures:
     targets = column_of(plant, trace, loop.target)
     errors = targets - column_of(plant, trace, loop.measure)
     responses: list[Floats] = []

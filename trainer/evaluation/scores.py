@@ -16,7 +16,7 @@ from bumpless.trainer.config import (
 )
 from bumpless.trainer.envs.faults import Fault
 from bumpless.trainer.evaluation.checks import SimulatorCheck, check_simulator
-from bumpless.trainer.evaluation.performance import Loop, Performance, loops_of, performance
+from bumpless.trainer.evaluation.performance import Performance, TrackedLoop, loops_of, performance
 from bumpless.trainer.evaluation.simulate import (
     CHECK_SEED,
     Bare,
@@ -66,11 +66,11 @@ class Score:
 
 @dataclass(frozen=True)
 class Yardstick:
-    """What a version is judged against, and by."""
+    """What a version is judged against: the fallback and the best PID, and what is known of the simulator's faults."""
 
     plant: Plant
     check: SimulatorCheck
-    loops: list[Loop]
+    loops: list[TrackedLoop]
     pid: SearchedPid | None
 
     @classmethod

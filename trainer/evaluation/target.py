@@ -38,7 +38,7 @@ class EvalTarget:
 
     @property
     def track(self) -> dict[str, str]:
-        """That of its training, as far as this plant has the signals."""
+        """The `track` of its training config, as far as this plant has the signals."""
         track = validate(TrainKeys, _recorded(self.bundle, "track"), "manifest.json").track or {}
         return {measure: target for measure, target in track.items() if {measure, target} <= self.plant.state.keys()}
 
@@ -68,7 +68,7 @@ def estimate_from_logs(bundle: Bundle, plant: Plant, config: TrainConfig) -> Est
 
 
 def _recorded(bundle: Bundle, *keys: str) -> dict[str, Any]:
-    """Those that its training config has."""
+    """These keys of the bundle's training config, as far as it has them."""
     config = bundle.manifest.training.get("config")
     return {key: config[key] for key in keys if key in config} if isinstance(config, dict) else {}
 

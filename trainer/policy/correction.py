@@ -54,8 +54,8 @@ class Deviations:
     quick fading average and a slow one. Each goes through `asinh` after division by its `usual` size, so that the
     usual ones are seen sharply and a large one is still told from a huge one.
 
-    The memory is a 1 once there is a history, then the three averages. With none, all has been steady. Training runs
-    the very graph that goes into the bundle.
+    The memory is a 1 once there is a history, then the three averages. With no history, each average is the present
+    value. Training runs the very graph that goes into the bundle.
     """
 
     def __init__(

@@ -67,7 +67,7 @@ class LagWindow:
 
 
 class Skill(NamedTuple):
-    """An estimator's error on rows that it was not fitted on, beside that of a guess."""
+    """An estimator's error on rows that it was not fitted on, beside that of a naive guess."""
 
     feature: str
     error: float

@@ -27,7 +27,7 @@ class LearningCurves:
         self.last = EvalMetrics(*(self.all(name)[-1] for name in EvalMetrics._fields))
         self.horizon = 1 / (1 - config.gamma) if config.gamma < 1 else episode_steps
         self.late_from = config.steps - (config.steps - config.warm_up) / 3
-        # Yardsticks that hold wherever the rewards have their zero: how far learning has moved each kind of return.
+        # Scales that no offset of the rewards affects: how far learning has moved each kind of return.
         self.return_range = max(np.ptp(self.all("eval_return")), 0.1 * abs(self.last.eval_return))
         self.value_range = max(np.ptp(self.all("realized_return")), 0.1 * abs(self.last.realized_return))
 

@@ -18,7 +18,7 @@ POLL_S = 0.2
 ASK_S = 10.0
 
 
-class Row(NamedTuple):
+class CheckedTag(NamedTuple):
     tag: str
     address: str
     value: str | None
@@ -29,7 +29,7 @@ class Row(NamedTuple):
 class CheckReport(NamedTuple):
     device: str
     at: str
-    rows: list[Row]
+    rows: list[CheckedTag]
     verdict: str
     ok: bool
 
@@ -80,7 +80,7 @@ async def _read(device: ConnectedDevice, limits: Limits) -> tuple[Scan, dict[Tag
         await asyncio.sleep(POLL_S)
 
 
-def _row(tag: Tag, scan: Scan, limits: Limits, problem: str | None) -> Row:
+def _row(tag: Tag, scan: Scan, limits: Limits, problem: str | None) -> CheckedTag:
     group, name, value = tag.key[0], tag.key[-1], scan.values.get(tag)
     allowed, unit, (low, high) = None, "", (-float("inf"), float("inf"))
     if group == "read":
@@ -99,4 +99,4 @@ def _row(tag: Tag, scan: Scan, limits: Limits, problem: str | None) -> Row:
         if not low <= value <= high:
             problem = problem or "out of range: are its address, `type`, `order` and `scale` right?"
         value = ("local", "remote")[int(value)] if group == "remote" else f"{value:g} {unit}".strip()
-    return Row(".".join(tag.key), tag.config.address, value, allowed, problem)
+    return CheckedTag(".".join(tag.key), tag.config.address, value, allowed, problem)

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from bumpless.client import AsyncClient, ServiceError
 from bumpless.client.fleet import Fleet
-from bumpless.connect.device import LONGEST_TIMEOUT_S, ConnectedDevice, Notices, PlantClock, log
+from bumpless.connect.device import LONGEST_TIMEOUT_S, ConnectedDevice, PlantClock, ProblemLog, log
 from bumpless.connect.link import CONNECT_S
 from bumpless.connect.tagmap import Site
 from bumpless.files import raise_open_file_limit
@@ -29,7 +29,7 @@ class Connector:
     def __init__(self, site: Site, client: AsyncClient, speed: float = 1.0) -> None:
         self._site, self._fleet, clock = site, Fleet(client, site.plant), PlantClock.start(speed)
         self.devices = [ConnectedDevice(tags, self._fleet, clock) for tags in site.devices]
-        self._notices, self._running = Notices(), True
+        self._problem_log, self._running = ProblemLog(), True
 
     def stop(self, *_: object) -> None:
         """Safe to call from a signal handler."""
@@ -66,18 +66,18 @@ class Connector:
             while self._running:
                 await asyncio.sleep(min(self.devices[0].period_s, 1))
                 problem = next(filter(None, (each.service_problem for each in self.devices)), None)
-                self._notices.update({"the service": problem} if problem else {})
+                self._problem_log.update({"the service": problem} if problem else {})
 
     async def _await_service(self) -> None:
         """A wrong key or plant ends the connector, but a service that is not up yet does not."""
         while True:
             try:
                 await self._fleet.fetch_limits()
-                return self._notices.update({})
+                return self._problem_log.update({})
             except ServiceError as error:
                 if not error.is_transient:
                     raise
-                self._notices.update({"waiting for the service": str(error)})
+                self._problem_log.update({"waiting for the service": str(error)})
             await asyncio.gather(*(each.hand_back(LONGEST_TIMEOUT_S) for each in self.devices))
 
     def _introduce(self) -> None:

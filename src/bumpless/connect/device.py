@@ -44,7 +44,7 @@ class PlantClock(NamedTuple):
         return None if self.speed == 1 else self.epoch_s + (moment - self.started) * self.speed
 
 
-class Notices:
+class ProblemLog:
     """Says when a problem begins and when it ends, with no flood from one that comes and goes."""
 
     def __init__(self, prefix: str = "") -> None:
@@ -58,10 +58,8 @@ class Notices:
             del self._open[subject]
             log.info("%s%s: well again", self._prefix, subject)
         for subject, problem in problems.items():
-            if (
-                problem != self._open.get(subject)
-                and time.monotonic() > self._said_at.get(subject, -math.inf) + QUIET_S
-            ):
+            is_quiet = time.monotonic() <= self._said_at.get(subject, -math.inf) + QUIET_S
+            if problem != self._open.get(subject) and not is_quiet:
                 self._open[subject], self._said_at[subject] = problem, time.monotonic()
                 log.warning("%s%s: %s", self._prefix, subject, problem)
 
@@ -70,7 +68,7 @@ class ConnectedDevice:
     def __init__(self, tags: TagMap, fleet: Fleet, clock: PlantClock) -> None:
         self.map, self._fleet, self._clock = tags, fleet, clock
         self._client = fleet.device(tags.name, tags.config.group)
-        self._notices = Notices(f"{tags.name}: ")
+        self._problem_log = ProblemLog(f"{tags.name}: ")
         self._problems: dict[Tag, str] = {}  # of this cycle
         self._written: dict[Tag, float] = {}  # the commands in force; empty while we are not in control
         self._must_release = bool(tags.write)  # an earlier connector may have crashed with a command in force
@@ -118,7 +116,7 @@ class ConnectedDevice:
                 await self._act(connection, scan, decision, began, bool(may_command))
             except TagError as error:
                 self._problems |= error.problems
-                await self._let_go(connection, self.timeout_s)
+                await self._release(connection, self.timeout_s)
             except LinkError as error:
                 self._problems |= dict.fromkeys(self.map.tags, f"{self.map.link.config.at}: {error}")
                 self._written = {}
@@ -130,7 +128,7 @@ class ConnectedDevice:
         for _ in range(1 + for_good):  # there is no later cycle to make up for a lost datagram
             with suppress(LinkError, TagError):
                 if self._must_release:
-                    await self._let_go(await self.map.link.connection(timeout_s), timeout_s)
+                    await self._release(await self.map.link.connection(timeout_s), timeout_s)
                 if beat and beat.type != "bool":
                     await (await self.map.link.connection(timeout_s)).write({beat: 0}, timeout_s)
                 beat = None
@@ -165,7 +163,7 @@ class ConnectedDevice:
                 commands = None
         if self._is_stale(began):  # this process was held up, and the plant has moved on
             self._problems |= dict.fromkeys(device.write.values(), "not written, since the cycle took too long")
-            return await self._let_go(connection, self.timeout_s)
+            return await self._release(connection, self.timeout_s)
 
         if commands and remote:
             due = {tag: raw for tag, raw in commands.items() if self._is_due(tag, raw, scan)}
@@ -174,7 +172,7 @@ class ConnectedDevice:
                 await connection.write(due, self.timeout_s)
             self._written = commands
         else:
-            await self._let_go(connection, self.timeout_s)
+            await self._release(connection, self.timeout_s)
         if fresh and device.heartbeat and (self._written or remote is False) and not self._is_stale(began):
             last = scan.values.get(device.heartbeat, 0) if self._beat is None else self._beat
             self._beat = device.heartbeat.next_beat(last)
@@ -182,7 +180,7 @@ class ConnectedDevice:
             self._beat_at = began
         return None
 
-    async def _let_go(self, connection: DriverSession, timeout_s: float) -> None:
+    async def _release(self, connection: DriverSession, timeout_s: float) -> None:
         self._written = {}
         if self._must_release:
             try:
@@ -241,7 +239,7 @@ class ConnectedDevice:
         alike = defaultdict(list)
         for tag, problem in self._problems.items():
             alike[problem].append(str(tag))
-        self._notices.update({listed(tags, most=4): problem for problem, tags in alike.items()})
+        self._problem_log.update({listed(tags, most=4): problem for problem, tags in alike.items()})
 
 
 def _holds(scan: Scan, tag: Tag, raw: float) -> bool:

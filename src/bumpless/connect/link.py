@@ -76,7 +76,7 @@ class Driver(ABC):
         """Ends the connection at once, also one that is half open. What has not gone out never does."""
 
     async def close(self) -> None:
-        """Takes leave, where the protocol has a way. `abort` follows in any case."""
+        """Disconnects in an orderly way, where the protocol has one. `abort` follows in any case."""
         return
 
 

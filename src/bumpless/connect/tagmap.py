@@ -23,7 +23,7 @@ MOST_PROBLEMS = 20
 
 @dataclass
 class TagMap:
-    """One device's."""
+    """One device's tags, and the link that reaches it."""
 
     name: str
     config: DeviceConfig
@@ -67,6 +67,8 @@ class TagMap:
 
 
 class Site(NamedTuple):
+    """All of a `connect.yaml`, loaded."""
+
     path: Path
     plant: str
     devices: list[TagMap]

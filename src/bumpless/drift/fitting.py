@@ -1,7 +1,7 @@
 """Fits a reference. Each tolerance comes from the worst stretches of healthy operation.
 
-A whole stretch carries the autocorrelation of its readings, and sits in a corner of their range. So neither needs a
-model of its own.
+Readings are autocorrelated, and a short stretch of them covers only part of their range. Calibrating on whole stretches
+allows for both, with no model of either.
 """
 
 from collections.abc import Collection, Sequence
@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from bumpless.arrays import Flags, Floats
-from bumpless.drift.reference import STRETCH, Earnings, Reference
+from bumpless.drift.reference import STRETCH, Reference, RewardReference
 from bumpless.drift.response import BENDS, SMALLEST_SCALE, Operation, Response, basis
 
 LARGEST_READING = 1e38
@@ -48,7 +48,7 @@ def fit_reference(
     response = _fit_response(
         operations, high - low, np.array([name in targets for name in signals] + [False] * len(actions))
     )
-    earnings = _fit_earnings(_numbers(np.concatenate([each.rewards for each in operations])))
+    earnings = _fit_rewards(_numbers(np.concatenate([each.rewards for each in operations])))
     return Reference(signals, actions, seen, mean, low, high, response, earnings)
 
 
@@ -73,13 +73,13 @@ def _fit_response(operations: Sequence[Operation], widths: Floats, is_target: Fl
     return Response(middle, reach, bends, weights, _most(errors, tolerance), tolerance)
 
 
-def _fit_earnings(rewards: Floats) -> Earnings | None:
+def _fit_rewards(rewards: Floats) -> RewardReference | None:
     if len(rewards) < FEWEST_STEPS:
         return None
     mean, low, high = _extent(rewards)
     shortfalls = mean - rewards.clip(low, high)
     tolerance = _tolerance(_stretch_means(shortfalls), np.array(high - low))
-    return Earnings(mean, float(tolerance), float(_most(shortfalls, tolerance)))
+    return RewardReference(mean, float(tolerance), float(_most(shortfalls, tolerance)))
 
 
 def _stretch_means(rows: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""A compact account of a bundle's training data: where signals ranged, how they moved, and what was earned."""
+"""A summary of a bundle's training data: where signals ranged, how they moved, and what was earned."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ class SignalReference(NamedTuple):
     range: tuple[float, float] | None  # None for a categorical signal
 
 
-class Earnings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class RewardReference(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     mean: float
     tolerance: float  # how far below that the mean of a stretch may be
     most: float  # of one step's distance from the mean, so that a single wild reward is not taken for drift
@@ -53,7 +53,7 @@ class Reference:
     low: Floats
     high: Floats
     response: Response | None
-    earnings: Earnings | None
+    earnings: RewardReference | None
 
     @classmethod
     def fit(
@@ -77,9 +77,8 @@ class Reference:
             for name, mean, low, high in signals
         ]
         if self.response:
-            ends = np.column_stack(
-                [self.response.middle - self.response.reach, self.response.middle + self.response.reach]
-            )
+            middle, reach = self.response.middle, self.response.reach
+            ends = np.column_stack([middle - reach, middle + reach])
             actions = zip(self.actions, ends[len(self.signals) :].tolist(), strict=False)
             measures += [SignalReference(f"action.{name}", None, (low, high)) for name, (low, high) in actions]
         return measures
@@ -138,7 +137,7 @@ class _File(msgspec.Struct, forbid_unknown_fields=True):
     signals: tuple[str, ...]
     actions: tuple[str, ...]
     seen: dict[str, list[float]]
-    earnings: Earnings | None
+    earnings: RewardReference | None
     arrays: dict[str, list[float]]  # flattened; the shapes follow from the names above
 
 

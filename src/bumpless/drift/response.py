@@ -93,7 +93,7 @@ class Response:
 
 
 def basis(scaled: Floats, bends: Floats, product: Callable[[Floats, Floats], Floats] = np.matmul) -> Floats:
-    """The causes, and planes through them that are bent at zero."""
+    """The causes themselves, and random ReLU features of them, whose weights are the `bends`."""
     return np.concatenate([scaled, np.maximum(product(scaled, bends[1:]) + bends[0], 0.0)], axis=1)
 
 

@@ -6,6 +6,7 @@ the boiler and the airflow wander unseen, and the fan is off at night, so that e
 
 import math
 from collections import deque
+from importlib.resources import files
 from typing import Any
 
 import gymnasium
@@ -13,6 +14,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from bumpless.arrays import Floats
+from bumpless.plant import PLANT_FILE, Plant, parse_plant
 
 PERIOD_S = 60
 DAY = 24 * 60  # times of day are in minutes
@@ -26,6 +28,10 @@ SENSOR_LAG_S, STILL_AIR_LAG_S = 30.0, 1800.0
 SUPPLY_NOISE_C, OUTDOOR_NOISE_C = 0.05, 0.1
 TOO_COLD_C, TOO_HOT_C = 5.0, 35.0
 COST_PER_PERCENT_MOVED = 0.02  # against 1 for each degree of error
+
+
+def shipped_plant() -> Plant:
+    return parse_plant((files("bumpless") / "policies" / "coil" / PLANT_FILE).read_bytes())
 
 
 class Wander:

@@ -3,15 +3,13 @@
 import csv
 from collections.abc import Iterator
 from datetime import datetime, timedelta
-from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
 
 from bumpless.control.controller import Controller
 from bumpless.control.types import Inputs
-from bumpless.plant import PLANT_FILE, parse_plant
-from bumpless.simulators.coil import DAY, FAN_ON, Coil
+from bumpless.simulators.coil import DAY, FAN_ON, Coil, shipped_plant
 
 HEADER = "Timestamp", "supply (°C)", "target (°C)", "outdoor (°C)", "fan", "valve (%)"
 FIRST_DAY = datetime(2026, 1, 5)
@@ -27,8 +25,7 @@ def write_export(path: Path, days: int, seed: int, coil: Coil | None = None) -> 
 
 
 def _rows(coil: Coil, days: int, seed: int) -> Iterator[list[str]]:
-    plant = parse_plant((files("bumpless") / "policies" / "coil" / PLANT_FILE).read_bytes())
-    controller, rng = Controller(plant, None), np.random.default_rng([seed, 1])
+    controller, rng = Controller(shipped_plant()), np.random.default_rng([seed, 1])
     state, memory, silent_until = coil.reset(seed=seed)[0], controller.fresh_memory(), 0
     for _ in range(days * DAY):
         decisions, memory = controller.decide(Inputs(state[None]), memory)

@@ -4,7 +4,6 @@ import asyncio
 import struct
 import time
 from collections.abc import AsyncIterator
-from importlib.resources import as_file, files
 from typing import Self
 
 import numpy as np
@@ -14,8 +13,7 @@ from pymodbus.simulator import DataType, SimData, SimDevice
 from bumpless.control.controller import Controller
 from bumpless.control.types import Inputs
 from bumpless.errors import BumplessError
-from bumpless.plant import load_plant
-from bumpless.simulators.coil import DAY, FAN_ON, PERIOD_S, Coil
+from bumpless.simulators.coil import DAY, FAN_ON, PERIOD_S, Coil, shipped_plant
 
 UNIT, HOLDING, COILS = 1, 3, 1  # a table goes by the function that reads it
 SUPPLY, TARGET, VALVE, OUTDOOR, FAN, COMMAND, HEARTBEAT = 0, 2, 4, 6, 8, 10, 20
@@ -28,8 +26,7 @@ class CoilPlc:
         self.port, self.connector_has_it = port, False
         self._coil = Coil()
         self._state, _ = self._coil.reset(seed=seed)
-        with as_file(files("bumpless") / "policies/coil/plant.yaml") as plant_file:
-            self._own = Controller(load_plant(plant_file))  # with no policy, this is the plant file's PI
+        self._own = Controller(shipped_plant())  # with no policy, this is the plant file's PI
         self._memory = self._own.fresh_memory()
         self._valve, self._beat, self._silent_for = 0.0, 0, TIME_OUT_PERIODS
 
@@ -64,9 +61,8 @@ class CoilPlc:
     async def _scan(self) -> None:
         (beat,) = await self._server.async_getValues(UNIT, HOLDING, HEARTBEAT)
         (remote,) = await self._server.async_getValues(UNIT, COILS, REMOTE)
-        (command,) = struct.unpack(
-            ">f", struct.pack(">2H", *await self._server.async_getValues(UNIT, HOLDING, COMMAND, 2))
-        )
+        words = await self._server.async_getValues(UNIT, HOLDING, COMMAND, 2)
+        (command,) = struct.unpack(">f", struct.pack(">2H", *words))
         self._silent_for, self._beat = 0 if beat != self._beat else self._silent_for + 1, beat
         self.connector_has_it = bool(remote and beat and self._silent_for < TIME_OUT_PERIODS and 0 <= command <= 100)
 

@@ -1,4 +1,4 @@
-"""One import, from the questions to the bundle."""
+"""Runs one import: wires the model, settles its units, checks parity, and writes the bundle."""
 
 import math
 from contextlib import suppress
@@ -17,7 +17,7 @@ from bumpless.bundle.importing.original import Interview, Original, Runner
 from bumpless.bundle.importing.parity import ParityTrial
 from bumpless.bundle.importing.units import RANGE_OPTION, STATISTICS_OPTION, Statistics, StatisticsReader, Units
 from bumpless.bundle.importing.wiring import ACTION_INPUTS, wire
-from bumpless.bundle.importing.wrapping import Batching, OneByOne, batchings, essentials, wrap
+from bumpless.bundle.importing.wrapping import Batching, RowByRow, batchings, pruned, wrap
 from bumpless.control.monitor import Monitor
 from bumpless.control.screen import is_idle
 from bumpless.drift import Operation, Reference
@@ -37,10 +37,10 @@ class Importer:
         self._runner = Runner(original.model, len(plant.signals) if plant else None)
         self._wiring = wire(original.model.graph, self._runner.inputs, self._runner.outputs, plant, interview)
         try:
-            self._inner = essentials(original.model, self._wiring)
+            self._inner = pruned(original.model, self._wiring)
         except Exception as error:  # the onnx package's errors share no base class
             raise BumplessError(f"the model cannot be rewritten: {error}") from None
-        parse_graph(wrap(self._inner, self._wiring, Units(), OneByOne()))  # refuses before it asks about units
+        parse_graph(wrap(self._inner, self._wiring, Units(), RowByRow()))  # refuses before it asks about units
         self._statistics: Statistics | None = None
         if original.checkpoint or interview.has(STATISTICS_OPTION):
             self._ask_for_statistics("A checkpoint does not record whether it was trained under VecNormalize.")
@@ -57,17 +57,17 @@ class Importer:
         operation = None if normal is None else _operation(normal, plant)
         signals, readings = list(plant.state.values()), None if operation is None else operation.states
         states, seen = self._own_actions(signals, readings)
-        stretch = units.choose_stretch(self._original, plant, seen, self._interview)
-        is_open = stretch and not self._interview.has(STATISTICS_OPTION)
+        action_map = units.choose_action_map(self._original, plant, seen, self._interview)
+        is_open = action_map and not self._interview.has(STATISTICS_OPTION)
         if is_open and units.may_lack_normalization(self._original, self._wiring.state, states):
             self._ask_for_statistics("The model does not normalize its state, and the plant's readings are large.")
 
-        scaling, (low, high) = Units(self._statistics, stretch), np.array(plant.bounds)
+        scaling, (low, high) = Units(self._statistics, action_map), np.array(plant.bounds)
         states = parity.trial_states(signals, readings, self._statistics)
         random = np.random.default_rng(0)
         given = {role: random.uniform(low, high, (*states.shape[:2], len(low))) for role in ACTION_INPUTS}
         trial = parity.run_original(self._original, self._runner, self._wiring, scaling, states, given)
-        model, found = self._matching(trial, scaling, high - low)
+        model, found = self._wrapped_with_parity(trial, scaling, high - low)
 
         monitor, reference = (None, None) if operation is None else _fit_normal(operation, plant)
         about = {"scaling": scaling.describe(), "training": self._origin() | found}
@@ -86,7 +86,7 @@ class Importer:
         trial = parity.run_original(self._original, self._runner, self._wiring, scaling, states, given)
         return states, trial.actions.reshape(-1, self._wiring.actions)
 
-    def _matching(self, trial: ParityTrial, scaling: Units, ranges: Floats) -> tuple[bytes, dict[str, Any]]:
+    def _wrapped_with_parity(self, trial: ParityTrial, scaling: Units, ranges: Floats) -> tuple[bytes, dict[str, Any]]:
         """The first graph that does what the original does, and what to record of it."""
 
         def attempt(batching: Batching) -> tuple[bytes, dict[str, Any]]:
@@ -94,7 +94,7 @@ class Importer:
             worst = parity.difference(Actor(model, len(ranges)), trial, ranges)
             if not worst <= parity.TOLERANCE:
                 raise BumplessError(f"the bundle would differ from the original by {worst:.2g} of an action's range")
-            return model, {"parity": worst, "batched": not isinstance(batching, OneByOne)}
+            return model, {"parity": worst, "batched": not isinstance(batching, RowByRow)}
 
         *quick, sure = batchings(self._wiring)
         for batching in quick:
@@ -112,12 +112,14 @@ class Importer:
         }
 
     def _report(self, scaling: Units, found: dict[str, Any]) -> None:
-        wiring, stretch, tell = self._wiring, scaling.stretch, self._interview.tell
+        wiring, action_map, tell = self._wiring, scaling.action_map, self._interview.tell
         if self._original.checkpoint is None:
             roles = dict.fromkeys(wiring.inputs, "(unused)") | wiring.roles
             tell(f"Inputs:  {', '.join(map('='.join, roles.items()))}")
         tell(f"State:   {'normalized with the statistics' if scaling.statistics else 'passed as it is'}")
-        how = f"stretched from {stretch.low:g}..{stretch.high:g} over the bounds" if stretch else "in the plant's units"
+        how = "in the plant's units"
+        if action_map:
+            how = f"stretched from {action_map.low:g}..{action_map.high:g} over the bounds"
         tell(f"Action:  `{wiring.action}`, {how}")
         if "fallback" in wiring.given.values():
             tell("Form:    a correction on top of the fallback; only the plant's `max_correction` bounds it")

@@ -1,4 +1,4 @@
-"""A policy as its makers left it. What its file cannot tell is taken from an option, else asked."""
+"""The model to be imported, a way to run it untouched, and the questions that its file leaves open."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -38,7 +38,7 @@ class Original:
     checkpoint: Checkpoint | None = None
 
 
-class End(NamedTuple):
+class TensorSpec(NamedTuple):
     """An input or an output, as it is for one device."""
 
     shape: tuple[int, ...]
@@ -67,7 +67,7 @@ class Runner:
         with time_limit(RUN_LIMIT_S) as options:
             results = self.run({}, options)
         self.outputs = {
-            name: End(each.shape, each.dtype) for name, each in results.items() if isinstance(each, np.ndarray)
+            name: TensorSpec(each.shape, each.dtype) for name, each in results.items() if isinstance(each, np.ndarray)
         }
 
     def run(self, values: Mapping[str, Any], options: object) -> dict[str, Any]:
@@ -76,7 +76,7 @@ class Runner:
         return dict(zip(self._names, self._session.run(None, feed, options), strict=True))
 
 
-def _for_one_device(end: onnx.ValueInfoProto, signals: int | None) -> End:
+def _for_one_device(end: onnx.ValueInfoProto, signals: int | None) -> TensorSpec:
     tensor = end.type.tensor_type
     if tensor.elem_type in (onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING):
         raise BumplessError(f"the model's input `{end.name}` is not a tensor of numbers")
@@ -85,14 +85,17 @@ def _for_one_device(end: onnx.ValueInfoProto, signals: int | None) -> End:
         if signals is None:
             raise BumplessError(f"the model leaves the width of its input `{end.name}` open, so it needs --plant")
         sizes[-1] = signals
-    found = End(tuple(size or 1 for size in sizes), onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type))
+    found = TensorSpec(tuple(size or 1 for size in sizes), onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type))
     if found.size > MOST_NUMBERS:
         raise TooLargeError(f"the model's input `{end.name}` has more than {MOST_NUMBERS:,} numbers")
     return found
 
 
 class Interview:
-    """An option is written as it is typed up to its value, such as `--statistics=` or `--input=noise=`."""
+    """Takes each answer from the command's options, or else asks for it.
+
+    An option is named as it is typed, up to its value: `--statistics=` or `--input=noise=`.
+    """
 
     def __init__(
         self, given: Mapping[str, str], prompt: Callable[[str], str] | None, tell: Callable[[str], None]

@@ -56,11 +56,11 @@ def run_original(
     else:
         seen = rows.reshape(states.shape)
         fed = {name: given[role] for name, role in wiring.given.items()}
-        fed = {name: units.stretch.to_model(each) for name, each in fed.items()} if units.stretch else fed
+        fed = {name: units.action_map.to_model(each) for name, each in fed.items()} if units.action_map else fed
         actions = np.stack([_steps(runner, wiring, seen, fed, device) for device in range(DEVICES)], axis=1)
     if (broken := ~np.isfinite(actions).all(axis=2)).any():
         raise BumplessError(f"the model's action is not finite for the state {states[broken][0].tolist()}")
-    return ParityTrial(states, given, units.stretch.to_plant(actions) if units.stretch else actions)
+    return ParityTrial(states, given, units.action_map.to_plant(actions) if units.action_map else actions)
 
 
 def difference(actor: Actor, trial: ParityTrial, ranges: Floats) -> float:

@@ -47,7 +47,7 @@ class Statistics:
 StatisticsReader = Callable[[Path], Statistics]
 
 
-class Stretch(NamedTuple):
+class ActionMap(NamedTuple):
     """From the model's range of actions onto the plant's bounds."""
 
     low: float
@@ -64,7 +64,7 @@ class Stretch(NamedTuple):
 
 class Units(NamedTuple):
     statistics: Statistics | None = None
-    stretch: Stretch | None = None
+    action_map: ActionMap | None = None
 
     def describe(self) -> dict[str, Any]:
         """For the manifest."""
@@ -72,9 +72,9 @@ class Units(NamedTuple):
         if statistics := self.statistics:
             clip = [each if math.isfinite(each) else None for each in statistics.clip.tolist()]
             scaling |= {"mean": statistics.mean.tolist(), "scale": (1 / statistics.deviation).tolist(), "clip": clip}
-        if stretch := self.stretch:
-            scaling |= {"model_action_range": [stretch.low, stretch.high]}
-            scaling |= {"action_gain": stretch.gain.tolist(), "action_offset": stretch.offset.tolist()}
+        if action_map := self.action_map:
+            scaling |= {"model_action_range": [action_map.low, action_map.high]}
+            scaling |= {"action_gain": action_map.gain.tolist(), "action_offset": action_map.offset.tolist()}
         return scaling
 
 
@@ -87,7 +87,7 @@ def read_range(answer: str) -> Range | None:
     return low, high
 
 
-def choose_stretch(original: Original, plant: Limits, seen: Floats, interview: Interview) -> Stretch | None:
+def choose_action_map(original: Original, plant: Limits, seen: Floats, interview: Interview) -> ActionMap | None:
     """`seen` holds the model's own actions over many states."""
     low, high = bounds = np.array(plant.bounds)
     spaces = set(original.checkpoint.actions) if original.checkpoint else {(-1.0, 1.0)}
@@ -106,7 +106,7 @@ def choose_stretch(original: Original, plant: Limits, seen: Floats, interview: I
     if (span := interview.ask(RANGE_OPTION, question, choices, read_range)) is None:
         return None
     gain = (high - low) / (span[1] - span[0])
-    return Stretch(*span, gain, low - span[0] * gain)
+    return ActionMap(*span, gain, low - span[0] * gain)
 
 
 def _are_in_plant_units(seen: Floats, low: Floats, high: Floats) -> bool:

@@ -8,7 +8,7 @@ from functools import partial
 import onnx
 
 from bumpless.bundle.graph import RANDOM_OPERATORS, Flow, all_nodes
-from bumpless.bundle.importing.original import End, Interview
+from bumpless.bundle.importing.original import Interview, TensorSpec
 from bumpless.control.reading import to_number
 from bumpless.errors import BumplessError, listed
 from bumpless.plant import Plant
@@ -23,8 +23,8 @@ DIRECTION = re.compile(r"(?<![a-z])(ins?|input|outs?|output|next|new)(?![a-z])|(
 class Wiring:
     """An input that is in none of these has no bearing on the action."""
 
-    inputs: dict[str, End]
-    outputs: dict[str, End]
+    inputs: dict[str, TensorSpec]
+    outputs: dict[str, TensorSpec]
     action: str = ""
     state: list[str] = field(default_factory=list)  # these share out the signals, in order
     given: dict[str, str] = field(default_factory=dict)  # for each, which of `ACTION_INPUTS` it is
@@ -47,7 +47,11 @@ class Wiring:
 
 
 def wire(
-    graph: onnx.GraphProto, inputs: dict[str, End], outputs: dict[str, End], plant: Plant | None, interview: Interview
+    graph: onnx.GraphProto,
+    inputs: dict[str, TensorSpec],
+    outputs: dict[str, TensorSpec],
+    plant: Plant | None,
+    interview: Interview,
 ) -> Wiring:
     for option in interview.answers:
         if option.startswith(INPUT_OPTION) and (name := option[len(INPUT_OPTION) : -1]) not in inputs:
@@ -76,7 +80,7 @@ def _partners(wiring: Wiring, interview: Interview) -> dict[str, str]:
     return partners if len(partners) < len(wiring.inputs) else {}  # one of them is the state
 
 
-def _same_size(wiring: Wiring, end: End) -> list[str]:
+def _same_size(wiring: Wiring, end: TensorSpec) -> list[str]:
     return [name for name, other in wiring.outputs.items() if other.size == end.size]
 
 

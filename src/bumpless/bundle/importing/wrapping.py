@@ -14,7 +14,7 @@ from onnx import compose, helper, inliner, shape_inference, version_converter
 
 from bumpless.bundle.builder import Graph
 from bumpless.bundle.graph import Flow, all_graphs
-from bumpless.bundle.importing.original import End
+from bumpless.bundle.importing.original import TensorSpec
 from bumpless.bundle.importing.units import Units
 from bumpless.bundle.importing.wiring import Wiring
 
@@ -23,7 +23,7 @@ INNER = "model/"  # before each of the model's own names
 OLDEST_OPSET, OLDEST_IR = 9, 4
 
 
-class Together(NamedTuple):
+class Batched(NamedTuple):
     """The whole batch goes through each operator. Recurrent layers keep the batch on the second of three axes."""
 
     axis: int
@@ -50,7 +50,7 @@ class Together(NamedTuple):
         return results
 
     @staticmethod
-    def _is_second(end: End, axis: int) -> bool:
+    def _is_second(end: TensorSpec, axis: int) -> bool:
         return axis == 1 and len(end.shape) == 3 and end.shape[1] == 1
 
     def _with_free_reshapes(self, graph: Graph, inner: onnx.GraphProto) -> list[onnx.NodeProto]:
@@ -65,7 +65,7 @@ class Together(NamedTuple):
         return freed
 
 
-class OneByOne:
+class RowByRow:
     """The graph goes through the rows itself, which suits any model and is slower."""
 
     def connect(self, graph: Graph, inner: onnx.GraphProto, wiring: Wiring, tables: Mapping[str, str]) -> list[str]:
@@ -86,21 +86,21 @@ class OneByOne:
         return results
 
 
-Batching = Together | OneByOne
+Batching = Batched | RowByRow
 
 
 def batchings(wiring: Wiring) -> list[Batching]:
     """The quickest and least changed first."""
     has_three_axes = any(len(wiring.inputs[name].shape) == 3 for name in wiring.roles)
     axes = product((0, 1), (1, 0)) if has_three_axes else [(0, 0)]
-    return [*(Together(*each, frees) for frees, each in product((False, True), axes)), OneByOne()]
+    return [*(Batched(*each, frees) for frees, each in product((False, True), axes)), RowByRow()]
 
 
-def _row(name: str, end: End) -> onnx.ValueInfoProto:
+def _row(name: str, end: TensorSpec) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [end.size])
 
 
-def essentials(original: onnx.ModelProto, wiring: Wiring) -> onnx.ModelProto:
+def pruned(original: onnx.ModelProto, wiring: Wiring) -> onnx.ModelProto:
     """Just what the action and the memory need, under names that leave a bundle's own free.
 
     Its `value_info` holds the shapes for one device.
@@ -132,8 +132,10 @@ def wrap(inner: onnx.ModelProto, wiring: Wiring, units: Units, batching: Batchin
     graph = Graph("import/")
     graph.constants += inner.graph.initializer
     action, *memory = batching.connect(graph, inner.graph, wiring, _input_tables(graph, wiring, units))
-    if stretch := units.stretch:
-        action = graph.scaled(graph.clipped(action, stretch.low, stretch.high), stretch.gain, stretch.offset)
+    if action_map := units.action_map:
+        action = graph.scaled(
+            graph.clipped(action, action_map.low, action_map.high), action_map.gain, action_map.offset
+        )
     graph.add("action", "Identity", action)
 
     inputs, outputs = {"state": wiring.signals}, {"action": wiring.actions}
@@ -154,17 +156,19 @@ def _input_tables(graph: Graph, wiring: Wiring, units: Units) -> dict[str, str]:
         if np.isfinite(statistics.clip).any():
             reach = statistics.clip.clip(max=np.finfo(np.float32).max)
             state = graph.clipped(state, -reach, reach)
-    if stretch := units.stretch:
-        gain, offset = 1 / stretch.gain, -stretch.offset / stretch.gain
+    if action_map := units.action_map:
+        gain, offset = 1 / action_map.gain, -action_map.offset / action_map.gain
         given = {name: graph.scaled(role, gain, offset) for name, role in given.items()}
-    tables = _shared_out(graph, state, wiring.state, wiring) | _shared_out(graph, "memory", list(wiring.memory), wiring)
+    tables = _split_columns(graph, state, wiring.state, wiring) | _split_columns(
+        graph, "memory", list(wiring.memory), wiring
+    )
     for name, value in wiring.constants.items():
         row = np.full((1, wiring.inputs[name].size), value)
         tables[name] = graph.apply("Expand", row, graph.apply("Shape", graph.apply("Gather", "state", [0], axis=1)))
     return tables | given
 
 
-def _shared_out(graph: Graph, whole: str, names: list[str], wiring: Wiring) -> dict[str, str]:
+def _split_columns(graph: Graph, whole: str, names: list[str], wiring: Wiring) -> dict[str, str]:
     if len(names) == 1:
         return {names[0]: whole}
     ends = pairwise(accumulate((wiring.inputs[name].size for name in names), initial=0))

@@ -43,9 +43,8 @@ class OpcUa(Driver):
 
     @classmethod
     def check(cls, config: DeviceConfig) -> None:
-        if bool(config.certificate) != bool(config.trust) or (
-            "security" in config.model_fields_set and not config.trust
-        ):
+        wants_security = config.certificate or config.trust or "security" in config.model_fields_set
+        if wants_security and not (config.certificate and config.trust):
             raise ValueError("a secure channel needs `certificate`, `private_key`, and the server's own in `trust`")
         if config.certificate and config.private_key and config.trust:
             _certificate(config.trust)
@@ -139,7 +138,7 @@ def _sample(tag: Tag, found: ua.DataValue) -> Sample:
     if found.StatusCode and found.StatusCode.value & NOT_GOOD:
         return Sample(problem=found.StatusCode.name)
     moment = found.SourceTimestamp or found.ServerTimestamp
-    is_dated = moment is not None and moment.year > 1601  # the first of its calendar stands for none
+    is_dated = moment is not None and moment.year > 1601  # OPC UA's earliest date means that there is none
     return Sample(found.Value and found.Value.Value, time=moment.timestamp() if moment and is_dated else None)
 
 
