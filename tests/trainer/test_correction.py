@@ -128,6 +128,20 @@ def test_a_run_that_learns_nothing_says_so_first_and_writes_no_correction():
     assert bundle.actor.run(np.array([[40.0, 60, 0]]), np.array([[10.0]]), fallback=np.array([[33.0]]))[0] == 33
 
 
+def test_a_correction_learns_from_lost_readings_and_from_features():
+    Path("gaps.yaml").write_text(PLANT.replace("FALLBACK", PI).replace("max: 150", "max: 150, impute: true"))
+    forecast = {"signals": "level", "estimator": "sklearn.linear_model:LinearRegression"}
+    settings = TINY | {"steps": 600, "drop_rate": 0.2, "features": {"history": 3, "forecast": forecast}}
+    assert train(plant="gaps.yaml", **settings).exit_code == 0
+
+    scaling = load_bundle(Path("runs/loop/loop-v1")).manifest.scaling
+    names = [name for name, width in scaling["inputs"].items() for _ in range(width)]
+    means = {name: np.compress(np.equal(names, name), scaling["mean"]) for name in scaling["inputs"]}
+    assert means["missing"] == pytest.approx([0.2, 0, 0], abs=0.15)
+    assert means["features"] == pytest.approx(means["state"][:1], abs=2)
+    assert "fallback" in means
+
+
 def test_a_new_bundle_that_pushes_the_wrong_way_fails_its_audit():
     backwards = "{pid: {measure: level, target: target, kp: -0.3, bias: 50}}"
     result = train(backwards, **TINY | {"envs": None}, form="direct", expect_weight=0, lr=0.02, gamma=0)
