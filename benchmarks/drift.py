@@ -7,6 +7,7 @@ import sys
 from importlib.resources import files
 from pathlib import Path
 
+from benchmarks import print_table
 from bumpless.app.drift.measure import DEVICES, WINDOW, summarize
 from bumpless.cli.simulate import FRESH_SEED
 from bumpless.drift import Operation, Reference
@@ -14,7 +15,7 @@ from bumpless.drift.reference import STRETCH
 from bumpless.trainer.evaluation.normal import operations_in
 from bumpless.trainer.evaluation.simulate import Guarded, Operated, simulate
 from bumpless.trainer.evaluation.target import load_target
-from tests.support.monitor_data import DATA, TENNESSEE_FAULT_START, print_table, tennessee, tennessee_faults
+from tests.support.monitor_data import DATA, TENNESSEE_FAULT_START, tennessee, tennessee_faults
 
 HEALTHY_STEPS, EVERY = 2_000, 16
 HEALTHY = [
@@ -34,37 +35,37 @@ CHANGED = [
 ]
 
 
-def operate(subject, arguments, who, steps):
-    plant, bundle = subject.plant, None if who == "fallback" else subject.bundle
+def operate(target, arguments, who, steps):
+    plant, bundle = target.plant, None if who == "fallback" else target.bundle
     driver = Operated(plant, bundle, DEVICES, 400, 0) if who == "operator" else Guarded(plant, bundle, DEVICES)
-    simulator = subject.simulator.with_arguments(arguments).model_copy(update={"episode_steps": steps})
+    simulator = target.simulator.with_arguments(arguments).model_copy(update={"episode_steps": steps})
     return operations_in(simulate(simulator, range(FRESH_SEED, FRESH_SEED + DEVICES), driver))
 
 
-def drift_at(subject, operations, end):
-    reference = subject.bundle.reference
+def drift_at(target, operations, end):
+    reference = target.bundle.reference
     windows = (each.rows(slice(max(end - WINDOW, 0), end)) for each in operations)
-    return summarize(subject.bundle.version, reference, [reference.compare(window) for window in windows])
+    return summarize(target.bundle.version, reference, [reference.compare(window) for window in windows])
 
 
 def worst(drift):
     return max(each.score or 0 for each in (*drift.signals, drift.reward))
 
 
-def healthy_row(subject, case, arguments, who):
-    operations, ends = operate(subject, arguments, who, HEALTHY_STEPS), range(STRETCH + 2, HEALTHY_STEPS, EVERY)
-    fleet = [worst(drift_at(subject, operations, end)) for end in ends]
-    alone = [worst(drift_at(subject, [each], end)) for each in operations for end in ends]
+def healthy_row(target, case, arguments, who):
+    operations, ends = operate(target, arguments, who, HEALTHY_STEPS), range(STRETCH + 2, HEALTHY_STEPS, EVERY)
+    fleet = [worst(drift_at(target, operations, end)) for end in ends]
+    alone = [worst(drift_at(target, [each], end)) for each in operations for end in ends]
     flagged = (f"{sum(score > 1 for score in scores)} of {len(scores):,}" for scores in (fleet, alone))
-    return [subject.plant.plant, case, *flagged, f"{max(alone):.2f}"]
+    return [target.plant.plant, case, *flagged, f"{max(alone):.2f}"]
 
 
-def changed_row(subject, name, value):
-    operations = operate(subject, {name: value}, "policy", WINDOW)
-    drift = drift_at(subject, operations, WINDOW)
-    alone = sum(drift_at(subject, [each], WINDOW).verdict == "drifted" for each in operations)
+def changed_row(target, name, value):
+    operations = operate(target, {name: value}, "policy", WINDOW)
+    drift = drift_at(target, operations, WINDOW)
+    alone = sum(drift_at(target, [each], WINDOW).verdict == "drifted" for each in operations)
     flagged = ", ".join(f"`{each}`" for each in drift.drifted) or "nothing"
-    return [subject.plant.plant, f"`{name}: {value:g}`", f"{worst(drift):.2f}", flagged, f"{alone} of {DEVICES}"]
+    return [target.plant.plant, f"`{name}: {value:g}`", f"{worst(drift):.2f}", flagged, f"{alone} of {DEVICES}"]
 
 
 def tennessee_rows():
@@ -83,14 +84,14 @@ def tennessee_rows():
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1]) if sys.argv[1:] else files("bumpless.policies")
-    subjects = {name: load_target(folder / name / f"{name}-v1", None, None) for name in ("heater", "setpoint")}
+    targets = {name: load_target(folder / name / f"{name}-v1", None, None) for name in ("heater", "setpoint")}
     print_table(
         ["Plant", "Healthy operation", "Fleet flagged", "Lone device flagged", "Highest score"],
-        [healthy_row(subjects[name], *case) for name, *case in HEALTHY],
+        [healthy_row(targets[name], *case) for name, *case in HEALTHY],
     )
     print_table(
         ["Plant", "Change", "Fleet's score", "Flagged", "Lone devices flagged"],
-        [changed_row(subjects[name], *case) for name, *case in CHANGED],
+        [changed_row(targets[name], *case) for name, *case in CHANGED],
     )
     if DATA.exists():
         print_table(["Tennessee Eastman run", "Flagged"], tennessee_rows())

@@ -8,11 +8,7 @@ Runs the service's own assignment and judge, beside three simpler rules on the s
 import argparse
 import json
 
-from tests.support.rollout_trials import (
-    FLEETS,
-    RULES,
-    simulate,
-)
+from tests.support.rollout_trials import FLEETS, RULES, simulate
 
 
 def main():

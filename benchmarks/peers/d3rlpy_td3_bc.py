@@ -1,4 +1,4 @@
-"""d3rlpy's TD3+BC, with the paper's settings, on a log that benchmarks/operated_logs.py wrote.
+"""d3rlpy's TD3+BC, with the paper's settings, on a log that benchmarks/offline.py wrote.
 
 Arguments: the log, the file for the policy, the seed, the number of updates, and the action's two bounds.
 """

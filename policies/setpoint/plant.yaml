@@ -14,7 +14,7 @@ interlocks:
   - name: weak-pipe
     when: {risk: {above: 0.9}}
     then: {setpoint: {max: 5}}
-fallback:                           # from benchmarks/fallback_search.py
+fallback:                           # from `python -m benchmarks.shipped_plants fallbacks`
   setpoint:
     rules:
       - {when: {risk: {above: 0.853}, demand_forecast: {above: 83.1}}, set: 6.22}

@@ -10,8 +10,8 @@ import trustme
 from bumpless.app.replicas.connection import ValkeyConnection
 from bumpless.errors import UnavailableError
 from tests.support.relay import Relay
-from tests.support.replicas import Valkey, listens, program
-from tests.support.waiting import eventually, free_port
+from tests.support.replicas import Valkey
+from tests.support.waiting import eventually, free_port, listens, program
 
 
 def with_connection(url, use):

@@ -65,12 +65,6 @@ def scores(monitor, rows):
     return np.array([verdict.score[0] for verdict in monitor.follow(rows)])
 
 
-def print_table(header, rows):
-    for cells in (header, ["---"] * len(header), *rows):
-        print("|", " | ".join(map(str, cells)), "|")
-    print()
-
-
 PCA_COMPONENTS = (9, 15, 31)  # 31 hold 90% of the variance
 
 

@@ -3,7 +3,6 @@
 import os
 import secrets
 import shutil
-import socket
 import subprocess
 import tempfile
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import psycopg
 
-from tests.support.waiting import eventually, free_port
+from tests.support.waiting import eventually, free_port, listens, program
 
 # Postgres refuses to run as root.
 OWNER = "postgres" if os.geteuid() == 0 else None
@@ -71,30 +70,25 @@ class Postgres:
     @contextmanager
     def pooler(self, *users):
         """PgBouncer in transaction mode, in front of this server. Gives its port."""
-        port, program = free_port(), shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
-        assert program, "PgBouncer is not installed: on Debian, `apt-get install pgbouncer`"
+        port = free_port()
         (self.folder / "users").write_text("".join(f'"{user}" ""\n' for user in users))
         (self.folder / "pgbouncer.ini").write_text(
             f"[databases]\n* = host=127.0.0.1 port={self.port}\n"
             f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
             "auth_type = trust\nauth_file = users\npool_mode = transaction\nserver_round_robin = 1\n"
         )
-        with subprocess.Popen([program, "--quiet", "pgbouncer.ini"], user=OWNER, cwd=self.folder) as process:
+        command = [program("pgbouncer"), "--quiet", "pgbouncer.ini"]
+        with subprocess.Popen(command, user=OWNER, cwd=self.folder) as process:
             try:
-                eventually(lambda: _listens(port))
+                eventually(lambda: listens(port))
                 yield port
             finally:
                 process.kill()
 
-    def _run(self, program, *arguments):
-        command = [programs() / program, "-D", self.folder / "data", *arguments]
+    def _run(self, name, *arguments):
+        command = [programs() / name, "-D", self.folder / "data", *arguments]
         done = subprocess.run(command, user=OWNER, cwd=self.folder, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
-
-
-def _listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def query(url, sql, *parameters):

@@ -1,27 +1,14 @@
 """A real Valkey server and a real nginx, for replicas."""
 
 import re
-import shutil
-import socket
 import subprocess
 from pathlib import Path
 
 import valkey
 
-from tests.support.waiting import eventually, free_port
+from tests.support.waiting import eventually, free_port, listens, program
 
 NGINX_CONFIG = Path(__file__).parents[2] / "deploy/replicas/nginx.conf"
-
-
-def program(*names):
-    found = next(filter(None, (shutil.which(name) or shutil.which(name, path="/usr/sbin") for name in names)), None)
-    assert found, f"{names[-1]} is not installed: on Debian, `apt-get install {names[-1]}`"
-    return found
-
-
-def listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 class Valkey:

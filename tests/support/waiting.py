@@ -1,3 +1,6 @@
+"""Waiting for things, and the ports and programs of the servers that tests start."""
+
+import shutil
 import socket
 import threading
 import time
@@ -35,3 +38,14 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def program(*names):
+    found = next(filter(None, (shutil.which(name) or shutil.which(name, path="/usr/sbin") for name in names)), None)
+    assert found, f"{names[-1]} is not installed: on Debian, `apt-get install {names[-1]}`"
+    return found
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -37,7 +37,7 @@ def test_one_action_at_a_time_is_held_and_its_spread_stays_the_same():
 
 def flywheel_learner(**settings):
     brief = {"steps": 3_000, "hidden_sizes": [32, 32], "batch_size": 64, "gamma": 0.95, "eval_episodes": 2}
-    config = TrainConfig(env="tests.support.tasks:Flywheel", episode_steps=300, **brief, **settings)
+    config = TrainConfig(env="tests.trainer.toys:Flywheel", episode_steps=300, **brief, **settings)
     plant, _ = plant_for(config, None)
     config = resolve_config(config, plant)
     return Learner(Environment(config.train_env), plant, config)

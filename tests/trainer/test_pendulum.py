@@ -5,7 +5,7 @@ from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.envs.factory import make
 from bumpless.trainer.train import train
 
-BLIND = {"env": "tests.support.tasks:blind_pendulum", "recurrent": True, "hidden_sizes": [64, 64], "steps": 8_000}
+BLIND = {"env": "tests.trainer.toys:blind_pendulum", "recurrent": True, "hidden_sizes": [64, 64], "steps": 8_000}
 
 
 @pytest.mark.parametrize("settings", [{"env": "Pendulum-v1", "steps": 4_000}, BLIND], ids=["plain", "velocity hidden"])

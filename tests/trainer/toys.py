@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 from click.testing import CliRunner
 from gymnasium import spaces
+from gymnasium.wrappers import TransformObservation
 
 from bumpless.cli import main
 from bumpless.plant import parse_plant
@@ -99,6 +100,26 @@ class Wearing(Counter):
 
 class Unbounded(Counter):
     action_space = spaces.Box(-np.inf, np.inf, (1,))
+
+
+class Flywheel(gymnasium.Env):
+    """Pays while it turns at half speed or more, either way. Jitter never gets it there, and every push has a cost."""
+
+    observation_space = action_space = spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.speed = self.np_random.uniform(-0.1, 0.1, 1)
+        return self.speed, {}
+
+    def step(self, action):
+        self.speed = self.speed + (action - self.speed) / 15
+        return self.speed, (abs(self.speed[0]) >= 0.5) - 0.1 * action[0] ** 2, False, False, {}
+
+
+def blind_pendulum():
+    """The angle is seen, and the velocity is not."""
+    return TransformObservation(gymnasium.make("Pendulum-v1"), lambda seen: seen[:2], spaces.Box(-1, 1, (2,)))
 
 
 def make_counter(pay=1.0):

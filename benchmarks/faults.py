@@ -1,4 +1,7 @@
-"""Prints what was done and what was found, and exits with 1 on any violation. 100 kills take about 15 minutes."""
+"""Keeps a fleet of ovens under control through kills, outages and a full disk, then checks every answer.
+
+Exits with 1 on any violation. 100 kills take about 15 minutes.
+"""
 
 import argparse
 import shutil
@@ -23,7 +26,7 @@ def options():
     return chosen
 
 
-def print_table(heading, counts):
+def print_counts(heading, counts):
     print(f"\n| {heading} | |\n|---|--:|", *(f"| {name} | {count:,} |" for name, count in counts.items()), sep="\n")
 
 
@@ -41,8 +44,8 @@ def main():
                 print(f"\r{killed} of {chosen.kills} kills", end="", file=sys.stderr)
         evidence = stage.finish()
     answers, found = evidence.exchanges, checks.violations(evidence) | {"Errors": stage.errors + stage.fleet.errors}
-    print_table("Done", dict(sorted(stage.done.items())) | {"Calls cut off, and sent again": stage.fleet.retries})
-    print_table(
+    print_counts("Done", dict(sorted(stage.done.items())) | {"Calls cut off, and sent again": stage.fleet.retries})
+    print_counts(
         "Answers",
         {
             "All": len(answers),
@@ -56,7 +59,7 @@ def main():
     )
     if stage.crowded_stops_s:
         print(f"\nThe slowest stop through a crowd of connections took {max(stage.crowded_stops_s):.2f} s.")
-    print_table("Violations", {name: len(cases) for name, cases in found.items()})
+    print_counts("Violations", {name: len(cases) for name, cases in found.items()})
     for name, cases in found.items():
         for case in cases[:3]:
             print(f"{name}: {case}", file=sys.stderr)
