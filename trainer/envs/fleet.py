@@ -140,7 +140,7 @@ class TrainingFleet:
         for device in np.flatnonzero(over).tolist():
             self.finished.append((float(self._returns[device]), len(self._played[device])))
             self._begin(device)
-        asked = np.isfinite(decisions.proposed).all(axis=1)
+        asked = np.asarray(np.isfinite(decisions.proposed).all(axis=1))
         # A policy that has just taken over is made to carry on from the fallback, whatever it chose.
         obeyed = np.isclose(decisions.wanted, decisions.proposed).all(axis=1)
         return FleetStep(note, asked, obeyed & np.equal(decisions.source, Source.POLICY), reward, terminated, over)

@@ -223,7 +223,8 @@ def write_bundle(
 
 def _examples(actor: Actor, plant: Limits, states: Floats) -> list[Example]:
     states = states[np.linspace(0, len(states) - 1, min(EXAMPLES, len(states))).astype(int)].astype(np.float64)
-    previous = np.linspace(*np.array(plant.bounds), num=len(states))
+    low, high = np.array(plant.bounds)
+    previous = np.linspace(low, high, len(states))
     actions = _run(actor, states, previous)
     if not np.isfinite(actions).all():
         state = states[~np.isfinite(actions).all(axis=1)][0]
