@@ -22,6 +22,11 @@ class Whereabouts(NamedTuple):
     any_unknown: bool
     all_follow: bool  # there is nothing to report of `applied`
 
+    def measured_or(self, assumed: Floats) -> Floats:
+        if self.position is None:
+            return assumed
+        return self.position if self.all_follow else np.where(np.isnan(self.position), assumed, self.position)
+
 
 class Confined(NamedTuple):
     action: Floats

@@ -5,6 +5,7 @@ A part that the plant file does not ask for is None, and costs nothing.
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -77,7 +78,7 @@ class Controller:
         self._baselines = BaselineWatch.of(plant, self._correction) if self._correction else None
 
         actions, pids, imputable = len(plant.actions), len(self._fallbacks.pids.columns), len(self._screen.imputable)
-        # The order in which they are stored. Only ever add at the end of the plant's, or of the version's.
+        # As in `Memory`, and as they are stored. Only ever add at the end of the plant's, or of the version's.
         of_plant = {
             "recovering": 1,
             "action": actions,
@@ -96,11 +97,9 @@ class Controller:
             "correction": actions if self._correction else 0,
             "baseline": self._baselines.memory_size if self._baselines else 0,
         }
-        self._memory_parts, end = {}, 0
-        for name, width in (of_plant | of_version).items():
-            if width:
-                self._memory_parts[name] = np.s_[:, end : (end := end + width)]
-        self.plant_memory_size = end
+        ends = list(accumulate((of_plant | of_version).values(), initial=0))
+        self._memory_parts = [np.s_[:, start:end] for start, end in pairwise(ends)]
+        self.plant_memory_size = ends[-1]
         self.lasting_memory_size = sum(of_plant.values())  # the leading part of that, which outlasts a version
         self.learned_memory_size = self._learned.memory_size if self._learned else 0
 
@@ -125,7 +124,7 @@ class Controller:
 
     def memory_from(self, plant_part: Floats, learned: Floats32) -> Memory:
         """The reverse of `Memory.plant_part`."""
-        return Memory(learned, **{name: plant_part[part] for name, part in self._memory_parts.items()})
+        return Memory(learned, *[plant_part[part] for part in self._memory_parts])
 
     def decide(self, inputs: Inputs, memory: Memory) -> tuple[Decisions, Memory]:
         count = len(inputs.state)
@@ -173,26 +172,25 @@ class Controller:
     def _screen_readings(self, step: _Step) -> None:
         """Whether the unit runs, and which readings can be used."""
         inputs, after, screen, frozen = step.inputs, step.after, self._screen, None
-        if self._idling or self._frozen:
-            measured = screen.measured(inputs)
-            if self._idling and (idling := self._idling.step(measured, step.elapsed_s, after)):
-                step.idle, step.unsure, step.starting = idling
-            if self._frozen:
-                frozen = self._frozen.step(measured, step.at, step.elapsed_s, step.idle, after)
+        measured = screen.measured(inputs)
+        if self._idling and (idling := self._idling.step(measured, step.elapsed_s, after)):
+            step.idle, step.unsure, step.starting = idling
+        if self._frozen:
+            frozen = self._frozen.step(measured, step.at, step.elapsed_s, step.idle, after)
 
         def predict(state: Floats) -> Floats:
             return self._learned.predict(state, after.learned) if self._learned else state
 
-        step.screened = screen.readings(inputs, step.before, step.elapsed_s, predict, step.reasons, frozen)
+        step.screened = screen.readings(inputs, step.before, step.elapsed_s, predict, step.reasons, frozen, measured)
         after.last_good, after.gap_s = step.screened.last_good, step.screened.gap_s
         if not step.at.all_follow:
             screen.explain_applied(inputs, step.at.position, step.before.action, step.reasons)
 
     def _watch_alarms(self, step: _Step, alarms: Alarms) -> None:
         inputs, idling = step.inputs, (step.idle, step.unsure, step.starting)
-        automatic = np.ones(len(inputs.state), bool) if inputs.mode is None else inputs.mode == Mode.AUTO
+        automatic: Flags | bool = inputs.mode is None or inputs.mode == Mode.AUTO
         if inputs.local is not None:
-            automatic &= ~inputs.local
+            automatic = automatic & ~inputs.local
         step.alarmed = alarms.step(step.screened.measured, step.elapsed_s, idling, automatic, step.after, step.reasons)
 
     def _run_fallback(self, step: _Step) -> None:
@@ -362,6 +360,7 @@ class _Rewards:
         self._reward, self._validity_s = reward, plant.validity_s
         self._actions = {name: column for column, name in enumerate(plant.actions)}
         self._targets = {name: len(plant.actions) + place for place, name in enumerate(dict.fromkeys(reward.targets))}
+        self._target_columns = np.array([plant.signals.index(name) for name in self._targets], int)
         self.memory_size = len(self._actions) + len(self._targets)
 
     def earned(self, step: _Step) -> Floats:
@@ -370,9 +369,11 @@ class _Rewards:
         state, previous = Columns(kept, self._targets), Columns(kept, self._actions)
         earned = self._reward(state, Columns(last, self._actions), previous, readings)
 
-        moved_from = np.where(np.isnan(last), step.at.start, last)
-        moved_from = np.where(np.isnan(moved_from), step.confined.action, moved_from)
-        step.after.reward = np.column_stack([moved_from, *(readings[name] for name in self._targets)])
+        moved_from = last
+        if np.count_nonzero(np.isnan(last)):
+            moved_from = np.where(np.isnan(last), step.at.start, last)
+            moved_from = np.where(np.isnan(moved_from), step.confined.action, moved_from)
+        step.after.reward = np.concatenate([moved_from, readings.table.take(self._target_columns, axis=1)], axis=1)
         if step.idle is not None:
             step.after.reward[step.idle] = np.nan
         return np.where(np.isnan(kept[:, 0]) | (step.elapsed_s > self._validity_s), np.nan, earned)

@@ -33,6 +33,7 @@ class Correction:
         self._lowest, self._highest = low - self._largest, high + self._largest
         is_pid = np.array([isinstance(plant.fallback[name], Pid) for name in plant.actions])
         self._pids = np.flatnonzero(is_pid)
+        self._corrected_pids = self.corrected[:, self._pids]
         self._tracks = self.corrected & [plant.external.get(name, False) for name in plant.actions]
         self._any_tracks = bool(self._tracks.any())
         self._absorbs = self._tracks | (self.corrected & is_pid)  # the fallback's output contains the last correction
@@ -106,7 +107,8 @@ class Correction:
         after: Memory,
     ) -> None:
         """Keeps the correction, and lets each PID under it integrate its error in place of tracking the action."""
-        wanted = np.where(acting[:, None], wanted, np.nan)  # what another source wants may be infinite
+        acting = acting[:, None]
+        wanted = np.where(acting, wanted, np.nan)  # what another source wants may be infinite
         correction, carried = wanted - base, self._carried(memory.correction)
         if resuming is not None:
             carried[resuming] = correction[resuming]
@@ -116,14 +118,14 @@ class Correction:
             at_top = (wanted >= self._bounds.high) | (base >= self._highest)
             at_bottom = (wanted <= self._bounds.low) | (base <= self._lowest)
             held_back = np.sign(confined.excess) + at_top - at_bottom
-            own = terms.integrated(held_back[:, pids]) + (correction - carried)[:, pids]
-            after.integral = np.where(acting[:, None] & self.corrected[:, pids], own, after.integral)
+            own = terms.integrated(held_back.take(pids, axis=1)) + (correction - carried).take(pids, axis=1)
+            after.integral = np.where(acting & self._corrected_pids, own, after.integral)
         if self._any_tracks:
             # A limit first takes back the change of the correction. The rest is the caller's own loss.
             limited = wanted - confined.excess
             passed = clip(np, limited - base, np.minimum(carried, correction), np.maximum(carried, correction))
             correction = np.where(self._tracks, passed + confined.action - limited, correction)
-        after.correction = np.where(acting[:, None], np.where(self.corrected, correction, 0.0), np.nan)
+        after.correction = np.where(acting, np.where(self.corrected, correction, 0.0), np.nan)
 
     def _carried(self, last: Floats) -> Floats:
         return np.where(self._absorbs & ~np.isnan(last), last, 0.0)

@@ -11,6 +11,7 @@ import math
 import operator
 from collections.abc import Mapping
 from fractions import Fraction
+from functools import reduce
 from types import ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -92,20 +93,22 @@ class AllowedRange(NamedTuple):
 
 def may_hold(ops: Ops, when: When, readings: Mapping[str, Value]) -> tuple[Value, Value]:
     """Where no good reading rules the condition out, and where that rests on a bad one."""
-    ruled_out = False
+    against, bad = [], []
     for signal, condition in when.items():
         value = readings[signal]
+        bad.append(ops.isnan(value))
         if condition.among:
-            is_listed = sum(value == position for position in condition.positions) > 0
-            ruled_out = ruled_out | ops.logical_not(is_listed | ops.isnan(value))
+            against.append(ops.logical_not(_any([bad[-1], *(value == each for each in condition.positions)])))
         if condition.above is not None:
-            ruled_out = ruled_out | (value <= condition.above)
+            against.append(value <= condition.above)
         if condition.below is not None:
-            ruled_out = ruled_out | (value >= condition.below)
-    possible, unseen = ops.logical_not(ruled_out), False
-    for signal in when:
-        unseen = unseen | ops.isnan(readings[signal])
-    return possible, possible & unseen
+            against.append(value >= condition.below)
+    possible = ops.logical_not(_any(against))
+    return possible, possible & _any(bad)
+
+
+def _any(flags: list[Value]) -> Value:
+    return reduce(operator.or_, flags) if flags else False
 
 
 def limit_value(limit: Limit | None, readings: Mapping[str, Value], default: float) -> Value:

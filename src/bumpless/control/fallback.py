@@ -109,6 +109,10 @@ class Fallbacks:
     def __init__(self, plant: Plant) -> None:
         self._plant = plant
         self.pids = Pids(plant)
+        specs = list(enumerate(map(plant.fallback.__getitem__, plant.actions)))
+        self._constants = np.array([[spec.constant if isinstance(spec, Constant) else np.nan for _, spec in specs]])
+        self._rules = [(column, spec.rules) for column, spec in specs if isinstance(spec, Rules)]
+        self._holding = [column for column, spec in specs if spec == "hold"]
         self._is_external = np.array([name in plant.external for name in plant.actions])
         self._baseline_names = [f"baseline.{name}" for name in plant.actions]
 
@@ -116,19 +120,15 @@ class Fallbacks:
         """Not finite where a controller lacks a reading that it needs."""
         if pid is not None and self.pids.columns.size == held.shape[1]:
             return pid.output
-        proposal = np.full_like(held, np.nan)
+        proposal = self._constants.repeat(len(held), axis=0)
+        if baseline is not None:
+            np.copyto(proposal, baseline, where=self._is_external)
         if pid is not None:
             proposal[:, self.pids.columns] = pid.output
-        for column, name in enumerate(self._plant.actions):
-            match self._plant.fallback[name]:
-                case Constant(constant=value):
-                    proposal[:, column] = value
-                case Rules(rules=rules):
-                    proposal[:, column] = first_that_holds(rules, state, [rule.set for rule in rules])
-                case "hold":
-                    proposal[:, column] = held[:, column]
-                case _ if name in self._plant.external and baseline is not None:
-                    proposal[:, column] = baseline[:, column]
+        for column, rules in self._rules:
+            proposal[:, column] = first_that_holds(rules, state, [rule.set for rule in rules])
+        for column in self._holding:
+            proposal[:, column] = held[:, column]
         return proposal
 
     def explain_baselines(self, proposal: Floats, acting: Flags, reasons: Reasons) -> None:
@@ -142,6 +142,10 @@ def first_that_holds(rules: list[Rule], state: Columns, values: Sequence[float])
     """That rule's item of `values`. NaN where a bad reading leaves open which rule it is."""
     value = np.array(np.nan)
     for rule, own in zip(reversed(rules), reversed(values), strict=True):
-        possible, unseen = may_hold(np, rule.when, state)
-        value = np.where(possible, np.where(unseen, np.nan, own), value)
+        if rule.when:
+            possible, unseen = may_hold(np, rule.when, state)
+            value = np.where(possible, own, value)
+            value[unseen] = np.nan
+        else:
+            value = np.array(own, float)
     return value

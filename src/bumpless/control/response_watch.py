@@ -44,7 +44,7 @@ class ResponseWatch:
 
         Devices that are not `good` are idle, or lack a reading.
         """
-        action = at.previous if at.position is None else np.where(np.isnan(at.position), at.previous, at.position)
+        action = at.measured_or(at.previous)
         on_time = np.abs(elapsed_s - self._period_s) <= JITTER * self._period_s
         own, rest = memory[:, : self._own], memory[:, self._own :]
         readings = self._check.step(state[:, self._signals], action[:, self._actions], good, on_time, rest)

@@ -58,7 +58,9 @@ class Screen:
 
     def measured(self, inputs: Inputs) -> Columns:
         """NaN where a reading is bad by itself."""
-        return Columns(np.where(self._good(inputs), inputs.state, np.nan), self._positions)
+        good = self._good(inputs)
+        table = inputs.state if np.count_nonzero(good) == good.size else np.where(good, inputs.state, np.nan)
+        return Columns(table, self._positions)
 
     def readings(
         self,
@@ -68,19 +70,20 @@ class Screen:
         predict: Callable[[Floats], Floats],
         reasons: Reasons,
         frozen: Flags | None = None,
+        columns: Columns | None = None,
     ) -> Screened:
-        """`predict` fills in the NaN cells that it can."""
-        good = self._good(inputs) if frozen is None else self._good(inputs) & ~frozen
-        all_good = np.count_nonzero(good) == good.size
-        measured = inputs.state if all_good else np.where(good, inputs.state, np.nan)
+        """`predict` fills in the NaN cells that it can. `columns` are what `measured` gives, if they are at hand."""
+        columns = self.measured(inputs) if columns is None else columns
+        if frozen is not None:
+            columns = Columns(np.where(frozen, np.nan, columns.table), self._positions)
+        measured, good = columns.table, np.isfinite(columns.table)
 
         last_good, gap_s = memory.last_good, memory.gap_s
         if self.imputable.size:
-            seen = good[:, self.imputable]
-            last_good = np.where(seen, measured[:, self.imputable], last_good)
+            seen = good.take(self.imputable, axis=1)
+            last_good = np.where(seen, measured.take(self.imputable, axis=1), last_good)
             gap_s = np.where(seen, 0.0, gap_s + elapsed_s[:, None])
-        columns = Columns(measured, self._positions)
-        if all_good:
+        if measured is inputs.state:
             return Screened(columns, columns, None, good[:, 0], last_good, gap_s)
 
         usable = self._imputed(measured, last_good, gap_s, predict) if self.imputable.size else measured
@@ -172,24 +175,30 @@ def is_idle(limits: Limits, states: Floats) -> Flags:
 class FrozenWatch:
     """Finds the readings that have stood still while their action moved."""
 
+    CELLS = len(reading.Stillness())
+
     def __init__(self, limits: Limits) -> None:
         self._rules = [
             (column, limits.actions.index(signal.frozen.action), signal.frozen)
             for column, signal in enumerate(limits.state.values())
             if signal.frozen
         ]
-        self.memory_size = len(reading.Stillness()) * len(self._rules)
+        self.memory_size = self.CELLS * len(self._rules)
 
-    def step(self, readings: Columns, at: Whereabouts, elapsed_s: Floats, idle: Flags | None, after: Memory) -> Flags:
-        actions = at.start if at.position is None else np.where(np.isnan(at.position), at.start, at.position)
+    def step(
+        self, readings: Columns, at: Whereabouts, elapsed_s: Floats, idle: Flags | None, after: Memory
+    ) -> Flags | None:
+        """None if no reading is frozen."""
+        actions = at.measured_or(at.start)
         if idle is not None:
             actions, elapsed_s = np.where(idle[:, None], np.nan, actions), np.where(idle, 0.0, elapsed_s)
-        frozen, kept = np.zeros(readings.table.shape, bool), []
-        before = after.frozen.T.reshape(len(self._rules), -1, len(actions))
-        for (signal, action, rule), cells in zip(self._rules, before, strict=True):
-            value = readings.table[:, signal]
-            stillness = reading.Stillness(*cells).after(np, rule, value, actions[:, action], elapsed_s)
-            frozen[:, signal] = stillness.is_frozen(rule) & ~np.isnan(value)
-            kept.append(stillness)
-        after.frozen = np.concatenate(kept).T
+        frozen, kept, cells = None, list[Floats](), after.frozen.T
+        for signal, action, rule in self._rules:
+            value, first = readings.table[:, signal], len(kept)
+            before = reading.Stillness(*map(cells.__getitem__, range(first, first + self.CELLS)))
+            kept += (stillness := before.after(np, rule, value, actions[:, action], elapsed_s))
+            if np.count_nonzero(found := stillness.is_frozen(rule)):
+                frozen = np.zeros(readings.table.shape, bool) if frozen is None else frozen
+                frozen[:, signal] = found & ~np.isnan(value)
+        after.frozen = np.array(kept).T
         return frozen

@@ -1,7 +1,7 @@
 """What goes into a decision, what it remembers, and what comes out. A row is a device."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from functools import lru_cache
 from operator import attrgetter
 from typing import Final, NamedTuple, Self
@@ -94,40 +94,36 @@ class Inputs:
     explained: bool = False  # someone wants the `Workings`
 
 
-def _unused() -> Floats:
-    return _NO_COLUMNS
-
-
 @dataclass(slots=True)
 class Memory:
-    """NaN stands for "not known yet". A part that the plant and its version have no use for is empty."""
+    """NaN stands for "not known yet". A part that the plant and its version have no use for has no columns."""
 
     learned: Floats32  # the monitor's memory, then the policy's; all zeros for a version new to the device
     recovering: Floats  # one column: clean readings still wanted before the policy resumes. NaN if memory was lost.
     action: Floats  # the last one sent
-    integral: Floats = field(default_factory=_unused)  # a column for each PID fallback
-    measured: Floats = field(default_factory=_unused)  # what each PID last measured
-    last_good: Floats = field(default_factory=_unused)  # a column for each signal that may be imputed
-    gap_s: Floats = field(default_factory=_unused)  # how long each of those has been bad
-    still_s: Floats = field(default_factory=_unused)  # since each action last changed
-    heading: Floats = field(default_factory=_unused)  # 1 or -1 for a move that a limit has cut short
-    idle_s: Floats = field(default_factory=_unused)  # one column; NaN while the unit is active
-    frozen: Floats = field(default_factory=_unused)  # a `Stillness` for each signal with `frozen`
-    reward: Floats = field(default_factory=_unused)  # what the last decision's reward will need
-    alarms: Floats = field(default_factory=_unused)  # see `AlarmCells`
-    correction: Floats = field(default_factory=_unused)  # the last one; NaN unless this version's policy acted
-    baseline: Floats = field(default_factory=_unused)  # what `BaselineWatch` keeps
+    integral: Floats  # a column for each PID fallback
+    measured: Floats  # what each PID last measured
+    last_good: Floats  # a column for each signal that may be imputed
+    gap_s: Floats  # how long each of those has been bad
+    still_s: Floats  # since each action last changed
+    heading: Floats  # 1 or -1 for a move that a limit has cut short
+    idle_s: Floats  # one column; NaN while the unit is active
+    frozen: Floats  # a `Stillness` for each signal with `frozen`
+    reward: Floats  # what the last decision's reward will need
+    alarms: Floats  # see `AlarmCells`
+    correction: Floats  # the last one; NaN unless this version's policy acted
+    baseline: Floats  # what `BaselineWatch` keeps
 
     def plant_part(self) -> Floats:
         """All but `learned`, as one table."""
-        return np.concatenate([part for part in _parts(self)[1:] if part.size], axis=1)
+        return np.concatenate(_parts(self)[1:], axis=1)
 
     def copy(self) -> Self:
         """It shares the arrays."""
         return type(self)(*_parts(self))
 
     def take(self, rows: ArrayLike) -> Self:
-        return type(self)(*(part[rows] if len(part) else part for part in _parts(self)))
+        return type(self)(*(part[rows] for part in _parts(self)))
 
     def put(self, rows: ArrayLike, other: Self) -> None:
         """Gives these devices the memory in `other`. The arrays are replaced, since decisions share them."""
@@ -138,7 +134,6 @@ class Memory:
                 setattr(self, name, part)
 
 
-_NO_COLUMNS = np.empty((0, 0))
 _PARTS = [part.name for part in fields(Memory)]
 _parts = attrgetter(*_PARTS)
 

@@ -139,10 +139,11 @@ class ResponseCheck:
 
     def _begin(self, now: Floats32, good: Flags, on_time: Flags, known: Floats32, averages: Floats32) -> None:
         """A history begins again after each gap. A new device is taken to have been as it is, and as modelled."""
-        now[~good, : len(self.signals)] = 0.0
-        new = known == NEW
-        forces = np.vecmat((now[new] / self.model.reach[: now.shape[1]]).clip(-1, 1), self._forces)
-        averages[new] = np.tile(np.hstack([np.zeros((len(forces), len(self.judged))), forces]), len(SPANS))
+        if np.count_nonzero(good) < len(good):
+            now[~good, : len(self.signals)] = 0.0
+        if np.count_nonzero(new := known == NEW):
+            forces = np.vecmat((now[new] / self.model.reach[: now.shape[1]]).clip(-1, 1), self._forces)
+            averages[new] = np.tile(np.hstack([np.zeros((len(forces), len(self.judged))), forces]), len(SPANS))
         rows = np.where(on_time & (known >= ONE_ROW), TWO_ROWS, ONE_ROW)
         known[:] = np.where(good, rows, np.minimum(known, INTERRUPTED))
 
