@@ -121,10 +121,10 @@ async def _run(companion: Companion | None, service: Service, url: str) -> None:
 
 
 def _uvicorn(service: Service) -> uvicorn.Server:
-    infer = InferEndpoint(service.keys, service.catalog, service.batcher, service.settings.caller_clock)
+    infer = InferEndpoint(service.keys, service.catalog, service.settings.caller_clock)
     config = uvicorn.Config(
         create_app(service),
-        http=partial(ShortcutProtocol, [service.endpoint, infer]),  # type: ignore[arg-type]
+        http=partial(ShortcutProtocol, service.batcher, [service.endpoint, infer]),  # type: ignore[arg-type]
         ws="none",
         lifespan="off",
         log_config=None,

@@ -75,7 +75,7 @@ class Service:
             self.tally,
         )
         self.batcher = self.replica.batcher(*parts) if self.replica else Batcher(*parts)
-        self.endpoint = ActEndpoint(self.keys, self.catalog, self.batcher, settings.caller_clock)
+        self.endpoint = ActEndpoint(self.keys, self.catalog, settings.caller_clock)
         self.admission = Admission(self.tally, self.database)
         self.autopilot = Autopilot(
             self.catalog,
@@ -119,7 +119,7 @@ class Service:
         self._started = True
         self._chores.append(asyncio.create_task(self.database.keep_shipping()))
         self.every(5.0, "database lock", self.database.claim)
-        self.every(0.1, "spool", self.recorder.mend)
+        self.every(0.1, "spool", self.recorder.recover)
         self.every(1.0, "device memory", self.database.remember_devices)
         self.every(0.2, "device recovery", self.recovery.check_log)
         self.every(0.5, "spool space", self.database.trim_spool)
@@ -145,7 +145,7 @@ class Service:
             async with asyncio.timeout(LAST_SHIPMENT_S):
                 await asyncio.gather(*self._chores, return_exceptions=True)
                 if self._started:
-                    await self.problems.attempt("spool", self.recorder.mend)
+                    await self.problems.attempt("spool", self.recorder.recover)
                     await self.problems.attempt("journal", self.journal.save)
                     await asyncio.gather(
                         self.problems.attempt("database", self.database.ship),

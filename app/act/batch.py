@@ -3,8 +3,9 @@
 import asyncio
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
 from itertools import repeat
 from operator import itemgetter
 from typing import Any
@@ -47,15 +48,21 @@ class Answer(msgspec.Struct, gc=False):
     valid_for_s: float
 
 
+class Doubt(Enum):
+    """Why a device's latest record may not be its last."""
+
+    COPIED = auto()  # the data folder was copied: the caller is told so, and the policy goes on
+    UNSURE = auto()  # it may have had a later answer: after a backup, or from a silent replica
+    LOST = auto()  # it has had answers whose records are gone, so the record says nothing
+
+
 @dataclass(slots=True)
 class KnownDevices:
     """What is known of a batch's devices."""
 
     latest: Mapping[DeviceKey, Record]
     now: float
-    lost: Collection[DeviceKey] = ()  # have had answers whose records are gone, so `latest` says nothing of them
-    unsure: Collection[DeviceKey] = ()  # may have had a later answer: after a backup, or from a silent replica
-    copied: Collection[DeviceKey] = ()  # unsure only since the data folder was copied: told so, but not handed over
+    doubts: dict[DeviceKey, Doubt] = field(default_factory=dict)
     shared: bool = True  # False in a replica that could not hold them in Valkey
 
 
@@ -133,7 +140,7 @@ class DecisionBatch:
         history, key, group = self._history, request.key, request.fields.get("group")
         clock = history.now if request.caller_time is None else request.caller_time
         version, shadow_version = self._rollouts.assign(request.served, key[1], group, clock)
-        last = None if history.lost and key in history.lost else history.latest.get(key)
+        last = None if history.doubts and history.doubts.get(key) is Doubt.LOST else history.latest.get(key)
         if self._newer:
             last = self._newer.get(key, last)
         elapsed_s, setting = request.served.plant.period_s if last is None else clock - last.clock, self._modes.of(key)
@@ -146,21 +153,20 @@ class DecisionBatch:
         keys, fields = [each.key for each in requests], [each.fields for each in requests]
         clocks, elapsed_s = [each.clock for each in contexts], [each.elapsed_s for each in contexts]
         settings = [each.setting for each in contexts]
-        lost, unsure = self._doubted_rows(keys, fields) if history.lost or history.unsure else ((), ())
-        if self._faults or unsure:
-            aside = {row for row in unsure if keys[row] not in history.copied}
-            settings = [
-                _without_policy(own) if self._faults or row in aside else own for row, own in enumerate(settings)
-            ]
+        doubts = self._doubts(keys, fields) if history.doubts else {}
+        if self._faults or doubts:
+            aside = [self._faults or doubts.get(row) is Doubt.UNSURE for row in range(len(keys))]
+            settings = [_without_policy(own) if must else own for own, must in zip(settings, aside, strict=True)]
         if served.other_scales:  # an action from under such a plant file means nothing now
             lasts = [None if last and last.plant_hash in served.other_scales else last for last in lasts]
 
+        lost = [row for row, doubt in doubts.items() if doubt is Doubt.LOST]
         before, learned = memory.recall(controller, served.hash, lasts, lost)
         inputs, notes = to_inputs(plant, fields, clocks, elapsed_s, settings)
         steps: Sequence[ExcitationStep | None] = ()
         if served.name in self._excitations.by_plant:
             steps = [
-                self._excitations.step(served, key[1], last, clock, self._faults + [NO_HISTORY] * (row in unsure))
+                self._excitations.step(served, key[1], last, clock, self._faults + [NO_HISTORY] * (row in doubts))
                 for row, (key, last, clock) in enumerate(zip(keys, lasts, clocks, strict=True))
             ]
             inputs.excitation = to_excitation(plant, steps)
@@ -181,7 +187,7 @@ class DecisionBatch:
             reasons = [[*own, HOLDOUT] for own in reasons]
         for row, noted in notes.items():
             reasons[row] += noted
-        for row in unsure:
+        for row in doubts:
             reasons[row] += [NO_HISTORY] * (NO_HISTORY not in reasons[row])
         if self._faults:
             reasons = [own + self._faults for own in reasons]
@@ -217,15 +223,20 @@ class DecisionBatch:
             alarms=repeat(None),
             excitation=steps or repeat(None),
         )
-        if alarms and decisions.alarms_changed is not None:
-            alarms.record(records, decisions.alarms_changed.nonzero()[0].tolist(), new_memory)
+        if alarms:
+            changed = decisions.alarms_changed
+            alarms.record(records, [] if changed is None else changed.nonzero()[0].tolist(), new_memory)
         return records
 
-    def _doubted_rows(self, keys: Sequence[DeviceKey], fields: Sequence[ActRequest]) -> tuple[set[int], set[int]]:
-        """Those whose memory is lost, and those where it is unsure and the request does not make up for that."""
-        history, firsts = self._history, [(row, key) for row, key in enumerate(keys) if key not in self._newer]
-        unsure = {row for row, key in firsts if key in history.unsure and fields[row].get("applied") is None}
-        return {row for row, key in firsts if key in history.lost}, unsure
+    def _doubts(self, keys: Sequence[DeviceKey], fields: Sequence[ActRequest]) -> dict[int, Doubt]:
+        """By row. `applied` makes up for any doubt but a lost memory, and so does a decision earlier in this batch."""
+        return {
+            row: doubt
+            for row, key in enumerate(keys)
+            if (doubt := self._history.doubts.get(key))
+            and key not in self._newer
+            and (doubt is Doubt.LOST or fields[row].get("applied") is None)
+        }
 
     def _number(self, fields: Sequence[ActRequest]) -> list[int]:
         """A dry run gets 0."""

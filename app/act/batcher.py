@@ -3,10 +3,12 @@
 import asyncio
 import time
 from collections import deque
+from collections.abc import Callable
+from functools import partial
 
 import msgspec
 
-from bumpless.app.act.batch import Answer, DecisionBatch, KnownDevices
+from bumpless.app.act.batch import Answer, DecisionBatch, Doubt, KnownDevices
 from bumpless.app.act.devices import Devices, Recovery
 from bumpless.app.act.parsing import ParsedRequest
 from bumpless.app.act.tally import Tally
@@ -24,15 +26,19 @@ BATCH_COST_S = 0.05  # the same, for versions that are slow
 DRAINING_TURNS = 4  # of the event loop, at most
 
 
+Receiver = Callable[[list[Answer] | Exception], None]  # called once, and must not raise
+
+
 class Caller(msgspec.Struct, gc=False):
     requests: list[ParsedRequest]
-    answered: asyncio.Future[list[Answer]]
+    receive: Receiver
     arrival: float
     answers: list[Answer] = []  # so far
 
-    def fail(self, error: Exception) -> None:
-        if not self.answered.done():
-            self.answered.set_exception(error)
+
+def settle(answered: asyncio.Future[list[Answer]], outcome: list[Answer] | Exception) -> None:
+    if not answered.done():
+        answered.set_exception(outcome) if isinstance(outcome, Exception) else answered.set_result(outcome)
 
 
 class Batcher:
@@ -55,20 +61,24 @@ class Batcher:
         self._waiting = 0
         self._worker: asyncio.Task[None] | None = None
 
-    def ask(self, requests: list[ParsedRequest]) -> asyncio.Future[list[Answer]]:
+    async def ask(self, requests: list[ParsedRequest]) -> list[Answer]:
+        answered: asyncio.Future[list[Answer]] = self._loop.create_future()
+        self.submit(requests, partial(settle, answered))
+        return await answered
+
+    def submit(self, requests: list[ParsedRequest], receive: Receiver) -> None:
+        """As `ask`, without the cost of a future. If this raises, nothing has happened."""
         if self._waiting + len(requests) > MAX_WAITING:
             self._tally.shed += 1
             raise UnavailableError(f"overloaded: {self._waiting:,} decisions are already waiting")
-        return self._queue(requests, time.perf_counter())
+        self._queue(Caller(requests, receive, time.perf_counter()))
 
-    def _queue(self, requests: list[ParsedRequest], arrival: float) -> asyncio.Future[list[Answer]]:
-        answered = self._loop.create_future()
-        self._callers.append(Caller(requests, answered, arrival))
-        self._waiting += len(requests)
+    def _queue(self, caller: Caller) -> None:
+        self._callers.append(caller)
+        self._waiting += len(caller.requests) - len(caller.answers)
         if self._worker is None:
             # It starts after every request that the loop has already read, so they share the batch with no timer.
             self._worker = self._loop.create_task(self._work())
-        return answered
 
     async def _work(self) -> None:
         while self._callers:
@@ -79,15 +89,14 @@ class Batcher:
                 answers = await self._answer(requests)
             except Exception as error:
                 for caller, _ in shares:
-                    caller.fail(error)
+                    caller.receive(error)
                 continue
             end = 0
             for caller, count in shares:
                 start, end = end, end + count
                 caller.answers += answers[start:end]
-                if left := len(caller.requests) - len(caller.answers):
-                    self._callers.append(caller)
-                    self._waiting += left
+                if len(caller.answers) < len(caller.requests):
+                    self._queue(caller)
                 else:
                     self._deliver(caller)
             self._tally.batch_seconds.observe(time.perf_counter() - shares[0][0].arrival)
@@ -115,9 +124,8 @@ class Batcher:
 
     async def _answer(self, requests: list[ParsedRequest]) -> list[Answer]:
         lost = await self._recovery.recover({each.key for each in requests}) if self._recovery.is_needed else ()
-        records, answers = await self._decide_and_record(
-            requests, KnownDevices(self._devices.latest, time.time(), lost)
-        )
+        history = KnownDevices(self._devices.latest, time.time(), dict.fromkeys(lost, Doubt.LOST))
+        records, answers = await self._decide_and_record(requests, history)
         self._devices.remember(records)
         return answers
 
@@ -127,10 +135,9 @@ class Batcher:
         """No learned action may leave without its record: while the disk fails, the fallback acts."""
         recorder = self._recorder
         if self._recovery.restores.latest_s:
-            unsure = self._recovery.from_before_the_restore(history.latest, [request.key for request in requests])
-            if self._recovery.restores.is_copy:
-                history.copied = unsure.difference(history.unsure)
-            history.unsure = unsure.union(history.unsure)
+            older = self._recovery.from_before_the_restore(history.latest, [request.key for request in requests])
+            doubt = Doubt.COPIED if self._recovery.restores.is_copy else Doubt.UNSURE
+            history.doubts = dict.fromkeys(older, doubt) | history.doubts
         while True:
             batch = DecisionBatch(
                 history, self._modes, self._acknowledgements, self._rollouts, self._excitations, recorder
@@ -151,11 +158,10 @@ class Batcher:
         return batch.records, answers
 
     def _deliver(self, caller: Caller) -> None:
-        if not caller.answered.done():
-            caller.answered.set_result(caller.answers)
+        caller.receive(caller.answers)
 
     async def _drain(self) -> None:
-        """Under load, the answers go out first, and what arrives meanwhile shares the next batch's fixed costs."""
+        """Under load, what arrives while the answers go out shares the next batch's fixed costs."""
         await asyncio.sleep(0)
         for _ in range(DRAINING_TURNS):
             known = self._waiting

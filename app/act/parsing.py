@@ -6,19 +6,19 @@ from typing import TypeVar
 
 import msgspec
 
+from bumpless.app.access.keys import Key
 from bumpless.app.act.admission import check_count
 from bumpless.app.decisions.inputs import check_length
 from bumpless.app.decisions.record import DeviceKey, retry_key_of
-from bumpless.app.decisions.request import MAX_BYTES, ActRequest, Fields, parse_request
-from bumpless.app.plants.catalog import ServedPlant
+from bumpless.app.decisions.request import ActRequest, parse_request
+from bumpless.app.plants.catalog import Catalog, ServedPlant
 from bumpless.app.times import parse_time
-from bumpless.errors import BumplessError, TooLargeError
+from bumpless.errors import BumplessError
 from bumpless.text import check_value_count
 
 MAX_VALUES = 6_000_000  # in a batch
 PARSED_AT_A_TIME = 250
 
-PlantFinder = Callable[[str | None], ServedPlant]  # from the request's `plant`
 Sent = TypeVar("Sent")
 
 
@@ -31,11 +31,12 @@ class ParsedRequest(msgspec.Struct, gc=False):
     retry_key: int | None
 
 
-def parse(find: PlantFinder, caller_clock: bool, body: bytes, written_from: Fields | None = None) -> ParsedRequest:
-    if len(body) > MAX_BYTES:
-        raise TooLargeError(f"the request is larger than {MAX_BYTES:,} bytes")
-    fields = parse_request(body, written_from)
-    served = find(fields.get("plant"))
+def parse(catalog: Catalog, key: Key, caller_clock: bool, body: bytes) -> ParsedRequest:
+    fields = parse_request(body)
+    return for_plant(catalog.get(key.narrow(fields.get("plant"))), caller_clock, body, fields)
+
+
+def for_plant(served: ServedPlant, caller_clock: bool, body: bytes, fields: ActRequest) -> ParsedRequest:
     check_length(served.plant, fields)
     caller_time = None
     if caller_clock and fields.get("time") is not None:

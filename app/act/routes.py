@@ -1,6 +1,6 @@
 """Many decisions in one call, and late rewards. `POST /act` itself is in `endpoint`."""
 
-from functools import cache, partial
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Request, Response
@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from bumpless.app.access.guard import ScopedActor, TheService, check_decisions
 from bumpless.app.act.admission import MAX_BATCH
-from bumpless.app.act.endpoint import plant_for, to_json
+from bumpless.app.act.endpoint import to_json
 from bumpless.app.act.parsing import ParsedRequest, parse, parse_each, split_batch
 from bumpless.app.decisions.filters import DecisionId
 from bumpless.app.decisions.record import Outcome
@@ -66,8 +66,9 @@ BATCH_SCHEMA = {
 async def act(request: Request) -> Response:
     """For what the shortcut hands back."""
     body = await read_body(request.receive, MAX_BYTES)
-    answered, reply = request.app.state.service.endpoint.ask(None, dict(request.scope["headers"]), body)
-    content, headers = reply(await answered)
+    service = request.app.state.service
+    parsed, reply = service.endpoint.read(None, dict(request.scope["headers"]), body)
+    content, headers = reply(await service.batcher.ask([parsed]))
     return Response(content, headers=dict(headers))
 
 
@@ -80,9 +81,9 @@ async def act(request: Request) -> Response:
 async def act_batch(request: Request, service: TheService, key: ScopedActor) -> Response:
     """Answers come in the order of the requests. A request that is not well formed gets an `error` in its place."""
     async with service.admission.body_of(request) as body:
-        bodies, find = split_batch(body), cache(partial(plant_for, service.catalog, key))
+        bodies = split_batch(body)
         with service.admission.room_for(len(bodies)):
-            parsed = await parse_each(partial(parse, find, service.settings.caller_clock), bodies)
+            parsed = await parse_each(partial(parse, service.catalog, key, service.settings.caller_clock), bodies)
             answers = iter(await service.batcher.ask([each for each in parsed if isinstance(each, ParsedRequest)]))
     decisions = [
         next(answers) if isinstance(each, ParsedRequest) else {"error": problem_document(each.status, str(each))}

@@ -17,6 +17,7 @@ import msgspec
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from bumpless.app.act.batch import Answer
+from bumpless.app.act.batcher import Batcher
 from bumpless.app.act.endpoint import PlainEndpoint, Replier
 from bumpless.app.http import PROBLEM, problem_document
 from bumpless.errors import BumplessError
@@ -40,9 +41,9 @@ class ShortcutProtocol(HttpToolsProtocol):
     _path: re.Match[bytes]
     _replier: Replier
 
-    def __init__(self, endpoints: Sequence[PlainEndpoint], **arguments: Any) -> None:
+    def __init__(self, batcher: Batcher, endpoints: Sequence[PlainEndpoint], **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._endpoints = endpoints
+        self._batcher, self._endpoints = batcher, endpoints
         self._body: bytearray | None = None  # of a request that uvicorn has not been told about
         self._exchange = Exchange()
         self._head_bytes = 0
@@ -60,7 +61,8 @@ class ShortcutProtocol(HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         self.heard = self.loop.time()
         self._head_bytes += len(data)
-        self._unset_keepalive_if_required()
+        if self.timeout_keep_alive_task:
+            self._unset_keepalive_if_required()
         while data:
             try:
                 self.parser.feed_data(data)
@@ -92,6 +94,10 @@ class ShortcutProtocol(HttpToolsProtocol):
         headers = b"".join(b"%b: %b\r\n" % header for header in self.headers if header[0] != b"upgrade")
         return b"%b %b HTTP/%b\r\n%b\r\n%b" % (method, self.url, version, headers, rest)
 
+    def on_message_begin(self) -> None:
+        """ASGI's scope is made only if it is needed."""
+        self.url, self.headers, self.expect_100_continue = b"", [], False
+
     def on_headers_complete(self) -> None:
         parser, self._head_bytes = self.parser, 0
         if parser.should_upgrade():
@@ -103,7 +109,7 @@ class ShortcutProtocol(HttpToolsProtocol):
                 if path := endpoint.path.fullmatch(self.url):
                     self._endpoint, self._path, self._body = endpoint, path, bytearray()
                     return
-        super().on_headers_complete()
+        self._begin_asgi()
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
@@ -120,29 +126,39 @@ class ShortcutProtocol(HttpToolsProtocol):
         self._receiving = False
         if self._body is not None:
             try:
-                answered, self._replier = self._endpoint.ask(self._path, dict(self.headers), bytes(self._body))
+                request, self._replier = self._endpoint.read(self._path, dict(self.headers), bytes(self._body))
+                self._batcher.submit([request], self._answer)
             except BumplessError:
                 self._hand_back(self._body)
             else:
                 self._body = None
                 self.cycle = self._exchange = Exchange()  # type: ignore[assignment]
-                answered.add_done_callback(self._answer)
                 return
         super().on_message_complete()
 
+    def _begin_asgi(self) -> None:
+        url, headers, expects = self.url, self.headers, self.expect_100_continue
+        super().on_message_begin()
+        self.url, self.headers[:], self.expect_100_continue = url, headers, expects
+        super().on_headers_complete()
+
     def _hand_back(self, body: bytearray) -> None:
         self._body = None
-        super().on_headers_complete()
+        self._begin_asgi()
         super().on_body(bytes(body))
 
-    def _answer(self, answered: asyncio.Future[list[Answer]]) -> None:
-        exchange = self._exchange
-        if failure := answered.exception():
-            self.logger.error("a decision failed", exc_info=failure)
+    def _answer(self, answers: list[Answer] | Exception) -> None:
+        try:
+            if isinstance(answers, Exception):
+                raise answers
+            if not self.transport.is_closing():
+                self._respond(*self._replier(answers))
+        except Exception:
+            self.logger.exception("a decision failed")
             self.transport.close()
-        if self.transport.is_closing():
-            return
-        content, headers = self._replier(answered.result())
+
+    def _respond(self, content: bytes, headers: tuple[tuple[str, str], ...]) -> None:
+        exchange = self._exchange
         closing = b"" if exchange.keep_alive else b"connection: close\r\n"
         self.transport.write(RESPONSE % (len(content), _lines(headers), closing, content))
         exchange.response_complete = True

@@ -3,8 +3,9 @@
 import math
 import struct
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
+from itertools import starmap
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -65,13 +66,13 @@ def to_excitation(plant: Limits, steps: Sequence[ExcitationStep | None]) -> Exci
 
 def _readings(plant: Limits, requests: Sequence[ActRequest], clocks: Sequence[float], notes: Notes) -> Inputs:
     names, count = plant.signals, len(plant.signals)
-    pack, all_numbers = _packer(count), not plant.categories
+    pack, pick, all_numbers = _packer(count), _picker(names), not plant.categories
     rows, detailed = [], {}
     for row, request in enumerate(requests):
         state = request["state"]
         try:
             if all_numbers and len(state) == count:
-                rows.append(pack(*map(state.__getitem__, names)) if isinstance(state, dict) else pack(*state))
+                rows.append(pack(*pick(state)) if type(state) is dict else pack(*state))
                 continue
         except (KeyError, struct.error):
             pass  # anything but a plain number for each signal is read one by one
@@ -94,17 +95,22 @@ def _packer(count: int) -> Callable[..., bytes]:
     return struct.Struct(f"{count}d").pack
 
 
+@lru_cache(maxsize=1024)
+def _picker(names: tuple[str, ...]) -> Callable[[Any], Iterable[Any]]:
+    return itemgetter(*names) if len(names) > 1 else lambda values: (values[names[0]],)
+
+
 def _actions(plant: Limits, sent: list[Any], field: str, notes: Notes) -> Floats | None:
     """NaN where nothing was sent, and infinite where it was no number."""
     if sent.count(None) == len(sent):
         return None
     names, rows = plant.actions, []
-    # The usual case: a finite number for each action by name, and no more.
-    with suppress(AttributeError, KeyError, TypeError, struct.error):
-        pack = _packer(len(names))
-        table = np.frombuffer(b"".join([pack(*map(values.__getitem__, names)) for values in sent]))
-        if table.size == sum(map(len, sent)) and np.isfinite(table).all():
+    try:  # the usual case: a finite number for each action by name, and no more
+        table = np.frombuffer(b"".join(starmap(_packer(len(names)), map(_picker(names), sent))))
+        if table.size == sum(map(len, sent)) == np.count_nonzero(np.isfinite(table)):
             return table.reshape(len(sent), -1)
+    except (KeyError, TypeError, struct.error):
+        pass
     for row, values in enumerate(sent):
         if isinstance(values, dict):
             _note_unknown(values, plant.action, f"{field}.", notes, row)

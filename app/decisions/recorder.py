@@ -103,7 +103,7 @@ class Recorder:
             self.lost += len(records)
         await self._flag.set(up=True)
 
-    async def mend(self) -> None:
+    async def recover(self) -> None:
         if self.healthy:
             return
         # The second round writes what gathered during the first. Decisions wait for it, so that it is the last.

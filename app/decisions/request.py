@@ -2,11 +2,11 @@
 
 from typing import Annotated, Any, Literal, Required
 
-from pydantic import ConfigDict, Field, StringConstraints, TypeAdapter, ValidationError, with_config
+from pydantic import ConfigDict, Field, SkipValidation, StringConstraints, TypeAdapter, ValidationError, with_config
 from pydantic_core import ErrorDetails
 from typing_extensions import TypedDict
 
-from bumpless.errors import BumplessError
+from bumpless.errors import BumplessError, TooLargeError
 from bumpless.plant.limits import NO_CONTROL_CHARACTERS
 
 MAX_BYTES = 512 << 10
@@ -23,7 +23,7 @@ class ActRequest(TypedDict, total=False):
     device: Required[Label]
     state: Required[
         Annotated[
-            dict[str, Any] | list[Any],
+            SkipValidation[dict[str, Any] | list[Any]],  # trying both would copy it; `parse_request` checks
             Field(
                 description="By name, or in the plant file's order. "
                 'Each a number, one of the signal\'s `values`, or {"value", "time", "good"}.'
@@ -58,10 +58,14 @@ _from_json, _from_fields = _validator.validate_json, _validator.validate_python
 
 def parse_request(body: bytes, fields: Fields | None = None) -> ActRequest:
     """`fields` are what the body was written from, where they are at hand."""
+    if len(body) > MAX_BYTES:
+        raise TooLargeError(f"the request is larger than {MAX_BYTES:,} bytes")
     try:
         request: ActRequest = _from_json(body) if fields is None else _from_fields(fields)
     except ValidationError as error:
         raise BumplessError(describe(error.errors())) from None
+    if not isinstance(request["state"], (dict, list)):
+        raise BumplessError("state: expected an object or a list")
     return request
 
 
@@ -72,8 +76,6 @@ def describe(problems: list[ErrorDetails]) -> str:
 
 def _describe(problem: ErrorDetails) -> str:
     place, message = problem["loc"], problem["msg"].removeprefix("Value error, ")
-    if place[:1] == ("state",) and problem["type"] != "missing":
-        return "state: expected an object or a list"
     if problem["type"] == "extra_forbidden":
         message = "unknown field"
     elif problem.get("ctx", {}).get("pattern") == NO_CONTROL_CHARACTERS:

@@ -9,9 +9,9 @@ import pydantic_core
 
 from bumpless.app.access.keys import Keys
 from bumpless.app.act.batch import Answer
-from bumpless.app.act.batcher import Batcher
-from bumpless.app.act.endpoint import Headers, Pending, Reply, plant_for, to_json
-from bumpless.app.act.parsing import ParsedRequest, parse
+from bumpless.app.act.endpoint import Headers, Replier, Reply, to_json
+from bumpless.app.act.parsing import ParsedRequest, for_plant
+from bumpless.app.decisions.request import parse_request
 from bumpless.app.http import INFERENCE
 from bumpless.app.inference.protocol import ENCODING, outputs_wanted, read_request, respond, to_columns
 from bumpless.app.plants.catalog import Catalog, ServedPlant
@@ -33,13 +33,10 @@ class Inference:
         body = to_json(fields := dict(zip(self._columns, row)))  # noqa: B905
         if b"null" in body:  # the quicker writer turns NaN into null
             body = pydantic_core.to_json(fields)
-        return parse(self._find, self._caller_clock, body, fields)
+        return for_plant(self._served, self._caller_clock, body, parse_request(body, fields))
 
     def reply(self, answers: list[Answer]) -> Reply:
         return respond(self._served.name, self._id, self._wanted, answers)
-
-    def _find(self, _: str | None) -> ServedPlant:
-        return self._served
 
 
 class InferEndpoint:
@@ -47,13 +44,13 @@ class InferEndpoint:
 
     path, max_bytes = re.compile(rf"{INFERENCE}/models/([\w.-]+)/infer".encode()), 16 << 10
 
-    def __init__(self, keys: Keys, catalog: Catalog, batcher: Batcher, caller_clock: bool) -> None:
-        self._keys, self._catalog, self._batcher, self._caller_clock = keys, catalog, batcher, caller_clock
+    def __init__(self, keys: Keys, catalog: Catalog, caller_clock: bool) -> None:
+        self._keys, self._catalog, self._caller_clock = keys, catalog, caller_clock
 
-    def ask(self, path: re.Match[bytes], headers: Headers, body: bytes) -> Pending:
-        served = plant_for(self._catalog, self._keys.admit(headers.get(b"authorization"), "act"), path[1].decode())
+    def read(self, path: re.Match[bytes], headers: Headers, body: bytes) -> tuple[ParsedRequest, Replier]:
+        served = self._catalog.get(self._keys.admit(headers.get(b"authorization"), "act").narrow(path[1].decode()))
         if ENCODING not in headers:
             inference = Inference(served, self._caller_clock, headers, body.removeprefix(BOM_UTF8))
             if inference.count == 1:
-                return self._batcher.ask([inference.parse_row(next(inference.rows))]), inference.reply
+                return inference.parse_row(next(inference.rows)), inference.reply
         raise BumplessError("it may be a batch")

@@ -6,12 +6,13 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
-from bumpless.app.act.batch import KnownDevices
-from bumpless.app.act.batcher import Batcher, Caller
+from bumpless.app.act.batch import Doubt, KnownDevices
+from bumpless.app.act.batcher import Batcher, Caller, settle
 from bumpless.app.act.devices import REMEMBER_S, Devices, Recovery
 from bumpless.app.act.parsing import ParsedRequest
 from bumpless.app.decisions import ids
@@ -69,7 +70,7 @@ class SharedMemory:
             latest.update(await self._read(claim.devices))
             has_read_log = await self._complete(history, latest, claim.devices)
             if not (with_log if has_read_log else without_log):
-                history.unsure = set(claim.devices)
+                history.doubts = dict.fromkeys(claim.devices, Doubt.UNSURE) | history.doubts
         # One replica's clock may be a little behind another's.
         times = (last.time for last in latest.values() if last.time < history.now + MOST_SKEW_S)
         history.now = max(history.now, max(times, default=0))
@@ -125,8 +126,9 @@ class SharedMemory:
         found = await self._recovery.newer_in_log(known) if peers.database_up else None
         newer = {(each.plant, each.device): each for each in found or ()}
         latest.update(newer)
-        history.lost = (only_own - newer.keys()) & self._devices.outdated
-        history.unsure = {key for key in doubted if key in latest and latest[key].id < peers.unsure_before}
+        unsure = (key for key in doubted if key in latest and latest[key].id < peers.unsure_before)
+        lost = (only_own - newer.keys()) & self._devices.outdated
+        history.doubts = dict.fromkeys(unsure, Doubt.UNSURE) | dict.fromkeys(lost, Doubt.LOST)
         return found is not None
 
     async def _read(self, devices: list[DeviceKey]) -> dict[DeviceKey, Record]:
@@ -194,14 +196,16 @@ class SharedBatcher(Batcher):
         try:
             if left := [place for place, answer in enumerate(answers) if answer is None]:
                 await asyncio.sleep(min((time.perf_counter() - caller.arrival) / 2, LONGEST_PAUSE_S))
-                later = await self._queue([caller.requests[place] for place in left], caller.arrival)
-                for place, answer in zip(left, later, strict=True):
+                later = self._loop.create_future()
+                self._queue(Caller([caller.requests[place] for place in left], partial(settle, later), caller.arrival))
+                for place, answer in zip(left, await later, strict=True):
                     answers[place] = answer
             if self._peers.must_ship_first:
                 await asyncio.gather(self._peers.wait_for_others(), self._peers.ship_first())
         except Exception as error:
-            caller.fail(error)
-        super()._deliver(caller)
+            caller.receive(error)
+        else:
+            super()._deliver(caller)
 
 
 def _names(devices: Iterable[DeviceKey]) -> str:

@@ -41,7 +41,7 @@ def append(recorder, *batches):
         for records, outcomes in batches:
             if not await recorder.append(records, outcomes):
                 await recorder.hold(records, outcomes)
-                await recorder.mend()
+                await recorder.recover()
 
     asyncio.run(write())
 
