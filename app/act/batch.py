@@ -29,6 +29,7 @@ from bumpless.app.decisions.recorder import Recorder
 from bumpless.app.decisions.request import ActRequest
 from bumpless.app.excite.excitations import Excitations, conclude
 from bumpless.app.plants.catalog import ServedPlant
+from bumpless.app.plants.faults import last_faults
 from bumpless.app.plants.modes import AUTO, FALLBACK, Modes, Setting
 from bumpless.app.rollout.rollouts import Rollouts
 from bumpless.control.reading import to_number
@@ -222,6 +223,7 @@ class DecisionBatch:
             since_checkpoint=since_checkpoint,
             alarms=repeat(None),
             excitation=steps or repeat(None),
+            last_fault=last_faults([each.last for each in contexts]),
         )
         if alarms:
             changed = decisions.alarms_changed

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterable
-from itertools import repeat
 from operator import itemgetter
 from sys import intern
 from typing import Any, Self
@@ -88,7 +87,7 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     @classmethod
     def from_columns(cls, **columns: Iterable[Any]) -> list[Self]:
         """One for each row. Naming the fields of each in turn would cost several times as much."""
-        return list(map(cls, *_in_order({"last_fault": repeat(None)} | columns)))
+        return list(map(cls, *_in_order(columns)))
 
     def trim(self) -> None:
         """Drops what is no part of the device's memory."""
