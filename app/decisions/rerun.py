@@ -10,8 +10,9 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from itertools import count, repeat
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -57,7 +58,7 @@ def as_if_by(version: str | None, record: Record) -> Record:
     return msgspec.structs.replace(record, version=version, reasons=[BY_ANOTHER], checkpoint=None)
 
 
-class Recomputed(NamedTuple):
+class Recomputed(msgspec.Struct, gc=False):
     action: dict[str, float]
     proposed: dict[str, float] | None
     source: str
@@ -120,7 +121,7 @@ class Rerun:
 
 def _by_row(decisions: Decisions, actions: Sequence[str]) -> list[Recomputed]:
     def named(table: Floats) -> list[dict[str, float]]:
-        return [dict(zip(actions, row, strict=True)) for row in table.tolist()]
+        return list(map(dict, map(zip, repeat(actions), table.tolist())))
 
     columns = (
         named(decisions.action),
@@ -129,7 +130,7 @@ def _by_row(decisions: Decisions, actions: Sequence[str]) -> list[Recomputed]:
         decisions.reasons.lists(),
         [None if math.isnan(score) else score for score in decisions.anomaly.tolist()],
     )
-    return [Recomputed(*cells, decisions, row) for row, cells in enumerate(zip(*columns, strict=True))]
+    return list(map(Recomputed, *columns, repeat(decisions), count()))
 
 
 # For each shipment. Past it the rest is skipped, so that a slow candidate cannot hold up the log either.
@@ -157,12 +158,20 @@ def run_shadows(records: list[Record], controllers: Controllers) -> Iterator[tup
     for start in range(0, len(records), SHADOWS_AT_A_TIME):
         entries = [as_if_by(record.shadow_version, record) for record in records[start : start + SHADOWS_AT_A_TIME]]
         for entry, result in _rerun.run(entries, controllers):
-            yield entry.id, {"version": entry.version, **_shown(result)}
-            if time.thread_time() > deadline:
+            # The clock is a system call, so it is read once for each call of the controller.
+            if isinstance(result, Recomputed) and not result.row and time.thread_time() > deadline:
                 return
+            yield entry.id, _shown(entry.version, result)
 
 
-def _shown(result: Recomputed | Exception) -> dict[str, Any]:
+def _shown(version: str | None, result: Recomputed | Exception) -> dict[str, Any]:
     if isinstance(result, Exception):
-        return {"error": str(result)}
-    return {name: getattr(result, name) for name in ("action", "proposed", "source", "reasons", "anomaly")}
+        return {"version": version, "error": str(result)}
+    return {
+        "version": version,
+        "action": result.action,
+        "proposed": result.proposed,
+        "source": result.source,
+        "reasons": result.reasons,
+        "anomaly": result.anomaly,
+    }

@@ -86,7 +86,7 @@ def test_a_slow_shadow_is_cut_short(tmp_path, monkeypatch):
     }
     memory = store.controller(plant, None).fresh_memory().plant_part().astype(np.float64).tobytes()
     fixed |= {"request": b'{"device": "d", "state": [45, 50]}', "elapsed_s": 10.0, "memory_before": memory}
-    records = [Record(**blank | fixed | {"id": str(n), "device": f"d{n}"}) for n in range(10)]
+    records = [Record(**blank | fixed | {"id": str(n), "device": "d"}) for n in range(10)]  # a call each
 
     seconds = iter(np.arange(100) * rerun.SHADOW_BUDGET_S / 2.5)
     monkeypatch.setattr(time, "thread_time", lambda: next(seconds))
