@@ -293,13 +293,21 @@ def test_travel_leaves_out_the_jumps_to_idle_and_back():
     assert mean_moves(trace) == 0
 
 
-def test_a_third_of_the_actuators_are_shifted_in_gain_and_late_but_all_can_shut():
-    actuators, rng = (
-        Actuators(plant_with(), 200, spread=0.25, horizon=80, mean=np.array([50.0])),
-        np.random.default_rng(0),
-    )
+def drawn_actuators(plant):
+    actuators, rng = Actuators(plant, 200, spread=0.25, horizon=80, mean=np.array([50.0])), np.random.default_rng(0)
     for device in range(200):
         actuators.draw(device, rng)
+    return actuators
+
+
+def test_under_an_integrator_a_third_of_the_actuators_meet_another_load():
+    felt = drawn_actuators(plant_with())(np.full((200, 1), 50.0))
+    assert np.mean(felt == 50) == pytest.approx(2 / 3, abs=0.1)
+    assert (felt.min(), felt.max()) == pytest.approx((31.25, 68.75), abs=2)
+
+
+def test_a_third_of_the_actuators_are_shifted_in_gain_and_late_but_all_can_shut():
+    actuators = drawn_actuators(plant_with("external"))
     felt = np.array([actuators(np.full((200, 1), valve))[:, 0] for valve in [50.0] + [60.0] * 60 + [0.0] * 60])
     assert np.mean(felt[1] == 60) == pytest.approx(2 / 3, abs=0.1)
     assert np.mean(felt[1] == 50) == pytest.approx(1 / 6, abs=0.1)

@@ -11,6 +11,7 @@ from bumpless.control.controller import Controller
 from bumpless.control.learned import LoadedVersion
 from bumpless.control.types import Inputs, Source
 from bumpless.plant import Plant
+from bumpless.plant.schema import Pid
 from bumpless.trainer.checkpoint import State
 from bumpless.trainer.config import TrainConfig
 from bumpless.trainer.envs.factory import Environment
@@ -23,6 +24,7 @@ NOISE_RANGE = 8  # the largest size of noise over the least
 NOISE_STEPS = 100  # for which a device keeps one size, on average
 SHIFTED_SHARE = 1 / 3  # of the episodes
 OUTAGE_SHARE = 0.005  # of the steps have no readings at all, so that the policy learns to take over again
+LOAD_SHARE = 0.75  # times `spread`: the largest load, as a share of the action's range
 LATE_SHARE = 0.1  # times `spread`: the most extra lag, and the most extra delay, as shares of the horizon
 
 
@@ -67,17 +69,26 @@ class FleetStep(NamedTuple):
 
 
 class Actuators:
-    """In some episodes each action has another gain about its `mean`, and arrives late and through a lag."""
+    """In some episodes each action has another gain about its `mean`, and arrives late and through a lag.
+
+    Under a PID's integrator it meets another load too. A policy that never saw one pulls the action back to its usual
+    level, and the integrator pushes against it, until the correction stands where it was never trained, and hunts.
+    """
 
     def __init__(self, plant: Plant, devices: int, spread: float, horizon: float, mean: Floats) -> None:
         self._low, self._high = np.array(plant.bounds)
         self._spread, self._latest, self._mean = spread, LATE_SHARE * spread * horizon, mean
+        integrates = [isinstance(spec, Pid) and spec.pid.ki != 0 for spec in map(plant.fallback.get, plant.actions)]
+        self._largest_load = LOAD_SHARE * spread * (self._high - self._low) * integrates
         self.gain, self.lag, self.felt = np.ones((3, devices, len(mean)))
+        self.load = np.zeros_like(self.gain)
         self.sent, self.delay = np.zeros((2, int(self._latest) + 2, devices, len(mean)))  # by age; `delay` weighs them
 
     def draw(self, device: int, rng: np.random.Generator) -> None:
         gain, lag, delay = rng.random((3, len(self._mean)))
         shifted = rng.random() < SHIFTED_SHARE
+        if self._largest_load.any():
+            self.load[device] = shifted * self._largest_load * rng.uniform(-1, 1, len(gain))
         self.gain[device] = (1 + self._spread) ** (shifted * (2 * gain - 1))
         self.lag[device], self.felt[device] = shifted * self._latest * lag, np.nan
         ages = np.arange(len(self.sent))[:, None]
@@ -85,12 +96,18 @@ class Actuators:
 
     def __call__(self, action: Floats) -> Floats:
         inside = (action > self._low) & (action < self._high)  # shut is shut, whatever the gain
-        scaled = np.where(inside, self._mean + self.gain * (action - self._mean), action)
+        scaled = np.where(inside, self._mean + self.gain * (action - self._mean) + self.load, action)
         first = np.isnan(self.felt)
         self.sent = np.where(first, scaled, np.concatenate([scaled[None], self.sent[:-1]]))
         before = np.where(first, scaled, self.felt)
         self.felt = before + ((self.delay * self.sent).sum(axis=0) - before) / (1 + self.lag)
         return np.asarray(self.felt.clip(self._low, self._high))
+
+    def state(self) -> list[Floats]:
+        return [self.gain, self.load, self.lag, self.felt, self.sent, self.delay]
+
+    def restore(self, state: list[Floats]) -> None:
+        self.gain, self.load, self.lag, self.felt, self.sent, self.delay = state
 
 
 class TrainingFleet:
@@ -147,12 +164,11 @@ class TrainingFleet:
 
     def state(self) -> State:
         """An environment cannot be saved without pickle, so this says how to play each episode again."""
-        actuators = self._actuators
         return {
             "episodes": [(seed, np.array(played)) for seed, played in zip(self._seeds, self._played, strict=True)],
             "memory": (self._memory.plant_part(), self._memory.learned),
             "sensors": (self._states, self._delay, self._drop.out, self._outage.out),
-            "actuators": (actuators.gain, actuators.lag, actuators.felt, actuators.sent, actuators.delay),
+            "actuators": self._actuators.state(),
             "noise": (self._noise, self._noise_size),
             "returns": self._returns,
         }
@@ -163,10 +179,10 @@ class TrainingFleet:
             self._reset(device, seed)
             for action in played:
                 self._play(device, action)
-        replayed, actuators = self._states[0], self._actuators
+        replayed = self._states[0]
         self._memory = self._controller.memory_from(*state["memory"])
         self._states, self._delay, self._drop.out, self._outage.out = state["sensors"]
-        actuators.gain, actuators.lag, actuators.felt, actuators.sent, actuators.delay = state["actuators"]
+        self._actuators.restore(state["actuators"])
         (self._noise, self._noise_size), self._returns = state["noise"], state["returns"]
         repeated = np.array_equal(replayed, self._states[0])
         for device in range(0 if repeated else len(self._envs)):
