@@ -108,9 +108,10 @@ def _prepare_sqlite(driver: Any, _: object) -> None:
 
 
 def _prepare_postgres(driver: Any, _: object) -> None:
-    from psycopg.types.string import BytesBinaryDumper
+    from psycopg.types.string import BytesBinaryDumper, TextLoader
 
     driver.adapters.register_dumper(None, BytesBinaryDumper)  # the one that COPY would pick is in Python
+    driver.adapters.register_loader("uuid", TextLoader)  # ids are only wanted as text
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The tables, for SQLite and Postgres alike. Each change here needs a migration."""
 
 from sqlalchemy import (
+    CHAR,
     JSON,
     BigInteger,
     Boolean,
@@ -16,7 +17,7 @@ from sqlalchemy import (
 )
 
 metadata = MetaData()
-Id = Uuid(as_uuid=False)
+Id = Uuid(as_uuid=False).with_variant(CHAR(32), "sqlite")  # or each that is read would be parsed, to be given dashes
 Time = DateTime(timezone=True)
 Json = JSON(none_as_null=True)
 Bytewise = Text().with_variant(Text(collation="C"), "postgresql")  # a language's order makes an index slow to fill

@@ -1,9 +1,9 @@
 """Reading the log. Runs in a worker process."""
 
 import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import UTC
-from itertools import groupby
+from itertools import chain, groupby
 from operator import attrgetter
 from typing import Any
 
@@ -19,7 +19,7 @@ from bumpless.app.decisions.inputs import to_inputs
 from bumpless.app.decisions.memory import correction_in
 from bumpless.app.decisions.record import CHECKPOINT_EVERY, Record
 from bumpless.app.decisions.request import parse_request
-from bumpless.app.decisions.search import find_ids
+from bumpless.app.decisions.search import Search, find_ids
 from bumpless.app.decisions.table import plain_id, to_record
 from bumpless.app.store import Store
 from bumpless.arrays import Floats
@@ -88,17 +88,23 @@ def with_history(url: str, store: Store, decision_id: str) -> tuple[dict[str, An
         rows = rows_of(connection, [decision_id])
     if not rows:
         raise NotFoundError(f"there is no decision {decision_id}")
-    return describe(rows[0], store), [to_record(row) for row in (*since_checkpoint(url, rows[0]), *rows)]
+    return describe(rows[0], store), [*since_checkpoints(url, rows), to_record(rows[0])]
 
 
-def since_checkpoint(url: str, row: Row[Any]) -> list[Row[Any]]:
-    """The device's decisions before this one, as many as may have made the policy's memory."""
-    if row.checkpoint is not None:
-        return []
-    own = Filter(plant=row.plant, device=row.device)
-    with transaction(url) as connection:
-        ids = find_ids(connection, own, CHECKPOINT_EVERY, newest_first=True, before=plain_id(row))
-        return rows_of(connection, ids[::-1])
+def since_checkpoints(url: str, rows: Iterable[Row[Any]]) -> Iterator[Record]:
+    """For one decision of each of some devices, the earlier ones that made the policy's memory, oldest first."""
+    lacking = [row for row in rows if row.checkpoint is None]
+    for start in range(0, len(lacking), step := SCAN_ROWS // CHECKPOINT_EVERY):
+        some = lacking[start : start + step]
+        with transaction(url) as connection:
+            searches = {plant: Search(connection, Filter(plant=plant)) for plant in {row.plant for row in some}}
+            ids = [
+                searches[row.plant].ids(CHECKPOINT_EVERY, newest_first=True, before=plain_id(row), device=row.device)
+                for row in some
+            ]
+            earlier = rows_of(connection, sorted(chain.from_iterable(ids)))
+        checkpoints = {(row.plant, row.device): row.id for row in earlier if row.checkpoint is not None}
+        yield from (to_record(row) for row in earlier if row.id >= checkpoints.get((row.plant, row.device), ""))
 
 
 def logged_inputs(plant: Plant, rows: Sequence[Row[Any]]) -> Inputs:

@@ -7,6 +7,7 @@ matches lie together in an index, in order. Spans are read from the wanted end, 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from functools import cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
@@ -14,7 +15,6 @@ from sqlalchemy import (
     BigInteger,
     ColumnElement,
     Connection,
-    Row,
     Select,
     bindparam,
     column,
@@ -34,7 +34,13 @@ from bumpless.app.times import moment
 FIRST_SPANS, MOST_SPANS = 8, 256  # read with one query
 LAST_ID, LAST_TIME = "f" * 32, datetime.max.replace(tzinfo=UTC)
 
-Spans = Sequence[Row[int, int, int]]  # kind, first_ms, last_ms
+
+class Span(NamedTuple):
+    """One kind of decision, between two ids."""
+
+    kind: int
+    low: str
+    high: str
 
 
 class Shape(NamedTuple):
@@ -43,6 +49,51 @@ class Shape(NamedTuple):
     by_device: bool
     by_time: bool
     newest_first: bool
+
+
+class Search:
+    """The matches between two ids. Making it takes a query or two, so keep it for many looks in one transaction."""
+
+    def __init__(
+        self, connection: Connection, wanted: Filter, after: str | None = None, before: str | None = None
+    ) -> None:
+        # Both ends are left out. No id is the first of its millisecond, since sequence numbers start at 1.
+        lead_ms = _lead_ms(connection, wanted)
+        end = LAST_ID if wanted.until is None else first_id_at(wanted.until + lead_ms / 1000)
+        self._connection, self._device = connection, wanted.device
+        self._after, self._before = max(after or "", first_id_at(wanted.since or 0)), min(before or LAST_ID, end)
+        self._spans = _spans(connection, wanted, self._after, self._before)
+        self._times = {}
+        if lead_ms:
+            until = LAST_TIME if wanted.until is None else moment(wanted.until)
+            self._times = {"since": moment(wanted.since or 0), "until": until}
+        if is_postgres(connection):
+            connection.exec_driver_sql("SET LOCAL enable_sort = off")  # or, misjudging a span, it would read all of it
+
+    def ids(
+        self,
+        limit: int,
+        *,
+        newest_first: bool,
+        after: str | None = None,
+        before: str | None = None,
+        device: str | None = None,
+    ) -> list[str]:
+        """Of the first matches. The last three arguments narrow the search."""
+        after, before = max(after or "", self._after), min(before or LAST_ID, self._before)
+        shared = {"device": self._device if device is None else device, "limit": limit, **self._times}
+        spans = [span for span in self._spans if span.high >= after and span.low <= before]
+        spans.sort(key=attrgetter("high" if newest_first else "low"), reverse=newest_first)
+        found: list[str] = []
+        for some in _more_at_each_time(spans):
+            clipped = (Span(kind, max(after, low), min(before, high)) for kind, low, high in some)
+            if not (ranges := [span for span in clipped if span.low <= span.high]):
+                break
+            found += (key.replace("-", "") for key in _read(self._connection, ranges, shared, newest_first))
+            found = sorted(found, reverse=newest_first)[:limit]
+            if len(found) == limit:
+                after, before = (found[-1], before) if newest_first else (after, found[-1])
+        return found
 
 
 def find_ids(
@@ -55,25 +106,7 @@ def find_ids(
     before: str | None = None,
 ) -> list[str]:
     """The ids of the first matches that lie between two others."""
-    # Both ends are left out. No id is the first of its millisecond, since sequence numbers start at 1.
-    after, lead_ms = max(after or "", first_id_at(wanted.since or 0)), _lead_ms(connection, wanted)
-    before = min(before or LAST_ID, LAST_ID if wanted.until is None else first_id_at(wanted.until + lead_ms / 1000))
-    shared: dict[str, Any] = {"device": wanted.device, "limit": limit}
-    if lead_ms:
-        shared |= {
-            "since": moment(wanted.since or 0),
-            "until": LAST_TIME if wanted.until is None else moment(wanted.until),
-        }
-    found: list[str] = []
-    for some in _spans(connection, wanted, after, before, newest_first):
-        clipped = ((s.kind, max(after, first_id(s.first_ms)), min(before, first_id(s.last_ms + 1))) for s in some)
-        if not (ranges := [(kind, low, high) for kind, low, high in clipped if low <= high]):
-            break
-        found += (key.replace("-", "") for key in _read(connection, ranges, shared, newest_first))
-        found = sorted(found, reverse=newest_first)[:limit]
-        if len(found) == limit:
-            after, before = (found[-1], before) if newest_first else (after, found[-1])
-    return found
+    return Search(connection, wanted, after, before).ids(limit, newest_first=newest_first)
 
 
 def _lead_ms(connection: Connection, wanted: Filter) -> int:
@@ -83,33 +116,32 @@ def _lead_ms(connection: Connection, wanted: Filter) -> int:
     return (connection.scalar(select(func.max(spans.c.lead_ms)).where(or_(*near))) or 0) if ends else 0
 
 
-def _spans(connection: Connection, wanted: Filter, after: str, before: str, newest_first: bool) -> Iterator[Spans]:
-    """Those that may hold a match, nearest first, more at each time."""
+def _spans(connection: Connection, wanted: Filter, after: str, before: str) -> list[Span]:
+    """Those that may hold a match."""
     named = {name: getattr(wanted, name) for name in ("plant", "version", "source")}
-    first_ms, last_ms = func.min(spans.c.first_ms).label("first_ms"), func.max(spans.c.last_ms).label("last_ms")
     query = (
-        select(spans.c.kind, first_ms, last_ms)
+        select(spans.c.kind, func.min(spans.c.first_ms), func.max(spans.c.last_ms))
         .where(*(spans.c[name] == value for name, value in named.items() if value is not None))
         .where(spans.c.last_ms >= ms_of(after), spans.c.first_ms <= ms_of(before))
         .group_by(spans.c.first_day, spans.c.kind)
-        .order_by(last_ms.desc() if newest_first else first_ms)
     )
-    found, start, count = connection.execute(query).all(), 0, FIRST_SPANS
-    while start < len(found):
-        yield found[start : start + count]
+    return [Span(kind, first_id(first), first_id(last + 1)) for kind, first, last in connection.execute(query)]
+
+
+def _more_at_each_time(spans: list[Span]) -> Iterator[list[Span]]:
+    start, count = 0, FIRST_SPANS
+    while start < len(spans):
+        yield spans[start : start + count]
         start, count = start + count, min(4 * count, MOST_SPANS)
 
 
-def _read(
-    connection: Connection, ranges: list[tuple[int, str, str]], shared: dict[str, Any], newest_first: bool
-) -> Sequence[str]:
-    """The first matches in each range, which is a kind between two ids."""
+def _read(connection: Connection, ranges: list[Span], shared: dict[str, Any], newest_first: bool) -> Sequence[str]:
+    """The first matches in each range."""
     shape = Shape(shared["device"] is not None, "since" in shared, newest_first)
     if not is_postgres(connection):
         query = _one_range(shape)
         each = ({"kind": kind, "after": after, "before": before, **shared} for kind, after, before in ranges)
         return [key for values in each for key in connection.scalars(query, values)]
-    connection.exec_driver_sql("SET LOCAL enable_sort = off")  # or, misjudging a span, it would read all of it
     kinds, afters, befores = map(list, zip(*ranges, strict=True))
     values = {"kinds": kinds, "afters": afters, "befores": befores, "after": min(afters), "before": max(befores)}
     return connection.scalars(_many_ranges(shape), values | shared).all()

@@ -173,10 +173,9 @@ def _recompute(
     for rows in queries.scan(url, wanted.model_copy(update={"version": None, "source": None})):
         firsts = {(row.plant, row.device): row for row in reversed(rows)}
         unknown = [] if version else [row for key, row in firsts.items() if not rerun.knows(*key)]
-        lead_in = [to_record(earlier) for row in unknown for earlier in queries.since_checkpoint(url, row)]
         logged = {record.id: record for record in map(to_record, rows)}
         records = [as_if_by(version, record) if version else record for record in logged.values()]
-        for decided, result in rerun.run([*lead_in, *records], controllers):
+        for decided, result in rerun.run([*queries.since_checkpoints(url, unknown), *records], controllers):
             record = logged.get(decided.id)
             if record and wanted.version in (None, record.version) and wanted.source in (None, record.source):
                 yield record, result

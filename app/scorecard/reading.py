@@ -9,6 +9,7 @@ import random
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
@@ -21,7 +22,7 @@ from bumpless.app.decisions import memory
 from bumpless.app.decisions.filters import Filter
 from bumpless.app.decisions.ids import first_id, first_id_at, ms_of
 from bumpless.app.decisions.queries import SCAN_ROWS, logged_inputs, rows_of
-from bumpless.app.decisions.search import LAST_ID, find_ids
+from bumpless.app.decisions.search import LAST_ID, Search
 from bumpless.app.decisions.table import plain_id
 from bumpless.app.rollout.reader import NO_EVIDENCE, any_of
 from bumpless.app.scorecard.views import DeviceSample, FigureName
@@ -45,8 +46,8 @@ def choose(
     connection: Connection, wanted: Filter, plant: Plant, starts: Sequence[float], fleet: DeviceSample
 ) -> dict[str, float]:
     """Ids, each with the number of decisions that it stands for. `starts` are the phases', by the log's clock."""
-    budget = min(MOST_ROWS, MOST_READINGS // len(plant.signals))
-    if len(ids := find_ids(connection, wanted, budget + 1, newest_first=False)) <= budget:
+    budget, search = min(MOST_ROWS, MOST_READINGS // len(plant.signals)), Search(connection, wanted)
+    if len(ids := search.ids(budget + 1, newest_first=False)) <= budget:
         return dict.fromkeys(ids, 1.0)
     if not fleet.size:  # a new data folder knows none
         heard = sorted({row.device for row in rows_of(connection, ids[-MOST_RUNS:])})
@@ -54,21 +55,21 @@ def choose(
 
     chosen: dict[str, float] = {}
     ends = [*map(first_id_at, starts), LAST_ID]
-    lasts = (find_ids(connection, wanted, 1, newest_first=True, after=a, before=b) for a, b in pairwise(ends))
+    lasts = (search.ids(1, newest_first=True, after=a, before=b) for a, b in pairwise(ends))
     phases = [(after, last[0]) for after, last in zip(ends, lasts, strict=False) if last]
     phases.sort(key=lambda phase: ms_of(phase[1]) - ms_of(phase[0]))  # what the short ones leave goes to the long
     for number, (after, last) in enumerate(phases):
         share = max((budget - len(chosen)) // (len(phases) - number), LEAST_FOR_A_PHASE)
-        ids = find_ids(connection, wanted, share + 1, newest_first=False, after=after, before=_next(last))
+        ids = search.ids(share + 1, newest_first=False, after=after, before=_next(last))
         if len(ids) <= share:
             chosen |= dict.fromkeys(ids, 1.0)
         else:
-            chosen.update(_runs(connection, wanted, plant, fleet, ms_of(ids[0]), ms_of(last) + 1, share))
+            chosen.update(_runs(search, plant, fleet, ms_of(ids[0]), ms_of(last) + 1, share))
     return chosen
 
 
 def _runs(
-    connection: Connection, wanted: Filter, plant: Plant, fleet: DeviceSample, start_ms: int, end_ms: int, budget: int
+    search: Search, plant: Plant, fleet: DeviceSample, start_ms: int, end_ms: int, budget: int
 ) -> Iterator[tuple[str, float]]:
     """Each device's time is cut into equal stretches, and a run begins at a random moment of each."""
     blocks, rng = BLOCKS_OF_A_RUN[plant.rollout.by], random.Random(0)
@@ -79,13 +80,13 @@ def _runs(
     stretches = runs // len(devices)
     edges = [start_ms + (end_ms - start_ms) * number // stretches for number in range(stretches + 1)]
     for device in devices:
-        own = wanted.model_copy(update={"device": device})
+        own = partial(search.ids, newest_first=False, device=device)
         for low, high in pairwise(dict.fromkeys(edges)):
             start = rng.randrange(low, high)
-            ids = find_ids(connection, own, length, newest_first=False, after=first_id(start), before=first_id(high))
+            ids = own(length, after=first_id(start), before=first_id(high))
             covered = ms_of(ids[-1]) + 1 - start if len(ids) == length else high - start
             if rest := length - len(ids):  # it goes on from the start of the stretch
-                more = find_ids(connection, own, rest, newest_first=False, after=first_id(low), before=first_id(start))
+                more = own(rest, after=first_id(low), before=first_id(start))
                 covered += ms_of(more[-1]) + 1 - low if len(more) == rest else start - low
                 ids += more
             weight = stride * (high - low) / covered * fleet.size / len(devices)
