@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from bumpless.app.decisions.link import DatabaseLink
 from bumpless.app.decisions.record import DeviceKey, Record
@@ -17,6 +17,13 @@ else:
     progress = WorkerModule("bumpless.app.excite.progress")
 
 GROWTH = 1.1  # of an excitation between two looks
+NOTICEABLE_GROWTH = 1.01
+
+
+class Finding(NamedTuple):
+    run: ExcitationRun
+    slot: int
+    progress: Progress
 
 
 class ExcitationWatch:
@@ -25,6 +32,7 @@ class ExcitationWatch:
     ) -> None:
         self._excitations, self._latest, self._database, self._store = excitations, latest, database, store
         self._due: dict[int, float] = {}  # by run: the hold at which to look again
+        self._found: dict[DeviceKey, Finding] = {}
 
     async def shown(self, run: ExcitationRun) -> Progress:
         """An excitation can be shown with the database down."""
@@ -43,5 +51,14 @@ class ExcitationWatch:
                         await self._excitations.note_enough(run, found.summary)
 
     async def _measure(self, run: ExcitationRun) -> Progress:
+        """A long one takes seconds to read, and is asked about every few. So a finding stands until more is known."""
+        last, known = self._latest.get(key := (run.plant, run.device)), self._found.get(key)
+        slot = run.plan.slot(last.clock) if last else 0
+        if known and known.run == run and (run.ended or known.slot <= slot < int(known.slot * NOTICEABLE_GROWTH)):
+            return known.progress
+        is_whole = await self._database.own_shipped()
         await self._database.freshen()
-        return await self._database.read(progress.measure, self._store, run)
+        found = await self._database.read(progress.measure, self._store, run)
+        if is_whole:
+            self._found[key] = Finding(run, slot, found)
+        return found

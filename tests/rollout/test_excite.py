@@ -64,6 +64,7 @@ def test_a_loop_is_excited_until_enough_is_learnt_and_the_log_shows_the_instrume
 
     assert "Stopped on d0" in plant.server.run("excite", "tested", "--stop").stdout
     run(2)
+    assert latest(plant)["progress"] == latest(plant)["progress"] == shown["progress"]
     plant.server.run("log", "export", "--plant", "tested", "--out", tmp_path / "log.csv")
     with (tmp_path / "log.csv").open() as file:
         logged = [float(row["excitation.power"] or 0) for row in csv.DictReader(file)]
