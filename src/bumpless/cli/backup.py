@@ -1,6 +1,5 @@
 """`bumpless backup`, `restore` and `confirm-restore`."""
 
-import asyncio
 import os
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -50,6 +49,8 @@ def restore(file: Path, data: Path, policies: Path, new_keys: bool) -> None:
     A log that was in Postgres needs an empty database, named in BUMPLESS_DATABASE_URL.
     """
     settings = _settings(data, policies)
+    import asyncio
+
     from bumpless.app.backup.restore import restore_backup
 
     click.echo("\n\n".join(_report(asyncio.run(restore_backup(file, settings, new_keys=new_keys)), data)))
