@@ -31,7 +31,7 @@ from tests.support.waiting import eventually, free_port, repeating
 
 NETWORK_IDLE_S = 0.5  # how long Playwright waits to call a page loaded
 ASKING_EVERY_S = 0.05
-BATCH, MOST_EXPORTED, MOST_CONNECTED = 1000, 20_000, 1000
+BATCH, MOST_EXPORTED, MOST_CONNECTED = 1000, 5000, 1000
 SPARE = "rig-spare"
 RULES = {
     "alarms": [{"name": "high", "when": {"s2": {"above": 1.5}}}],  # raised by a few decisions in a hundred

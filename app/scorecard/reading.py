@@ -7,11 +7,11 @@ long reign, and a long phase is read in runs: a few blocks of one device at a ti
 import math
 import random
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC
 from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,6 +40,7 @@ BLOCKS_OF_A_RUN = {"time": 6, "device": 2}
 
 FALLBACK = ""  # in place of a version
 Texts = NDArray[np.object_]
+Key = TypeVar("Key")
 
 
 def choose(
@@ -129,9 +130,16 @@ class DecisionScores(NamedTuple):
     hours: Floats
     values: Floats  # as `columns_of`; NaN where there is none
 
-    def take(self, rows: Flags) -> Self:
+    def take(self, rows: Flags | list[int]) -> Self:
         parts: list[Any] = [part[rows] for part in self]
         return type(self)(*parts)
+
+    def split(self, keys: Iterable[Key]) -> Iterator[tuple[Key, Self]]:
+        """By a key for each row, in the order in which the keys first come."""
+        rows = defaultdict(list)
+        for row, key in enumerate(keys):
+            rows[key].append(row)
+        return ((key, self.take(own)) for key, own in rows.items())
 
 
 def read(

@@ -70,10 +70,11 @@ def score(
     for version, lot in _lots(scores, phases, store):
         lots[version].append(lot)
     fallback = scores.take(scores.version == FALLBACK)
-    card.fallback = _share(fallback)
-    for version in set(scores.version.tolist()) - {FALLBACK}:
-        own, strata = scores.take(scores.version == version), _strata(lots[version])
-        overall, theirs = _mean(own), _mean(fallback)
+    card.fallback, theirs = _share(fallback), _mean(fallback)
+    for version, own in scores.split(scores.version):
+        if version == FALLBACK:
+            continue
+        overall, strata = _mean(own), _strata(lots[version])
         figures = [
             _figure(column, place, overall[place], theirs[place], strata) for place, column in enumerate(columns)
         ]
@@ -95,7 +96,7 @@ def _phases(history: History) -> History:
 
 def _lots(scores: DecisionScores, phases: History, store: Store) -> Iterator[tuple[str, Lot]]:
     phase_of = np.searchsorted([start for start, _ in phases], scores.logged) - 1
-    for phase, plant_hash in sorted(set(zip(phase_of.tolist(), scores.plant_hash.tolist(), strict=True))):
+    for (phase, plant_hash), some in scores.split(zip(phase_of.tolist(), scores.plant_hash, strict=True)):
         rollout, plant = phases[phase][1], store.plant(plant_hash)
         if rollout.holds_out and plant.rollout.holdout:
             version = rollout.live
@@ -103,9 +104,8 @@ def _lots(scores: DecisionScores, phases: History, store: Store) -> Iterator[tup
             version = rollout.candidate if rollout.percent and rollout.live is None else None
         if version is None:
             continue
-        some = scores.take((phase_of == phase) & (scores.plant_hash == plant_hash) & scores.auto)
         named = np.array([rollout.names(*each) for each in zip(some.device, some.unit, strict=True)], bool)
-        some = some.take(~named & ((some.version == version) | (some.version == FALLBACK)))
+        some = some.take(some.auto & ~named & ((some.version == version) | (some.version == FALLBACK)))
         if len(some.clock):
             yield version, _lot(some, plant)
 
