@@ -17,7 +17,7 @@ from bumpless.app.access.keys import KEYS_FILE
 from bumpless.app.service import Service
 from bumpless.app.settings import Settings
 from bumpless.app.workers.worker import Worker, WorkerModule
-from bumpless.errors import BumplessError, ConflictError
+from bumpless.errors import BumplessError, ConflictError, missing_extra
 from bumpless.plant import PLANT_FILE
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ rollout:                            # the demo's own, so that a stage takes seco
 
 def run_demo(host: str, port: int, data: Path | None, own_admin_key: str | None, connect: bool = False) -> None:
     if connect and not find_spec("pymodbus"):
-        raise BumplessError('--connect modbus needs `pip install "bumpless[modbus]"`')
+        raise missing_extra("--connect modbus", "modbus")
     shutdown = server.Shutdown([signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
     with ExitStack() as cleanup:
         folder = data or Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="bumpless-demo-")))

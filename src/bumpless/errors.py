@@ -1,5 +1,7 @@
 """Errors whose message is written for the user."""
 
+import shlex
+import sys
 from collections.abc import Iterable
 
 
@@ -23,6 +25,12 @@ class TooLargeError(BumplessError):
 
 class UnavailableError(BumplessError):
     status = 503
+
+
+def missing_extra(what: str, extra: str, cause: ImportError | None = None) -> BumplessError:
+    """The command adds to what is installed, so it works alike after a clone, a wheel or a git URL."""
+    command = f'{shlex.quote(sys.executable)} -m pip install "bumpless[{extra}]"'
+    return BumplessError(f"{what} needs the `{extra}` extra{f' ({cause})' if cause else ''}: {command}")
 
 
 def listed(names: Iterable[str], most: int = 12) -> str:

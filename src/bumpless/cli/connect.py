@@ -7,6 +7,7 @@ import click
 
 from bumpless.cli.remote import Service, table, with_service
 from bumpless.cli.root import FILE, main
+from bumpless.errors import missing_extra
 
 if TYPE_CHECKING:
     from bumpless.connect.check import CheckReport
@@ -67,23 +68,23 @@ def _show(findings: "list[CheckReport]") -> None:
 @click.option("--speed", type=SPEED, default=1.0, help="How many times faster than life it runs.")
 @click.option("--seed", type=click.IntRange(0), default=0, help="Picks the weather and the targets.")
 def plc(port: int, speed: float, seed: int) -> None:
-    """Simulate a PLC on the shipped coil, to try `connect` on. policies/coil/connect.yaml maps its tags.
+    """Simulate a PLC on the shipped coil, to try `connect` on. It names the file that maps its tags.
 
     Its own PI controller has the valve until a heartbeat comes, and again when that stops.
     """
     import asyncio
     from contextlib import suppress
-
-    from bumpless.errors import BumplessError
+    from importlib.resources import files
 
     try:
         from bumpless.simulators.plc import CoilPlc
     except ImportError as error:
-        raise BumplessError(f'this needs `pip install "bumpless[modbus]"` ({error})') from None
+        raise missing_extra("the simulated PLC", "modbus", error) from None
 
     async def work() -> None:
         async with CoilPlc(port, seed) as simulated:
             click.echo(f"A simulated PLC is at modbus://127.0.0.1:{simulated.port}/1. Ctrl-C ends it.")
+            click.echo(f"Its tags are mapped in {Path(str(files('bumpless')), 'policies/coil/connect.yaml').resolve()}")
             async for line in simulated.run(speed):
                 click.echo(line)
 

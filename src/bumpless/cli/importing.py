@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from bumpless.cli.root import FILE, NEW_FOLDER, main
-from bumpless.errors import BumplessError, ConflictError
+from bumpless.errors import BumplessError, ConflictError, missing_extra
 
 if TYPE_CHECKING:
     from bumpless.bundle.importing.original import Interview
@@ -115,5 +115,5 @@ def _stable_baselines() -> ModuleType:
     try:
         from bumpless.trainer import stable_baselines
     except ModuleNotFoundError as error:
-        raise BumplessError(f'Stable-Baselines3 files need the `sb3` extra: pip install ".[sb3]" ({error})') from None
+        raise missing_extra("a Stable-Baselines3 file", "sb3", error) from None
     return stable_baselines

@@ -13,7 +13,7 @@ from pathlib import Path
 import click
 
 from bumpless.cli.root import FILE, NEW_FOLDER, json_option, main, print_json
-from bumpless.errors import BumplessError, listed
+from bumpless.errors import listed, missing_extra
 
 RUN_FAILED, STOPPED = 3, 130
 
@@ -21,9 +21,7 @@ RUN_FAILED, STOPPED = 3, 130
 def import_trainer() -> None:
     """With the garbage collector held off: it would walk all of torch's objects again and again."""
     if not all(map(find_spec, ("sklearn", "torch", "tensorboard", "tqdm"))):
-        raise BumplessError(
-            "training needs PyTorch and more: install the `train` extra, as in `pip install '.[train]'`"
-        )
+        raise missing_extra("training", "train")
     if "torch" not in sys.modules:
         gc.disable()
         try:
@@ -128,7 +126,7 @@ def compare(
     if cluster and jobs:
         raise click.UsageError("--jobs is for this machine: a Ray cluster does one run on each of its processors")
     if cluster and not find_spec("ray"):
-        raise BumplessError("--ray needs the `ray` extra: install it, as in `pip install '.[train,ray]'`")
+        raise missing_extra("--ray", "ray")
     from bumpless.trainer.compare.plan import lay_out, variants
     from bumpless.trainer.compare.running import run_all, run_here
     from bumpless.trainer.compare.summary import ComparisonSummary

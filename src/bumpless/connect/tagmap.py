@@ -10,7 +10,7 @@ from typing import NamedTuple
 from bumpless.connect.config import PROTOCOLS, ConnectFile, DeviceConfig, TagConfig
 from bumpless.connect.link import Driver, Link, Tags
 from bumpless.connect.tags import Tag
-from bumpless.errors import BumplessError, listed
+from bumpless.errors import BumplessError, listed, missing_extra
 from bumpless.plant import Limits
 from bumpless.yamlfile import load_yaml
 
@@ -114,7 +114,7 @@ def _driver(scheme: str) -> type[Driver]:
     try:
         driver: type[Driver] = importlib.import_module(f"bumpless.connect.drivers.{extra}").DRIVER
     except ImportError as error:
-        raise BumplessError(f'{scheme}:// needs `pip install "bumpless[{extra}]"` ({error})') from None
+        raise missing_extra(f"{scheme}://", extra, error) from None
     return driver
 
 
