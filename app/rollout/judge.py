@@ -237,7 +237,7 @@ def _still_open(measure: Measure) -> str:
 
 def _listed(measures: list[Measure]) -> str:
     return "; ".join(
-        f"{each.name.replace('_', ' ')} {round(each.difference, 12) + 0.0:+.3g}"  # no dust, and no -0
+        f"{each.name.replace('_', ' ')} {round(each.difference or 0, 12) + 0.0:+.3g}"  # no dust, and no -0
         + ("" if each.margin is None else f" (margin {each.margin:.3g})")
         for each in measures
     )
