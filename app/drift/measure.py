@@ -26,7 +26,7 @@ from bumpless.app.rollout.reader import NO_EVIDENCE, any_of, latest_arrival
 from bumpless.app.rollout.stages import place
 from bumpless.app.store import Store
 from bumpless.arrays import Floats
-from bumpless.control.reading import is_good, max_age
+from bumpless.control.screen import Screen
 from bumpless.drift import Operation
 from bumpless.drift.reference import FILE, Departure, Reference, SignalReference
 from bumpless.drift.response import JITTER
@@ -102,13 +102,10 @@ def to_operation(rows: Rows, store: Store, reference: Reference, period_s: float
 def _read(rows: Rows, plant: Plant, reference: Reference) -> tuple[Floats, Floats, Floats]:
     """The good readings, the actions sent, and where the actuators were."""
     inputs = logged_inputs(plant, rows)
-    low, high = np.array([signal.range for signal in plant.state.values()]).T
-    max_age_s = np.array([max_age(signal) for signal in plant.state.values()])
-    good = is_good(inputs.state, low, high, inputs.age_s, max_age_s)
     sent = np.array([[row.action[name] for name in plant.actions] for row in rows])
     applied = np.full(sent.shape, np.nan) if inputs.applied is None else inputs.applied
     return (
-        _by_name(np.where(good, inputs.state, np.nan), plant.signals, reference.signals),
+        _by_name(Screen(plant).measured(inputs).table, plant.signals, reference.signals),
         _by_name(sent, plant.actions, reference.actions),
         _by_name(applied, plant.actions, reference.actions),
     )
