@@ -13,9 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from bumpless.app.decisions.ids import first_id_at
 from bumpless.app.rollout.stages import Stage
-from bumpless.arrays import Flags, Floats
-
-Numbers = NDArray[np.int64]
+from bumpless.arrays import Flags, Floats, Indices
 
 # The columns of `BlockSums.sums`. BLOCKS counts the blocks that a unit entered.
 COLUMNS = 8
@@ -40,14 +38,14 @@ class BlockSums(NamedTuple):
     By time, each cell has, and a device is a new unit in each stage. So no pair of blocks spans two stages.
     """
 
-    unit: Numbers
-    block: Numbers
+    unit: Indices
+    block: Indices
     on_candidate: Flags
     sums: Floats
     fresh: Flags | None = None  # of the present stage, where there are earlier ones
     conditions: Floats | None = None  # the means of what no version can change: targets and disturbances
 
-    def take(self, rows: Numbers | Flags) -> Self:
+    def take(self, rows: Indices | Flags) -> Self:
         parts: list[Any] = [None if part is None else part[rows] for part in self]
         return type(self)(*parts)
 
@@ -63,12 +61,12 @@ class BlockSums(NamedTuple):
         sums = np.stack([np.bincount(self.unit, column) for column in self.sums.T], axis=1)
         return sums.astype(float), np.bincount(self.unit, self.on_candidate) > 0
 
-    def firsts(self) -> Numbers:
+    def firsts(self) -> Indices:
         """Of blocks in order: the row of the first of each pair."""
         unit, pair = self.unit, self.block // 2
         return np.flatnonzero((unit[:-1] == unit[1:]) & (pair[:-1] == pair[1:]))
 
-    def pairs(self) -> tuple[Numbers, Numbers]:
+    def pairs(self) -> tuple[Indices, Indices]:
         """Of blocks in order: the rows of the candidate's and of the control's, in each pair that has one of each."""
         first, arm = self.firsts(), self.on_candidate
         first = first[arm[first] != arm[first + 1]]
@@ -85,13 +83,13 @@ def means(sums: Floats) -> Floats:
     return rounded
 
 
-class Revision(msgspec.Struct, gc=False):
+class OutcomeRow(msgspec.Struct, gc=False):
     id: bytes
     reward: float | None
     not_applied: bool | None
 
 
-class Observation(Revision, gc=False):
+class Observation(OutcomeRow, gc=False):
     unit: str
     on_candidate: bool
     clock: float
@@ -166,7 +164,7 @@ class StageMetrics:
         if not self._by_time and len(apart := np.flatnonzero(self._keys[:, 1] != FOLDED)) > CELLS_APART:
             self._fold(apart[: len(apart) // 2])
 
-    def revise(self, outcomes: Sequence[Revision]) -> None:
+    def revise(self, outcomes: Sequence[OutcomeRow]) -> None:
         """Takes what is known now of some decisions, each named once. Those not counted here are passed over."""
         if not outcomes or not self._cells:
             return
@@ -210,7 +208,7 @@ class StageMetrics:
         apart = self._by_time or unit < UNITS_APART
         return (unit, block if apart else FOLDED, decision.on_candidate), entered
 
-    def _fold(self, cells: Numbers) -> None:
+    def _fold(self, cells: Indices) -> None:
         """Merges these cells into one for each unit. The others keep their order."""
         self._keys[cells, 1] = FOLDED
         self._cells = {}
@@ -240,7 +238,7 @@ def _chunks(entries: NDArray[Any]) -> list[NDArray[Any]]:
     return np.array_split(entries, len(entries) // 1_000_000 + 1)
 
 
-def _entries(cells: Numbers, outcomes: Sequence[Revision]) -> NDArray[Any]:
+def _entries(cells: Indices, outcomes: Sequence[OutcomeRow]) -> NDArray[Any]:
     entries = np.zeros(len(outcomes), ENTRY)
     entries["cell"] = cells
     entries["reward"] = np.array([each.reward for each in outcomes], float).clip(-LARGEST_REWARD, LARGEST_REWARD)

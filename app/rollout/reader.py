@@ -19,7 +19,7 @@ from bumpless.app.decisions.ids import first_id_at
 from bumpless.app.decisions.queries import logged_inputs
 from bumpless.app.rollout.evidence import ActionGap, Disagreement, Evidence, Measure, ShadowEvidence
 from bumpless.app.rollout.judge import MEASURES, NO_DECISIONS, NO_REWARDS, arm, judge, too_brief
-from bumpless.app.rollout.metrics import COLUMNS, REWARDED, Observation, Revision, StageMetrics, means, sums_by_unit
+from bumpless.app.rollout.metrics import COLUMNS, REWARDED, Observation, OutcomeRow, StageMetrics, means, sums_by_unit
 from bumpless.app.rollout.stages import STAGES, Rollout, Stage, place, too_few_units
 from bumpless.app.times import moment
 from bumpless.arrays import Floats
@@ -32,9 +32,9 @@ READING_CPU_S, READING_S = 1.0, 5.0  # for each look, since queries share this p
 
 _readers: dict[Stage, "EvidenceReader"] = {}
 
-BASELINE_BLOCKS = 20  # for the average unit
-BASELINE_SLICES = 200  # of the log, whichever plants they hold
-BASELINE_UNITS = 250_000
+PRE_PERIOD_BLOCKS = 20  # for the average unit
+PRE_PERIOD_SLICES = 200  # of the log, whichever plants they hold
+PRE_PERIOD_UNITS = 250_000
 
 MOST_CONDITIONS = 8
 
@@ -91,14 +91,14 @@ class EvidenceReader:
         self._metrics, self._left_out = StageMetrics(stage, scratch), 0
         self._shadow = ShadowComparison(stage, plant) if rollout.in_shadow else None
         self._before = np.zeros((0, len(MEASURES)))
-        self.baseline: Baseline = Baseline(url, stage)
-        if earlier and earlier.baseline.key == self.baseline.key:
-            self.baseline = earlier.baseline
+        self.pre_period: PrePeriod = PrePeriod(url, stage)
+        if earlier and earlier.pre_period.key == self.pre_period.key:
+            self.pre_period = earlier.pre_period
 
     def look(self, share: float, until: float) -> tuple[Evidence, bool]:
         """`share` is this stage's part of the time that a look may take."""
         cpu_deadline, deadline = time.thread_time() + share * READING_CPU_S, time.monotonic() + share * READING_S
-        while behind := self.baseline.read_more() or self._read_revisions() or self._read_decisions(until):
+        while behind := self.pre_period.read_more() or self._read_revisions() or self._read_decisions(until):
             if time.thread_time() > cpu_deadline or time.monotonic() > deadline:
                 break
         evidence = self._shadow.evidence(self._metrics) if self._shadow else self._judge()
@@ -115,7 +115,7 @@ class EvidenceReader:
 
     def _judge(self) -> Evidence:
         new = [name for name, _ in self._metrics.units][len(self._before) :]
-        self._before = np.concatenate([self._before, self.baseline.of(new)])
+        self._before = np.concatenate([self._before, self.pre_period.of(new)])
         return judge(self.stage, self._metrics.block_sums(), self._before)
 
     def _read_revisions(self) -> bool:
@@ -158,8 +158,8 @@ class Conditions:
         return np.hstack([levels, np.nan_to_num(moves)])
 
 
-class Baseline:
-    """How each unit fared before the candidate reached any. It is no evidence about that, so its stages share one."""
+class PrePeriod:
+    """How each unit fared before the candidate reached any device. All stages of a rollout share it."""
 
     def __init__(self, url: str, stage: Stage) -> None:
         self._url, self._stage = url, stage
@@ -181,8 +181,8 @@ class Baseline:
         for name, sums in sums_by_unit(decisions).items():
             self._sums[name] = self._sums.get(name, 0) + sums
         self._decisions, self._slices = self._decisions + len(decisions), self._slices + 1
-        wanted = BASELINE_BLOCKS * stage.rules.block_length_s(stage.period_s) / stage.period_s * len(self._sums)
-        if self._decisions > wanted or self._slices == BASELINE_SLICES or len(self._sums) > BASELINE_UNITS:
+        wanted = PRE_PERIOD_BLOCKS * stage.rules.block_length_s(stage.period_s) / stage.period_s * len(self._sums)
+        if self._decisions > wanted or self._slices == PRE_PERIOD_SLICES or len(self._sums) > PRE_PERIOD_UNITS:
             self._cursor = None
         return True
 
@@ -351,14 +351,14 @@ def latest_arrival(url: str) -> int:
         return connection.scalar(select(func.max(outcomes.c.arrival))) or 0
 
 
-def revisions(url: str, arrival: int, cursor: str) -> tuple[list[Revision], int, bool]:
+def revisions(url: str, arrival: int, cursor: str) -> tuple[list[OutcomeRow], int, bool]:
     """What has become of the decisions up to a cursor since an arrival, where to go on from, and if more follows."""
     latest = latest_arrival(url)
     query = select(cast(outcomes.c.id, Text), *outcomes.c["reward", "not_applied", "arrival"])
     query = query.where(outcomes.c.arrival.between(arrival, latest), outcomes.c.id <= cursor)
     with transaction(url) as connection:
         rows = connection.execute(query.order_by(outcomes.c.arrival).limit(SLICE_ROWS)).all()
-    found = [Revision(raw_id(key), reward, not_applied) for key, reward, not_applied, _ in rows]
+    found = [OutcomeRow(raw_id(key), reward, not_applied) for key, reward, not_applied, _ in rows]
     more = len(rows) == SLICE_ROWS
     return found, rows[-1].arrival if more else latest, more
 

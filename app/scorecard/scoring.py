@@ -13,14 +13,14 @@ import numpy as np
 
 from bumpless.app.database.connection import transaction
 from bumpless.app.decisions.filters import Filter
-from bumpless.app.rollout.metrics import BlockSums, Numbers
+from bumpless.app.rollout.metrics import BlockSums
 from bumpless.app.rollout.sequential import FEWEST_COMPARED, PAIRS_TO_A_SIZE, compare_pairs, compare_units
 from bumpless.app.rollout.stages import BY_TIME, MIN_UNITS, Rollout
 from bumpless.app.scorecard.reading import FALLBACK, DecisionScores, FigureColumn, choose, columns_of, read
 from bumpless.app.scorecard.views import DeviceSample, Figure, Scorecard, Share, VersionScore
 from bumpless.app.store import Store
 from bumpless.app.times import moment
-from bumpless.arrays import Floats
+from bumpless.arrays import Floats, Indices
 from bumpless.plant import Plant
 
 History = Sequence[tuple[float, Rollout]]
@@ -201,7 +201,7 @@ def _mean(scores: DecisionScores) -> list[float]:
     return list(_means(scores, np.zeros(len(scores.weight), np.int64), 1)[0].tolist())
 
 
-def _means(scores: DecisionScores, cell: Numbers, count: int) -> Floats:
+def _means(scores: DecisionScores, cell: Indices, count: int) -> Floats:
     weights = ~np.isnan(scores.values) * scores.weight[:, None]
     totals, sums = np.zeros((2, count, scores.values.shape[1]))
     np.add.at(totals, cell, weights)

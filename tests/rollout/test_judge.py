@@ -9,7 +9,7 @@ from scipy import stats
 
 from bumpless.app.rollout import metrics as columns
 from bumpless.app.rollout.judge import judge, reward_margin
-from bumpless.app.rollout.metrics import BlockSums, Observation, Revision, StageMetrics
+from bumpless.app.rollout.metrics import BlockSums, Observation, OutcomeRow, StageMetrics
 from bumpless.app.rollout.sequential import as_t_score, boundary, surprise
 from bumpless.app.rollout.stages import Rollout, Stage
 from bumpless.errors import BumplessError
@@ -71,7 +71,7 @@ def test_a_long_stage_keeps_its_latest_blocks_apart_and_its_sums_right(tmp_path,
         for block in range(101):
             ids = [f"{block:08}{unit:08}".encode() for unit in range(4)]
             metrics.add([Observation(key, 1, None, key[-1:].decode(), False, 10 * block, 1, 0, 0) for key in ids])
-        metrics.revise([Revision(f"{5:08}{2:08}".encode(), 7, None)])
+        metrics.revise([OutcomeRow(f"{5:08}{2:08}".encode(), 7, None)])
         sums = metrics.block_sums()
     assert sums.by_unit()[0][:, columns.REWARD].tolist() == [100, 100, 106, 100]
     assert (sums.block.max(), len(sums.block) <= 44) == (100, True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from bumpless.arrays import Flags, Floats
 
-Fault = Callable[[Floats], Floats]
+SensorFault = Callable[[Floats], Floats]
 MEAN_OUTAGE_STEPS = 3
 
 
@@ -75,7 +75,7 @@ class Drifting:
 class Localized:
     """Another fault, on some readings and during some steps only."""
 
-    def __init__(self, fault: Fault, where: Flags, during: range) -> None:
+    def __init__(self, fault: SensorFault, where: Flags, during: range) -> None:
         self._fault, self._where, self._during = fault, where, during
         self._step = -1
 

@@ -14,7 +14,7 @@ from bumpless.plant import Plant
 from bumpless.trainer.config import (
     Simulator,
 )
-from bumpless.trainer.envs.faults import Fault
+from bumpless.trainer.envs.faults import SensorFault
 from bumpless.trainer.evaluation.checks import SimulatorCheck, check_simulator
 from bumpless.trainer.evaluation.performance import Performance, TrackedLoop, loops_of, performance
 from bumpless.trainer.evaluation.simulate import (
@@ -92,7 +92,7 @@ class Yardstick:
         simulator: Simulator,
         version: LoadedVersion,
         seeds: range,
-        new_fault: Callable[[], Fault | None] = lambda: None,
+        new_fault: Callable[[], SensorFault | None] = lambda: None,
         *,
         bare: bool = False,
     ) -> dict[str, Trace]:

@@ -16,7 +16,7 @@ from bumpless.control.types import Inputs, Mode, Source
 from bumpless.plant import Plant
 from bumpless.trainer.config import Simulator
 from bumpless.trainer.envs.factory import Environment
-from bumpless.trainer.envs.faults import Fault
+from bumpless.trainer.envs.faults import SensorFault
 from bumpless.trainer.logs import Episode, Transitions
 
 # Each use has seeds of its own, so that nothing is judged on episodes that it was chosen or fitted on.
@@ -159,7 +159,7 @@ class Trace:
 
 
 def simulate(
-    simulator: Simulator, seeds: Sequence[int], driver: SimulatedController, fault: Fault | None = None
+    simulator: Simulator, seeds: Sequence[int], driver: SimulatedController, fault: SensorFault | None = None
 ) -> Trace:
     with ExitStack() as stack:
         envs = [stack.enter_context(closing(Environment(simulator))) for _ in seeds]

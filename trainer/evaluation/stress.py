@@ -39,7 +39,7 @@ class Scenario:
     name: str
     description: str
     simulator: Simulator
-    new_fault: Callable[[], faults.Fault | None] = lambda: None  # each call gives the same fault afresh
+    new_fault: Callable[[], faults.SensorFault | None] = lambda: None  # each call gives the same fault afresh
     faulty: Flags | None = None  # a row a device, a column a signal
     during: range = range(0)
 
@@ -65,8 +65,8 @@ def sensor_scenarios(simulator: Simulator, healthy: Trace, columns: Sequence[int
     faulty = np.eye(signals, dtype=bool)[np.resize(columns, devices)]
     direction: Floats = np.where(np.arange(devices) // len(columns) % 2, 1.0, -1.0)[:, None]
 
-    def scenario(name: str, description: str, fault: Callable[[np.random.Generator], faults.Fault]) -> Scenario:
-        def new_fault() -> faults.Fault:
+    def scenario(name: str, description: str, fault: Callable[[np.random.Generator], faults.SensorFault]) -> Scenario:
+        def new_fault() -> faults.SensorFault:
             return faults.Localized(fault(np.random.default_rng(0)), faulty, during)
 
         return Scenario(name, description, simulator, new_fault, faulty, during)

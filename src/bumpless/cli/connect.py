@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from bumpless.cli.remote import Service, table, with_service
+from bumpless.cli.remote import ServiceAddress, table, with_service
 from bumpless.cli.root import FILE, main
 from bumpless.errors import missing_extra
 
@@ -25,7 +25,7 @@ SPEED = click.FloatRange(1, 1000)
     help="For a simulation that runs this many times faster than life. The service needs --caller-clock.",
 )
 @with_service
-def connect(service: Service, file: Path, only_check: bool, speed: float) -> None:
+def connect(service: ServiceAddress, file: Path, only_check: bool, speed: float) -> None:
     """Close the loop on the devices in FILE, over OPC UA, Modbus TCP, MQTT or BACnet/IP.
 
     Each period it reads their tags, asks the service, and writes the action while `remote` is set.

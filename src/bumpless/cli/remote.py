@@ -14,7 +14,7 @@ from bumpless.cli.serve import DEFAULT_DATA
 from bumpless.errors import BumplessError
 
 Report = tuple[Any, str]  # for --json, and for people
-Service = tuple[str, str | None, Path | None]  # URL, key and CA
+ServiceAddress = tuple[str, str | None, Path | None]  # URL, key and CA
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 UNSAVED = "Warning: this is in force, but not on disk or not on every replica. A restart may undo it."
 
@@ -37,7 +37,7 @@ def with_client(command: Callable[..., Any]) -> Callable[..., Any]:
 
     @with_service
     @functools.wraps(command)
-    def connected(service: Service, **options: Any) -> Any:
+    def connected(service: ServiceAddress, **options: Any) -> Any:
         from bumpless.client import Client
 
         with Client(*service) as client:

@@ -10,7 +10,7 @@ import msgspec
 
 from bumpless.text import as_text
 
-Decisions = Iterable[dict[str, Any]]
+LoggedDecisions = Iterable[dict[str, Any]]
 
 # With the type that Parquet gives each.
 FIELDS = {
@@ -43,18 +43,18 @@ def columns_for(definitions: Iterable[Mapping[str, Any]]) -> dict[str, str]:
     return FIELDS | dict.fromkeys(spread, "DOUBLE") | dict.fromkeys([*named, "other", "shadow", "request"], "VARCHAR")
 
 
-def write_json_lines(decisions: Decisions, file: TextIO) -> None:
+def write_json_lines(decisions: LoggedDecisions, file: TextIO) -> None:
     file.writelines(_json(decision) + "\n" for decision in decisions)
 
 
-def write_csv(decisions: Decisions, columns: Mapping[str, str], file: TextIO) -> None:
+def write_csv(decisions: LoggedDecisions, columns: Mapping[str, str], file: TextIO) -> None:
     writer = csv.writer(file)
     writer.writerow(columns)
     for row in _flat(decisions, columns):
         writer.writerow([as_text(cell) if isinstance(cell, str) else cell for cell in row])
 
 
-def write_parquet(decisions: Decisions, columns: Mapping[str, str], path: Path) -> None:
+def write_parquet(decisions: LoggedDecisions, columns: Mapping[str, str], path: Path) -> None:
     import duckdb
 
     # By position until the last step: DuckDB would take two names that differ only in case for one.
@@ -72,7 +72,7 @@ def _json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def _flat(decisions: Decisions, columns: Mapping[str, str]) -> Iterator[list[Any]]:
+def _flat(decisions: LoggedDecisions, columns: Mapping[str, str]) -> Iterator[list[Any]]:
     for decision in decisions:
         spread = {f"{field}.{name}": value for field in SPREAD for name, value in (decision.get(field) or {}).items()}
         other = {name: value for name, value in spread.items() if name not in columns}

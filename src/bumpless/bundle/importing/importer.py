@@ -13,7 +13,7 @@ from bumpless.bundle.archive import sha256
 from bumpless.bundle.bundle import write_bundle
 from bumpless.bundle.graph import parse_graph
 from bumpless.bundle.importing import parity, units
-from bumpless.bundle.importing.original import Interview, Original, Runner
+from bumpless.bundle.importing.original import Interview, Original, OriginalRunner
 from bumpless.bundle.importing.parity import ParityTrial
 from bumpless.bundle.importing.units import RANGE_OPTION, STATISTICS_OPTION, Statistics, StatisticsReader, Units
 from bumpless.bundle.importing.wiring import ACTION_INPUTS, wire
@@ -34,7 +34,7 @@ OTHER_UNITS = "The bundle keeps its units. For others, edit the bounds, then imp
 class Importer:
     def __init__(self, original: Original, plant: Plant | None, interview: Interview, read: StatisticsReader) -> None:
         self._original, self._interview, self._read = original, interview, read
-        self._runner = Runner(original.model, len(plant.signals) if plant else None)
+        self._runner = OriginalRunner(original.model, len(plant.signals) if plant else None)
         self._wiring = wire(original.model.graph, self._runner.inputs, self._runner.outputs, plant, interview)
         try:
             self._inner = pruned(original.model, self._wiring)

@@ -57,7 +57,7 @@ def read_onnx(path: Path) -> Original:
         return Original(path, decode_graph(file.read(MAX_BYTES + 1), path.parent))
 
 
-class Runner:
+class OriginalRunner:
     """Runs the untouched model for one device at a time."""
 
     def __init__(self, model: onnx.ModelProto, signals: int | None) -> None:

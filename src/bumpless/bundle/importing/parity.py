@@ -6,7 +6,7 @@ import numpy as np
 
 from bumpless.arrays import Floats
 from bumpless.bundle.actor import Actor, time_limit
-from bumpless.bundle.importing.original import Original, Runner
+from bumpless.bundle.importing.original import Original, OriginalRunner
 from bumpless.bundle.importing.units import Statistics, Units
 from bumpless.bundle.importing.wiring import Wiring
 from bumpless.errors import BumplessError
@@ -46,7 +46,7 @@ def trial_states(signals: list[Signal], normal: Floats | None, statistics: Stati
 
 
 def run_original(
-    original: Original, runner: Runner, wiring: Wiring, units: Units, states: Floats, given: dict[str, Floats]
+    original: Original, runner: OriginalRunner, wiring: Wiring, units: Units, states: Floats, given: dict[str, Floats]
 ) -> ParityTrial:
     """The scaling is done here in NumPy, so that the graph's own is checked against it."""
     rows = states.reshape(STEPS * DEVICES, -1)
@@ -78,7 +78,7 @@ def difference(actor: Actor, trial: ParityTrial, ranges: Floats) -> float:
     return float((np.abs(actions - trial.actions) / np.maximum(ranges, np.abs(trial.actions))).max())
 
 
-def _steps(runner: Runner, wiring: Wiring, states: Floats, fed: dict[str, Floats], device: int) -> Floats:
+def _steps(runner: OriginalRunner, wiring: Wiring, states: Floats, fed: dict[str, Floats], device: int) -> Floats:
     cuts = np.cumsum([wiring.inputs[name].size for name in wiring.state])[:-1]
     actions = []
     memory: dict[str, object] = {}
