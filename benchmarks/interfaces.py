@@ -2,8 +2,11 @@
 
     python -m benchmarks.interfaces [CASE...] [--sqlite]
 
-Meanwhile a device goes on asking for decisions. Each step is told on standard error as it ends, with the processor time
-of all processes, that device's longest wait, and the service's memory. The table follows on standard output.
+`small fleet` takes a little over two minutes.
+
+Meanwhile a device goes on asking for decisions, so a reader of the log may wait 0.1 s for their shipment. Each step is
+told on standard error as it ends, with the processor time of all processes, that device's longest wait, and the
+service's memory. The table follows on standard output.
 """
 
 import argparse
@@ -149,10 +152,11 @@ class Trial:
         for number in range(calls):
             if number * case.versions % calls == 0:
                 server.promote(self.versions[number * case.versions // calls])
+            if number == max(calls - MOST_EXPORTED // BATCH, 0):
+                since = time.time()
             names = [f"d{row % case.devices}" for row in range(number * BATCH, (number + 1) * BATCH)]
             taken += seconds(partial(rig.send, server, rig.batch_call(names, rig.states(BATCH, number, case.names))))
-            if number == max(calls - MOST_EXPORTED // BATCH, 0):
-                self.recently = time.time() if number else 0
+        self.last_of_fill = "--since", since, "--until", time.time()
         server.act("d0", [0, 0, 2, *self.state[3:]])  # so that there is an alarm
         return (taken + seconds(server.drain)) / calls
 
@@ -202,8 +206,9 @@ class Trial:
         yield self.route("POST", path, {"device": "tested", "size": {"a4": 0.1}, "for_s": 86_400}, repeats=1)
         for start in range(0, len(requests), BATCH):
             server.post("/act/batch", {"requests": requests[start : start + BATCH]})
-        assert server.get(path)["excitations"][0]["progress"]["decisions"] == len(requests)
+        server.drain()
         yield self.route("GET", path, repeats=1)
+        assert server.get(path)["excitations"][0]["progress"]["decisions"] == len(requests)
         yield self.command("excite rig --status")
         yield self.command("excite rig --stop")
 
@@ -229,7 +234,7 @@ class Trial:
         yield from map(self.command, ("--help", "status", *changes, "alarms rig", "notify", "log show", "log verify"))
         yield self.command("scorecard rig --out", scratch / "scorecard.html")
         for line, more in {"log replay": (), "log export": ("--out", scratch / "log.parquet")}.items():
-            step = self.command(line, "--since", self.recently, *more)
+            step = self.command(line, *self.last_of_fill, *more)
             yield step._replace(name=f"{step.name}, {MOST_EXPORTED:,} decisions at most")
         yield self.command("push", scratch / SPARE)
         yield self.command("audit", self.server.policies / rig.VERSION, "--out", scratch / "audit.html")
