@@ -285,6 +285,13 @@ def test_excess_is_what_the_limits_took_off_and_not_the_rounding():
     assert run(limits(), 51, start=50)[0].excess.tolist() == [[0, 0]]
 
 
+@pytest.mark.parametrize(
+    ("resolution", "wanted", "unrounded"), [(4, 90, 70), (4, 51, 51), (None, 51, 51), (None, 90, 70)]
+)
+def test_the_action_is_also_given_as_it_was_before_rounding(resolution, wanted, unrounded):
+    assert run(limits(resolution=resolution), wanted, start=50)[0].unrounded.tolist() == [[unrounded, 0.5]]
+
+
 # From here on the range of `u` is 110, so its tolerance is 2.2 unless it is given.
 
 
@@ -359,6 +366,12 @@ def test_only_positions_within_the_tolerance_need_no_report():
     last, envelope = np.array([[50.0, 1]]), BatchEnvelope(limits(tolerance=2))
     found = [envelope.locate(np.array([[applied, 1]]), last) for applied in (48, 52, 52.1, nan)]
     assert [(each.all_follow, each.any_unknown) for each in found] == [(True, False)] * 2 + [(False, False)] * 2
+
+
+@pytest.mark.parametrize(("applied", "expected"), [(None, [7, 8]), ([51, 1], [51, 1]), ([nan, 1], [7, 1])])
+def test_a_measured_position_is_preferred_to_an_assumed_one(applied, expected):
+    at = BatchEnvelope(limits(tolerance=2)).locate(applied and np.array([applied], float), np.array([[50.0, 1.0]]))
+    assert at.measured_or(np.array([[7.0, 8.0]])).tolist() == [expected]
 
 
 def test_in_local_the_rate_limit_counts_from_the_actuator():
