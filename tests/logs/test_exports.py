@@ -113,6 +113,46 @@ LAYOUTS = {
         table("time,temp,run time,received,valve", lambda i: (utc(i), TEMP[i], i / 12, utc(i + 0.01), VALVE[i])),
         {},
     ),
+    "clocks that are numbered, in units of their own": (
+        table("t1 (s),temp,t2 (min),valve", lambda i: (300 * i, TEMP[i], 5 * i - 45, VALVE[i - 9]), range(129 - 9))
+        + [f",,{5 * i},{VALVE[i]}" for i in range(111, 120)],
+        {},
+    ),
+    "one signal with a clock of its own": (
+        table("time,temp,valve,valve_time", lambda i: (utc(i), TEMP[i], VALVE[119 - i], utc(119 - i))),
+        {},
+    ),
+    "a name over each pair of columns": (
+        table(
+            "temp,,valve,\nNumber of Values:,120,Number of Values:,120", lambda i: (utc(i), TEMP[i], utc(i), VALVE[i])
+        ),
+        {},
+    ),
+    "zones in the headers": (
+        {
+            "a": table("time_utc,temp", lambda i: (utc(i), TEMP[i])),
+            "b": table('"Date Time, GMT-05:00",valve', lambda i: (utc(i - 60), VALVE[i])),
+        },
+        {"join": True},
+    ),
+    "local time beside UTC": (
+        table("Local,UTC Time,temp,valve", lambda i: (chicago(i), utc(i), TEMP[i], VALVE[i])),
+        {},
+    ),
+    "a zone that only the config knows": (
+        table("time,temp,valve", lambda i: (chicago(i) + " CT", TEMP[i], VALVE[i])),
+        {"timezone": "America/Chicago"},
+    ),
+    "points with all that a historian writes beside them": (
+        {
+            f"{name}-data-2025-11-02 19_02_11": table(
+                "Timestamp,Trend Flags,Status,Wert,Max",
+                lambda i, values=values: (utc(i), "{ }" if i else "{start}", ["{ok}", "{alarm}"][i % 2], values[i], 99),
+            )
+            for name, values in (("temp", TEMP), ("valve", VALVE))
+        },
+        {"join": True},
+    ),
     "local time, wide": (
         table("time,temp,valve", lambda i: (chicago(i), TEMP[i], VALVE[i]), STEPS[::-1]),
         {"timezone": "America/Chicago"},
@@ -158,6 +198,11 @@ def is_bad(step):
         ("StatusCode", 0, 2150694912),
         ("Status", "{ok}", "{fault}"),
         ("Questionable", "false", "true"),
+        ("Qualität", "Gut", "Schlecht"),
+        ("Reliability", "Reliable", "Unreliable"),
+        ("IP_TREND_QSTATUS", "Good", "Bad"),
+        ("Status", "", "E"),
+        ("Quality", "0x80", "0x1C"),
     ],
 )
 def test_marks_of_quality_in_a_long_table(load, column, good, bad):
@@ -193,6 +238,26 @@ def test_marks_in_other_words(load, column, good, bad):
     assert spans(load(lines)) == [(0, 49), (60, 119)]
 
 
+@pytest.mark.parametrize(
+    ("header", "good", "bad"),
+    [
+        ("time,Quality,temp,Quality,valve", "Good", "Bad"),
+        ("time,Q1,temp,Q2,valve", "Good", "Uncertain"),
+        ("time,temp Status,temp,valve Status,valve", "Normal", "Fault"),
+        ("time,temp_fault,temp,valve_fault,valve", 0, 1),
+        ("time,Sts_00,temp,Sts_01,valve", "", "E"),
+    ],
+)
+def test_marks_that_each_signal_has(load, header, good, bad):
+    lines = table(header, lambda i: (utc(i), bad if is_bad(i) else good, TEMP[i], good, VALVE[i]))
+    assert spans(load(lines)) == [(0, 49), (60, 119)]
+
+
+def test_marks_in_a_file_of_their_own_hold_until_the_next(load):
+    marks = ["time,Value", f"{utc(0)},Good", f"{utc(50)},Bad", f"{utc(60)},Good"]
+    assert spans(load({"log": PLAIN, "temp.Quality": marks}, join=True)) == [(0, 49), (60, 119)]
+
+
 def test_signals_that_are_named_like_marks_are_none(load):
     header = "time,temp,valve,air_quality,valve_status,status"
     lines = table(header, lambda i: (utc(i), TEMP[i], VALVE[i], ["Good", "Bad"][i % 2], i % 2, ["Run", "OK"][i % 2]))
@@ -208,14 +273,15 @@ def test_marks_that_could_mean_either_are_asked_about(load):
 
 def test_losing_many_rows_is_a_refusal(load):
     lines = ["tag,time,value,quality", *long(utc, lambda name, step: [int(step < 40)])]
-    with pytest.raises(BumplessError, match=r"(?s)67% of the rows cannot be used.*`temp` has no good value"):
+    with pytest.raises(BumplessError, match="which of the marks in 'quality' mean good"):
         load(lines)
-    assert spans(load(lines, max_dropped=0.7)) == [(0, 39)]
+    with pytest.raises(BumplessError, match=r"(?s)67% of the rows cannot be used.*`temp` has no good value"):
+        load(lines, quality={"quality": 1})
+    assert spans(load(lines, quality={"quality": 1}, max_dropped=0.7)) == [(0, 39)]
 
 
-@pytest.mark.parametrize("wild", [1e30, -9999, 32767, 5e4])
-def test_a_wild_value_is_named_and_set_aside(load, wild):
-    count = 10 if wild < 0 else 2
+@pytest.mark.parametrize(("wild", "count"), [(1e30, 2), (-9999, 10), (32767, 2), (5e4, 2), (850, 25), (-127, 10)])
+def test_a_wild_value_is_named_and_set_aside(load, wild, count):
     logs = load(table("time,temp,valve", lambda i: (utc(i), wild if 50 <= i < 50 + count else TEMP[i], VALVE[i])))
     assert spans(logs) == [(0, 49), (50 + count, 119)]
     assert f"`temp` of {wild:g} at {utc(50)}, and {count - 1} more" in logs.account.notes[0]
@@ -264,6 +330,7 @@ POINTS = {"temp": table("time,temp", lambda i: (utc(i), 1)), "valve": table("tim
         (["time,temp,valve", "01/02/24,1,1", "01/03/24,1,1"], {"guess": False, "time": "time"}, "Set `logs.day_first`"),
         (["Time (ticks),temp,valve", "0,1,1", "300,1,1"], {}, "the unit 'ticks' is not known"),
         (["time,temp,valve", "2025-01-01 10:00 XYZT,1,1"], {}, "the zone 'XYZT' is not known"),
+        (["time,tag,value,unit", "0,temp,20,degC", "300,temp,70,degF", "0,valve,1,%"], {}, "in several units"),
         (["time,temp,valve", "0,70.5 °F,1", "300,71.5 °F,1"], {}, "is in °F, and the plant's `temp` in degC"),
     ],
 )

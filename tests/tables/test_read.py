@@ -1,4 +1,5 @@
 import contextlib
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import duckdb
@@ -45,6 +46,10 @@ SPELLINGS = {
     "units in the cells": "time,flow,level\n0,1.5 m³/h,-2%\n1,1234.25 m³/h,3%\n2,0.5 m³/h,4%\n",
     "units and decimal commas": "time;flow;level\n0;1,5 kW;-2\n1;1.234,25 kW;3\n2;0,5 kW;4\n",
     "spaces between thousands": PLAIN.replace(",", ";").replace(".", ",").replace("1234", "1\u202f234"),
+    "units in brackets": "time,flow,level\n0,1.5 [1/min],-2\n1,1234.25 [1/min],3\n2,0.5 [1/min],4\n",
+    "Niagara's marks": PLAIN.replace("\n", " {ok}\n").replace("level {ok}", "level"),
+    "full-width digits": PLAIN.replace("4", "\N{FULLWIDTH DIGIT FOUR}"),
+    "a logger's header": "TOA5,Station,CR1000,Std,CPU\n" + PLAIN.replace("level\n", "level\nTS,l/min,m\n,Avg,Smp\n"),
     "Swiss thousands": PLAIN.replace("1234", "1'234"),
     "InfluxDB's annotations": "#group,false,false\n#datatype,long,double\n#default,,\n" + PLAIN,
     "Windows-1252": PLAIN.replace("time", "°C").encode("cp1252"),
@@ -115,6 +120,8 @@ def test_the_error_names_the_cause(read, content, cause):
         ("02-Nov-25 12:55:00 AM CDT", "02-Nov-25 12:00:00 AM CST"),
         ("2025-11-02 13:55 +08:00", "2025-11-02T06:00:00Z"),
         ("11/2/2025 11:25 AM GMT+5:30", "11/2/2025 1:00 AM -0500"),
+        ("Sun Nov 02 00:55:00 CDT 2025", "Sun Nov 02 00:00:00 CST 2025"),
+        ("2025-11-02T06:55:00+01:00[Europe/Berlin]", "2025-11-02 01:00:00 -0500 EST"),
         ("02.11.2025 06:55:00 MEZ", "02.11.2025 07:00:00 Europe/Berlin"),
     ],
 )
@@ -122,6 +129,25 @@ def test_zones_in_any_spelling(read, cells):
     dates = read("time,a\n" + "".join(f"{cell},1\n" for cell in cells)).column("time").dates
     assert (dates.seconds % 86_400).tolist() == [5 * 3600 + 55 * 60, 6 * 3600]
     assert not dates.is_local.any()
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        *("%d. %m. %Y %H:%M", "%Y年%m月%d日 %H:%M", "%Y%m%d%H%M%S", "%Y-%m-%d_%H-%M-%S", "%d/%m/%Y %H:%M:%S:000"),
+        *("%y-%m-%d %H:%M", "%d. Okt %Y %H:%M Uhr", "%a %m/%d/%Y %I:%M%p", "%H:%M:%S %d/%m/%Y", "%d.%m.%y %H.%M"),
+    ],
+)
+def test_dates_in_any_spelling(read, spelling):
+    moments = [datetime(2025, 10, 13, tzinfo=UTC) + timedelta(hours=5 * step, minutes=7) for step in range(12)]
+    dates = read("time;a\n" + "".join(f"{each:{spelling}};1\n" for each in moments)).column("time").dates
+    assert dates.seconds.tolist() == [each.timestamp() for each in moments]
+
+
+def test_a_short_sheet_of_data_is_not_taken_for_a_cover(tmp_path):
+    rows = [["time", "flow"], *([row, 1] for row in range(9))]
+    with pytest.raises(BumplessError, match="has the sheets May, June"):
+        read_table(write_workbook(tmp_path / "two.ods", May=rows, June=rows[:3]))
 
 
 def test_an_unknown_zone_is_named(read):

@@ -18,7 +18,7 @@ from bumpless.errors import BumplessError, listed
 from bumpless.plant import Limits
 from bumpless.tables import Table, read_table
 from bumpless.tables.cells import Database
-from bumpless.tables.read import PARQUET_SUFFIXES, literally, workspace
+from bumpless.tables.read import PARQUET_SUFFIXES, literally, view_parquet, workspace
 from bumpless.trainer.logs.section import BASELINE
 
 STATE, ACTION, EXCITATION = "state.", "action.", "excitation."  # how the log heads its columns
@@ -33,7 +33,7 @@ def is_export(path: Path) -> bool:
     """Whether `bumpless log export` wrote this file."""
     if path.suffix.lower() in PARQUET_SUFFIXES:
         with workspace(path) as (database, _):
-            return set(database.read_parquet(literally(path)).columns) >= OWN_COLUMNS
+            return set(view_parquet(database, path)) >= OWN_COLUMNS
     if not path.is_file():  # a pipe can be read only once
         return False
     with path.open(encoding="utf-8-sig", errors="replace") as file:
@@ -95,9 +95,10 @@ def _flatten(decisions: Iterable[dict[str, Any]], plant: Limits | None, scratch:
 
 
 def _as_table(database: Database, flat: Path, plant: Limits | None, scratch: Path, name: Path) -> Table:
-    names = _load(database, flat)
+    is_text = flat.suffix.lower() not in PARQUET_SUFFIXES
+    names = (_view_csv if is_text else view_parquet)(database, flat)
     cell = {column: f"c{place}" for place, column in enumerate(names)}
-    counts = dict(database.sql(f"select {cell['plant']}, count(*) from log group by all").fetchall())
+    counts = dict(database.sql(f"select {cell['plant']}, count(*) from cells group by all").fetchall())
     chosen = plant.plant if plant else min(counts, default="")
     if chosen not in counts or (plant is None and len(counts) > 1):
         raise BumplessError(
@@ -108,7 +109,7 @@ def _as_table(database: Database, flat: Path, plant: Limits | None, scratch: Pat
     for signal in (each.removeprefix(STATE) for each in names if each.startswith(STATE)):
         faults = ", ".join(_text(f"{code}:{signal}") for code in BAD_READING)
         is_bad = f"list_has_any(string_split({cell['reasons']}, ';'), [{faults}])"
-        value = _unescaped(cell[STATE + signal]) if _is_text(flat) else cell[STATE + signal]
+        value = _unescaped(cell[STATE + signal]) if is_text else cell[STATE + signal]
         columns[STATE + signal] = f"if({is_bad}, null, {value})"
     actions = [each.removeprefix(ACTION) for each in names if each.startswith(ACTION)]
     for action in actions:
@@ -125,7 +126,7 @@ def _as_table(database: Database, flat: Path, plant: Limits | None, scratch: Pat
 
     plain = scratch / "table.parquet"
     selected = ", ".join(f"{expression} as c{place}" for place, expression in enumerate(columns.values()))
-    rows = f"select {selected} from log where log.{cell['plant']} = {_text(chosen)} order by log.{cell['id']}"
+    rows = f"select {selected} from cells log where log.{cell['plant']} = {_text(chosen)} order by log.{cell['id']}"
     database.sql(rows).write_parquet(str(plain))
     database.close()  # frees its memory before the table is read
     table = read_table(plain)
@@ -137,17 +138,12 @@ def _as_table(database: Database, flat: Path, plant: Limits | None, scratch: Pat
     return Table(name, tuple(named), True, {"it is a decision of another plant": others} if others else {})
 
 
-def _load(database: Database, flat: Path) -> list[str]:
-    """Makes the view `log`, whose columns go by their place. Returns their names."""
-    if _is_text(flat):
-        with flat.open(encoding="utf-8-sig", newline="") as file:
-            names = next(csv.reader(file))
-        kinds = {f"c{place}": "varchar" for place in range(len(names))}
-        database.read_csv(literally(flat), columns=kinds, **DIALECT).create_view("log")
-        return names
-    source = database.read_parquet(literally(flat), hive_partitioning=False)
-    source.select(", ".join(f"#{place + 1} as c{place}" for place in range(len(source.columns)))).create_view("log")
-    return list(source.columns)
+def _view_csv(database: Database, flat: Path) -> list[str]:
+    with flat.open(encoding="utf-8-sig", newline="") as file:
+        names = next(csv.reader(file))
+    kinds = {f"c{place}": "varchar" for place in range(len(names))}
+    database.read_csv(literally(flat), columns=kinds, **DIALECT).create_view("cells")
+    return names
 
 
 def _sent(request: str, key: str, action: str, actions: tuple[str, ...]) -> str:
@@ -157,10 +153,6 @@ def _sent(request: str, key: str, action: str, actions: tuple[str, ...]) -> str:
         steps += [f"/{actions.index(action)}", *([""] if len(actions) == 1 else [])]
     numbers = [f"try_cast(json_extract({request}, {_text(f'/{key}{step}')}) as double)" for step in steps]
     return f"if(contains({request}, '\"{key}\"'), coalesce({', '.join(numbers)}), null)"
-
-
-def _is_text(flat: Path) -> bool:
-    return flat.suffix.lower() not in PARQUET_SUFFIXES
 
 
 def _unescaped(cell: str) -> str:

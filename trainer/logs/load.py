@@ -12,7 +12,8 @@ from bumpless.plant import Limits, Signal
 from bumpless.tables import Column
 from bumpless.trainer.logs.decision_log import ACTION, LOCAL, STATE
 from bumpless.trainer.logs.episodes import Episode, LoadReport, Logs, RewardFunction, Targets, reward_function
-from bumpless.trainer.logs.read import LogTable, log_table, open_files, units_differ
+from bumpless.trainer.logs.guess import guessed_table
+from bumpless.trainer.logs.read import LogFile, LogTable, log_table, open_files, units_differ
 from bumpless.trainer.logs.resample import Recording
 from bumpless.trainer.logs.sampling import GAP_PERIODS, Kind, SignalColumn, judge_sampling, leading, put_in_order
 from bumpless.trainer.logs.section import BASELINE, LogsSection
@@ -21,17 +22,18 @@ STEPS_AT_ONCE = 500_000  # given to the reward function
 FEW_ROWS = 20  # so many may be lost from the shortest log
 
 
-def load_logs(section: LogsSection, plant: Limits, seed: int = 0) -> Logs:
-    """`seed` settles the targets that are drawn."""
+def load_logs(section: LogsSection, plant: Limits, seed: int = 0, opened: Sequence[LogFile] = ()) -> Logs:
+    """`seed` settles the targets that are drawn. `opened` are the section's files, if they have been read already."""
     loader, empty = Loader(section, plant, seed), list[str]()
     own = [name for source in section.files for name in source.columns.values()]
     wanted = [*plant.signals, *plant.actions, *own, *(name for names in section.columns.values() for name in names)]
+    read = guessed_table if section.guess else log_table
     if not section.join:
-        for file in open_files(section, plant):
-            loader.add(log_table([file], wanted, section.guess))
+        for file in opened or open_files(section, plant):
+            loader.add(read([file], wanted))
             del file  # before the next is read
-    elif files := list(open_files(section, plant, empty)):
-        loader.add(log_table(files, wanted, section.guess))
+    elif files := opened or list(open_files(section, plant, empty)):
+        loader.add(read(files, wanted))
     for path in empty:
         loader.logs.account.note("It has no rows.", path)
     return loader.finish()
@@ -80,13 +82,13 @@ class Channels:
 
     def _find(self, name: str, prefix: str = "", unit: str = "", *, needed: bool = False) -> Column | None:
         log = self.log
-        names = [each.columns[name] for each in log.sources if name in each.columns]
+        names = [each.source.columns[name] for each in log.files if name in each.source.columns]
         names = names or [name, *self.section.columns.get(name, ())]
         column = self._first([*(prefix + each for each in names), *names])
         if column is None and needed:
             may_join = len(self.section.sources()) > 1 and not self.section.join
             raise BumplessError(
-                f"{log.name} has no {'tag' if log.sources[0].tag else 'column'} for `{name}`. "
+                f"{log.name} has no {'tag' if log.source.tag else 'column'} for `{name}`. "
                 f"It has: {listed(log.signals.names, 60)}. Name the right one under `logs.columns`."
                 + " If the files hold different signals of the same time, set `logs.join: true`."
                 * may_join
@@ -106,17 +108,14 @@ class Loader:
         self._section, self._plant, self._random = section, plant, np.random.default_rng(seed)
         reward = reward_function(section.reward_for(plant), plant)
         self.logs = Logs([], LoadReport(), Targets(section.targets, plant), reward)
-        self._not_found = {key for key in ("time", "device", "quality", "terminal", "local") if getattr(section, key)}
+        self._not_found = {key for key in ("terminal", "local") if getattr(section, key)}
 
     def add(self, log: LogTable) -> None:
         report, channels = self.logs.account, Channels(log, self._section, self._plant)
         self._not_found -= {key for key in ("terminal", "local") if getattr(channels, key)}
-        for key in ("time", "device", "quality"):
-            if log.is_decision_log or any(uses(log, key, name) for name in getattr(self._section, key)):
-                self._not_found.discard(key)
         report.rows += log.rows + sum(log.signals.skipped.values())
         report.dropped.update(log.signals.skipped)
-        for note in log.clock.notes:
+        for note in dict.fromkeys([*(note for each in log.files for note in each.notes), *log.clock.notes]):
             report.note(note, log.name)
 
         order = put_in_order(log, report)
@@ -129,7 +128,7 @@ class Loader:
             reason = f"rows are {stats.median * unit_s:.3g} s apart, too far for a period of {self._plant.period_s:g} s"
             report.drop(len(order.rows), reason)
             return
-        max_gap = (max_gap_s := log.sources[0].max_gap_s) and max_gap_s / unit_s
+        max_gap = (max_gap_s := log.source.max_gap_s) and max_gap_s / unit_s
         if log.is_decision_log:  # a decision that is not there may have been filtered out, so none is made up
             max_gap = max_gap or GAP_PERIODS * period
         recording = Recording(log, order, sampling, period, max_gap, channels.terminal, self._plant.active_when)
@@ -196,12 +195,6 @@ class Loader:
             yield Episode(
                 states[start : end + 1], actions[start:end], earned, terminal, log.name, device, start_s, wanted
             )
-
-
-def uses(log: LogTable, key: str, name: str) -> bool:
-    """Whether a column of that name serves the log as its `time`, `device` or `quality`."""
-    columns = [Column(each, np.empty(0)) for source in log.sources for each in getattr(source, key)]
-    return any(name.strip().casefold() in (each.name.casefold(), each.label.casefold()) for each in columns)
 
 
 def _at_either_end(points: Flags) -> Flags:

@@ -1,54 +1,75 @@
-"""From the files that a config names to log tables, in which time, devices and signals are told apart."""
+"""From files to log tables, in which time, devices and signals are told apart just as the config says."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bumpless.arrays import Indices
-from bumpless.errors import BumplessError, listed
+from bumpless.errors import BumplessError, TooLargeError, listed
 from bumpless.plant import Limits
 from bumpless.tables import Column, Table, read_table
-from bumpless.tables.read import NoRowsError
-from bumpless.tables.table import Words
-from bumpless.trainer.logs import layout
+from bumpless.tables.cells import in_units, read_words
+from bumpless.tables.read import MOST_COLUMNS, NoRowsError
+from bumpless.tables.table import VALUE_NAME, Words
 from bumpless.trainer.logs.decision_log import is_export, read_export, read_service
-from bumpless.trainer.logs.layout import UNIT_NAME, VALUE_NAME, DeviceLabels
+from bumpless.trainer.logs.quality import bad_cells, judged_by_name, marked_bad, may_be_marks, with_bad_marked
 from bumpless.trainer.logs.section import LogSource, LogsSection
-from bumpless.trainer.logs.time import (
-    Clock,
-    is_newest_first,
-    read_clock,
-    split_by_clock,
-    through_clock_changes,
-    time_columns,
-)
+from bumpless.trainer.logs.time import Clock, is_newest_first, read_clock, split_by_clock, through_clock_changes
 
-DATED_NAME = re.compile(r"(?<=\w)[-_ ]+20\d\d[-_]?[01]\d[-_\dT]*$")  # the end of `temp_2024-01`
+UNIT_NAME = re.compile(r"(eng.?)?units?(.?abbreviation)?|uom|einheit|unit.", re.IGNORECASE)
+BESIDE_A_VALUE = re.compile(  # what historians write of a value, which is no signal
+    rf"{UNIT_NAME.pattern}|min(imum)?|max(imum)?|notes?|comments?|trend.?flags|substituted|annotated|marker|millitm"
+    r"|excel.?time|(v|int|string|date)value|(value|_?numeric)id|_index|description",
+    re.IGNORECASE,
+)
+LAYOUT_OPTIONS = {"time": "--time", "device": "--device", "quality": "--good"}
 
 
 class LogFile(NamedTuple):
     table: Table
     source: LogSource
     is_decision_log: bool = False
+    notes: Sequence[str] = ()  # on what was guessed
+
+    def saying(self, **keys: Any) -> "LogFile":
+        return self._replace(source=self.source.model_copy(update=keys))
+
+
+class DeviceLabels(NamedTuple):
+    names: Sequence[str]
+    of_row: Indices  # -1 where it names none
+
+    @classmethod
+    def of(cls, columns: Sequence[Column], rows: int) -> "DeviceLabels":
+        """Several columns, such as a store and a product, name a device together."""
+        if not columns:
+            return cls([""], np.broadcast_to(np.int64(0), rows))
+        names, index = columns[0].distinct()
+        for column in columns[1:]:
+            cells, which = column.distinct()
+            known, count = (index >= 0) & (which >= 0), len(cells)
+            pairs, index[known] = np.unique((index * count + which)[known], return_inverse=True)
+            index[~known] = -1
+            names = [f"{names[pair // count]}/{cells[pair % count]}" for pair in pairs.tolist()]
+        return cls(names, index)
 
 
 @dataclass(frozen=True, eq=False)
 class LogTable:
     """One file, or several that are joined by time."""
 
-    sources: Sequence[LogSource]  # with every guess filled in
     clock: Clock
     devices: DeviceLabels
     signals: Table  # a column for each signal
     rows_of: Mapping[Column, Indices] = field(default_factory=dict)  # where it stands, unless on every row
     needs_sorting: bool = False  # one signal's whole history comes before the next's
     is_joined: bool = False
-    is_decision_log: bool = False
+    files: Sequence[LogFile] = ()
 
     @property
     def name(self) -> str:
@@ -58,129 +79,140 @@ class LogTable:
     def rows(self) -> int:
         return len(self.clock.times)
 
+    @property
+    def source(self) -> LogSource:
+        return self.files[0].source
+
+    @property
+    def is_decision_log(self) -> bool:
+        return self.files[0].is_decision_log
+
 
 def open_files(section: LogsSection, plant: Limits | None, empty: list[str] | None = None) -> Iterator[LogFile]:
     """A file with no rows is an error, unless there is a list `empty` to note it in."""
+    unseen = {key for key in LAYOUT_OPTIONS if getattr(section, key)}
     for source in section.sources():
         path = Path(source.path)
         if source.is_service or is_export(path):
             table = read_service(source.path, plant) if source.is_service and plant else read_export(path, plant)
             # What the config says of the user's own files does not apply.
-            keys = source.model_dump(include={"path", "columns", "max_gap_s"})
-            yield LogFile(
-                table, LogSource(time=["time"], time_unit_s=1, device=["device"], on_change=False, **keys), True
-            )
-            continue
-        try:
-            table = read_table(path, day_first=source.day_first, timezone=source.timezone, sheet=source.sheet)
-        except NoRowsError:
-            if empty is None:
-                raise
-            empty.append(source.path)
+            keys, unseen = source.model_dump(include={"path", "columns", "max_gap_s"}), set()
+            source = LogSource(time=["time"], time_unit_s=1, device=["device"], on_change=False, **keys)
+            yield LogFile(table, source, is_decision_log=True)
         else:
-            yield LogFile(table.transposed() if source.transposed else table, source)
+            try:
+                table = read_table(path, day_first=source.day_first, timezone=source.timezone, sheet=source.sheet)
+            except NoRowsError:
+                if empty is None:
+                    raise
+                empty.append(source.path)
+                continue
+            table = table.transposed() if source.transposed else table
+            unseen = {key for key in unseen if not table.named(getattr(section, key))}
+            unseen -= {"quality"} if source.tag or source.point else set()  # which may be a tag, or a file
+            yield LogFile(table, source)
+        del table  # before the next is read
+    for key in sorted(unseen):
+        raise BumplessError(
+            f"logs.{key} ({LAYOUT_OPTIONS[key]}): no file has a column named {listed(getattr(section, key))}"
+        )
 
 
-def log_table(files: Sequence[LogFile], wanted: Sequence[str], guess: bool) -> LogTable:
-    """Several files are joined. `wanted` names signals, which are then taken for nothing else."""
-    zone = next((c.dates.zone for file in files for c in file.table.columns if c.dates and c.dates.zone), None)
-    sources, parts = [], []
-    for table, source, is_decision_log in files:
-        for name in () if guess else (*source.time, *source.device, *source.quality, *filter(None, [source.tag])):
+def log_table(files: Sequence[LogFile], wanted: Sequence[str]) -> LogTable:
+    """Several files are joined. `wanted` names signals, which may serve the layout too."""
+    parts, zoned, local = [], "", ""
+    for table, source, *_ in files:
+        for name in (*source.time, *source.device, *filter(None, [source.tag])):
             if not table.find_all(name):
                 raise BumplessError(f"{table.path} has no column {name!r}, which `logs` names: {listed(table.names)}")
-        if guess and zone and not source.timezone:
-            source = source.model_copy(update={"timezone": zone})
-        known = table.names[2:] if is_decision_log else wanted
-        signals = [column for name in known for column in table.find_all(name)]
-        tables = split_by_clock(
-            table, time_columns(table, source, signals, guess), any(map(table.find_all, source.time))
+        tables = split_by_clock(table, table.named(source.time), table.named(wanted))
+        parts += [_read(each, source, wanted, len(files) * len(tables) > 1, len(tables) > 1) for each in tables]
+    for part in (each for each in parts if each.clock.is_local is not None):
+        is_local = np.asarray(part.clock.is_local)[~np.isnan(part.clock.times)]
+        local, zoned = local or part.name * bool(is_local.any()), zoned or part.name * (not is_local.all())
+    if local and zoned:
+        raise BumplessError(
+            f"Times in {zoned} name their zone, and some in {local} do not. "
+            "Say where those were written with --timezone, or `logs.timezone`."
         )
-        own = [_read(each, source, signals, guess, len(files) > 1 or len(tables) > 1) for each in tables]
-        if len(own) > 1:
-            own = [_named(each, each.clock.columns[0].label) for each in own]
-        elif len(files) > 1 or source.point:
-            own = [_named(own[0], source.point or point_name(source), always=bool(source.point))]
-        layouts = [each.sources[0] for each in own]
-        times = list(dict.fromkeys(name for each in layouts for name in each.time))
-        quality = {name: good for each in layouts for name, good in each.quality.items()}
-        sources.append(layouts[0].model_copy(update={"time": times, "quality": quality}))
-        parts += own
-    _check_zones(parts)
-    log = parts[0] if len(parts) == 1 else _joined(parts)
-    skipped = sum((Counter(file.table.skipped) for file in files), Counter[str]())
-    signals_left = replace(log.signals, skipped=skipped)
-    return replace(log, sources=sources, signals=signals_left, is_decision_log=files[0].is_decision_log)
+    return with_marks_applied(parts[0] if len(parts) == 1 else _joined(parts), files)
 
 
-def point_name(source: LogSource) -> str:
-    """For the one signal of a file whose header says no more than `Value`."""
-    return source.sheet or DATED_NAME.sub("", Path(source.path).stem)
+def _read(table: Table, source: LogSource, wanted: Sequence[str], is_part: bool, is_split: bool) -> LogTable:
+    """Of a table with one clock."""
+    clock, named, signals = read_clock(table, source), table.named(source.device), table.named(wanted)
+    devices, layout = DeviceLabels.of(named, len(table)), [*named, *table.named(source.time)]
+    rest = [each for each in table.columns if each in signals or not (each.is_time or each in layout)]
+    unit = next((each for each in rest if UNIT_NAME.fullmatch(each.name)), None)
+    rows_of: dict[Column, Indices] = {}
+    if source.tag and source.value:
+        [value] = with_bad_marked(table, [table.column(source.value)], source.quality)
+        columns = list(rows_of := _split_by_tag(table.column(source.tag), value, unit))
+    else:
+        columns = with_bad_marked(table, rest, source.quality)
+        if point := clock.columns[0].label if is_split else source.point:
+            columns = _as_point(columns, point, unit, always=not is_split)
 
-
-def _read(table: Table, source: LogSource, signals: Sequence[Column], guess: bool, is_part: bool) -> LogTable:
-    """Of a table with one clock. Whatever is guessed goes into the source that the result holds."""
-    signals = [each for each in signals if each in table.columns]
-    clock = read_clock(table, time_columns(table, source, signals, guess), source, guess)
-    named = [column for name in source.device if (column := table.find(name))]
-    rest = [each for each in table.columns if not each.is_time and each not in (*clock.columns, *named, *signals)]
-
-    tags = layout.find_tags(rest) if guess and not signals else None
-    if source.tag and source.value and table.find(source.tag):
-        tags = table.column(source.tag), table.column(source.value)
-    quality = {name: good for name, good in source.quality.items() if table.find_all(name)}
-    if guess:
-        quality |= layout.find_quality(table, rest, quality, tags is not None)
-    judges = [column for name in quality for column in table.find_all(name)]
-    has_one_value = tags or any(VALUE_NAME.fullmatch(each.label) for each in rest)
-    unit = layout.named_like(UNIT_NAME, rest) if has_one_value else None
-    rest = [each for each in rest if each not in (*(tags or ()), *judges, unit)]
-    if guess and not named and (signals or tags or len(rest) > 1):  # a lone column is the signal
-        others = [each for each in rest if not VALUE_NAME.fullmatch(each.label)]
-        named = layout.find_devices(others, signals, clock.times, tags[0] if tags else None)
-    devices = DeviceLabels.of(named, len(table))
-
-    values = [each for each in table.columns if each in signals or (each in rest and each not in named)]
-    columns = layout.with_bad_marked(table, tags[1:] if tags else values, quality)
-    rows_of = layout.split_by_tag(tags[0], columns[0], unit) if tags else {}
     series = devices.of_row.astype(np.int64) + 1
     for number, rows in enumerate(rows_of.values()):
         series[rows] += number * (len(devices.names) + 1)
     together = sum(np.count_nonzero(np.diff(rows) == 1) for rows in rows_of.values())
     needs_sorting = bool(rows_of and together > 0.95 * (len(table) - len(rows_of) * len(devices.names)))
     clock = through_clock_changes(clock, series, source.timezone, needs_sorting or is_part)
-
-    keys: dict[str, object] = {"time": [each.name for each in clock.columns], "device": [each.name for each in named]}
-    keys |= {"tag": tags and tags[0].name, "value": tags and tags[1].name, "quality": quality}
-    source = source.model_copy(update={"day_first": None, "time_unit_s": None} | keys | clock.keys)
-    return LogTable([source], clock, devices, replace(table, columns=tuple(rows_of or columns)), rows_of, needs_sorting)
+    return LogTable(clock, devices, replace(table, columns=tuple(columns)), rows_of, needs_sorting)
 
 
-def _named(log: LogTable, name: str, *, always: bool = False) -> LogTable:
-    """Gives the name to the table's one signal, unless the header has a better one."""
-    columns = log.signals.columns
-    found = list(filter(is_nameless, columns)) or [each for each in columns if always]
+def _split_by_tag(tag: Column, value: Column, unit: Column | None) -> dict[Column, Indices]:
+    """A column for each tag, with the rows that it came from."""
+    names, index = tag.distinct()
+    if len(names) > MOST_COLUMNS:
+        raise TooLargeError(f"{tag.name!r} holds {len(names):,} tags; the most is {MOST_COLUMNS:,}.")
+    order, columns = np.argsort(index, kind="stable"), {}
+    _untagged, *groups = np.split(order, np.searchsorted(index[order], np.arange(len(names))))
+    for name, rows in sorted(zip(names, groups, strict=True), key=lambda each: each[1][0]):
+        column = read_words(replace(value.take(rows), name=name, stated_unit=""))
+        columns[in_units(column, unit.take(rows).texts.distinct if unit else ())] = rows
+    return columns
+
+
+def _as_point(columns: list[Column], name: str, unit: Column | None, always: bool) -> list[Column]:
+    """Gives the name to the table's one signal. Unless `always`, only where the header has no better one."""
+    found = list(filter(is_nameless, columns)) or (varying(columns) if always else [])
     found = [each for each in found if len(found) == 1 or not np.isnan(each.numbers).all()]
-    if log.rows_of or len(found) != 1:
-        return log
-    point = replace(found[0], name=name, stated_unit=found[0].unit)
-    return replace(log, signals=replace(log.signals, columns=tuple(point if c is found[0] else c for c in columns)))
+    if len(found) != 1:
+        return columns
+    point = in_units(replace(found[0], name=name, stated_unit=found[0].unit), unit.texts.distinct if unit else ())
+    beside = [each for each in columns if BESIDE_A_VALUE.fullmatch(each.name) or may_be_marks(each)]
+    return [point, *(each for each in columns if each not in (found[0], *beside))]
 
 
 def is_nameless(column: Column) -> bool:
     return bool(VALUE_NAME.fullmatch(column.label) or re.fullmatch(r"column\d+", column.name))
 
 
-def _check_zones(parts: Sequence[LogTable]) -> None:
-    dated = [
-        (each, each.clock.is_local[~np.isnan(each.clock.times)]) for each in parts if each.clock.is_local is not None
-    ]
-    local = [each.name for each, is_local in dated if is_local.any() and not each.sources[0].timezone]
-    if local and (zoned := [each.name for each, is_local in dated if not is_local.all()]):
-        raise BumplessError(
-            f"Times in {zoned[0]} name their zone, and some in {local[0]} do not. "
-            "Say where those were written with --timezone, or `logs.timezone`."
-        )
+def varying(columns: Sequence[Column]) -> list[Column]:
+    """Not a site's name or the like, which every file may repeat."""
+    return [each for each in columns if not (each.text_example and len(each.distinct()[0]) == 1)] or list(columns)
+
+
+def with_marks_applied(log: LogTable, files: Sequence[LogFile]) -> LogTable:
+    """Marks of quality that are a tag or a file of their own hold until the next."""
+    rows_of, columns = dict(log.rows_of), list(log.signals.columns)
+    for name, good in {name: good for each in files for name, good in each.source.quality.items()}.items():
+        if not (judge := log.signals.find(name) if rows_of else None):
+            if not any(each.table.find_all(name) for each in files):
+                raise BumplessError(f"{log.name} has no column {name!r}, which `logs.quality` names")
+            continue
+        moments = log.devices.of_row + 1j * np.nan_to_num(log.clock.times)  # which sort by device, and then by time
+        order = np.argsort(marked := moments[rows_of.pop(judge)], kind="stable")
+        is_bad = np.append(False, bad_cells(judge, good)[order])
+        for column in judged_by_name(log.signals, judge):
+            bad = is_bad[np.searchsorted(marked[order], moments[rows_of[column]], side="right")]
+            rows_of[marked_bad(column, bad)] = rows_of.pop(column)
+        columns = list(rows_of)
+    skipped = sum((Counter(file.table.skipped) for file in files), Counter[str]())
+    signals = replace(log.signals, columns=tuple(columns), skipped=skipped)
+    return replace(log, signals=signals, rows_of=rows_of, files=files)
 
 
 def _joined(parts: Sequence[LogTable]) -> LogTable:
@@ -217,7 +249,7 @@ def _joined(parts: Sequence[LogTable]) -> LogTable:
     paths = list(dict.fromkeys(each.signals.path for each in parts))
     name = paths[0] if len(paths) == 1 else paths[0].with_name(f"{paths[0].name} and {len(paths) - 1} more")
     signals = Table(name, tuple(rows_of), has_header=True)
-    return LogTable([], clock, DeviceLabels(list(devices), np.concatenate(of_row)), signals, rows_of, True, True)
+    return LogTable(clock, DeviceLabels(list(devices), np.concatenate(of_row)), signals, rows_of, True, True)
 
 
 def _end_to_end(columns: Sequence[Column]) -> Column:
@@ -228,9 +260,8 @@ def _end_to_end(columns: Sequence[Column]) -> Column:
     for column in columns:
         if units_differ(column.unit, first.unit):
             raise BumplessError(f"`{first.label}` is in {first.unit} in one file, and in {column.unit} in another")
-        words = column.words or Words((), np.full(len(column.numbers), -1, np.int32))
-        index.append(np.where(words.index < 0, -1, words.index + len(distinct)))
-        distinct += words.distinct
+        index.append(np.where(column.texts.index < 0, -1, column.texts.index + len(distinct)))
+        distinct += column.texts.distinct
     numbers, fault = np.concatenate([c.numbers for c in columns]), max(each.unreadable or "" for each in columns)
     return replace(first, numbers=numbers, words=Words(distinct, np.concatenate(index)), unreadable=fault or None)
 

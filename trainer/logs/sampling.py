@@ -22,7 +22,9 @@ GAP_INTERVALS, GAP_PERIODS = 2.5, 1.5  # silence is a gap when it is longer than
 STILL_WITH_STEPS, STILL_WITHOUT = 200, 20
 JUMP = 5  # times a reading's usual move
 WILD_READING, WILD_REWARD = 100, 1e6  # times the width of the bulk. A rare penalty may well be large.
-ERROR_CODES = (999, 999.9, 9999, 9999.9, 99_999, 999_999, 3276.7, 3276.8, 32_767, 32_768, 65_535, 2**31 - 1, 2**31)
+STUCK = 3  # times the width from zero to the usual values
+ERROR_CODES = [999, 999.9, 9999, 9999.9, 99_999, 999_999, 273.15, 2**31 - 1, 2**31]
+ERROR_CODES += [register / scale for register in (32_767, 32_768, 65_535) for scale in (1, 10, 100)]
 
 Kind = Literal["reading", "action", "reward"]
 
@@ -111,7 +113,8 @@ class SignalColumn:
 def plausible_range(columns: Sequence[Floats], reach: float) -> tuple[float, float]:
     """From the least number to the greatest, without those that lie `reach` times the width of the bulk beyond it."""
     sample = np.concatenate([sample_of(each) for each in columns])
-    is_code = np.isin(np.abs(sample), ERROR_CODES if reach < WILD_REWARD else ()) | (np.abs(sample) > 1e20)
+    codes = [*ERROR_CODES, *np.abs(_stuck_values(sample))] if reach < WILD_REWARD else []
+    is_code = np.isin(np.abs(sample), codes) | (np.abs(sample) > 1e20)
     if is_code.all():
         return (sample.min(), sample.max()) if len(sample) else (-np.inf, np.inf)
     # The bulk holds most rows, and most different values: a pump that seldom runs is not wild.
@@ -125,9 +128,20 @@ def plausible_range(columns: Sequence[Floats], reach: float) -> tuple[float, flo
         outside = np.maximum(low - numbers, numbers - high)
         is_kept = outside <= near
         doubtful = np.flatnonzero((outside > near) & (outside <= far))
-        is_kept[doubtful] = reach >= WILD_REWARD or ~np.isin(np.abs(numbers[doubtful]), ERROR_CODES)
+        is_kept[doubtful] = ~np.isin(np.abs(numbers[doubtful]), codes)
         kept += [numbers.min(where=is_kept, initial=low), numbers.max(where=is_kept, initial=high)]
     return float(min(kept)), float(max(kept))
+
+
+def _stuck_values(sample: Floats) -> Floats:
+    """A failed sensor repeats one value, far from zero and from all the many that it reads. Full scale is none."""
+    values, counts = np.unique(sample, return_counts=True)
+    if len(values) < 20:
+        return values[:0]
+    ends = max(len(values) // 50, 3)
+    low, high = min(values[ends], 0), max(values[-1 - ends], 0)
+    is_far = np.maximum(low - values, values - high) > STUCK * (high - low)
+    return np.asarray(values[is_far & (counts >= 3) & (counts > 0.1 * counts[is_far].sum()) & (values != 100)])
 
 
 def sample_of(numbers: Floats) -> Floats:
@@ -210,7 +224,7 @@ def judge_sampling(
         return stats.stepping or not stats.steady or is_slow or (stats is not fastest and is_on_change(fastest))
 
     def settled(channel: SignalColumn, stats: SamplingStats) -> bool:
-        if isinstance(stated := log.sources[0].on_change, list):
+        if isinstance(stated := log.source.on_change, list):
             return channel.name in stated
         return guess and is_on_change(stats) if stated is None else stated
 

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -13,18 +13,18 @@ from numpy.typing import NDArray
 
 from bumpless.errors import listed
 from bumpless.plant.limits import SWITCHES
-from bumpless.tables.dates import DATE_OR_TIME, read_dates
+from bumpless.tables.dates import CLOCK, DATE_OR_TIME, OTHER_CLOCKS, read_dates
 from bumpless.tables.table import Column, Dates, Words, looks_like_time, unnamed
 
-COMMA_GROUPS = r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"
-POINT_GROUPS = r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?"
-COMMA_DECIMAL = r"[-+]?[\d.]*,\d+([eE][-+]?\d+)?"
-POINT_DECIMAL = r"[-+]?[\d,]*\.\d+([eE][-+]?\d+)?"
-SPACE_GROUPS = r"\d{1,3}(?:[ '\u00a0\u202f\u2009\u2019]\d{3})+"
-# A number with a unit, a currency or spaces between its thousands.
+# By the decimal mark: a number that has it, and one whose thousands are grouped by the other mark.
+DECIMAL = {".": r"[-+]?[\d,]*\.\d+([eE][-+]?\d+)?", ",": r"[-+]?[\d.]*,\d+([eE][-+]?\d+)?"}
+GROUPED = {".": r"[-+]?[1-9]\d{0,2}(,\d\d)*(,\d{3})+(\.\d*)?", ",": r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?"}
+OTHER_MARK = {".": ",", ",": "."}
+SPACES = " '\u2019\ufffd"  # between thousands. The last is all that is left of a space in another encoding.
 QUANTITY = re.compile(
-    rf"(?P<currency>[$€£¥])?\s?(?P<number>[-+\u2212]?(?:{SPACE_GROUPS}|\d+)(?:[.,]\d+)*(?:[eE][-+]?\d+)?)"
-    r"(?P<space>\s?)(?P<unit>(?:[^\W\d_]|[%°‰$€£¥\ufffd])[\w%°/^·.\ufffd ]{0,15})?"
+    rf"(?P<currency>[$€£¥])?\s?(?P<number>[-+\u2212]?(?:\d{{1,3}}(?:[{SPACES}]\d{{3}})+|\d+)(?:[.,]\d+)*(?:[eE][-+]?\d+)?)"
+    r"(?P<space>\s?)(?:[(\[]?(?P<unit>(?:[^\W\d_]|[%°‰$€£¥\ufffd]|(?<=[ (\[])1/)[\w%°/^·.\ufffd ]{0,15}?)[)\]]?)?"
+    r"(?: \{ok\}.*)?"  # Niagara's mark for good
 )
 FEW_LABELS = 20  # so many different cells such as `1A` or `2 High` may be names
 NUMBER_TYPES = re.compile(r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|DOUBLE|DECIMAL.*")
@@ -43,14 +43,15 @@ class Heading(NamedTuple):
 @dataclass
 class Cells:
     database: Database
-    decimal_mark: str | None
+    header: Sequence[Heading]
+    decimal_mark: str | None  # of a column that does not settle its own
     day_first: bool | None
     timezone: str | None
     times_as_written: bool
 
-    def columns(self, header: Sequence[Heading] | None) -> Iterator[Column]:
+    def columns(self) -> Iterator[Column]:
         for place, column in enumerate(self._unnamed_columns()):
-            name, unit = header[place] if header and place < len(header) else Heading()
+            name, unit = self._heading(place)
             if not name and column.text_example is None and not column.written.any():
                 continue  # left by a separator at the end of each line
             is_time = looks_like_time(column, name, is_first=place == 0)
@@ -58,73 +59,81 @@ class Cells:
             name, unit = unicodedata.normalize("NFC", name) or unnamed(place), column.stated_unit or unit
             yield replace(column, name=name, stated_unit=unit, is_time=is_time, as_written=list(written))
 
+    def _heading(self, place: int) -> Heading:
+        return self.header[place] if place < len(self.header) else Heading()
+
     def _unnamed_columns(self) -> Iterator[Column]:
         cells = self.database.sql("from cells")
-        head = zip(*cells.select("columns(*)::varchar").limit(HEAD_ROWS).fetchall(), strict=True)
-        dates = {name: _dates_among(top) for name, top in zip(cells.columns, head, strict=False)}
-        kinds = dict(zip(cells.columns, map(str, cells.types), strict=True))
+        rows = cells.select("columns(*)::varchar").limit(HEAD_ROWS).fetchall()
+        heads = [list(filter(None, head)) for head in zip(*rows, strict=True)]
+        forms = [
+            (str(kind), _are_dates(head), _decimal_mark(head) or self.decimal_mark)
+            for kind, head in zip(cells.types, heads, strict=False)
+        ]
         at_once = max(CELLS_AT_ONCE // max(len(cells), 1), 1)
-        for (kind, is_dates), alike in groupby(dates, key=lambda name: (kinds[name], bool(dates[name]))):
-            names = list(alike)
-            if is_dates:
-                yield from (self._dates(name, kind, dates[name]) for name in names)
+        for (kind, are_dates, mark), alike in groupby(range(len(forms)), key=forms.__getitem__):
+            places = list(alike)
+            if are_dates:
+                yield from (self._dates(place, kind, heads[place]) for place in places)
             else:
-                for start in range(0, len(names), at_once):
-                    yield from self._values(names[start : start + at_once], kind)
+                for start in range(0, len(places), at_once):
+                    yield from self._values([f"c{place}" for place in places[start : start + at_once]], kind, mark)
 
     def _fetch(self, expression: str, source: str = "cells") -> NDArray[Any]:
         return np.asarray(self.database.sql(f"select {expression} as found from {source}").fetchnumpy()["found"])
 
-    def _dates(self, name: str, kind: str, sample: Sequence[str]) -> Column:
-        if kind.startswith(("TIMESTAMP", "DATE")):
-            seconds = self._fetch(f"coalesce(epoch_us({name}::timestamptz) / 1e6, 'nan')")
-            dates, fault = Dates(seconds, "date", np.broadcast_to("ZONE" not in kind, len(seconds))), None
-        else:
-            dates, fault = read_dates(self.database, f"{name}::varchar", sample, self.day_first, self.timezone)
-        no_numbers = np.broadcast_to(np.nan, len(dates.seconds))
-        return Column("", no_numbers, dates=dates, text_example=sample[0], unreadable=fault)
+    def _encoded(self, text: str, source: str, among: str) -> tuple[list[str], NDArray[np.int32]]:
+        """The different texts `among` some rows, and for each row of the source which of them it has, or -1."""
+        self.database.execute(f"create or replace type words as enum (select distinct {text} from {among} order by 1)")
+        distinct = list(self._fetch("unnest(enum_range(null::words))", "(select 1)"))
+        return distinct, self._fetch(f"coalesce(enum_code(try_cast({text} as words))::int, -1)", source)
 
-    def _values(self, names: Sequence[str], kind: str) -> Iterator[Column]:
+    def _dates(self, place: int, kind: str, head: Sequence[str]) -> Column:
+        cell, fault = f"c{place}::varchar", None
+        if kind.startswith(("TIMESTAMP", "DATE")):
+            seconds = self._fetch(f"coalesce(epoch_us(c{place}::timestamptz) / 1e6, 'nan')")
+            dates = Dates(seconds, True, np.broadcast_to("ZONE" not in kind, len(seconds)))
+        else:
+            for form, usual in OTHER_CLOCKS.items():
+                if any(re.search(form, each) for each in head):
+                    cell = f"regexp_replace({cell}, '{form}', '{usual}')"
+            clock = self._fetch(f"coalesce(epoch(try_cast(regexp_extract({cell}, '{CLOCK}') as interval)), 'nan')")
+            rests = self._encoded(f"regexp_replace({cell}, '{CLOCK}', '@')", "cells", f"cells where c{place} notnull")
+            dates, fault = read_dates(self._heading(place).name, clock, *rests, self.day_first, self.timezone)
+        no_numbers = np.broadcast_to(np.nan, len(dates.seconds))
+        return Column("", no_numbers, dates=dates, text_example=head[0], unreadable=fault)
+
+    def _values(self, names: Sequence[str], kind: str, mark: str | None) -> Iterator[Column]:
         """Small columns share their queries, which cost as much to plan as to run."""
-        cells = _cell_by_cell(names, "cells")
-        number = "cell::double" if NUMBER_TYPES.fullmatch(kind) else _as_number("cell::varchar", self.decimal_mark)
+        cells = _cell_by_cell(names)
+        number = "cell::double" if NUMBER_TYPES.fullmatch(kind) else _as_number("cell::varchar", mark)
         source = f"(select cell, {number} as n from {cells})"
         is_text = "cell is not null and not coalesce(isfinite(n), false)"
-        numbers = self._fetch(f"if({is_text}, 'inf', coalesce(n, 'nan'))", source)
-        if not (np.abs(numbers) >= 2**53).any():  # no text, which is marked infinite
-            yield from (
-                Column("", each.copy() if len(names) > 1 else each) for each in numbers.reshape(-1, len(names)).T
-            )
-            return
-        is_long = r"abs(n) >= 2**53 and regexp_full_match(cell::varchar, '\d+')"  # floats would run such ids together
-        texts = f"(select nfc_normalize(cell::varchar) as word from {source} where ({is_text}) or ({is_long}))"
-        numbers[np.isinf(numbers)] = np.nan
-        [(count, different, example)] = self.database.sql(
-            f"select count(*), approx_count_distinct(word), min(word) from {texts}"
-        ).fetchall()
-        if count > CELLS_AT_ONCE and different > max(CELLS_AT_ONCE, count / 2) and not _quantity(example):
-            yield Column("", numbers, text_example=example, unreadable=_unreadable([example]))  # free text
-            return
-
-        self.database.execute(f"create or replace type words as enum (select distinct word from {texts} order by word)")
-        distinct = list(self._fetch("unnest(enum_range(null::words))", "(select 1)"))
-        index = self._fetch("coalesce(enum_code(try_cast(nfc_normalize(cell::varchar) as words))::int, -1)", cells)
-        together = Column("", numbers, words=Words(distinct, index, self.decimal_mark))
+        numbers, words = self._fetch(f"if({is_text}, 'inf', coalesce(n, 'nan'))", source), None
+        if (np.abs(numbers) >= 2**53).any():
+            is_long = r"abs(n) >= 2**53 and regexp_full_match(cell::varchar, '\d+')"  # floats would merge such ids
+            word, texts = "nfc_normalize(cell::varchar)", f"{source} where ({is_text}) or ({is_long})"
+            numbers[np.isinf(numbers)] = np.nan
+            [(count, different, example)] = self.database.sql(
+                f"select count(*), approx_count_distinct({word}), min({word}) from {texts}"
+            ).fetchall()
+            if count > CELLS_AT_ONCE and different > max(CELLS_AT_ONCE, count / 2) and not _quantity(example):
+                yield Column("", numbers, text_example=example, unreadable=_unreadable([example]))  # free text
+                return
+            words = Words(*self._encoded(word, cells, texts), mark)
+        together = Column("", numbers, words=words)
         for place in range(len(names)):
-            yield read_words(together.take(np.arange(place, len(index), len(names))) if len(names) > 1 else together)
+            yield read_words(together.take(np.arange(place, len(numbers), len(names))) if len(names) > 1 else together)
 
 
-def _cell_by_cell(names: Sequence[str], rows: str) -> str:
+def _cell_by_cell(names: Sequence[str]) -> str:
     """SQL for these columns as one, row by row."""
     cell = f"unnest([{', '.join(names)}])" if len(names) > 1 else names[0]
-    return f"(select {cell} as cell from {rows})"
+    return f"(select {cell} as cell from cells)"
 
 
-def _dates_among(head: Sequence[str | None]) -> list[str]:
-    """None of them, unless they are the most."""
-    cells = list(filter(None, head))
-    dates = [cell for cell in cells if DATE.fullmatch(cell) and not re.fullmatch(POINT_GROUPS, cell)]
-    return dates if 2 * len(dates) > len(cells) else []
+def _are_dates(cells: Sequence[str]) -> bool:
+    return 2 * sum(bool(DATE.fullmatch(cell) and not re.fullmatch(GROUPED[","], cell)) for cell in cells) > len(cells)
 
 
 def read_words(column: Column) -> Column:
@@ -132,22 +141,28 @@ def read_words(column: Column) -> Column:
     if (words := column.words) is None:
         return replace(column, unreadable=None)
     quantities, units = _quantities(column, words)
-    known = {} if len(units) > 1 else {word: _number(text, words.decimal_mark) for word, text in quantities.items()}
+    mark = words.decimal_mark or _decimal_mark(quantities.values())
+    known = {} if len(units) > 1 else {word: _number(text, mark) for word, text in quantities.items()}
     values = [known.get(word, SWITCHES.get(word.casefold(), np.nan)) for word in words.distinct]
     left = [word for word, value in zip(words.distinct, values, strict=True) if np.isnan(value)]
     numbers = np.fmax(column.numbers, np.array([*values, np.nan])[words.index])
-    mixed = f"its cells are in several units: {listed(units)}. Convert them to one." if len(units) > 1 else None
-    return replace(
+    column = replace(
         column,
         numbers=np.broadcast_to(np.nan, len(numbers)) if np.isnan(numbers).all() else numbers,
-        stated_unit=units[0] if len(units) == 1 else column.stated_unit,
         text_example=next(iter(left), None),
-        unreadable=mixed or _unreadable(left, quantities),
+        unreadable=_unreadable(left, quantities),
     )
+    return in_units(column, units)
+
+
+def in_units(column: Column, units: Sequence[str]) -> Column:
+    if len(units) > 1:
+        return replace(column, unreadable=f"its cells are in several units: {listed(units)}. Convert them to one.")
+    return replace(column, stated_unit=units[0]) if units else column
 
 
 def _quantity(word: str) -> re.Match[str] | None:
-    return None if word.isdigit() else QUANTITY.fullmatch(word)
+    return None if word.isascii() and word.isdigit() else QUANTITY.fullmatch(unicodedata.normalize("NFKC", word))
 
 
 def _quantities(column: Column, words: Words) -> tuple[dict[str, str], list[str]]:
@@ -162,12 +177,12 @@ def _quantities(column: Column, words: Words) -> tuple[dict[str, str], list[str]
     return {word: match["number"] for word, match in found.items() if word not in units}, []
 
 
-def _number(text: str, decimal_mark: str | None) -> float:
-    text = re.sub(r"[\s'\u2019]", "", text).replace("\N{MINUS SIGN}", "-")
-    if decimal_mark and re.fullmatch(POINT_GROUPS if decimal_mark == "," else COMMA_GROUPS, text):
-        text = text.replace("." if decimal_mark == "," else ",", "")
+def _number(text: str, mark: str | None) -> float:
+    text = re.sub(f"[{SPACES}]", "", text).replace("\N{MINUS SIGN}", "-")
+    if mark and re.fullmatch(GROUPED[mark], text):
+        text = text.replace(OTHER_MARK[mark], "")
     try:
-        number = float(text.translate(str.maketrans(",.", ".,")) if decimal_mark == "," else text)
+        number = float(text.translate(str.maketrans(",.", ".,")) if mark == "," else text)
     except ValueError:
         return np.nan
     return number if np.isfinite(number) else np.nan
@@ -182,28 +197,33 @@ def _unreadable(words: Sequence[str], quantities: Container[str] = ()) -> str | 
     return None
 
 
+def _decimal_mark(cells: Iterable[str]) -> str | None:
+    """None when no cell settles it, as `1,234` does not, or when they disagree."""
+    numbers = [re.sub(f"[{SPACES}]", "", match["number"]) for cell in set(cells) if (match := _quantity(cell))]
+    marks = [
+        mark
+        for mark, other in OTHER_MARK.items()
+        if any(re.fullmatch(DECIMAL[mark], each) and not re.fullmatch(GROUPED[other], each) for each in numbers)
+    ]
+    return marks[0] if len(marks) == 1 else None
+
+
 def find_decimal_mark(database: Database) -> str | None:
-    """A file has one decimal mark. None when no cell settles it, as `1,234` does not."""
-    names, head = database.table("cells").columns, f"(from cells limit {HEAD_ROWS})"
-    bare = r"regexp_replace(cell, '^[$€£¥]|[\s\pZ''’]|[\pL%°$€£¥\x{fffd}][^,.]*$', '', 'g')"  # noqa: RUF001
-    for rows, cell in ((head, "cell"), ("cells", "cell"), ("cells", bare)):
-        query = (
-            f"select 1 from {_cell_by_cell(names, rows)} "
-            f"where contains(cell, ?) and regexp_full_match({cell}, ?) and not regexp_full_match({cell}, ?) limit 1"
-        )
-        for mark, decimal, groups in ((".", POINT_DECIMAL, POINT_GROUPS), (",", COMMA_DECIMAL, COMMA_GROUPS)):
-            if database.execute(query, [mark, decimal, groups]).fetchall():
-                return mark
-    return None
+    """That of the first cell in the file that settles it."""
+    bare = r"regexp_replace(cell, '^[$€£¥]|[\pL%°$€£¥ \x{a0}\x{fffd}][^,.]*$', '', 'g')"
+    fits = [f"({bare} ~ '{DECIMAL[mark]}' and {bare} !~ '{GROUPED[other]}')" for mark, other in OTHER_MARK.items()]
+    query = (
+        f"select if({fits[0]}, '.', ',') from {_cell_by_cell(database.table('cells').columns)} "
+        f"where (contains(cell, '.') or contains(cell, ',')) and ({fits[0]} or {fits[1]}) limit 1"
+    )
+    return next((str(mark) for (mark,) in database.sql(query).fetchall()), None)
 
 
-def _as_number(cell: str, decimal_mark: str | None) -> str:
+def _as_number(cell: str, mark: str | None) -> str:
     """SQL for the number in `cell`, or null. The usual spelling is tried first, since it needs no pattern."""
-    text = f"replace({cell}, '\N{MINUS SIGN}', '-')"
-    usual = cell
-    if decimal_mark == ",":
-        usual = f"if(contains({cell}, '.'), null, replace({cell}, ',', '.'))"
-        text = f"replace(if(regexp_full_match({text}, '{POINT_GROUPS}'), replace({text}, '.', ''), {text}), ',', '.')"
-    elif decimal_mark == ".":
-        text = f"if(regexp_full_match({text}, '{COMMA_GROUPS}'), replace({text}, ',', ''), {text})"
+    usual, text = cell, f"replace({cell}, '\N{MINUS SIGN}', '-')"
+    if mark:
+        text = f"if(regexp_full_match({text}, '{GROUPED[mark]}'), replace({text}, '{OTHER_MARK[mark]}', ''), {text})"
+    if mark == ",":
+        usual, text = f"if(contains({cell}, '.'), null, replace({cell}, ',', '.'))", f"replace({text}, ',', '.')"
     return f"coalesce(try_cast({usual} as double), if({cell} between 'A' and '{{', null, try_cast({text} as double)))"

@@ -2,10 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,12 +14,15 @@ from bumpless.errors import BumplessError, listed
 from bumpless.plant import Signal
 
 WITH_UNIT = re.compile(r"(?P<label>.*?\S)\s*[(\[](?!\d+[)\]])(?P<unit>[^()\[\]]{1,24})[)\]]")  # not `XMEAS(7)`
+TIME_WORDS = "date.?time|time.?stamp|t.stamp|time|ts|epoch|zeit|zeitstempel|horodatage"
 TIME_NAME = re.compile(
-    r"_?(date|time|date.?time|time.?stamp|ts|elapsed|seconds|unix.?time)"
-    r"([ _](s|sec|[mun]s|min|h|utc|local))? ?([(\[].*)?",
-    re.IGNORECASE,
+    rf"_?({TIME_WORDS}|date|elapsed|seconds|unix.?time)([ _](s|sec|[mun]s|min|h|utc|local))? ?([(\[].*)?", re.I
 )
-COUNTER_NAMES = ("", "t", "step", "sample", "index", "row", "id")
+TIME_WORD = re.compile(rf"(^|[ _.-])({TIME_WORDS}|(?-i:t))($|[ _.\d-]+)", re.IGNORECASE)  # `valve time`, `t2`
+VALUE_NAME = re.compile(
+    r"(tag|var|present|object|real|float)?[ _]?val(ue)?|reading|(mess)?wert|valeur|valore?|waarde|log.?datum", re.I
+)
+COUNTER_NAMES = ("", "t", "step", "sample", "index", "row", "record", "id")
 LABEL_NAME = re.compile(
     r"(is.?)?(anomaly|anomalous|change.?point|label|fault|faulty|attack|outlier|class)(.?(label|flag|number|id))?",
     re.IGNORECASE,
@@ -40,7 +42,7 @@ class Words:
 @dataclass(frozen=True, eq=False)
 class Dates:
     seconds: Floats  # since 1970, or since midnight; NaN where a cell is no date
-    kind: Literal["date", "time of day"]
+    has_day: bool
     is_local: Flags  # the cell names no zone, so `seconds` are those of the clock on the wall
     zone: str | None = None  # the place that the cells' abbreviations point to
     day_first: bool | None = None  # None where the spelling leaves no choice
@@ -65,18 +67,32 @@ class Column:
         return match["label"] if (match := WITH_UNIT.fullmatch(self.name)) else self.name
 
     @property
+    def stem(self) -> str:
+        """What `Time`, `Time.1` and `Time 2 (s)` share."""
+        return re.sub(r"[\W\d_]", "", self.label)
+
+    @property
     def unit(self) -> str:
         return match["unit"].strip() if (match := WITH_UNIT.fullmatch(self.name)) else self.stated_unit
 
     @property
     def written(self) -> Flags:
         """The cells that hold something."""
-        is_number = ~np.isnan(self.numbers)
-        return is_number if self.words is None else is_number | (self.words.index >= 0)
+        return ~np.isnan(self.numbers) | (self.texts.index >= 0)
+
+    @property
+    def moments(self) -> Floats:
+        """Its dates in seconds, or else its numbers."""
+        return self.dates.seconds if self.dates else self.numbers
+
+    @property
+    def texts(self) -> Words:
+        """Its `words`, or none in any row."""
+        return self.words or Words((), np.broadcast_to(np.int32(-1), len(self.numbers)))
 
     def distinct(self) -> tuple[list[str], Indices]:
         """Every different cell, numbers too, and which of them each row holds: -1 for an empty one."""
-        words = self.words or Words((), np.full(len(self.numbers), -1, np.int32))
+        words = self.texts
         index, is_number = words.index.astype(np.int64), ~np.isnan(self.numbers) & (words.index < 0)
         numbers = np.unique(self.numbers[is_number])
         index[is_number] = len(words.distinct) + np.searchsorted(numbers, self.numbers[is_number])
@@ -116,6 +132,10 @@ class Table:
             or [column for column in self.columns if column.name.casefold() == name.casefold()]
             or [column for column in self.columns if column.label.casefold() == name.casefold()]
         )
+
+    def named(self, names: Iterable[str]) -> list[Column]:
+        """Those of them that it has."""
+        return list(dict.fromkeys(column for name in names for column in self.find_all(name)))
 
     def find(self, name: str) -> Column | None:
         found = self.find_all(name)
@@ -157,8 +177,11 @@ def unnamed(position: int) -> str:
 
 
 def looks_like_time(column: Column, name: str, *, is_first: bool) -> bool:
-    may_count = is_first or name.casefold() in COUNTER_NAMES
-    return bool(column.dates or TIME_NAME.fullmatch(name)) or (may_count and _ticks(column.numbers))
+    if column.dates or TIME_NAME.fullmatch(name):
+        return True
+    if TIME_WORD.search(name) and (head := column.numbers[:10]).min() > 1e9 and (np.log10(head) % 3 < 0.35).all():
+        return True  # since 1970, in any unit
+    return (is_first or name.casefold() in COUNTER_NAMES) and ticks(column.numbers)
 
 
 def why_not_a_signal(column: Column, fewest_numbers: int) -> str | None:
@@ -180,10 +203,7 @@ def oldest_first(table: Table) -> slice:
     for column in table.columns:
         if GROUP_NAME.fullmatch(column.name) and _takes_turns(column):
             raise BumplessError(f"{table.path} mixes several of {column.name!r}, row by row. Keep the rows of one.")
-    for column in table.columns:
-        if not column.is_time:
-            continue
-        times = column.dates.seconds if column.dates else column.numbers
+    for times in (column.moments for column in table.columns if column.is_time):
         if times[0] > times[-1] and (times[:-1] >= times[1:]).all():
             return slice(None, None, -1)
     return slice(None)
@@ -194,9 +214,9 @@ def _takes_turns(column: Column) -> bool:
     return int(np.count_nonzero(np.diff(column.distinct()[1]))) > max(len(column.numbers) / 4, 2)
 
 
-def _ticks(numbers: Floats) -> bool:
+def ticks(numbers: Floats) -> bool:
     """Whether the column rises in even steps, as a clock or a row number does."""
-    steps = np.diff(numbers)
+    steps = np.diff(numbers[~np.isnan(numbers)])
     if len(steps) < 10 or not (steps > 0).all():
         return False
     return bool(np.mean(np.abs(steps / np.median(steps) - 1) < 0.25) > 0.9)

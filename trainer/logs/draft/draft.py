@@ -1,7 +1,7 @@
 """From files to a draft, which is then tried on the same logs."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 
@@ -9,7 +9,6 @@ import numpy as np
 
 from bumpless.errors import BumplessError, listed
 from bumpless.plant import PLANT_FILE, Plant, parse_plant
-from bumpless.tables import Column
 from bumpless.tables.read import sheets_with_data
 from bumpless.tables.table import Dates
 from bumpless.trainer.logs.draft.controller import BARELY, free_shares
@@ -18,8 +17,10 @@ from bumpless.trainer.logs.draft.files import PAGE_FILE, TRAIN_FILE, page_text, 
 from bumpless.trainer.logs.draft.loop import DraftedLoop, find_loop
 from bumpless.trainer.logs.draft.matching import match_columns, name_key
 from bumpless.trainer.logs.episodes import Logs
-from bumpless.trainer.logs.load import Loader, uses
-from bumpless.trainer.logs.read import LogFile, LogTable, is_nameless, log_table, open_files, point_name
+from bumpless.trainer.logs.guess import guessed_table, point_name
+from bumpless.trainer.logs.load import load_logs
+from bumpless.trainer.logs.quality import QUALITY_NAME, may_be_marks
+from bumpless.trainer.logs.read import BESIDE_A_VALUE, LogFile, LogTable, is_nameless, open_files, varying
 from bumpless.trainer.logs.section import LogsSection
 from bumpless.yamlfile import parse_yaml, validate
 
@@ -39,13 +40,13 @@ class Draft:
 def draft_from_logs(paths: Sequence[Path], hints: Hints, out: Path) -> Draft:
     warnings: list[str] = []
     wanted = [*hints.action, *hints.tracked, *hints.disturbance, *hints.conditions]
+    wanted += [name for name in hints.ignore if QUALITY_NAME.fullmatch(name)]  # so that nothing is asked of it
     alone = _read(paths, hints, wanted, warnings)
     to_join = _files_to_join(alone)
-    logs = [log_table(to_join, wanted, guess=True)] if to_join else [log for _, log in alone]
+    logs = [guessed_table(to_join, wanted)] if to_join else alone
     fields = match_columns(logs, warnings)
     held = [
-        [file.source.point] if file.source.point else _signals(log)
-        for file, (_, log) in zip(to_join, alone, strict=False)
+        [file.source.point] if file.source.point else _signals(log) for file, log in zip(to_join, alone, strict=False)
     ]
     for each in fields:
         own = (point_name(file.source) for file, names in zip(to_join, held, strict=True) if names == [each.name])
@@ -53,23 +54,22 @@ def draft_from_logs(paths: Sequence[Path], hints: Hints, out: Path) -> Draft:
     selection = select(logs, fields, hints, warnings)
     loop = find_loop(selection, hints.period_s)
 
-    sources = [(log, source) for log in selection.logs for source in log.sources]
+    files = [(log, file) for log in selection.logs for file in log.files]
     if to_join:  # training need not read the files of which nothing is used
         kept = [*selection.signals, selection.reward, selection.terminal, selection.local]
         labels = {name_key(column.label) for each in kept if each for column in each.columns.values()}
-        used = [at for at, names in enumerate(held) if labels & set(map(name_key, names))]
-        sources, to_join = [sources[at] for at in used], [to_join[at] for at in used]
-    train = train_text(hints, selection, loop, sources, out)
-    section = validate(LogsSection, parse_yaml(train, DRAFTED_TRAIN)["logs"], DRAFTED_TRAIN)
-    untuned = parse_plant(plant_text(hints, selection, loop, [], warnings), DRAFTED_PLANT)
+        labels |= set(map(name_key, logs[0].source.quality))
+        files = [each for each, names in zip(files, held, strict=True) if labels & set(map(name_key, names))]
+    train = train_text(hints, selection, loop, [(log, file.source) for log, file in files], out)
 
-    loader, drafted = Loader(section, untuned), [section.completed(entry) for entry in section.files]
-    if to_join:
-        files = [file._replace(source=source) for file, source in zip(to_join, drafted, strict=True)]
-        loader.add(log_table(files, untuned.signals + untuned.actions, guess=False))
-    for log, source in () if to_join else zip(selection.logs, drafted, strict=True):
-        loader.add(log if log.is_decision_log else replace(log, sources=[source]))
-    loaded = loader.finish()
+    # The draft is read as `train` will read it.
+    section = validate(LogsSection, parse_yaml(train, DRAFTED_TRAIN)["logs"], DRAFTED_TRAIN)
+    opened = [
+        file if file.is_decision_log else file._replace(source=section.completed(entry))
+        for (_, file), entry in zip(files, section.files, strict=True)
+    ]
+    untuned = parse_plant(plant_text(hints, selection, loop, [], warnings), DRAFTED_PLANT)
+    loaded = load_logs(section, untuned, opened=opened)
 
     text = plant_text(hints, selection, loop, loaded.episodes, warnings)
     plant = parse_plant(text, DRAFTED_PLANT)
@@ -84,27 +84,18 @@ def draft_from_logs(paths: Sequence[Path], hints: Hints, out: Path) -> Draft:
     return Draft(texts, plant, loaded, selection.left_out, summary, warnings)
 
 
-def _read(
-    paths: Sequence[Path], hints: Hints, wanted: list[str], warnings: list[str]
-) -> list[tuple[LogFile, LogTable]]:
+def _read(paths: Sequence[Path], hints: Hints, wanted: list[str], warnings: list[str]) -> list[LogTable]:
     """Each file by itself."""
     entries = [{"path": str(path), "sheet": sheet} for path in paths for sheet in _sheets(path)]
     found, empty = [], list[str]()
     section = validate(LogsSection, {"files": entries, **hints.layout}, "the options")
     for file in _with_one_order_of_dates(list(open_files(section, None, empty))):
-        log = log_table([file], wanted, guess=True)
-        if _lies_on_its_side(log):
-            turned = LogFile(file.table.transposed(), file.source.model_copy(update={"transposed": True}))
-            found.append((turned, log_table([turned], wanted, guess=True)))
-        else:
-            found.append((file, log))
+        if _lies_on_its_side(log := guessed_table([file], wanted)):
+            log = guessed_table([file._replace(table=file.table.transposed()).saying(transposed=True)], wanted)
+        found.append(log)
     if not found:
         raise BumplessError(f"{listed(empty)}: there are no rows of data")
     warnings += [f"{path} has no rows, and is left out." for path in empty]
-    for key, flag in (("time", "--time"), ("device", "--device"), ("quality", "--good")):
-        for name in hints.layout.get(key, ()):
-            if not any(uses(log, key, name) for _, log in found):
-                raise BumplessError(f"{flag} {name}: no file has such a column, or it cannot serve")
     return found
 
 
@@ -135,43 +126,43 @@ def _lies_on_its_side(log: LogTable) -> bool:
     return bool(np.abs(np.diff(numbers, axis=1)).mean() < np.abs(np.diff(numbers, axis=0)).mean() / 2)
 
 
-def _varying(log: LogTable) -> list[Column]:
-    """Not a site's name or the like, which every file may repeat."""
-    columns = log.signals.columns
-    return [each for each in columns if not (each.text_example and len(each.distinct()[0]) == 1)] or list(columns)
-
-
 def _signals(log: LogTable) -> list[str]:
-    return [each.label for each in _varying(log)]
+    """A `Value` is the one signal of its file, whatever a historian writes beside it."""
+    columns = varying(log.signals.columns)
+    rest = [each for each in columns if not (BESIDE_A_VALUE.fullmatch(each.name) or may_be_marks(each))]
+    return [each.label for each in (rest if len(rest) == 1 and is_nameless(rest[0]) else columns)]
 
 
-def _files_to_join(alone: Sequence[tuple[LogFile, LogTable]]) -> list[LogFile]:
+def _files_to_join(alone: Sequence[LogTable]) -> list[LogFile]:
     """All of them, if they hold different signals of the same time. A point with no name gets that of its file."""
-    if len(alone) < 2 or any(log.is_decision_log or not log.clock.in_seconds for _, log in alone):
+    if len(alone) < 2 or any(log.is_decision_log or not log.clock.in_seconds for log in alone):
         return []
-    names = [frozenset(map(name_key, _signals(log))) for _, log in alone]
-    spans = [(np.nanmin(log.clock.times), np.nanmax(log.clock.times)) for _, log in alone]
-    at_once = [
-        (a, b)
+    names = [frozenset(map(name_key, _signals(log))) for log in alone]
+    spans = [(np.nanmin(log.clock.times), np.nanmax(log.clock.times)) for log in alone]
+    shared_s = {
+        (a, b): min(spans[a][1], spans[b][1]) - max(spans[a][0], spans[b][0])
         for a, b in combinations(range(len(alone)), 2)
-        if max(spans[a][0], spans[b][0]) < min(spans[a][1], spans[b][1])
-    ]
-    alike = {each for a, b in at_once if names[a] == names[b] and len(names[a]) == 1 for each in (a, b)}
-    files = []
-    for at, (file, log) in enumerate(alone):
-        if not log.rows_of and (at in alike or sum(map(is_nameless, log.signals.columns)) == 1 == len(names[at])):
-            names[at] = frozenset([name_key(point := point_name(file.source))])
-            files.append(file._replace(source=file.source.model_copy(update={"point": point})))
-        else:
-            files.append(file)
+    }
+    at_once = [pair for pair, seconds in shared_s.items() if seconds > 0]
+    # Files of one time that are all headed `mean` are different points. Two exports of one point overlap a little.
+    alike = [(a, b) for a, b in at_once if names[a] == names[b] and 2 * shared_s[a, b] > np.ptp(spans[a])]
+    files, points = [log.files[0] for log in alone], [point_name(log.source) for log in alone]
+    if len(set(points)) == 1:
+        points = [Path(log.source.path).absolute().parent.name for log in alone]
+    for at, log in enumerate(alone):
+        is_unnamed = any(at in pair for pair in alike) or any(map(is_nameless, log.signals.columns))
+        if is_unnamed and len(names[at]) == 1 and not log.rows_of:
+            names[at], files[at] = frozenset([name_key(points[at])]), files[at].saying(point=points[at])
     if any(a & b for a, b in combinations(set(names), 2)):
         return []
     if max(map(len, names)) == 1 and not at_once and len(set(names)) > 1:
         raise BumplessError(
-            f"Each file holds one signal, but no two are of the same time: {listed(log.name for _, log in alone)}"
+            f"Each file holds one signal, but no two are of the same time: {listed(log.name for log in alone)}"
         )
-    are_dated = all(log.clock.is_local is not None for _, log in alone)
-    return files if max(map(len, names)) == 1 or (are_dated and any(names[a] != names[b] for a, b in at_once)) else []
+    # Runs that each count their own seconds are no more than alike, unless one is no log by itself.
+    share_a_clock = min(map(len, names)) == 1 or all(log.clock.is_local is not None for log in alone)
+    differ = any(names[a] != names[b] for a, b in at_once)
+    return files if max(map(len, names)) == 1 or (share_a_clock and differ) else []
 
 
 def _unexcited(loop: DraftedLoop, logs: Logs) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from bumpless.errors import BumplessError, listed
 from bumpless.plant.draft import Range
-from bumpless.tables.read import NUMBER
+from bumpless.tables.header import NUMBER
 from bumpless.tables.table import LABEL_NAME
 from bumpless.trainer.logs.decision_log import ACTION, LOCAL
 from bumpless.trainer.logs.draft.matching import Field, name_key, words_of
@@ -99,6 +99,7 @@ def select(logs: Sequence[LogTable], fields: Sequence[Field], hints: Hints, warn
             or [each for each in fields if name.strip().casefold() in map(str.casefold, each.names)]
             or [each for each in fields if name_key(name) in map(name_key, each.names)]
             or [each for each in fields if any(words_of(n).endswith(f" {words_of(name)}") for n in each.names)]
+            or [each for each in fields if any(f" {words_of(name)} " in f" {words_of(n)} " for n in each.names)]
         )
         if len(found) != 1:
             fault = "it could be several" if found else "no such signal. There are"
@@ -200,6 +201,8 @@ def _why_no_signal(signal: Field, files: int) -> str | None:
         return "a label"
     if BOOKKEEPING_NAME.fullmatch(signal.name):
         return "not known at the time of a decision"
+    if re.fullmatch("(?i)tz|time.?zone|utc.?offset|(is.?)?dst", signal.name):
+        return "a time zone"
     if len(signal.columns) < files:
         return f"in {len(signal.columns)} of {files} files"
     unreadable = next((column.unreadable for column in signal.columns.values() if column.unreadable), None)

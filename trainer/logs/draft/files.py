@@ -304,7 +304,7 @@ def page_text(loop: DraftedLoop, selection: Selection, title: str, shown: Mappin
     if sample.interval_s and (np.diff(times) > 0).all():
         axis, x, log = "Seconds", times, selection.logs[0]
         if log.clock.is_local is not None:
-            zone = log.sources[0].timezone
+            zone = log.source.timezone
             axis = zone or ("Time, as logged" if log.clock.is_local.all() else "UTC")
             x = ((times + (utc_offsets(times + utc_offsets(times, zone), zone) if zone else 0)) * 1e3).astype("M8[ms]")
     breaks = np.flatnonzero(np.diff(sample.stretch[points])) + 1

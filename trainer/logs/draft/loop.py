@@ -106,7 +106,7 @@ def _check_enough(selection: Selection) -> None:
     if len(selection.signals) < 2 or selection.signals == selection.actions:
         found = listed(each.name for each in selection.signals)
         left_out = listed((f"{name} ({reason})" for name, reason in selection.left_out.items()), most=30)
-        marks = {name: good for log in selection.logs for each in log.sources for name, good in each.quality.items()}
+        marks = {name: good for log in selection.logs for name, good in log.source.quality.items()}
         taken = listed(f"{name}={mark}" for name, good in marks.items() for mark in good)
         raise BumplessError(
             f"A plant needs a reading and an action. Found: {found}. Left out: {left_out}."

@@ -1,0 +1,156 @@
+"""Marks of quality: which columns hold them, which marks mean good, and whose values they judge."""
+
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from bumpless.arrays import Flags
+from bumpless.errors import BumplessError, listed
+from bumpless.plant.limits import meaning
+from bumpless.tables import Column, Table
+
+QUALITY_NAME = re.compile(
+    r"(?P<of>.*?)[\W_]*(data.?|opc.?|is.?)?"
+    r"((?P<denies>invalid|questionable|bad|stale|(?P<alarm>fault|error))"
+    r"|(?P<affirms>quality|qualit..?t?|qual|validity|valid|good|ok|reliability|integrity)"
+    r"|(?P<status>status|sts)|(?<!trend.)flags?|(?<![a-z])qc?)"
+    r"(.?(code|flags?|detail))?([ _.:(]+(\d+|(?P<of_after>.+?)))?[)\]]?",
+    re.IGNORECASE,
+)
+# The numbers are OPC's and WinCC's, and the braces Niagara's.
+GOOD = re.compile(
+    r"good.*|\{?ok\}?|\{ok\}.*|\{ \}|valid|reliable|g|gut|bon(ne)?|128|19[2-9]|2[01]\d|0x(80|[cd].)", re.I
+)
+BAD = re.compile(r"(bad|uncertain|questionable|invalid|unreliable|suspect|comm|schlecht).*|\{.*\}|[bu]|\d+", re.I)
+STILL_A_READING = re.compile(r"(?!.*(fault|down|stale|bad))(normal|.*alarm.*|.*overrid.*)", re.IGNORECASE)
+TRUTH = {"yes": 1.0, "wahr": 1.0, "vrai": 1.0, "no": 0.0, "falsch": 0.0, "faux": 0.0, "0x00000000": 0.0}
+MOST_MARKS = 16
+
+
+def may_be_marks(column: Column) -> bool:
+    """By its name alone, as `Quality`, or by its cells alone."""
+    return judged_name(column) == "" or _says_good(column)
+
+
+def _says_good(column: Column) -> bool:
+    words = column.texts.distinct
+    return any(re.match("(?i)good", each) for each in words) and all(
+        GOOD.fullmatch(w) or BAD.fullmatch(w) for w in words
+    )
+
+
+def judged_name(column: Column) -> str | None:
+    """For `temp_quality` it is `temp`, and for `Quality` empty."""
+    return match["of"] or match["of_after"] or "" if (match := QUALITY_NAME.fullmatch(column.name)) else None
+
+
+def judged_by_name(table: Table, column: Column) -> list[Column]:
+    """`temp`, or else `temp.value`."""
+    stem = re.fullmatch(r"(.+)[ _.:]\w+", column.name)
+    if not (name := judged_name(column) or (stem and _says_good(column) and stem[1])):
+        return []
+    is_its_value = re.compile(rf"{re.escape(name)}\W?_?(val(ue)?|pv)", re.IGNORECASE).fullmatch
+    return table.find_all(name) or [each for each in table.columns if is_its_value(each.label)]
+
+
+def find_quality(table: Table, columns: Sequence[Column], has_one_value: bool) -> dict[str, list[str]]:
+    """Those of the columns that mark values good or bad, each with its marks for good.
+
+    A `fan_status` or an `air_quality` is a signal, so the marks must be known, or the layout must leave no doubt.
+    """
+    names = {each: QUALITY_NAME.fullmatch(each.name) for each in columns}
+    judges = [each for each in columns if may_be_marks(each) or judged_by_name(table, each)]
+    judges = [each for each in judges if has_one_value or not judged_name(each) or judged_by_name(table, each)]
+    measured = [c for c in table.columns if c not in judges and not c.is_time and np.isfinite(c.numbers).any()]
+    each_has_one = len(measured) > 1 and (
+        all(any(each in judged_by_name(table, judge) for judge in judges) for each in measured)
+        or any(sum(judge.stem == each.stem for each in judges) == len(measured) for judge in judges)
+    )
+
+    found: dict[str, list[str]] = {}
+    unclear = []
+    for column in judges:
+        name, (marks, index) = names[column], column.distinct()
+        is_vague = not name or name["status"] or name["alarm"]
+        is_sure = has_one_value or each_has_one or (not is_vague and bool(judged_name(column)))
+        is_graded = bool(name and name["affirms"]) and "0" in marks
+        if len(marks) > MOST_MARKS and not (is_sure and any(map(GOOD.fullmatch, marks))):
+            continue
+        counts = np.bincount(index + 1, minlength=len(marks) + 1)
+        good = _good_marks(column, marks, ["", *marks][counts.argmax()], is_sure)
+        if good is not None:
+            found[column.name] = sorted({*good, *found.get(column.name, ())})
+        elif (is_sure or is_graded) and all(len(each) < 40 and not re.search(r"\d\.\d", each) for each in marks):
+            unclear.append(column)
+    if unclear and not (has_one_value and any(found.values())):  # a historian may say the same in several codes
+        column_name, marks = unclear[0].name, unclear[0].distinct()[0]
+        raise BumplessError(
+            f"{table.path}: which of the marks in {column_name!r} mean good? They are: {listed(marks)}. "
+            f"Say so with --good {shlex.quote(f'{column_name}=MARK')} (`logs.quality`)."
+            + " If it is no mark of quality, give --ignore."
+            * (not has_one_value)
+        )
+    return found
+
+
+def _good_marks(column: Column, marks: Sequence[str], commonest: str, is_sure: bool) -> list[str] | None:
+    """None where that is not clear."""
+    name, means = (
+        QUALITY_NAME.fullmatch(column.name),
+        {TRUTH.get(mark.casefold(), meaning(mark)): mark for mark in marks},
+    )
+    affirms, denies = bool(name and name["affirms"]), bool(name and name["denies"] and (is_sure or not name["alarm"]))
+    good = [each for each in marks if GOOD.fullmatch(each) or (is_sure and STILL_A_READING.fullmatch(each))]
+    if good and (
+        is_sure or affirms or judged_name(column) or all(each in good or BAD.fullmatch(each) for each in marks)
+    ):
+        return good
+    if denies and set(means) <= {0, 1}:
+        return [means.get(0, "0")]
+    # Under `Quality`, some systems write 0 for good and 1 for bad.
+    is_reversible = commonest == "0" and not re.search("(?i)valid|good|ok", column.name)
+    if affirms and not is_reversible and ((1 in means and is_sure) or set(means) <= {0, 1}):
+        return [means.get(1, "1")]
+    if is_sure and not commonest:  # only the bad are marked
+        return []
+    if is_sure and 1 in means and means[1].isalpha():
+        return [means[1]]
+    if len(marks) == 1 and (is_sure or affirms):
+        return [each for each in marks if each.isdigit() or not BAD.fullmatch(each)]
+    codes = [
+        each for each in means if (isinstance(each, float) and (each < 0 or each > 255)) or str(each).startswith("0x")
+    ]
+    return [means[0]] if 0 in means and 0 < len(codes) == len(marks) - 1 and (is_sure or name) else None
+
+
+def bad_cells(judge: Column, good: Sequence[str]) -> Flags:
+    marks, index = judge.distinct()
+    return np.asarray(np.array([*(meaning(mark) not in map(meaning, good) for mark in marks), False])[index])
+
+
+def with_bad_marked(table: Table, signals: Sequence[Column], quality: Mapping[str, list[str]]) -> list[Column]:
+    """Marks judge the signal that they are named after. Else one judges the row, and several a signal each."""
+    judges = {column: good for name, good in quality.items() for column in table.find_all(name)}
+    marked = {each: each for each in signals if each not in judges}
+    nameless = [each for each in table.columns if each in judges and not judged_by_name(table, each)]
+    filled = [each for each in marked if each.written.any()]
+    for judge, good in judges.items():
+        judged = judged_by_name(table, judge) or list(marked)
+        alike = [each for each in nameless if each.stem == judge.stem]
+        if judge in alike and len(alike) > 1:
+            on_the_left = [each for each in table.columns[: table.columns.index(judge)] if each in marked][-1:]
+            judged = [filled[alike.index(judge)]] if len(alike) == len(filled) else on_the_left
+        if (bad := bad_cells(judge, good)).any():
+            marked |= {each: marked_bad(marked[each], bad) for each in judged if each in marked}
+    return list(marked.values())
+
+
+def marked_bad(value: Column, bad: Flags) -> Column:
+    words = value.texts
+    words = replace(
+        words, distinct=[*words.distinct, "Bad quality"], index=np.where(bad, len(words.distinct), words.index)
+    )
+    return replace(value, numbers=np.where(bad, np.nan, value.numbers), words=words)
