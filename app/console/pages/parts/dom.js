@@ -3,7 +3,8 @@
 import { address } from "./api.js";
 
 const HANDLERS = ["onclick", "onchange", "oninput", "onsubmit"];
-const MOST_NARROW_COLUMNS = 4;
+const MOST_NARROW_COLUMNS = 3;
+const FIRST_ROWS = 8; // as in the style of `.first-rows`
 
 const isShown = (value) => value != null && value !== false;
 const nodes = (children) => children.flat(Infinity).filter(isShown);
@@ -45,12 +46,12 @@ function patch(old, fresh) {
     return old;
   }
   if (old.nodeName === "DETAILS") fresh.open = old.open;
-  const chosen = fresh.value;
+  const [chosen, isSetAnew] = [fresh.value, old.defaultValue !== fresh.defaultValue]; // else what is being typed stays
   for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   for (const name of HANDLERS) old[name] = fresh[name];
   patchChildren(old, fresh);
-  if (old.nodeName === "SELECT" && old.value !== chosen) old.value = chosen;
+  if ((old.nodeName === "SELECT" || isSetAnew) && old.value !== chosen) old.value = chosen;
   if (old.type === "checkbox") old.checked = fresh.checked;
   return old;
 }
@@ -68,7 +69,6 @@ export const row = (...children) => h("div", { class: "row" }, children);
 export const atRight = (...children) => h("div", { class: "row push" }, children);
 export const stack = (...children) => h("div", { class: "stack" }, children);
 export const short = (content) => h("div", { class: "short" }, content); // scrolls past a certain height
-export const stacked = (content) => h("div", { class: "stacked" }, content); // on a phone, each row is a block
 export const fold = (rest) => h("details", { class: "fold" }, h("summary", {}, `${rest.length} more`), rest);
 export const columns = (...children) => h("div", { class: "columns" }, children);
 export const field = (label, control) => h("label", {}, label, control);
@@ -112,6 +112,13 @@ export function table(items, wantedColumns, leadsTo) {
   );
   const look = shown.length > MOST_NARROW_COLUMNS && "wide";
   return h("div", { class: "scroll" }, h("table", { class: look }, head, h("tbody", {}, items.map(line))));
+}
+
+/** A table of which the rows past the first few are shown on request. */
+export function foldedTable(items, wantedColumns) {
+  const [all, rest] = [table(items, wantedColumns), items.length - FIRST_ROWS];
+  const more = h("details", { class: "fold" }, h("summary", {}, `${rest} more`));
+  return rest > 1 ? h("div", { class: "first-rows" }, all, more) : all;
 }
 
 /** Each option is a value, or [value, text]. */
