@@ -1,63 +1,60 @@
-// What a version would do. The address holds the query of `GET /audit`, so a view can be shared.
+// What a version would do. The address holds all of the view, so that it can be shared.
 
+import { completed, pinned, question } from "./audit/address.js";
 import { expectationCard, slopeCard, summaryCard, worstCard } from "./audit/findings.js";
-import { completed, pickerCard } from "./audit/pickers.js";
+import { pickerCard } from "./audit/pickers.js";
 import { Plots } from "./audit/plots.js";
-import { download, get, plantNamedIn, plantPath } from "./parts/api.js";
-import { button, card, empty, fill, h, pageAddress, stack } from "./parts/dom.js";
-import { plantHeading } from "./parts/heading.js";
-import { keepFresh, showTrouble } from "./parts/live.js";
-import { prose } from "./parts/words.js";
+import { download } from "./parts/api.js";
+import { announceFailure } from "./parts/dialog.js";
+import { button, fill, stack } from "./parts/dom.js";
+import { followPlant } from "./parts/heading.js";
+import { feed } from "./parts/live.js";
+import { onView, setView, view } from "./parts/view.js";
 import { signOffButton } from "./rollout/changes.js";
 
-export default async function showAudit(main, firstQuery) {
-  const plant = await plantNamedIn(firstQuery);
-  const loadStatus = () => get(plantPath(plant), { limit: 0 });
-  const [top, pickers, results] = [stack(), stack(), stack(card(null, empty("Deciding every state…")))];
+export default async function showAudit(main) {
+  const plant = await followPlant(main, "audit");
+  setView(completed(view(), plant.data), { replace: true });
+
   const plots = new Plots();
-  let latest = 0;
+  const [pickers, verdicts, summary, details] = [stack(), stack(), stack(), stack()];
+  const results = stack(verdicts, plots.card, summary, details);
+  main.append(pickers, results);
 
-  async function audit(wanted) {
-    const turn = ++latest;
-    results.ariaBusy = true;
-    const [status, { policies }] = await Promise.all([loadStatus(), get("/policies", { plant })]);
-    const query = completed(wanted, status);
-    history.replaceState(null, "", pageAddress("audit", query));
-    const showPickers = (found) => {
-      const focused = document.activeElement.name;
-      const isUnfolded = pickers.querySelector("details")?.open;
-      pickers.replaceChildren(pickerCard(query, found, status, policies, { isUnfolded, onChange: rerun }));
-      [...pickers.querySelectorAll("[name]")].find((each) => each.name === focused)?.focus();
-    };
-    if (!pickers.firstChild) showPickers(null);
+  const versions = feed(pickers, {
+    about: () => null,
+    load: (_, get) => get("/policies", { plant: plant.data.plant }),
+    show: showControls,
+  });
 
-    const found = await get("/audit", query).catch((error) => error);
-    if (turn !== latest) return;
-    results.ariaBusy = false;
-    if (found instanceof Error)
-      return results.replaceChildren(h("p", { class: "notice bad", role: "alert" }, prose(found.message)));
+  // Writing an answer's defaults into the address asks the same question in more words.
+  let [asked, spelledOut] = [];
+  const subject = (query) => (String(question(query)) === spelledOut ? asked : String(question(query)));
+  const audit = feed(results, {
+    about: (query) => [subject(query), plant.data.plant_hash],
+    load: (query, get) => get("/audit", question(query)),
+    once: true,
+    waiting: "Deciding every state…",
+    show(found, query) {
+      const whole = pinned(query, found, plant.data.definition);
+      [asked, spelledOut] = [subject(query), String(question(whole))];
+      if (String(whole) !== String(query)) return setView(whole, { replace: true }); // which shows it again
+      showControls();
+      fill(verdicts, expectationCard(found));
+      fill(details, worstCard(found, query), slopeCard(found, plant.data.definition));
+      return plots.show(found, plant.data.definition, query);
+    },
+  });
+  onView(showControls);
 
-    const version = policies.find((each) => each.version === found.version);
-    const asCsv = () =>
-      download("/audit", new URLSearchParams([...query, ["format", "csv"]]), `audit-${found.version ?? plant}.csv`);
-    const buttons = [
-      found.grid && button("Download CSV", () => asCsv().catch(showTrouble)),
-      version && signOffButton(status, version),
-    ];
-    showPickers(found);
-    results.replaceChildren(
-      expectationCard(found, status.definition),
-      plots.card,
-      summaryCard(found, buttons),
-      worstCard(found),
-      slopeCard(found, status.definition),
-    );
-    await plots.show(found, status.definition);
+  function showControls() {
+    const [found, policies] = [audit.data, versions.data?.policies];
+    if (policies) fill(pickers, pickerCard(view(), found, plant.data, policies));
+    if (!found) return;
+    const version = policies?.find((each) => each.version === found.version);
+    const csv = new URLSearchParams([...question(view()), ["format", "csv"]]);
+    const save = () => download("/audit", csv, `audit-${found.version ?? found.plant}.csv`).catch(announceFailure);
+    const buttons = [found.grid && button("Download CSV", save), version && signOffButton(plant.data, version)];
+    fill(summary, summaryCard(found, plant.data.definition, buttons));
   }
-
-  const rerun = (query) => audit(query).catch(showTrouble);
-
-  await keepFresh(loadStatus, (status) => fill(top, plantHeading(status, "audit")));
-  main.replaceChildren(top, pickers, results);
-  await audit(firstQuery);
 }

@@ -4,6 +4,7 @@ The decision code alone says where that is: a population of states grows outward
 differential evolution, and keeps those in which the policy has the say.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -83,4 +84,6 @@ def _narrowed(axis: Axis, acting: Floats) -> Axis:
     if axis.values or low == high:
         return axis
     margin = MARGIN * (high - low)
-    return axis.model_copy(update={"low": max(axis.low, low - margin), "high": min(axis.high, high + margin)})
+    digits = 1 - math.floor(math.log10(margin))  # round ends, since a reader may type them in again
+    low, high = round(float(low - margin), digits), round(float(high + margin), digits)
+    return axis.model_copy(update={"low": max(axis.low, low), "high": min(axis.high, high)})

@@ -130,10 +130,11 @@ def plan_sweep(
         else:
             fixed.append((name, typical_value(plant, examples, name)))
 
+    held = dict(sorted(fixed, key=lambda each: plant.signals.index(each[0])))
     if sample is None and (grid := _as_grid(axes)) is not None:
-        plan = Plan(StateLayout(kind="grid", axes=grid, fixed=dict(fixed)), math.prod(each.count or 1 for each in grid))
+        plan = Plan(StateLayout(kind="grid", axes=grid, fixed=held), math.prod(each.count or 1 for each in grid))
     else:
-        plan = Plan(StateLayout(kind="sample", axes=axes, fixed=dict(fixed)), sample or USUAL_STATES)
+        plan = Plan(StateLayout(kind="sample", axes=axes, fixed=held), sample or USUAL_STATES)
     check_size(plant, plan.count)
     if focus or (focus is None and not (axis or others or sample) and plan.count <= most_listed(plant)):
         if not axis and plan.count > most_listed(plant):

@@ -10,6 +10,8 @@ from bumpless.plant.schema import Pid, Rules
 
 DIFFERS = 0.001  # of an action's range
 FEWEST_SIGNALS = 4
+FLOAT32_DIGITS = 7
+FED_DIGITS = 9  # enough for the same float32, of a value that only the model reads
 
 Values = Mapping[str, float | str | None] | str  # by name, or a phrase
 
@@ -58,18 +60,23 @@ def lines_of(found: Counterexample) -> list[Line]:
         for (_, before), (label, after) in zip(first[:-1], second[:-1], strict=True)
         if before != after and not isinstance(before, str) and not isinstance(after, str)
     ]
-    return [*first, *(Line(f"With the {label.lower()}", values) for label, values in changed), second[-1]]
+    return [*first, *(Line(f"{label}, changed", values) for label, values in changed), second[-1]]
+
+
+def _rounded(values: Mapping[str, float | None], digits: int) -> dict[str, float | None]:
+    return {name: value and float(f"{value:.{digits}g}") for name, value in values.items()}
 
 
 def _lines(found: Proposal) -> list[Line]:
+    cells = len(found.get("memory", ()))
     given = {
         "State": found["state"],
         "Previous action": found.get("previous"),
-        "Fallback's output": found.get("fallback"),
+        "Fallback's output": _rounded(found.get("fallback", {}), FED_DIGITS),
         "Filled in": (", ".join(found["missing"]) or "no reading") if "missing" in found else None,
-        "Memory": f"all {len(found['memory']):,} cells at 0, as for a new device" if "memory" in found else None,
+        "Memory": f"{cells:,} cell{'s' * (cells > 1)} at 0, as for a new device" if cells else None,
     }
-    proposed = {name: value and float(f"{value:.8g}") for name, value in found["proposed"].items()}  # it is float32
+    proposed = _rounded(found["proposed"], FLOAT32_DIGITS)
     return [*(Line(label, values) for label, values in given.items() if values), Line("It proposes", proposed)]
 
 

@@ -1,72 +1,90 @@
-// An audit in numbers: the summary, the expectations, the worst states and the steepest slopes.
+// An audit in numbers: the expectations, the summary, the worst states and the steepest slopes.
 
-import {
-  atRight,
-  badge,
-  card,
-  empty,
-  facts,
-  fill,
-  h,
-  quiet,
-  row,
-  select,
-  short,
-  stack,
-  table,
-  whole,
-} from "../parts/dom.js";
+import { named } from "../figures.js";
+import { atRight, badge, card, empty, facts, foldedTable, h, quiet, row, select, table, whole } from "../parts/dom.js";
 import { why } from "../parts/reasons.js";
-import {
-  NOTHING,
-  SOURCES,
-  condition,
-  consequence,
-  number,
-  prose,
-  share,
-  source,
-  values,
-  withNames,
-} from "../parts/words.js";
+import { setView } from "../parts/view.js";
+import { SOURCES, counted, number, prose, share, source, values, withNames, withUnit } from "../parts/words.js";
 
-const VERDICT_TONES = { proved: "good", sampled: "info", violated: "bad" };
+const VERDICT_TONES = { violated: "bad", sampled: "info", proved: "good" };
 const RANKINGS = {
   difference: "Where the sent action differs most",
   proposal_difference: "Where the proposal differs most",
   envelope: "Where the envelope changes most",
   anomaly: "Furthest outside the training data",
 };
-const MOST_SIGNALS = 6;
-const DIGITS = 9; // of a counterexample's inputs: all that float32 has
+const EVERY_DIGIT = 17; // an input that was rounded would give another number
+const FED_DIGITS = 9; // enough for the same float32, of a value that only the model reads
+const FLOAT32_DIGITS = 7;
 
-/** Without the signals that are held fixed. */
-function stateOf(state, { layout }) {
-  const varying = Object.entries(state).filter(([name]) => !Object.hasOwn(layout.fixed, name));
-  return values(Object.fromEntries(varying), MOST_SIGNALS);
+/** Every input of the policy, and what it proposes. Of a trend's second point, the inputs that differ. */
+function counterexample({ counterexample: found, leading: first }) {
+  const lower = found.versus ?? found;
+  const exactly = (given, digits) => values(given, 6, { first, digits });
+  const input = (part, given) => exactly(given, part === "fallback" ? FED_DIGITS : EVERY_DIGIT);
+  const parts = { state: "State", previous: "Previous action", fallback: "Fallback's output" };
+  const given = Object.entries(parts).filter(([part]) => lower[part]);
+  const changed = ([part, label]) => {
+    const differing = Object.entries(found[part]).filter(([name, value]) => value !== lower[part][name]);
+    return differing.length > 0 && [`${label}, changed`, input(part, Object.fromEntries(differing))];
+  };
+  const proposal = (each) => ["It proposes", exactly(each.proposed, FLOAT32_DIGITS)];
+  const lines = facts(
+    ...given.map(([part, label]) => [label, input(part, lower[part])]),
+    lower.missing && ["Filled in", lower.missing.join(", ") || "no reading"],
+    lower.memory && ["Memory", `${counted(lower.memory.length, "cell")} at 0, as for a new device`],
+    proposal(lower),
+    ...(found.versus ? [...given.map(changed), proposal(found)] : []),
+  );
+  return h("div", { class: "counterexample" }, lines);
 }
 
-export function summaryCard({ version, against, count, summary, notes }, buttons) {
-  const actions = table(Object.entries(summary.actions), [
-    ["Action", ([name]) => name],
-    ["Proposed", ([, { proposed }]) => `${number(proposed.min)} to ${number(proposed.max)}`],
-    ["Sent", ([, { sent }]) => `${number(sent.min)} to ${number(sent.max)}`],
-    ["At the lower bound", ([, each]) => share(each.at_min)],
-    ["At the upper bound", ([, each]) => share(each.at_max)],
-    against && [
-      `Difference from ${against}`,
-      ([, { difference }]) => `${number(difference.mean)} on average, ${number(difference.max)} at most`,
-    ],
-  ]);
+export function expectationCard({ expect, version }) {
+  if (!expect.length)
+    return card(
+      "Expectations",
+      h("p", {}, quiet(version ? "The plant file states none." : "They judge only versions.")),
+    );
+  const worstFirst = Object.keys(VERDICT_TONES).flatMap((verdict) => expect.filter((each) => each.verdict === verdict));
   return card(
-    row(h("h2", {}, `What ${version ?? "the fallback"} would do`), atRight(buttons)),
+    row(h("h2", {}, "Expectations"), quiet(`Of ${version}, over the whole range of every signal.`)),
+    table(worstFirst, [
+      ["Name", (each) => each.name],
+      ["Verdict", (each) => badge(each.verdict, VERDICT_TONES[each.verdict])],
+      ["Rule", (each) => each.rule],
+      ["Finding", (each) => [withNames(each.detail), each.counterexample && counterexample(each)]],
+    ]),
+  );
+}
+
+export function summaryCard({ version, against, count, summary, notes }, definition, buttons) {
+  const spread = ({ min, max }) => whole([...new Set([number(min), number(max)])].join(" to "));
+  const gap = ([name, { difference }]) =>
+    (difference?.max ?? 0) / (definition.action[name].max - definition.action[name].min);
+  const actions = Object.entries(summary.actions).sort((a, b) => gap(b) - gap(a));
+  const idle = summary.reasons.idle ?? 0;
+  const acting = { ...summary.source, fallback: summary.source.fallback - idle };
+  return card(
+    row(h("h2", {}, `What ${named(version)} would do`), atRight(buttons)),
     facts(
       ["States", number(count)],
-      ...SOURCES.map((name) => summary.source[name] > 0 && [source(name, `${name} acts`), share(summary.source[name])]),
+      ...SOURCES.map((name) => acting[name] > 1e-9 && [source(name, `${name} acts`), share(acting[name])]),
+      idle > 0 && ["The unit is idle", share(idle)],
       ["The envelope steps in", share(summary.envelope)],
       ["Outside the training data", summary.outside_training == null ? "no monitor" : share(summary.outside_training)],
     ),
-    short(actions),
+    foldedTable(actions, [
+      ["Action", ([name]) => withUnit(name, definition.action[name].unit)],
+      ["Proposed", ([, each]) => spread(each.proposed)],
+      actions[0][1].correction && ["Proposed correction", ([, each]) => spread(each.correction)],
+      ["Sent", ([, each]) => spread(each.sent)],
+      ["States at the lower bound", ([, each]) => share(each.at_min)],
+      ["States at the upper bound", ([, each]) => share(each.at_max)],
+      against && [
+        `Distance from ${named(against)}`,
+        ([, { difference }]) => `${number(difference.mean)} on average, ${number(difference.max)} at most`,
+      ],
+    ]),
     h(
       "ul",
       { class: "quiet" },
@@ -75,83 +93,49 @@ export function summaryCard({ version, against, count, summary, notes }, buttons
   );
 }
 
-function claim({ when, then, falls, rises }) {
-  const trend = falls ?? rises;
-  if (!trend) return `When ${condition(when)}: ${consequence(then)}`;
-  const where = Object.keys(when).length ? `, when ${condition(when)}` : "";
-  return `${trend.action} ${falls ? "falls" : "rises"} with ${trend.with}${where}`;
-}
+const leading = (each, given) => values(given, 3, { first: each.leading });
 
-/** Every input, since with another it would give another number. */
-const example = (found) =>
-  found &&
-  h(
-    "p",
-    {},
-    [quiet("At "), values(found.state, Infinity, { digits: DIGITS })],
-    found.previous && [quiet("after "), values(found.previous, Infinity, { digits: DIGITS })],
-    found.fallback && [quiet("with the fallback at "), values(found.fallback, Infinity, { digits: DIGITS })],
-    found.missing?.length > 0 && quiet(`with ${found.missing.join(", ")} imputed `),
-    [quiet("it proposes "), values(found.proposed, Infinity)],
-  );
-
-export function expectationCard({ expect, version }, definition) {
-  if (!expect.length)
-    return card(
-      "Expectations",
-      h("p", {}, quiet(version ? "The plant file states none." : "There is no version to judge.")),
-    );
-  const rules = new Map(definition.expect.map((each) => [each.name, each]));
+export function worstCard({ version, against, summary }, query) {
+  const rankings = Object.entries(RANKINGS).filter(([name]) => summary.worst[name].length);
+  if (!rankings.length) return card("Worst states", empty("No state stands out."));
+  const [ranking] = rankings.find(([name]) => name === query.get("worst")) ?? rankings[0];
+  const compared = { difference: "action", proposal_difference: "proposed" }[ranking];
+  const pair = (part, words) => [
+    [`${words} ${named(version)}`, (each) => leading(each, each[part])],
+    compared && [`${words} ${named(against)}`, (each) => leading(each, each.against[part])],
+  ];
+  const actors = (each) => [
+    source(each.source),
+    compared &&
+      against !== "fallback" &&
+      each.against.source !== each.source &&
+      quiet(`; ${each.against.source} with ${against}`),
+  ];
+  const onchange = (event) => setView({ worst: event.target.value }, { replace: true });
   return card(
-    "Expectations",
-    table(expect, [
-      ["Name", (each) => whole(each.name)],
-      ["Verdict", (each) => badge(each.verdict, VERDICT_TONES[each.verdict])],
-      ["Rule", (each) => (rules.has(each.name) ? claim(rules.get(each.name)) : NOTHING)],
-      [
-        "Finding",
-        (each) => [withNames(each.detail), example(each.counterexample), example(each.counterexample?.versus)],
-      ],
+    row(h("h2", {}, "Worst states"), atRight(select(rankings, ranking, { "aria-label": "Ranked by", onchange }))),
+    table(summary.worst[ranking], [
+      ["State", (each) => leading(each, each.state)],
+      ...(compared === "action" ? [] : pair("proposed", "Proposed by")),
+      ...(compared === "proposed" ? [] : pair("action", "Sent with")),
+      ["Who acts", actors],
+      summary.outside_training != null && ["Anomaly score", (each) => number(each.anomaly, 3)],
+      ["Why", (each) => why(each.reasons, 3, { version })],
     ]),
   );
 }
 
-export function worstCard(audit) {
-  const { worst } = audit.summary;
-  const rankings = Object.entries(RANKINGS).filter(([name]) => worst[name].length);
-  if (!rankings.length) return card("Worst states", empty("No state stands out."));
-  const list = stack();
-  const show = (name) =>
-    fill(
-      list,
-      table(worst[name], [
-        ["State", (each) => stateOf(each.state, audit)],
-        ["Proposed", (each) => values(each.proposed)],
-        ["Sent", (each) => values(each.action)],
-        audit.against && [`Proposed by ${audit.against}`, (each) => values(each.against.proposed)],
-        audit.against && [`Sent by ${audit.against}`, (each) => values(each.against.action)],
-        ["Who acts", (each) => source(each.source)],
-        ["Anomaly", (each) => number(each.anomaly, 3)],
-        ["Why", (each) => why(each.reasons)],
-      ]),
-    );
-  show(rankings[0][0]);
-  const picker = select(rankings, null, { "aria-label": "Ranked by", onchange: () => show(picker.value) });
-  return card(row(h("h2", {}, "Worst states"), atRight(picker)), list);
-}
-
-export function slopeCard(audit, { action, state }) {
-  const { slopes } = audit.summary;
+export function slopeCard({ summary: { slopes } }, { action, state }) {
   const units = (each) => `${action[each.action].unit} per ${state[each.signal].unit || "unit"}`;
   return card(
     "Steepest slopes",
     !slopes.length
       ? empty("The proposal does not change along any signal here.")
-      : table(slopes, [
+      : foldedTable(slopes, [
           ["Action", (each) => each.action],
           ["Along", (each) => each.signal],
           ["Slope", (each) => whole(`${number(each.slope, 3)} ${units(each)}`)],
-          ["At", (each) => stateOf(each.state, audit)],
+          ["At", (each) => leading(each, each.state)],
         ]),
   );
 }

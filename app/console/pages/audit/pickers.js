@@ -1,128 +1,168 @@
-// Choosing what to audit. Each choice is an edit of the query, so whatever else it holds stays.
+// Choosing what to audit. Each choice is an edit of the address, so whatever else it holds stays.
 
-import { card, field, fields, h, select, short } from "../parts/dom.js";
-import { withUnit } from "../parts/words.js";
+import { button, card, field, fields, h, quiet, row, select, short } from "../parts/dom.js";
+import { setView, view } from "../parts/view.js";
+import { localTime, withUnit } from "../parts/words.js";
+import {
+  FALLBACK,
+  OF_THE_PLOTS,
+  WAYS_TO_CHOOSE,
+  axisFor,
+  bySignal,
+  completed,
+  kindOf,
+  pointCount,
+  setAll,
+  split,
+} from "./address.js";
 
-const MOST_VALUES = 150_000; // states times signals, so that a plant with hundreds of signals stays quick
-const FINEST_AXIS = 81;
-const MOST_POINTS = 4000;
-const WAYS_TO_CHOOSE = ["axis", "others", "sample", "visited", "device", "since", "until"];
 const KINDS = [
   ["plane", "Two signals"],
   ["sample", "All signals, sampled"],
   ["visited", "Really visited"],
 ];
-
 const RANGES = [
   ["true", "Where the policy acts"],
   ["false", "Whole"],
 ];
+const MOST_HELD_IN_VIEW = 12;
 
-const room = ({ state }) => MOST_VALUES / Object.keys(state).length;
-const pointCount = (definition) => Math.min(MOST_POINTS, Math.floor(room(definition)));
-const axisFor = (name, definition) =>
-  definition.state[name].values ? name : `${name}:${Math.min(FINEST_AXIS, Math.floor(Math.sqrt(room(definition))))}`;
+/** `audit` is the answer to `query`, if there is one yet. */
+export function pickerCard(query, audit, status, versions) {
+  const { definition } = status;
+  const kind = kindOf(query);
+  const names = [...versions.map((each) => each.version).reverse(), [FALLBACK, "the fallback"]];
 
-/** A name may hold colons, so the longest that fits is taken, as the service does. */
-function signalOf(text, { state }) {
-  return Object.keys(state)
-    .filter((name) => `${text}:`.startsWith(`${name}:`))
-    .sort((a, b) => b.length - a.length)[0];
-}
-
-/** With no word on the states, a plane of the signals that the plant's own rules speak of. */
-export function completed(wanted, { plant, definition }) {
-  const query = new URLSearchParams(wanted);
-  query.delete("format");
-  if (!query.has("version")) query.set("plant", plant);
-  if (WAYS_TO_CHOOSE.some((name) => query.has(name))) return query;
-  const fixed = query.getAll("fix").map((text) => signalOf(text, definition));
-  const trends = definition.expect.flatMap((each) => (each.falls ?? each.rises)?.with ?? []);
-  const conditions = [...definition.expect, ...definition.interlocks].flatMap((each) => Object.keys(each.when));
-  const canVary = (name) => !fixed.includes(name) && (definition.state[name].min ?? NaN) !== definition.state[name].max;
-  const free = [...new Set([...trends, ...conditions, ...Object.keys(definition.state)])].filter(canVary);
-  for (const name of free.slice(0, 2)) query.append("axis", axisFor(name, definition));
-  if (!query.has("focus")) query.set("focus", true);
-  return query;
-}
-
-/** `audit` is the answer to `query`, or null while there is none. */
-export function pickerCard(query, audit, { definition }, versions, { isUnfolded, onChange }) {
-  const [signals, names] = [Object.keys(definition.state), versions.map((each) => each.version).reverse()];
-  const axes = query.getAll("axis");
-  const kind = query.has("visited")
-    ? "visited"
-    : axes.length && !query.has("sample") && query.get("others") !== "swept"
-      ? "plane"
-      : "sample";
-
-  const picker = (label, options, chosen, edit) =>
-    field(label, select(options, chosen, { name: label, onchange: (event) => change(edit, event.target.value) }));
-
-  function change(edit, value) {
-    edit(value);
-    onChange(query);
-  }
-
-  function replaceAll(parameter, texts) {
-    query.delete(parameter);
-    for (const text of texts) query.append(parameter, text);
-  }
-
-  const fixesWithout = (name) => query.getAll("fix").filter((text) => signalOf(text, definition) !== name);
-  const setOrDrop = (parameter) => (value) => replaceAll(parameter, value ? [value] : []);
-
-  function setKind(value) {
-    for (const name of [...WAYS_TO_CHOOSE, "fix"]) query.delete(name);
-    if (value === "visited") query.delete("focus");
-    if (value !== "plane") query.set(value, pointCount(definition));
-  }
-
-  /** Choosing the other axis's signal swaps the two. */
-  const setAxis = (index) => (name) => {
-    const next = query.getAll("axis");
-    const taken = next.findIndex((text) => signalOf(text, definition) === name);
-    if (taken >= 0) [next[index], next[taken]] = [next[taken], next[index]];
-    else next[index] = name && axisFor(name, definition);
-    replaceAll("axis", next.filter(Boolean));
-    replaceAll("fix", fixesWithout(name));
+  /** A handler that has `edit` change the address by the control's value. */
+  const editing = (edit) => (event) => {
+    const edited = view();
+    edit(edited, event.target.value);
+    setView(completed(edited, status));
   };
+  const setOrDrop = (parameter) => (edited, value) => setAll(edited, parameter, value ? [value] : []);
+  const picker = (label, options, chosen, edit) => field(label, select(options, chosen, { onchange: editing(edit) }));
 
-  function heldField([name, value]) {
-    const edit = (typed) => replaceAll("fix", [...fixesWithout(name), ...(typed ? [`${name}:${typed}`] : [])]);
-    const { unit, values } = definition.state[name];
-    const attributes = { name: `fix:${name}`, onchange: (event) => change(edit, event.target.value) };
-    return field(
-      withUnit(name, unit),
-      values
-        ? select(values, value, attributes)
-        : h("input", { type: "number", step: "any", value: +value.toPrecision(6), ...attributes }),
-    );
+  function setKind(edited, value) {
+    for (const name of [...WAYS_TO_CHOOSE, ...OF_THE_PLOTS, "fix", "focus"]) edited.delete(name);
+    if (value !== "plane") edited.set(value, pointCount(definition));
+    if (value === "sample") edited.set("focus", true);
   }
 
-  const held = Object.entries(audit?.layout.fixed ?? {});
+  const version = query.get("version") ?? "";
+  const isListed = names.flat().includes(version);
+  const until = Date.parse(query.get("until"));
   return card(
     null,
     fields(
-      names.length > 0 && picker("Version", names, audit?.version ?? query.get("version"), setOrDrop("version")),
-      names.length > 0 &&
-        picker(
-          "Compare with",
-          [["", "nothing"], ["fallback", "the fallback"], ...names],
-          query.get("against"),
-          setOrDrop("against"),
-        ),
+      picker("Version", [...(isListed ? [] : [version]), ...names], version, setOrDrop("version")),
+      picker("Compare with", [["", "nothing"], ...names], query.get("against") ?? "", setOrDrop("against")),
       picker("States", KINDS, kind, setKind),
-      kind !== "visited" && picker("Ranges", RANGES, query.get("focus") ?? "false", setOrDrop("focus")),
-      kind === "plane" && picker("Across", signals, signalOf(axes[0], definition), setAxis(0)),
-      kind === "plane" && picker("Up", [["", "nothing"], ...signals], signalOf(axes[1], definition), setAxis(1)),
+      kind === "sample" && picker("Ranges", RANGES, query.get("focus") ?? "false", setOrDrop("focus")),
     ),
-    held.length > 0 &&
-      h(
-        "details",
-        { open: isUnfolded ?? held.length <= 12 },
-        h("summary", {}, `Held fixed (${held.length})`),
-        short(fields(held.map(heldField))),
+    kind === "plane" && axisFields(query, definition, editing),
+    kind === "visited" &&
+      row(
+        quiet(`The latest states in the log${until ? ` before ${localTime(until).slice(0, 19)}` : ""}.`),
+        button("Up to now", editing(setOrDrop("until"))),
       ),
+    heldFields(query, audit, definition, editing),
+  );
+}
+
+const numberInput = (value, attributes) =>
+  h("input", { type: "number", step: "any", value: value && +Number(value).toPrecision(7), ...attributes });
+
+function axisFields(query, definition, editing) {
+  const axes = query.getAll("axis").map((text) => {
+    const [signal, rest] = split(text, definition);
+    const numbers = rest ? rest.split(":") : [];
+    return { signal, count: numbers.length % 2 ? numbers.pop() : null, ends: numbers };
+  });
+  const write = (edited, all) =>
+    setAll(
+      edited,
+      "axis",
+      all.map((each) => each.text ?? [each.signal, ...each.ends, each.count ?? []].flat().join(":")),
+    );
+
+  /** Choosing the other axis's signal swaps the two. */
+  const setSignal = (index) => (edited, name) => {
+    const next = [...axes];
+    const taken = axes.findIndex((each) => each.signal === name);
+    if (taken >= 0) [next[index], next[taken]] = [axes[taken], axes[index]];
+    else next[index] = name && { text: axisFor(name, definition) };
+    write(edited, next.filter(Boolean));
+    const others = edited.getAll("fix").filter((text) => split(text, definition)[0] !== name);
+    setAll(edited, "fix", others);
+  };
+
+  /** Without one of its ends, an axis takes the signal's whole range. */
+  const setEnd = (index, end) => (edited, typed) => {
+    const { min, max } = definition.state[axes[index].signal];
+    const ends = (axes[index].ends.length ? axes[index].ends : [min, max]).with(end, typed || [min, max][end]);
+    write(edited, axes.with(index, { ...axes[index], ends: ends.includes(null) ? [] : ends }));
+  };
+
+  const setRanges = (focus) => (edited) => {
+    const open = axes.map((each) => ({ ...each, ends: [] }));
+    write(edited, open);
+    edited.set("focus", focus);
+  };
+
+  function axisField(label, index) {
+    const { signal = "", ends } = axes[index] ?? {};
+    const options = [...(index ? [["", "nothing"]] : []), ...Object.keys(definition.state)];
+    const described = Object.hasOwn(definition.state, signal) && definition.state[signal];
+    const endField = (word, end) =>
+      field(
+        withUnit(word, described.unit),
+        numberInput(ends[end], {
+          "aria-label": `${signal} ${word.toLowerCase()}`,
+          onchange: editing(setEnd(index, end)),
+        }),
+      );
+    return h(
+      "div",
+      { class: "axis" },
+      field(label, select(options, signal, { onchange: editing(setSignal(index)) })),
+      described && !described.values && ["From", "To"].map(endField),
+    );
+  }
+
+  return [
+    h("div", { class: "axes" }, ["Across", "Up"].map(axisField)),
+    row(
+      quiet("Set the ranges to"),
+      button("Where the policy acts", editing(setRanges(true))),
+      button("Whole ranges", editing(setRanges(false))),
+    ),
+  ];
+}
+
+/** In the plant file's order, whichever have been edited. */
+function heldFields(query, audit, definition, editing) {
+  const [given, axes] = ["fix", "axis"].map((parameter) => bySignal(query, parameter, definition));
+  const isHeld = (name) => (kindOf(query) === "plane" ? !axes.has(name) : given.has(name));
+  const held = Object.keys(definition.state).filter(isHeld);
+
+  function heldField(name) {
+    const { unit, values } = definition.state[name];
+    const value = given.get(name) ?? audit?.layout.fixed[name];
+    const onchange = editing((edited, typed) => {
+      const others = edited.getAll("fix").filter((text) => split(text, definition)[0] !== name);
+      setAll(edited, "fix", typed ? [...others, `${name}:${typed}`] : others);
+    });
+    const control = values ? select(values, value, { onchange }) : numberInput(value, { onchange });
+    return h("label", { "data-key": name }, withUnit(name, unit), control);
+  }
+
+  return (
+    held.length > 0 &&
+    h(
+      "details",
+      { open: held.length <= MOST_HELD_IN_VIEW },
+      h("summary", {}, `Held fixed (${held.length})`),
+      short(fields(held.map(heldField))),
+    )
   );
 }

@@ -1,9 +1,11 @@
 // Which figures an audit gets, and the pickers that change them with no new audit.
 
 import { heatMap, layers, scatter, slice } from "../figures.js";
-import { atRight, card, columns, empty, field, h, quiet, row, select, stack } from "../parts/dom.js";
+import { atRight, card, columns, field, fill, h, quiet, row, select, stack } from "../parts/dom.js";
 import { draw, forget, plotArea } from "../parts/plot.js";
+import { setView } from "../parts/view.js";
 import { number } from "../parts/words.js";
+import { bySignal } from "./address.js";
 
 const MOST_POINTS = 4000;
 
@@ -25,103 +27,88 @@ class Gallery {
   }
 }
 
+const choose = (changes) => setView(changes, { replace: true });
+
+/** The place on a grid's axis that is nearest to a value from the address, else the middle. */
+function placeOn({ low, high, count, values }, text) {
+  const place = values ? values.indexOf(text) : Math.round(((count - 1) * (parseFloat(text) - low)) / (high - low));
+  return Number.isNaN(place) || (values && place < 0) ? count >> 1 : Math.min(Math.max(place, 0), count - 1);
+}
+
+function line(audit, action, definition) {
+  const [{ signal, count }] = audit.layout.axes;
+  const slices = [slice(audit, action, definition, signal, counting(count), `Along ${signal}`)];
+  return { title: "Slice", hint: "Shaded outside the training data.", slices };
+}
+
+function plane(audit, action, definition, query) {
+  const { axes } = audit.layout;
+  const [across, up] = axes;
+  const wanted = bySignal(query, "slice", definition);
+  const [i, j] = axes.map((axis) => placeOn(axis, wanted.get(axis.signal)));
+  const valueAt = (signal, place) => audit.grid.state[signal][place[0] * up.count + place[1]];
+  const sliceAt = (place) => choose({ slice: axes.map(({ signal }) => `${signal}:${valueAt(signal, place)}`) });
+  const at = ({ signal }) => `${signal} ${number(valueAt(signal, [i, j]))}`;
+  const slider = ({ signal, count }, index) => {
+    const onchange = (event) => sliceAt([i, j].with(index, event.target.valueAsNumber));
+    return field(`Slice at ${signal}`, h("input", { type: "range", max: count - 1, value: [i, j][index], onchange }));
+  };
+  return {
+    title: "Heat maps and slices",
+    hint: "Click a map to slice through it. A dashed line bounds the training data.",
+    pickers: axes.map(slider),
+    maps: layers(audit, action, definition.action[action]).map((layer) =>
+      heatMap(audit, layer, definition.state, i * up.count + j),
+    ),
+    slices: [
+      slice(audit, action, definition, across.signal, counting(across.count, up.count, j), `At ${at(up)}`),
+      slice(audit, action, definition, up.signal, counting(up.count, 1, i * up.count), `At ${at(across)}`),
+    ],
+    onPick: ({ pointIndex }) => sliceAt(pointIndex.toReversed()),
+  };
+}
+
+function points(audit, action, definition, query) {
+  const varying = audit.layout.axes.map((axis) => axis.signal);
+  const signals = varying.length > 1 ? varying : [...new Set([...varying, ...Object.keys(definition.state)])];
+  const sides = Object.entries({ across: "Across", up: "Up" });
+  const chosen = sides.map(
+    ([side], index) => signals.find((name) => name === query.get(side)) ?? signals[index] ?? signals[0],
+  );
+  // A golden-ratio stride, since an even one could keep to a few lines of a grid.
+  const spread = (index) => Math.floor(((index * 0.6180339887) % 1) * audit.count);
+  const rows = audit.count > MOST_POINTS ? counting(MOST_POINTS).map(spread) : counting(audit.count);
+  return {
+    title: "The states",
+    hint: `${rows.length < audit.count ? `${number(rows.length)} of them. ` : ""}A cross is outside the training data.`,
+    pickers: sides.map(([side, label], index) =>
+      field(label, select(signals, chosen[index], { onchange: (event) => choose({ [side]: event.target.value }) })),
+    ),
+    maps: layers(audit, action, definition.action[action]).map((layer) =>
+      scatter(audit, layer, definition.state, chosen, rows),
+    ),
+  };
+}
+
+const unlisted = () => ({
+  title: "No plots",
+  hint: "These states were summarized but not listed. Ask for fewer to see them plotted.",
+});
+
 export class Plots {
   #controls = stack();
   #maps = new Gallery();
   #slices = new Gallery();
-  #action;
   card = card(null, this.#controls, this.#maps.element, this.#slices.element);
 
-  show(audit, definition) {
+  show(audit, definition, query) {
     const { kind, axes } = audit.layout;
-    if (!Object.hasOwn(definition.action, this.#action)) this.#action = Object.keys(definition.action)[0];
-    if (!audit.grid || !audit.count) return this.#showNothing(audit.count);
-    if (kind === "grid" && axes.length === 2) return this.#showPlane(audit, definition);
-    if (kind === "grid" && axes.length === 1) return this.#showLine(audit, definition);
-    return this.#showPoints(audit, definition);
-  }
-
-  #head(definition, title, hint, redraw, ...pickers) {
-    const actions = Object.keys(definition.action);
-    const onchange = (event) => {
-      this.#action = event.target.value;
-      redraw();
-    };
-    const action = actions.length > 1 && field("Action", select(actions, this.#action, { onchange }));
-    this.#controls.replaceChildren(row(h("div", {}, h("h2", {}, title), quiet(hint)), atRight(action, pickers)));
-    return redraw();
-  }
-
-  #layers(audit, definition) {
-    return layers(audit, this.#action, definition.action[this.#action]);
-  }
-
-  #draw(maps, slices, onPick) {
+    const [actions, action] = [Object.keys(definition.action), query.get("action")];
+    const figures = !audit.grid ? unlisted : (kind === "grid" && [points, line, plane][axes.length]) || points;
+    const { title, hint, pickers, maps = [], slices = [], onPick } = figures(audit, action, definition, query);
+    const onchange = (event) => choose({ action: event.target.value });
+    const actionPicker = audit.grid && actions.length > 1 && field("Action", select(actions, action, { onchange }));
+    fill(this.#controls, row(h("div", {}, h("h2", {}, title), quiet(hint)), atRight(actionPicker, pickers)));
     return Promise.all([this.#maps.draw(maps, onPick), this.#slices.draw(slices)]);
-  }
-
-  #showNothing(count) {
-    this.#controls.replaceChildren(
-      empty(
-        count
-          ? "These states were summarized but not listed, so there is nothing to plot. Ask for fewer."
-          : "There are no states to plot.",
-      ),
-    );
-    return this.#draw([], []);
-  }
-
-  #showLine(audit, definition) {
-    const [{ signal, count }] = audit.layout.axes;
-    const redraw = () =>
-      this.#draw([], [slice(audit, this.#action, definition, signal, counting(count), `Along ${signal}`)]);
-    return this.#head(definition, "Slice", "Shaded outside the training data.", redraw);
-  }
-
-  #showPlane(audit, definition) {
-    const [across, up] = audit.layout.axes;
-    const redraw = () => {
-      const [i, j] = sliders.map((slider) => slider.valueAsNumber);
-      const picked = i * up.count + j;
-      const at = ({ signal }) => `${signal} ${number(audit.grid.state[signal][picked])}`;
-      const maps = this.#layers(audit, definition).map((layer) => heatMap(audit, layer, definition.state, picked));
-      const slices = [
-        slice(audit, this.#action, definition, across.signal, counting(across.count, up.count, j), `At ${at(up)}`),
-        slice(audit, this.#action, definition, up.signal, counting(up.count, 1, i * up.count), `At ${at(across)}`),
-      ];
-      return this.#draw(maps, slices, ({ pointIndex: [clickedJ, clickedI] }) => {
-        [sliders[0].value, sliders[1].value] = [clickedI, clickedJ];
-        redraw();
-      });
-    };
-    const sliders = [across, up].map(({ count }) =>
-      h("input", { type: "range", max: count - 1, value: count >> 1, onchange: redraw }),
-    );
-    const pickers = [across, up].map(({ signal }, index) => field(`Slice at ${signal}`, sliders[index]));
-    return this.#head(
-      definition,
-      "Heat maps and slices",
-      "Click a map to slice through it. A dashed line bounds the training data.",
-      redraw,
-      pickers,
-    );
-  }
-
-  #showPoints(audit, definition) {
-    const varying = audit.layout.axes.map((axis) => axis.signal);
-    const signals = varying.length > 1 ? varying : [...new Set([...varying, ...Object.keys(definition.state)])];
-    // A golden-ratio stride, since an even one could keep to a few lines of a grid.
-    const spread = (index) => Math.floor(((index * 0.6180339887) % 1) * audit.count);
-    const rows = audit.count > MOST_POINTS ? counting(MOST_POINTS).map(spread) : counting(audit.count);
-    const redraw = () => {
-      const chosen = pickers.map((picker) => picker.value);
-      return this.#draw(
-        this.#layers(audit, definition).map((layer) => scatter(audit, layer, definition.state, chosen, rows)),
-        [],
-      );
-    };
-    const pickers = [signals[0], signals[1]].map((name) => select(signals, name, { onchange: redraw }));
-    const hint = `${rows.length < audit.count ? `${number(rows.length)} of them. ` : ""}A cross is outside the training data.`;
-    return this.#head(definition, "The states", hint, redraw, field("Across", pickers[0]), field("Up", pickers[1]));
   }
 }

@@ -71,21 +71,25 @@ function armFacts({ candidate, control, unit, left_out }) {
 }
 
 function shadowParts({ decisions, skipped, error, differing, actions, largest }) {
-  const gaps = (part) => values(Object.fromEntries(Object.entries(actions).map(([name, gap]) => [name, gap[part]])));
+  const leading = (each, named) => values(named, 3, { first: each.leading });
+  const differ = Object.keys(actions).filter((name) => actions[name].largest > 0);
+  const first = [...largest.flatMap((each) => each.leading ?? []), ...differ];
+  const gaps = (part) =>
+    values(Object.fromEntries(Object.entries(actions).map(([name, gap]) => [name, gap[part]])), 2, { first });
   return [
     facts(
       ["Decided in shadow", number(decisions)],
       ["Differing", share(decisions ? differing / decisions : null)],
       ["Mean difference", gaps("mean")],
-      ["Largest", gaps("largest")],
+      ["Largest difference", gaps("largest")],
       skipped > 0 && ["Skipped", [number(skipped), " ", quiet(error)]],
     ),
     largest.length > 0 &&
       table(largest, [
         ["Where they differ most", (each) => link("decision", { id: each.decision }, each.device)],
-        ["State", (each) => values(each.state)],
-        ["Sent", (each) => values(each.sent)],
-        ["In shadow", (each) => values(each.shadow)],
+        ["State", (each) => leading(each, each.state)],
+        ["Sent", (each) => leading(each, each.sent)],
+        ["In shadow", (each) => leading(each, each.shadow)],
       ]),
   ];
 }

@@ -40,7 +40,8 @@ export function layers({ grid, against, version }, name, { min, max, unit }) {
     [index, index + 1].map((end) => [end / present.length, ACTORS[actor]]),
   );
   const key = { ...BAR, tickvals: [...present.keys()], ticktext: present.map((actor) => actor.replace(", ", ",<br>")) };
-  const less = (one, other) => one.map((value, row) => (value == null || other[row] == null ? null : value - other[row]));
+  const less = (one, other) =>
+    one.map((value, row) => (value == null || other[row] == null ? null : value - other[row]));
   const signed = (title, values) => {
     // At least a hundredth of the range, or float32's rounding would fill the scale.
     const reach = values.reduce((most, each) => Math.max(most, Math.abs(each)), (max - min) / 100);
@@ -56,8 +57,9 @@ export function layers({ grid, against, version }, name, { min, max, unit }) {
       words: actors,
       look: { min: -0.5, max: present.length - 0.5, colorscale: steps, colorbar: key },
     },
-    against && signed(`Sent ${name}, less that of ${named(against)}`, less(grid.action[name], grid.against.action[name])),
-    grid.base && signed(`Proposed correction of ${withUnit(name, unit)}`, less(grid.proposed[name], grid.base[name])),
+    against &&
+      signed(`Sent ${name}, less that of ${named(against)}`, less(grid.action[name], grid.against.action[name])),
+    grid.base && signed(`Correction of ${withUnit(name, unit)}`, less(grid.proposed[name], grid.base[name])),
   ].filter(Boolean);
 }
 
@@ -117,7 +119,10 @@ export function heatMap({ grid, layout }, { title, values, words, look }, signal
     showarrow: false,
     font: { size: 18, color: "white", shadow: "0 0 3px black" },
   };
-  return [[map, ...edges.map(edge)], { ...plane(title, across.signal, up.signal, signals), annotations: cross ? [cross] : [] }];
+  return [
+    [map, ...edges.map(edge)],
+    { ...plane(title, across.signal, up.signal, signals), annotations: cross ? [cross] : [] },
+  ];
 }
 
 /** Of states that form no plane. Those outside the training data are crosses. */
@@ -166,7 +171,8 @@ export function slice({ grid, against }, name, definition, signal, rows, title) 
     curve("sent", grid.action[name], { color: PALE_BLUE, width: 7 }),
     curve("proposed", grid.proposed[name], { color: BLUE, width: 1.6 }),
     grid.base && curve("base", grid.base[name], { color: ACTORS["fallback, limited"], width: 1.6, dash: "dash" }),
-    against && curve(`sent by ${named(against)}`, grid.against.action[name], { color: "#009e73", width: 1.6, dash: "dot" }),
+    against &&
+      curve(`sent by ${named(against)}`, grid.against.action[name], { color: "#009e73", width: 1.6, dash: "dot" }),
   ];
   return [
     traces.filter(Boolean),
