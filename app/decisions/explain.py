@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
+import numpy as np
 from pydantic import BaseModel, Field
 
 from bumpless.app.decisions.ids import ms_of
@@ -15,8 +16,10 @@ from bumpless.app.decisions.rerun import Controllers, Recomputed, Rerun, version
 from bumpless.app.journal.journal import Event
 from bumpless.app.journal.views import EventView
 from bumpless.arrays import Floats
+from bumpless.control.envelope import allowed_move
 from bumpless.control.fallback import first_that_holds
 from bumpless.control.screen import Columns
+from bumpless.control.types import Decisions
 from bumpless.errors import BumplessError
 from bumpless.plant import Plant
 from bumpless.plant.schema import Pid, Rules
@@ -47,7 +50,9 @@ class Workings(BaseModel):
     rule: dict[str, int | None] = Field(description="The first of each action's fallback `rules` to hold, from 0.")
     unexcited: Values = Field(description="`wanted`, before a test signal was added.")
     aimed: Values = Field(description="`wanted`, after the deadband.")
-    unrounded: Values = Field(description="That, after the rate limit, the interlocks and the bounds.")
+    applied: Values | None = Field(description="Where the request said that the actuators were.")
+    max_move: Values = Field(description="What the rate limit allows in the time since the last decision.")
+    unrounded: Values = Field(description="`aimed`, after the rate limit, the interlocks and the bounds.")
     action: Values = Field(description="That, rounded. It is the action that was sent, if the decision replays.")
 
 
@@ -73,53 +78,52 @@ def explain(described: dict[str, Any], history: list[Record], controllers: Contr
     found: dict[str, Any] = {"steps": None, "workings": None, "definition": None}
     if isinstance(result, Recomputed):
         plant = controllers(record.plant_hash, None).plant
-        found["steps"] = _steps(plant, result).model_dump(exclude_defaults=True)
+        found["steps"] = _steps(plant, result.among).model_dump(exclude_defaults=True)
         found["workings"] = _workings(plant, record, result).model_dump()
         found["definition"] = plant.model_dump(mode="json", by_alias=True)
     cause = _why_not_run(record, controllers) if isinstance(result, Recomputed) else str(result)
     return msgspec.json.encode({**described, **found, "cannot_run": cause})
 
 
-def _named(names: Sequence[str], table: Floats, result: Recomputed) -> Values:
-    values = table[result.row].tolist()
+def _named(names: Sequence[str], table: Floats) -> Values:
+    """A device's decisions are made one after another, so each table has one row."""
+    [values] = table.tolist()
     return {name: value if math.isfinite(value) else None for name, value in zip(names, values, strict=True)}
 
 
-def _steps(plant: Plant, result: Recomputed) -> Steps:
-    decisions = result.among
+def _steps(plant: Plant, decisions: Decisions) -> Steps:
     return Steps(
-        state=_named(plant.signals, decisions.state, result),
-        wanted=_named(plant.actions, decisions.wanted, result),
-        start=_named(plant.actions, decisions.start, result),
-        base=None if decisions.base is None else _named(plant.actions, decisions.base, result),
+        state=_named(plant.signals, decisions.state),
+        wanted=_named(plant.actions, decisions.wanted),
+        start=_named(plant.actions, decisions.start),
+        base=None if decisions.base is None else _named(plant.actions, decisions.base),
     )
 
 
 def _workings(plant: Plant, record: Record, result: Recomputed) -> Workings:
     found = result.among.workings
     assert found is not None
+    inputs, _ = to_inputs(plant, [parse_request(record.request)], [record.clock], [record.elapsed_s], modes=[])
+    ages = {} if inputs.age_s is None else _named(plant.signals, inputs.age_s)
+    max_step = np.array([[action.max_step or np.nan for action in plant.action.values()]])
     pids = [name for name in plant.actions if isinstance(plant.fallback[name], Pid)]
-    terms = [_named(pids, table, result) for table in found.pid or ()]
+    terms = [_named(pids, table) for table in found.pid or ()]
     return Workings(
-        age_s=dict(_ages(plant, record)),
-        previous=_named(plant.actions, found.previous, result),
-        fallback=None if found.fallback is None else _named(plant.actions, found.fallback, result),
+        age_s={name: age for name, age in ages.items() if age},
+        previous=_named(plant.actions, found.previous),
+        fallback=None if found.fallback is None else _named(plant.actions, found.fallback),
         pid={
             name: PidTerms(proportional=terms[0][name], integral=terms[1][name], derivative=terms[2][name])
             for name in pids
         },
-        rule=dict(_rules_that_held(plant, result.among.state[[result.row]])),
-        unexcited=_named(plant.actions, found.unexcited, result),
-        aimed=_named(plant.actions, found.aimed, result),
-        unrounded=_named(plant.actions, found.unrounded, result),
+        rule=dict(_rules_that_held(plant, result.among.state)),
+        unexcited=_named(plant.actions, found.unexcited),
+        aimed=_named(plant.actions, found.aimed),
+        applied=None if inputs.applied is None else _named(plant.actions, inputs.applied),
+        max_move=_named(plant.actions, allowed_move(np, max_step, record.elapsed_s, plant.period_s)),
+        unrounded=_named(plant.actions, found.unrounded),
         action={**result.action},
     )
-
-
-def _ages(plant: Plant, record: Record) -> Iterator[tuple[str, float]]:
-    inputs, _ = to_inputs(plant, [parse_request(record.request)], [record.clock], [record.elapsed_s], modes=[])
-    if inputs.age_s is not None:
-        yield from ((name, age) for name, age in zip(plant.signals, inputs.age_s[0].tolist(), strict=True) if age)
 
 
 def _rules_that_held(plant: Plant, state: Floats) -> Iterator[tuple[str, int | None]]:

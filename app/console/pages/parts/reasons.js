@@ -1,7 +1,7 @@
 // A decision's reasons, `code` or `code:name`, in words.
 
-import { h, quiet } from "./dom.js";
-import { NOTHING } from "./words.js";
+import { fold, h, quiet } from "./dom.js";
+import { NOTHING, source } from "./words.js";
 
 const SENTENCES = {
   missing: (name) => `${name} is missing`,
@@ -14,10 +14,10 @@ const SENTENCES = {
   anomaly: (name) => (name ? `${name} looks unusual` : "the state looks unusual"),
   no_response: (name) => `${name} does not respond to the action: sensor or actuator`,
   policy_error: () => "the policy failed",
-  no_policy: () => "no version is assigned, or it cannot be run",
+  no_policy: (_, { version }) => (version ? `${version} cannot be run` : "no version is assigned"),
   recovering: () => "recovering from a fault",
-  mode: () => "a mode is set",
-  idle: () => "the unit is off",
+  mode: (_, { mode }) => (mode ? `the mode is ${mode}` : "a mode is set"),
+  idle: () => "the unit is idle",
   local: () => "a person at the panel has the actuator",
   alarm: (name) => `alarm ${name}`,
   handover: () => "handed over until the alarm is clear and acknowledged",
@@ -30,12 +30,13 @@ const SENTENCES = {
   bound: (name) => `${name} held at its bound`,
   rate_limit: (name) => `${name} rate-limited`,
   interlock: (name) => `interlock ${name}`,
-  no_history: () => "no history to go by",
+  no_history: () => "the last action is not known",
   not_applied: (name) => (name ? `${name} was not followed` : "the last action was not followed"),
   unlogged: () => "the log's disk is failing",
   unshared: () => "the replicas' shared memory is down",
 };
 
+const LEADING = ["alarm", "mode", "local", "idle", "holdout", "no_policy"];
 export const BAD_READING = ["missing", "invalid", "out_of_range", "stale", "frozen"];
 export const SERVICE_FAULTS = ["unlogged", "unshared"];
 export const ENVELOPE = ["rate_limit", "interlock", "bound", "correction_limit"];
@@ -47,19 +48,35 @@ function split(reason) {
 }
 
 export const having = (reasons, codes) => reasons.filter((reason) => codes.includes(split(reason).code));
+/** Those that these codes name, or that any does. */
 export const namesIn = (reasons, codes) =>
-  having(reasons, codes)
-    .map((reason) => split(reason).name)
-    .filter(Boolean);
+  (codes ? having(reasons, codes) : reasons).map((reason) => split(reason).name).filter(Boolean);
 
-export function sentence(reason) {
-  const { code, name } = split(reason);
-  return SENTENCES[code]?.(name) ?? reason;
+/** What took the device from the policy comes first. `about` is the decision, or its device. */
+function sentences(reasons, about) {
+  const leading = LEADING.flatMap((code) => having(reasons, [code]));
+  const said = new Set([...leading, ...reasons]);
+  if (said.has("holdout")) said.delete("no_policy");
+  return [...said].map((reason) => {
+    const { code, name } = split(reason);
+    return SENTENCES[code]?.(name, about) ?? reason;
+  });
 }
 
-export function inWords(reasons, most = 3) {
-  const rest = reasons.length > most ? [`and ${reasons.length - most} more`] : [];
-  return [...reasons.slice(0, most).map(sentence), ...rest].join("; ");
+export function inWords(reasons, most = 3, about = {}) {
+  const all = sentences(reasons, about);
+  return [...all.slice(0, most), ...(all.length > most ? [`and ${all.length - most} more`] : [])].join("; ");
 }
 
-export const why = (reasons, most) => h("span", { class: "why" }, inWords(reasons, most) || quiet(NOTHING));
+/** As `inWords`, with the rest on request. */
+export function why(reasons, most = 3, about = {}) {
+  const all = sentences(reasons, about).map((text, place, { length }) => (place + 1 < length ? `${text}; ` : text));
+  const shown = all.length > most + 1 ? [all.slice(0, most), fold(all.slice(most))] : all;
+  return h("span", { class: "why" }, all.length ? shown : quiet(NOTHING));
+}
+
+/** The source, told apart from its usual meaning where the unit is idle or a person is at the panel. */
+export function actor({ source: name, reasons }) {
+  if (name === "fallback" && reasons.includes("idle")) return source(name, "fallback (idle)");
+  return source(name, name === "manual" && reasons.includes("local") ? "manual (at the panel)" : name);
+}
