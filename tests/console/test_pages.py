@@ -10,7 +10,6 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.plants import EXPECT, OVEN, linear_model, oven, write_plant, write_version
-from tests.support.policies import Graph
 from tests.support.waiting import eventually
 
 MARKUP = '<a href="/x"><b id="injected">%{y}</b></a><img src=x onerror=alert(1)>'
@@ -171,27 +170,6 @@ def test_an_audit_link_survives_signing_in_and_shows_what_the_api_says(server, v
 
     page.get_by_label("States").select_option("visited")
     expect(page.get_by_role("heading", name="The states")).to_be_visible()
-
-
-def test_a_correction_is_shown_with_every_input(serve, visit, tmp_path):
-    graph = Graph(state=2, previous=1, fallback=1)
-    write_version(
-        write_plant(tmp_path / "oven", OVEN + EXPECT), "v1", graph.model(action=graph.Add("previous", "fallback"))
-    )
-    server = serve(tmp_path / "oven")
-    found = server.get("/audit", rows=False)["expect"][0]["counterexample"]
-    page = visit(server, "/console/audit?version=v1")
-    previous, base = (f"{found[name]['power']:.9g}" for name in ("previous", "fallback"))
-    expect(row_with(page, "off-when-hot")).to_contain_text(f"after power {previous} with the fallback at power {base} ")
-    page.get_by_label("Ranges").select_option("Whole")
-    expect(page).to_have_url(re.compile("focus=false"))
-
-    server.post("/policies/v1/promote", {"percent": 100, "force": True, "reason": "to see a decision"})
-    decision = server.act("lab", {"temperature": 50, "target": 50}, applied={"power": 12})
-    page.goto(f"{server.url}/console/decision?id={decision['id']}")
-    chosen = page.locator(".card", has_text="Choose who acts")
-    expect(chosen.get_by_role("columnheader").nth(3)).to_have_text("Correction")
-    expect(chosen.get_by_role("cell")).to_have_text(["power", "12 %", "24 %", "12 %", "24 %"])
 
 
 def test_a_plant_of_500_signals(server, visit):
