@@ -1,8 +1,7 @@
 """Two replicas share alarms and acknowledgements, send each message once, and apply no change that has gone stale."""
 
-import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from types import SimpleNamespace
 
 import httpx
@@ -11,7 +10,7 @@ import pytest
 from tests.support.plants import oven
 from tests.support.receivers import Webhook, receiving
 from tests.support.replicas import Valkey
-from tests.support.server import Server
+from tests.support.server import Server, paused
 from tests.support.waiting import eventually
 from tests.support.watched import CHILLY, OFF, WATCHED, WELL, Oven
 
@@ -43,15 +42,6 @@ def told(two, words):
     return sum(words in each["message"] for each in two.webhook.received)
 
 
-@contextmanager
-def frozen(server):
-    server.process.send_signal(signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        server.process.send_signal(signal.SIGCONT)
-
-
 def test_a_timer_and_a_handover_follow_a_device_from_replica_to_replica(two):
     device = Oven(two.one, "wanderer")
     answers = [device.run(OFF, through=each) for each in (two.one, two.other, two.one)]
@@ -67,7 +57,7 @@ def test_a_timer_and_a_handover_follow_a_device_from_replica_to_replica(two):
 def test_a_replica_that_wakes_does_not_lift_a_later_stop(two, caller):
     two.one.set_mode("oven", "fallback")
     with ThreadPoolExecutor(1) as callers:
-        with frozen(two.one):
+        with paused(two.one.process):
             patience = {"timeout": 1.5} if caller == "has gone" else {}
             waiting = callers.submit(two.one.http.put, "/plants/oven/mode", json={"mode": "auto"}, **patience)
             with pytest.raises((TimeoutError, httpx.ReadTimeout)):
@@ -81,7 +71,7 @@ def test_a_replica_that_wakes_does_not_lift_a_later_stop(two, caller):
 
 
 def test_a_stop_is_carried_out_though_its_caller_has_gone(two):
-    with frozen(two.one), pytest.raises(httpx.ReadTimeout):
+    with paused(two.one.process), pytest.raises(httpx.ReadTimeout):
         two.one.http.put("/plants/oven/mode", json={"mode": "stop", "device": "urgent"}, timeout=1.5)
     eventually(lambda: two.other.get("/plants/oven")["device_modes"].get("urgent") == "stop")
 

@@ -11,7 +11,7 @@ from tests.support.fleet import SHORT_BLOCKS, Fleet, counted
 from tests.support.plants import linear_model, write_version, zipped
 from tests.support.postgres import query
 from tests.support.ramp import FIRST_PROPOSAL, STRIDE, counting, is_sharing
-from tests.support.server import Server, hung_spool
+from tests.support.server import Server, hung_spool, paused
 from tests.support.waiting import eventually
 
 
@@ -55,15 +55,6 @@ def down(three, *servers):
             getattr(three, name).start()
         for replica in three.replicas:
             eventually(lambda replica=replica: not replica.get("/plants")["problems"])
-
-
-@contextmanager
-def paused(process):
-    process.send_signal(signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        process.send_signal(signal.SIGCONT)
 
 
 def test_the_rate_limit_the_policy_s_memory_and_rewards_follow_a_device_from_replica_to_replica(three, ramp):

@@ -19,14 +19,10 @@ from click.testing import CliRunner
 from bumpless.app.problems import Problems
 from bumpless.cli import main
 from tests.support.plants import zipped
-from tests.support.server import Server
+from tests.support.server import Server, bumpless_after
 from tests.support.waiting import eventually
 
 STATE = [40, 50]
-
-
-def bumpless_after(code):
-    return [sys.executable, "-c", f"{code}\nimport bumpless.cli\nbumpless.cli.main()"]
 
 
 def test_javas_default_client_is_served_on_every_kind_of_route(server, tmp_path):

@@ -17,17 +17,24 @@ ADMIN_KEY = "an-admin-key-for-tests"
 BUMPLESS = [sys.executable, "-m", "bumpless"]
 
 
+def bumpless_after(code):
+    return [sys.executable, "-c", f"{code}\nimport bumpless.cli\nbumpless.cli.main()"]
+
+
 def clean_environment(**settings):
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("BUMPLESS_")}
     return inherited | {name: str(value) for name, value in settings.items() if value is not None}
 
 
 class Caller:
-    """`http` is a client with the key."""
+    """`http` is a client with the key. For a private CA, `verify` is an SSL context that trusts it."""
+
+    verify = True
 
     def connect(self, url, key):
         self.url, self.key = url, key
-        self.http = httpx.Client(base_url=url, headers={"Authorization": f"Bearer {key}"}, timeout=120)
+        headers = {"Authorization": f"Bearer {key}"}
+        self.http = httpx.Client(base_url=url, headers=headers, timeout=120, verify=self.verify)
         return self
 
     def call(self, method, path, body=None, **params):
@@ -123,6 +130,15 @@ def run_bumpless(*arguments, cwd=None, **environment):
     return subprocess.run(
         command, env=clean_environment(**environment), cwd=cwd, capture_output=True, text=True, timeout=300
     )
+
+
+@contextmanager
+def paused(process):
+    process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
 
 
 @contextmanager
