@@ -121,9 +121,10 @@ async def check_still_wanted(request: Request, service: Service, plant: str, *, 
         )
 
 
-async def hear_other_replicas(service: Service) -> bool:
-    """Before a revision is compared. Says whether all changes that they have made are known here."""
-    return service.replica is None or await service.replica.peers.catch_up()
+async def hear_other_replicas(service: Service, revision: str | None) -> None:
+    """Before a revision is compared. What cannot be heard now is settled when it arrives, where a stop wins."""
+    if revision is not None and service.replica:
+        await service.replica.peers.catch_up()
 
 
 async def check_decisions(service: Service, key: Key, ids: Collection[str]) -> None:

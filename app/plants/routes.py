@@ -26,7 +26,7 @@ from bumpless.app.plants.fleet import DeviceCounts, DeviceQuery, DeviceView, Fle
 from bumpless.app.plants.modes import ModeName, Setting
 from bumpless.app.rollout.routes import RolloutView, rollout_view
 from bumpless.app.service import Service
-from bumpless.errors import BumplessError, ConflictError, UnavailableError, listed
+from bumpless.errors import BumplessError, ConflictError, listed
 from bumpless.plant import Limits, Plant
 from bumpless.yamlfile import Section
 
@@ -64,6 +64,7 @@ class PlantSummary(BaseModel):
 
 class PlantStatus(PlantSummary):
     now: datetime = Field(description="By the service's clock.")
+    valid_for_s: float = Field(description="How long an answer lasts. After that, a device is silent.")
     definition: dict[str, Any] = Field(description="The plant file in force.")
     drift: Drift | None = Field(description="Against the live version, else the candidate. Null with neither.")
     device_mode: ModeView | None = Field(description="Of the device whose whole name `device` is.")
@@ -127,6 +128,7 @@ def _status(service: Service, served: ServedPlant, query: DeviceQuery) -> PlantS
     return PlantStatus(
         **dict(summary),
         now=datetime.now(UTC),
+        valid_for_s=served.plant.validity_s,
         definition=served.plant.model_dump(mode="json", by_alias=True),
         drift=service.drift.of(served.name),
         device_mode=device_mode,
@@ -201,8 +203,7 @@ async def set_mode(
         if change.plant_hash not in (None, served.hash):
             raise ConflictError("the plant's limits have changed meanwhile. Nothing was changed")
         _check_manual(served.plant, change)
-        if change.revision is not None and not await hear_other_replicas(service):
-            raise UnavailableError("the other replicas cannot be reached, and one may hold a stop. Nothing was changed")
+        await hear_other_replicas(service, change.revision)
         await check_still_wanted(request, service, plant)
         modes.check_revision(plant, device, change.revision)
     saved = await modes.set(plant, device, setting, operator.name, change.reason)

@@ -276,8 +276,7 @@ async def promote(
 ) -> Step:
     found, rollouts, wanted = service.versions.get(version), service.rollouts, wanted or Promotion.model_validate({})
     service.catalog.get(found.plant)
-    if wanted.revision is not None:
-        await hear_other_replicas(service)
+    await hear_other_replicas(service, wanted.revision)
     await check_still_wanted(request, service, found.plant)
     before, after, saved = rollouts.of(found.plant), rollouts.after_promotion(found, wanted), True
     if not wanted.dry_run:
@@ -289,8 +288,7 @@ async def promote(
 async def rollback(version: str, service: TheService, operator: Operator, wanted: Rollback | None = None) -> Step:
     """Its devices return to the previous live version, else to the fallback."""
     found, rollouts, wanted = service.versions.get(version), service.rollouts, wanted or Rollback.model_validate({})
-    if wanted.revision is not None:
-        await hear_other_replicas(service)
+    await hear_other_replicas(service, wanted.revision)
     served = service.catalog.get(found.plant)
     rollouts.check_revision(found.plant, wanted.revision)
     before, after, saved = rollouts.of(found.plant), rollouts.after_rollback(found), True
