@@ -1,137 +1,137 @@
 // One device, live: its readings and actions, with the limits and each handover marked.
 
-import { chooser, firstChosen } from "./device/choosing.js";
-import { drawTraces } from "./device/traces.js";
-import { deviceAlarms, loadAlarms } from "./parts/alarms.js";
-import { get, plantNamedIn, plantPath } from "./parts/api.js";
-import { deviceFlags } from "./parts/control.js";
-import {
-  atRight,
-  card,
-  empty,
-  facts,
-  fill,
-  h,
-  link,
-  notice,
-  pageAddress,
-  quiet,
-  row,
-  select,
-  stack,
-} from "./parts/dom.js";
-import { plantHeading } from "./parts/heading.js";
-import { keepFresh } from "./parts/live.js";
+import { chooser, chosenIn, chooseFirst } from "./device/choosing.js";
+import { drawTraces, holderOf, silenceShown } from "./device/traces.js";
+import { followAlarms } from "./parts/alarms.js";
+import { now } from "./parts/api.js";
+import { deviceFlags, inControl } from "./parts/control.js";
+import { atRight, card, empty, facts, fill, h, link, pageAddress, quiet, row, select, stack } from "./parts/dom.js";
+import { followExcitations } from "./parts/excitation.js";
+import { followPlant } from "./parts/heading.js";
+import { feed } from "./parts/live.js";
 import { decisionTable } from "./parts/log.js";
-import { modeButtons } from "./parts/modes.js";
 import { plotArea } from "./parts/plot.js";
 import { inWords } from "./parts/reasons.js";
-import { NOTHING, ago, number, prose, source, values } from "./parts/words.js";
+import { onView, setView, view } from "./parts/view.js";
+import { NOTHING, ago, number, time, values } from "./parts/words.js";
+import { lastFault } from "./plant/devices.js";
 
 const WINDOWS = [50, 300, 1000, 3000];
 const MOST_READINGS = 150_000; // in one window, so that a plant with hundreds of signals stays quick
 const MOST_HANDOVERS = 20;
 
-const find = (status, device) => status.devices.find((each) => each.device === device);
-
-function summary(status, device) {
-  const seen = find(status, device);
+function summary(seen) {
+  const flags = deviceFlags(seen);
   return card(
-    row(h("h2", {}, h("bdi", {}, device)), seen && deviceFlags(seen), atRight(modeButtons(status, device))),
-    seen &&
-      facts(
-        ["In control", seen.silent ? source("silent", "nobody") : source(seen.source)],
-        ["Version", seen.version ?? NOTHING],
-        ["Action", values(seen.action)],
-        ["Last seen", ago(seen.last_seen)],
-        seen.group && ["Group", seen.group],
-        seen.reasons.length > 0 && ["Why", inWords(seen.reasons)],
-      ),
+    flags.length > 0 && row(flags),
+    facts(
+      ["In control", inControl(seen)],
+      ["Version", seen.version ?? NOTHING],
+      [seen.silent ? "Last action" : "Action", values(seen.action)],
+      seen.correction && ["Of which correction", values(seen.correction, 3, { digits: 2 })],
+      ["Last seen", ago(seen.last_seen)],
+      seen.group && ["Group", seen.group],
+      seen.reasons.length > 0 && ["Why", inWords(seen.reasons, undefined, seen)],
+      seen.last_fault && seen.last_fault.decision !== seen.decision && ["Last fault", lastFault(seen.last_fault)],
+    ),
   );
 }
 
 function handovers(decisions) {
-  const changesHands = (each, index) =>
-    index > 0 && ["source", "version"].some((part) => each[part] !== decisions[index - 1][part]);
+  const hands = (each) => `${holderOf(each)} ${each.version}`;
+  const changesHands = (each, index) => index > 0 && hands(each) !== hands(decisions[index - 1]);
   const found = decisions.filter(changesHands).reverse().slice(0, MOST_HANDOVERS);
   return found.length ? decisionTable(found, {}) : empty("Control did not change hands in these decisions.");
 }
 
-/** Fills `place` from the log. With `until`, the traces end there and stand still. */
-async function followLog(place, status, device, until) {
-  const { plant, definition } = status;
-  const [signals, actions] = [Object.keys(definition.state), Object.keys(definition.action)];
-  const shown = {
-    signals: firstChosen(signals, find(status, device)?.reasons ?? []),
-    actions: firstChosen(actions, []),
-  };
-  const windows = WINDOWS.filter((size, index) => !index || size * signals.length < MOST_READINGS);
-  const size = select(
-    windows.map((each) => [each, `Last ${number(each)} decisions`]),
-    WINDOWS[1],
-    { "aria-label": "Window", onchange: startAfresh },
-  );
-  const paused = h("input", { type: "checkbox" });
-  const [message, list, area] = [stack(empty("Loading…")), stack(), plotArea()];
-  let decisions = []; // oldest first
+/** The address's `last` is how many decisions are shown. With its `until`, they end there and stand still. */
+function followLog(main, status, device, find) {
+  const { plant } = status.data;
+  const [controls, list, area] = [stack(), stack(), plotArea()];
+  const [none, place] = [empty("The log holds no decision of this device."), stack()];
+  const more = row(h("h2", {}, "Handovers"), atRight(link("decisions", { plant, device }, "All decisions")));
+  place.append(none, area, more, list);
+  main.append(card(controls, place));
+  let drawn;
 
-  async function load() {
-    if (decisions.length && (paused.checked || until)) return decisions;
-    const [known, limit] = [decisions, +size.value];
+  function windows() {
+    const signals = Object.keys(status.data.definition.state).length;
+    return WINDOWS.filter((size, index) => !index || size * signals < MOST_READINGS);
+  }
+
+  const sizeIn = (view) => windows().find((each) => each === Number(view.get("last"))) ?? windows().slice(0, 2).at(-1);
+
+  function showControls() {
+    const [{ definition }, until, latest] = [status.data, view().get("until"), log.data?.at(-1)];
+    const pause = ({ target }) => setView({ until: target.checked ? justAfter(latest) : null });
+    const sizes = windows().map((each) => [each, `Last ${number(each)} decisions`]);
+    fill(
+      controls,
+      row(
+        h("h2", {}, "Traces"),
+        quiet(Date.parse(until) ? ["Paused at ", time(until), ". "] : "", "Click a point to see how it was decided."),
+        atRight(
+          h("label", {}, h("input", { type: "checkbox", checked: until != null, onchange: pause }), "Pause"),
+          select(sizes, sizeIn(view()), {
+            "aria-label": "Window",
+            onchange: ({ target }) => setView({ last: target.value }),
+          }),
+        ),
+      ),
+      chooser("signal", Object.keys(definition.state)),
+      chooser("action", Object.keys(definition.action)),
+    );
+  }
+
+  async function load(view, get, known = []) {
+    const [limit, until] = [sizeIn(view), view.get("until")];
+    if (until && known.length) return known;
     const since = known.at(-2)?.time; // the latest are asked for again, since their rewards come later
     const fresh = (await get("/decisions", { plant, device, limit, since, until })).decisions.reverse();
     return [...known.filter((each) => !fresh.length || each.id < fresh[0].id), ...fresh].slice(-limit);
   }
 
-  async function show(loaded) {
-    if (loaded instanceof Error) return fill(message, notice("bad", "The log cannot be read. ", prose(loaded.message)));
-    fill(message, !loaded.length && empty("The log holds no decision of this device."));
-    const isNew = loaded.length !== decisions.length || loaded.at(-1)?.id !== decisions.at(-1)?.id;
-    decisions = loaded;
+  async function show(decisions, view) {
+    const { definition, plant_hash, valid_for_s: validS } = status.data;
+    showControls();
     fill(list, handovers(decisions));
-    if (isNew) await redraw();
+    [none.hidden, area.hidden] = [decisions.length > 0, !decisions.length];
+    const silentMs = !view.has("until") && find()?.silent ? silenceShown(decisions, validS) : 0;
+    const picture = JSON.stringify([decisions.length, decisions.at(-1)?.id, plant_hash, silentMs, String(view)]);
+    if (picture === drawn || !decisions.length) return;
+    drawn = picture;
+    const signals = chosenIn(view, "signal", Object.keys(definition.state));
+    const actions = chosenIn(view, "action", Object.keys(definition.action));
+    const explain = (id) => location.assign(pageAddress("decision", { id }));
+    await drawTraces(area, decisions, definition, { signals, actions, validS, silentMs }, explain);
   }
 
-  const explain = (id) => location.assign(pageAddress("decision", { id }));
-  const redraw = () => decisions.length && drawTraces(area, decisions, definition, shown, explain);
-
-  function startAfresh() {
-    decisions = [];
-    refresh();
-  }
-
-  const liveness = until ? link("device", { plant, device }, "Go live") : h("label", {}, paused, "Pause");
-  place.append(
-    card(
-      row(
-        h("h2", {}, until ? "Earlier traces" : "Traces"),
-        quiet("Click a point to see how it was decided."),
-        atRight(liveness, size),
-      ),
-      chooser("a signal", signals, shown.signals, redraw),
-      chooser("an action", actions, shown.actions, redraw),
-      message,
-      area,
-    ),
-    card(row(h("h2", {}, "Handovers"), atRight(link("decisions", { plant, device }, "All decisions"))), list),
-  );
-  const refresh = await keepFresh(() => load().catch((error) => error), show);
+  const log = feed(place, {
+    about: (view) => [sizeIn(view), view.get("until")],
+    load,
+    show,
+    failure: "The log cannot be read.",
+  });
+  onView(showControls);
+  showControls();
 }
 
+const justAfter = (decision) => new Date(decision ? Date.parse(decision.time) + 1 : now()).toISOString();
+
 export default async function showDevice(main, query) {
-  const [plant, device] = [await plantNamedIn(query), query.get("device")];
+  const device = query.get("device");
   if (!device) throw new Error("The address names no device.");
-  const [top, bottom] = [stack(), stack()];
-  let latest;
+  const [below, excitations] = [stack(), stack()];
+  const find = ({ devices } = status.data) => devices.find((each) => each.device === device);
 
   // Apart from the log, so that a device can be stopped while the database is down.
-  await keepFresh(
-    () => get(plantPath(plant), { device }).then(async (status) => [status, await loadAlarms(status, { device })]),
-    ([status, alarms]) => {
-      latest = status;
-      fill(top, plantHeading(status, "plant", device), summary(status, device), deviceAlarms(plant, alarms));
-    },
-  );
-  main.replaceChildren(top, bottom);
-  await followLog(bottom, latest, device, query.get("until"));
+  const status = await followPlant(main, "plant", {
+    device,
+    below,
+    show: (data) => fill(below, find(data) && summary(find(data))),
+  });
+  chooseFirst(status.data.definition, [...(find()?.reasons ?? []), find()?.last_fault?.reason ?? ""]);
+  followAlarms(main, status, device);
+  followLog(main, status, device, find);
+  followExcitations(main.appendChild(excitations), status, device);
 }

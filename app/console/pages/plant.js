@@ -1,61 +1,20 @@
 // One plant: its devices, who is in control of each and why, and its limits.
 
-import { alarmRules, loadAlarms, plantAlarms } from "./parts/alarms.js";
-import { get, plantNamedIn, plantPath } from "./parts/api.js";
-import { controlShares, deviceFlags, plantFacts } from "./parts/control.js";
-import {
-  atRight,
-  button,
-  card,
-  columns,
-  empty,
-  fill,
-  h,
-  link,
-  pageAddress,
-  quiet,
-  row,
-  short,
-  stack,
-  table,
-  whole,
-} from "./parts/dom.js";
+import { alarmRules, followAlarms } from "./parts/alarms.js";
+import { controlShares, needCounts, plantFacts } from "./parts/control.js";
+import { atRight, card, columns, fill, h, link, quiet, row, short, stack, table } from "./parts/dom.js";
 import { driftCard } from "./parts/drift.js";
-import { plantHeading } from "./parts/heading.js";
+import { followExcitations } from "./parts/excitation.js";
+import { followPlant } from "./parts/heading.js";
 import { historyTable } from "./parts/history.js";
-import { keepFresh } from "./parts/live.js";
-import { why } from "./parts/reasons.js";
-import { NOTHING, ago, amount, condition, consequence, mode, number, range, source, values } from "./parts/words.js";
+import { amount, condition, consequence, mode, number, range } from "./parts/words.js";
+import { followDevices, searchBox } from "./plant/devices.js";
 
-const FIRST_DEVICES = 15;
-const MOST_DEVICES = 1000;
+const MOST_OWN_MODES = 1000;
 const LATEST_CHANGES = 4;
 
-function deviceTable({ plant, devices }) {
-  const wanted = [
-    ["Device", ({ device }) => link("device", { plant, device }, device)],
-    ["In control", (each) => (each.silent ? source("silent", "nobody") : source(each.source))],
-    ["Why", (each) => [deviceFlags(each), each.silent ? "its last answer has expired" : why(each.reasons)]],
-    ["Version", (each) => whole(each.version ?? NOTHING)],
-    ["Action", (each) => values(each.action, 2)],
-    ["Anomaly", (each) => each.anomaly?.toFixed(2) ?? NOTHING],
-    ["Last seen", (each) => link("decision", { id: each.decision }, ago(each.last_seen))],
-  ];
-  return table(devices, wanted, ({ device }) => pageAddress("device", { plant, device }));
-}
-
-function noDevices({ plant }, search) {
-  if (search) return empty("No device has that in its name.");
-  return empty(
-    "Devices appear here once they call ",
-    h("code", {}, "POST /act"),
-    ` for ${plant}. `,
-    h("a", { href: "/docs" }, "See the API"),
-  );
-}
-
 function ownModes({ plant, device_modes }) {
-  const entries = Object.entries(device_modes).slice(0, MOST_DEVICES);
+  const entries = Object.entries(device_modes).slice(0, MOST_OWN_MODES);
   const wanted = [
     ["Device", ([device]) => link("device", { plant, device }, device)],
     ["Mode", ([, name]) => mode(name)],
@@ -63,11 +22,20 @@ function ownModes({ plant, device_modes }) {
   return entries.length > 0 && card("Devices with a mode of their own", short(table(entries, wanted)));
 }
 
-function limits({ action, state, interlocks, period_s }) {
+function limits({ action, state, interlocks, period_s, active_when }) {
+  const optional = (heading, key) =>
+    Object.values(action).some((each) => each[key] != null) && [heading, ([, each]) => amount(each[key], each.unit)];
+  const idling =
+    active_when &&
+    Object.keys(active_when).length > 0 &&
+    h("p", {}, `A unit is idle unless ${condition(active_when)}.`);
   const actions = table(Object.entries(action), [
     ["Action", ([name]) => name],
     ["Bounds", ([, each]) => range(each)],
     [`Most in ${number(period_s)} s`, ([, each]) => amount(each.max_step, each.unit)],
+    optional("Largest correction", "max_correction"),
+    optional("Deadband", "deadband"),
+    optional("When idle", "idle"),
     ["Safe", ([, each]) => amount(each.safe, each.unit)],
   ]);
   const locks = table(interlocks, [
@@ -82,69 +50,32 @@ function limits({ action, state, interlocks, period_s }) {
     ["If bad", ([, each]) => (each.impute ? "filled in" : "fallback")],
   ]);
   return columns(
-    card("Limits", short(actions), interlocks.length > 0 && short(locks)),
+    card("Limits", short(actions), interlocks.length > 0 && short(locks), idling),
     card("Signals", short(signals)),
   );
 }
 
-export default async function showPlant(main, query) {
-  const plant = await plantNamedIn(query);
-  const search = h("input", { type: "search", placeholder: "Find a device", "aria-label": "Find a device" });
-  const [top, list, bottom] = [stack(), stack(), stack()];
-  const devices = card(
-    row(h("h2", {}, "Devices"), quiet("Those that need attention come first."), atRight(search)),
-    list,
-  );
-  let [limit, history] = [FIRST_DEVICES, false];
+export default async function showPlant(main) {
+  const [counts, excitations, bottom] = [stack(), stack(), stack()];
 
-  function toggleHistory() {
-    history = !history;
-    refresh();
-  }
-
-  async function load() {
-    const status = await get(plantPath(plant), { device: search.value, limit });
-    try {
-      return [status, await loadAlarms(status, { history })];
-    } catch (error) {
-      history = false; // it needs the database, and the rest of the page must not
-      throw error;
-    }
-  }
-
-  function showMore() {
-    limit = Math.min(limit * 5, MOST_DEVICES);
-    refresh();
-  }
-
-  function show([status, alarms]) {
-    const [shown, known] = [status.devices.length, status.device_counts.known];
-    const rest =
-      shown === limit &&
-      shown < known &&
-      row(
-        quiet(search.value ? `The first ${number(shown)} matches` : `${number(shown)} of ${number(known)}`),
-        limit < MOST_DEVICES ? button("Show more", showMore) : quiet("Search to find the others."),
-      );
-    fill(
-      top,
-      plantHeading(status, "plant"),
-      card("Who is in control", plantFacts(status), controlShares(status.device_counts)),
-      plantAlarms(plant, alarms, history, toggleHistory),
-    );
-    fill(list, shown ? deviceTable(status) : noDevices(status, search.value), rest);
+  function show(status) {
+    const { plant, definition, history } = status;
+    fill(counts, needCounts(status), plantFacts(status), controlShares(status));
     const changes = row(h("h2", {}, "Latest changes"), atRight(link("rollout", { plant }, "Whole history")));
     fill(
       bottom,
-      driftCard(status),
-      card(changes, historyTable(status.history.slice(0, LATEST_CHANGES))),
-      limits(status.definition),
-      status.definition.alarms && card("Alarm rules", short(alarmRules(status.definition))),
       ownModes(status),
+      driftCard(status),
+      card(changes, historyTable(history.slice(0, LATEST_CHANGES))),
+      limits(definition),
+      definition.alarms?.length > 0 && card("Alarm rules", short(alarmRules(definition))),
     );
   }
 
-  const refresh = await keepFresh(load, show);
-  search.oninput = refresh;
-  main.replaceChildren(top, devices, bottom);
+  const status = await followPlant(main, "plant", { show });
+  const head = row(h("h2", {}, "Devices"), quiet("Those that need attention come first."), atRight(searchBox()));
+  followAlarms(main, status);
+  followDevices(main.appendChild(card(head, counts)), status.data.plant);
+  main.append(excitations, bottom);
+  followExcitations(excitations, status);
 }

@@ -1,33 +1,38 @@
-// Every plant, and who is in control of its devices.
+// Every plant, and who is in control of its devices. Those that need a person come first.
 
-import { get } from "./parts/api.js";
-import { controlShares, plantFacts } from "./parts/control.js";
-import { atRight, card, columns, fill, h, link, notice, quiet, row, setTitle } from "./parts/dom.js";
-import { TABS, plantNotices } from "./parts/heading.js";
-import { keepFresh } from "./parts/live.js";
+import { controlShares, needCounts, plantFacts } from "./parts/control.js";
+import { atRight, card, columns, fill, h, link, notice, quiet, row, setTitle, stack } from "./parts/dom.js";
+import { TABS, outageNotices, plantNotices } from "./parts/heading.js";
+import { feed } from "./parts/live.js";
 import { duration, mode, prose } from "./parts/words.js";
 
 const YEAR_S = 365 * 86_400;
 
+function urgency({ device_counts: counts, mode, problems }) {
+  const needs = [counts.ignores_stop, counts.alarm, problems.length, mode !== "auto", counts.silent, counts.attention];
+  return [...needs, true].findIndex(Boolean);
+}
+
 function plantCard(summary) {
   const { plant } = summary;
+  const tabs = Object.entries(TABS).map(([page, text]) => link(page, { plant }, text));
   return card(
     row(h("h2", {}, link("plant", { plant }, plant)), atRight(mode(summary.mode))),
+    plantNotices(summary, { withButton: false }),
+    needCounts(summary),
     plantFacts(summary),
-    controlShares(summary.device_counts),
-    plantNotices(summary),
-    h(
-      "div",
-      { class: "row legend" },
-      Object.entries(TABS).map(([page, text]) => link(page, { plant }, text)),
-    ),
+    controlShares(summary),
+    h("div", { class: "row legend" }, tabs),
   );
 }
 
 function serviceNotices({ plants, problems }) {
   const onCards = new Set(plants.flatMap((summary) => summary.problems));
   const others = Object.entries(problems).filter(([, text]) => !onCards.has(text));
-  return others.map(([topic, text]) => notice("bad", h("strong", {}, `${topic}: `), prose(text)));
+  return [
+    outageNotices(plants[0]?.outages ?? []),
+    others.map(([topic, text]) => notice("warn", h("strong", {}, `${topic}: `), prose(text))),
+  ];
 }
 
 function roomLeft({ disk_left_s: seconds }) {
@@ -37,8 +42,13 @@ function roomLeft({ disk_left_s: seconds }) {
 
 export default async function showPlants(main) {
   setTitle("Plants");
-  await keepFresh(
-    () => get("/plants"),
-    (all) => fill(main, h("h1", {}, "Plants"), serviceNotices(all), roomLeft(all), columns(all.plants.map(plantCard))),
-  );
+  const place = stack();
+  main.append(h("h1", {}, "Plants"), place);
+  feed(place, {
+    load: (_, get) => get("/plants"),
+    show(all) {
+      const cards = all.plants.toSorted((a, b) => urgency(a) - urgency(b)).map(plantCard);
+      fill(place, serviceNotices(all), roomLeft(all), columns(cards));
+    },
+  });
 }

@@ -1,29 +1,53 @@
 // What each version of a plant did beside the fallback.
 
-import { download, get, plantNamedIn, plantPath } from "./parts/api.js";
-import { atRight, button, empty, fill, h, link, row, stack } from "./parts/dom.js";
-import { plantHeading } from "./parts/heading.js";
-import { keepFresh, showTrouble } from "./parts/live.js";
+import { download, now, plantPath } from "./parts/api.js";
+import { announceFailure } from "./parts/dialog.js";
+import { atRight, button, fill, h, stack } from "./parts/dom.js";
+import { followPlant } from "./parts/heading.js";
+import { feed } from "./parts/live.js";
+import { onView, view, viewLink } from "./parts/view.js";
 import { scorecard } from "./scores.js";
 
-const SPANS = { "The whole log": null, "30 days": 30, "7 days": 7, "24 hours": 1 };
+const SPANS = { "The whole log": null, "30 days": "30", "7 days": "7", "24 hours": "1" };
+const LONGEST_DAYS = 10_000;
 
-export default async function showScorecard(main, query) {
-  const plant = await plantNamedIn(query);
-  const days = Number(query.get("days")) || null;
-  const since = days ? new Date(Date.now() - days * 86_400_000).toISOString() : query.get("since");
-  const window = { since, until: query.get("until") };
+function spanOf(view) {
+  const days = Math.min(Number(view.get("days")), LONGEST_DAYS);
+  return {
+    since: days > 0 ? new Date(now() - days * 86_400_000).toISOString() : view.get("since"),
+    until: view.get("until"),
+  };
+}
+
+export default async function showScorecard(main) {
+  const { plant } = (await followPlant(main, "scorecard")).data;
   const path = `${plantPath(plant)}/scorecard`;
+  const [choices, body] = [h("div", { class: "row legend counts" }), stack()];
+  main.append(choices, body);
 
-  const span = ([text, each]) =>
-    each === days && (days || !since) ? h("strong", {}, text) : link("scorecard", { plant, days: each }, text);
-  const save = () => download(`${path}.html`, window, `${plant}-scorecard.html`).catch(showTrouble);
-  const [heading, body] = [stack(), stack(empty("Reading the log…"))];
-  main.replaceChildren(heading, row(Object.entries(SPANS).map(span), atRight(button("Download", save))), body);
+  const scores = feed(body, {
+    once: true,
+    load: (view, get) => get(path, spanOf(view)),
+    show: (found) => body.replaceChildren(scorecard(found)),
+    waiting: "Reading the log…",
+    failure: "The scorecard cannot be made.",
+  });
+  const save = () => download(`${path}.html`, spanOf(view()), `${plant}-scorecard.html`).catch(announceFailure);
 
-  await keepFresh(
-    () => get(plantPath(plant), { limit: 0 }),
-    (status) => fill(heading, plantHeading(status, "scorecard")),
-  );
-  body.replaceChildren(scorecard(await get(path, window)));
+  function showChoices(view) {
+    const isChosen = (days) => view.get("days") === days && (days || !(view.has("since") || view.has("until")));
+    const choice = ([text, days]) =>
+      viewLink({ days, since: null, until: null }, { "aria-current": isChosen(days) && "true" }, text);
+    fill(
+      choices,
+      Object.entries(SPANS).map(choice),
+      atRight(
+        button("Refresh", () => scores.refresh()),
+        button("Download", save),
+      ),
+    );
+  }
+
+  onView(showChoices);
+  showChoices(view());
 }

@@ -1,36 +1,41 @@
-// Which signals and actions are plotted, where a plant has too many to show them all.
+// Which signals and actions are plotted, where a plant has too many to show them all. The address holds the choice.
 
-import { button, fill, row, select } from "../parts/dom.js";
+import { button, row, select } from "../parts/dom.js";
 import { BAD_READING, namesIn } from "../parts/reasons.js";
+import { setView, view } from "../parts/view.js";
 
-const MOST_WITHOUT_CHOOSING = 6;
-const FIRST_CHOSEN = 4;
+const MOST_WITHOUT_CHOOSING = { signal: 6, action: 3 };
+const FIRST_CHOSEN = { signal: 4, action: 2 };
+const ARTICLES = { signal: "a", action: "an" };
 
-/** Those that the reasons name come first. */
-export function firstChosen(names, reasons) {
-  if (names.length <= MOST_WITHOUT_CHOOSING) return new Set(names);
-  const suspects = namesIn(reasons, [...BAD_READING, "anomaly", "no_response"]).filter((name) => names.includes(name));
-  return new Set([...new Set([...suspects, ...names])].slice(0, FIRST_CHOSEN));
+const needsChoosing = (kind, names) => names.length > MOST_WITHOUT_CHOOSING[kind];
+
+export function chosenIn(view, kind, names) {
+  const chosen = view.getAll(kind).filter((name) => names.includes(name));
+  return chosen.length ? [...new Set(chosen)] : needsChoosing(kind, names) ? names.slice(0, FIRST_CHOSEN[kind]) : names;
 }
 
-export function chooser(what, names, chosen, redraw) {
-  if (names.length <= MOST_WITHOUT_CHOOSING) return null;
-  const chips = row();
-  const toggle = (name) => {
-    if (!chosen.delete(name)) chosen.add(name);
-    showChips();
-    redraw();
-  };
-  const showChips = () =>
-    fill(
-      chips,
-      [...chosen].map((name) => button(`${name} ×`, () => toggle(name))),
-    );
-  const picker = select([["", `Add ${what}…`], ...names], "", { "aria-label": `Add ${what}` });
-  picker.onchange = () => {
-    if (!chosen.has(picker.value)) toggle(picker.value);
-    picker.value = "";
-  };
-  showChips();
-  return row(picker, chips);
+/** Where the address makes no choice, those that the reasons name come first. */
+export function chooseFirst({ state, action }, reasons) {
+  const named = namesIn(reasons, [...BAD_READING, "imputed", "anomaly", "no_response", "not_applied"]);
+  for (const [kind, names] of Object.entries({ signal: Object.keys(state), action: Object.keys(action) })) {
+    const suspects = named.filter((name) => names.includes(name));
+    const first = [...new Set([...suspects, ...names])].slice(0, FIRST_CHOSEN[kind]);
+    if (suspects.length && needsChoosing(kind, names) && !view().has(kind))
+      setView({ [kind]: first }, { replace: true });
+  }
+}
+
+export function chooser(kind, names) {
+  if (!needsChoosing(kind, names)) return null;
+  const [chosen, label] = [chosenIn(view(), kind, names), `Add ${ARTICLES[kind]} ${kind}`];
+  const choose = (wanted) => setView({ [kind]: wanted }, { replace: true });
+  const others = names.filter((name) => !chosen.includes(name));
+  return row(
+    select([["", `${label}…`], ...others], "", {
+      "aria-label": label,
+      onchange: ({ target }) => choose([...chosen, target.value]),
+    }),
+    chosen.map((name) => button(`${name} ×`, () => choose(chosen.filter((each) => each !== name)))),
+  );
 }

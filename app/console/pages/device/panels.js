@@ -4,15 +4,11 @@ import { GREY, INK, LIMIT_COLOUR, categoryAxis, plain, plotted } from "../parts/
 import { BAD_READING, ENVELOPE, having, inWords, namesIn } from "../parts/reasons.js";
 import { COLOURS } from "../parts/words.js";
 
-const SIGNAL_COLOURS = [INK, "#009e73", "#56b4e9", "#cc79a7", "#8c6d31", GREY];
+const GREEN = "#009e73";
+const SIGNAL_COLOURS = [INK, GREEN, "#56b4e9", "#cc79a7", "#8c6d31", GREY];
 const [TALL_PX, LOW_PX, SCORE_PX] = [170, 95, 70];
 
-const line = (name, y, style) => ({
-  name: plain(name),
-  y,
-  mode: y.length > 1 ? "lines" : "markers",
-  line: { width: 1.6, ...style },
-});
+const line = (name, y, style) => ({ name: plain(name), y, mode: "lines", line: { width: 1.6, ...style } });
 
 function marks(name, y, symbol) {
   const marker = { symbol, size: 6, color: LIMIT_COLOUR };
@@ -20,8 +16,7 @@ function marks(name, y, symbol) {
 }
 
 /** Signals of one unit share a panel, so that a measurement is seen beside its target. */
-export function signalPanels(decisions, definition, chosen) {
-  const names = [...chosen].filter((name) => Object.hasOwn(definition.state, name));
+export function signalPanels(decisions, definition, names) {
   const groups = Map.groupBy(
     names,
     (name) => (!definition.state[name].values && definition.state[name].unit) || Symbol(),
@@ -63,35 +58,55 @@ function signalLimits(name, readings, { state, interlocks }) {
   ];
 }
 
+const steps = (label, y, style) => y.some((value) => value != null) && line(label, y, { shape: "hv", ...style });
+
+/** One action's part of what a caller sent for all: by name, in their order, or the only one. */
+function sentFor(name, { action, request }, field) {
+  const sent = request[field];
+  const isNamed = typeof sent === "object" && !Array.isArray(sent);
+  const value = parseFloat(isNamed ? sent?.[name] : [sent].flat()[Object.keys(action).indexOf(name)]);
+  return Number.isFinite(value) ? value : null;
+}
+
 export function actionPanel(decisions, name, { unit, min, max }) {
-  const sent = decisions.map((each) => each.action[name]);
-  const isLimited = ({ reasons }) =>
+  const column = (pick) => decisions.map(pick);
+  const [sent, applied] = [column((each) => each.action[name]), column((each) => sentFor(name, each, "applied"))];
+  const where = (values, holds) => values.map((value, index) => (holds(decisions[index].reasons) ? value : null));
+  const isLimited = (reasons) =>
     having(reasons, ENVELOPE).some((reason) => reason.startsWith("interlock") || reason.endsWith(`:${name}`));
-  const optional = (label, y, style) => y.some((value) => value != null) && line(label, y, { shape: "hv", ...style });
-  const text = decisions.map((each) => plain([each.source, inWords(each.reasons)].filter(Boolean).join(": ")));
+  const text = column((each) =>
+    plain([each.source, inWords(each.reasons, undefined, each)].filter(Boolean).join(": ")),
+  );
   return {
     unit,
     height: TALL_PX,
     traces: [
-      optional(
+      steps(
         "the policy's proposal",
-        decisions.map((each) => each.proposed?.[name]),
+        column((each) => each.proposed?.[name]),
         { color: GREY, width: 1, dash: "dot" },
       ),
-      optional(
+      steps(
         "in shadow",
-        decisions.map((each) => each.shadow?.action?.[name]),
-        { color: "#009e73", width: 1 },
+        column((each) => each.shadow?.action?.[name]),
+        { color: GREEN, width: 1 },
       ),
+      steps(
+        "your own controller",
+        column((each) => sentFor(name, each, "baseline")),
+        { color: COLOURS.fallback, width: 1 },
+      ),
+      steps("where the actuator is", applied, { color: INK, width: 1, shape: "vh" }), // it is read after its move
       {
         ...line(`${name} sent`, sent, { color: COLOURS.policy, shape: "hv" }),
         text,
         hovertemplate: "%{y:.4~g} · %{text}",
       },
+      marks("limited by the envelope", where(sent, isLimited), "circle-open"),
       marks(
-        "limited by the envelope",
-        sent.map((value, index) => (isLimited(decisions[index]) ? value : null)),
-        "circle-open",
+        "not following",
+        where(applied, (reasons) => reasons.includes(`not_applied:${name}`)),
+        "x",
       ),
     ],
     limits: [
@@ -99,6 +114,28 @@ export function actionPanel(decisions, name, { unit, min, max }) {
       [max, "bound"],
     ],
   };
+}
+
+/** What was added to the fallback's output. Each decision tells the correction of the one before. */
+export function additionPanel(decisions, name, { unit, max_correction: largest }) {
+  const corrections = decisions.map((_, index) => decisions[index + 1]?.last_correction?.[name]);
+  const traces = [
+    steps(`correction of ${name}`, corrections, { color: COLOURS.policy }),
+    steps(
+      `test signal on ${name}`,
+      decisions.map((each) => each.excitation?.[name]),
+      { color: GREEN },
+    ),
+  ];
+  const limits = largest
+    ? [
+        [-largest, ""],
+        [largest, "largest correction"],
+      ]
+    : [];
+  return (
+    traces.some(Boolean) && { unit, height: LOW_PX, axis: { zeroline: true, zerolinecolor: GREY }, traces, limits }
+  );
 }
 
 export function scorePanel(decisions) {

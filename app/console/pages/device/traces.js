@@ -1,18 +1,65 @@
 // A device's decisions as panels over one time axis, with the limits and the handovers marked.
 
+import { now } from "../parts/api.js";
 import { INK, LIMIT_COLOUR, draw, plain } from "../parts/plot.js";
+import { having } from "../parts/reasons.js";
 import { COLOURS, localTime } from "../parts/words.js";
-import { actionPanel, scorePanel, signalPanels } from "./panels.js";
+import { actionPanel, additionPanel, scorePanel, signalPanels } from "./panels.js";
 
 const GAP_PX = 38; // holds each panel's legend
+const LEGEND_LINE_PX = 19;
 const MOST_VERSION_MARKS = 12;
+const BANDS = {
+  fallback: "fallback in control",
+  safe: "safe in control",
+  manual: "manual in control",
+  local: "the panel in control",
+  idle: "idle",
+  silent: "silent: nobody in control",
+};
 
-/** By the clock that the decisions went by, unless that stepped back. One more time ends the latest decision. */
+/** A decision's source, but for a unit that is off or run from its panel. */
+export const holderOf = ({ source, reasons }) => ["idle", "local"].find((code) => reasons.includes(code)) ?? source;
+
+/** By the clock that the decisions went by, unless that stepped back. */
 function timesOf(decisions) {
   const isOrdered = decisions.every((each, index) => !index || each.clock >= decisions[index - 1].clock);
-  const times = decisions.map((each) => (isOrdered ? each.clock * 1000 : Date.parse(each.time)));
-  const usualStep = (times.at(-1) - times[0]) / (times.length - 1) || 1000;
-  return [...times, times.at(-1) + usualStep].map(localTime);
+  return decisions.map((each) => (isOrdered ? each.clock * 1000 : Date.parse(each.time)));
+}
+
+/** How far the axis goes on for a device that is silent now: not so far as to crowd out what it did before. */
+export function silenceShown(decisions, validS) {
+  if (!decisions.length) return 0;
+  const times = timesOf(decisions);
+  return Math.min(now() - Date.parse(decisions.at(-1).time), 2000 * validS + (times.at(-1) - times[0]) / 2);
+}
+
+/**
+ * The points of the time axis: { time, index } for each decision and, where its answer expired before the next,
+ * one that holds it until then and one with no index, at which every line breaks. A last point ends the axis.
+ */
+function timeline(decisions, validS, silentMs) {
+  const times = timesOf(decisions);
+  const validMs = 1000 * validS;
+  const lastStep = Math.min(times.at(-1) - times.at(-2) || 1000, validMs);
+  const ends = [...times.slice(1), times.at(-1) + Math.max(lastStep, silentMs)];
+  const points = times.flatMap((time, index) => {
+    const expiry = [{ time: time + validMs, index, isHeld: true }, { time: time + validMs }];
+    return [{ time, index }, ...(ends[index] - time > validMs ? expiry : [])];
+  });
+  return [...points, { time: ends.at(-1) }].map((point) => ({ ...point, x: localTime(point.time) }));
+}
+
+/** A trace has a value for each decision, and this gives it one for each point. A value that stands alone gets a dot. */
+function spread(trace, points) {
+  const isHeldToo = trace.line?.shape === "hv";
+  const along = (values) =>
+    points.slice(0, -1).map(({ index, isHeld }) => (isHeld && !isHeldToo ? null : (values[index] ?? null)));
+  const y = along(trace.y);
+  const size = y.map((value, at) => (value != null && y[at - 1] == null && y[at + 1] == null ? 5 : 0));
+  const dots = trace.line &&
+    size.some(Boolean) && { mode: "lines+markers", marker: { size, opacity: 1, line: { width: 0 } } };
+  return { ...trace, ...dots, x: points.map((point) => point.x), y, text: trace.text && along(trace.text) };
 }
 
 function markLimit(layout, [y, text], yref) {
@@ -22,27 +69,26 @@ function markLimit(layout, [y, text], yref) {
   if (text) layout.annotations.push({ ...place, text: plain(text), font: { size: 11, color: LIMIT_COLOUR } });
 }
 
-/** One shape for each source but the policy, however often control changes hands. */
-function controlBands(decisions, x) {
-  const paths = new Map();
-  let start = 0;
-  decisions.forEach(({ source }, index) => {
-    if (decisions[index + 1]?.source === source) return;
-    const [from, to] = [x[start], x[index + 1]].map((moment) => moment.replace(" ", "_"));
-    if (source !== "policy") paths.set(source, `${paths.get(source) ?? ""}M${from},0L${to},0L${to},1L${from},1Z`);
-    start = index + 1;
+/** One shape for all the stretches that `holds`, however many. */
+function band(points, holds, name, fillcolor, [low, high] = [0, 1]) {
+  let [path, from] = ["", null];
+  points.forEach((point, at) => {
+    const [x, isIn] = [point.x.replace(" ", "_"), at < points.length - 1 && holds(point)];
+    if (from && !isIn) path += `M${from},${low}L${x},${low}L${x},${high}L${from},${high}Z`;
+    from = isIn ? (from ?? x) : null;
   });
-  return [...paths].map(([source, path]) => ({
-    type: "path",
-    path,
-    yref: "paper",
-    layer: "below",
-    fillcolor: `${COLOURS[source]}38`,
-    line: { width: 0 },
-    name: `${source} in control`,
-    showlegend: true,
-    legend: "legend",
-  }));
+  const legend = { name, showlegend: true, legend: "legend" };
+  return path && { type: "path", path, yref: "paper", layer: "below", fillcolor, line: { width: 0 }, ...legend };
+}
+
+function bands(decisions, points) {
+  const holders = decisions.map(holderOf);
+  const isAlarmed = ({ index }) => having(decisions[index]?.reasons ?? [], ["alarm"]).length > 0;
+  const heldBy = ([holder, name]) =>
+    band(points, ({ index }) => (holders[index] ?? "silent") === holder, name, `${COLOURS[holder]}38`);
+  return [...Object.entries(BANDS).map(heldBy), band(points, isAlarmed, "alarm", LIMIT_COLOUR, [0, 0.012])].filter(
+    Boolean,
+  );
 }
 
 function versionMarks(decisions, x) {
@@ -68,19 +114,32 @@ function versionMarks(decisions, x) {
   }));
 }
 
-export function drawTraces(area, decisions, definition, shown, explain) {
-  const x = timesOf(decisions);
-  const actions = [...shown.actions].filter((name) => Object.hasOwn(definition.action, name));
+/** `validS` is how long an answer lasts, and `silentMs` how much of a present silence is shown. */
+export function drawTraces(area, decisions, definition, { signals, actions, validS, silentMs }, explain) {
+  const points = timeline(decisions, validS, silentMs);
   const panels = [
-    ...actions.map((name) => actionPanel(decisions, name, definition.action[name])),
-    ...signalPanels(decisions, definition, shown.signals),
+    ...actions.flatMap((name) =>
+      [actionPanel, additionPanel].map((panel) => panel(decisions, name, definition.action[name])),
+    ),
+    ...signalPanels(decisions, definition, signals),
     scorePanel(decisions),
   ].filter(Boolean);
+  const shapes = bands(decisions, points);
 
-  const heights = panels.map((panel) => panel.height);
-  const total = heights.reduce((sum, height) => sum + height + GAP_PX, -GAP_PX);
+  // A legend takes more lines on a narrow screen. The first also names the bands.
+  const [first, last] = [points[0].x, points.at(-1).x];
+  const gaps = panels.map(({ traces }, index) => {
+    const entries = [...traces.filter(Boolean), ...(index ? [] : shapes)].map(({ name }) => 50 + 6.5 * name.length);
+    const [room, widest] = [area.clientWidth - 80, Math.max(...entries)];
+    const isOneLine = entries.reduce((sum, width) => sum + width) < room;
+    return (
+      GAP_PX + LEGEND_LINE_PX * (isOneLine ? 0 : Math.ceil(entries.length / Math.max(Math.floor(room / widest), 1)) - 1)
+    );
+  });
+  const total = panels.reduce((sum, { height }, index) => sum + height + gaps[index], -gaps[0]);
   const layout = {
-    height: total + 80,
+    height: total + gaps[0] + 44,
+    margin: { t: gaps[0], b: 44 },
     hovermode: "x unified",
     showlegend: true,
     uirevision: "kept", // a zoom outlasts a refresh
@@ -89,16 +148,15 @@ export function drawTraces(area, decisions, definition, shown, explain) {
       type: "date",
       anchor: "free",
       position: 0,
-      autorangeoptions: { clipmin: x[0], clipmax: x.at(-1), include: x.at(-1) },
+      autorangeoptions: { clipmin: first, clipmax: last, include: last },
     },
-    shapes: [...controlBands(decisions, x), ...versionMarks(decisions, x)],
+    shapes: [...shapes, ...versionMarks(decisions, timesOf(decisions).map(localTime))],
   };
-  if (!panels.length) return draw(area, [], { height: 200 });
   let top = total;
   const traces = panels.flatMap((panel, index) => {
     const suffix = index ? index + 1 : "";
-    const domain = [(top - heights[index]) / total, top / total];
-    top -= heights[index] + GAP_PX;
+    const domain = [(top - panel.height) / total, top / total];
+    top -= panel.height + gaps[index + 1];
     layout[`yaxis${suffix}`] = {
       domain,
       fixedrange: true,
@@ -111,7 +169,7 @@ export function drawTraces(area, decisions, definition, shown, explain) {
     for (const limit of panel.limits) if (limit[0] != null) markLimit(layout, limit, `y${suffix}`);
     return panel.traces
       .filter(Boolean)
-      .map((trace) => ({ ...trace, x, yaxis: `y${suffix}`, legend: `legend${suffix}` }));
+      .map((trace) => ({ ...spread(trace, points), yaxis: `y${suffix}`, legend: `legend${suffix}` }));
   });
-  return draw(area, traces, layout, (point) => explain(decisions[point.pointIndex].id));
+  return draw(area, traces, layout, ({ pointIndex }) => explain(decisions[points[pointIndex].index].id));
 }

@@ -1,40 +1,41 @@
 // A plant's alarms, and acknowledging them.
 
-import { get, plantPath, send } from "./api.js";
-import { mayOperate } from "./session.js";
+import { plantPath, send } from "./api.js";
 import { askFirst, reasonField } from "./dialog.js";
-import { atRight, badge, button, card, empty, h, link, notice, quiet, row, short, table, whole } from "./dom.js";
+import { atRight, badge, button, card, fill, h, link, notice, quiet, row, short, stack, table, whole } from "./dom.js";
+import { feed } from "./live.js";
+import { mayOperate } from "./session.js";
+import { onView, setView, view } from "./view.js";
 import { NOTHING, ago, amount, condition, counted, number } from "./words.js";
 
 const MOST_LISTED = 100;
 const THEN = { notify: "notify", fallback: "hand over to the fallback", safe: "go to the safe action" };
+const STATES = { active: "active", unacknowledged: "unacknowledged", holding: "handed over" };
 const ENDING = "A handover ends once its alarm is both clear and acknowledged.";
 
 const alarmsPath = (plant) => `${plantPath(plant)}/alarms`;
 const total = (counts, state) => counts.reduce((sum, each) => sum + each[state], 0);
 
-/** Null for a plant whose file has no alarms. */
-export const loadAlarms = (status, query) =>
-  status.alarm_counts.length ? get(alarmsPath(status.plant), { limit: MOST_LISTED, ...query }) : null;
-
 export function alarmNotices({ plant, alarm_counts }) {
+  const filter = (alarm, alarms, ...text) => link("plant", { plant, alarm, alarms }, text);
   return alarm_counts
     .filter((each) => each.active || each.unacknowledged)
     .map(({ name, active, unacknowledged, holding }) =>
       notice(
         unacknowledged ? "bad" : "warn",
-        link("plant", { plant }, "Alarm ", h("bdi", {}, name)),
-        `: ${number(active)} active, ${number(unacknowledged)} unacknowledged`,
-        holding > 0 && `, ${counted(holding, "device")} handed over`,
+        [filter(name, null, "Alarm ", h("bdi", {}, name)), ": "],
+        [filter(name, "active", `${number(active)} active`), ", "],
+        filter(name, "unacknowledged", `${number(unacknowledged)} unacknowledged`),
+        holding > 0 && [", ", filter(name, "holding", `${counted(holding, "device")} handed over`)],
         ".",
       ),
     );
 }
 
-function acknowledge(title, path, body, report) {
+function acknowledge(title, effect, path, body, report) {
   askFirst({
     title,
-    body: [h("p", {}, ENDING), reasonField()],
+    body: [h("p", {}, effect), reasonField()],
     verb: "Acknowledge",
     change: (form) => send("POST", `${path}/acknowledge`, { ...body, reason: form.reason || null }),
     report,
@@ -47,14 +48,18 @@ function acknowledgement(plant, alarm) {
   if (!mayOperate) return badge("not yet", "warn");
   const report = ({ holding }) => `Acknowledged.${holding ? " The handover lasts until the alarm is clear." : ""}`;
   const title = `Acknowledge ${alarm.name} on ${alarm.device}?`;
-  return button("Acknowledge", () => acknowledge(title, `${alarmsPath(plant)}/${alarm.id}`, {}, report));
+  const release = alarm.active ? ENDING : "It is clear, so this device will return to its usual control.";
+  const effect = alarm.holding ? release : "This records that you have seen it. Control does not change.";
+  return button("Acknowledge", () => acknowledge(title, effect, `${alarmsPath(plant)}/${alarm.id}`, {}, report));
 }
 
 /** The newest alarm that the reader saw goes along, so that none is acknowledged unseen. */
-function acknowledgeAll(plant, { counts, latest }) {
-  const waiting = total(counts, "unacknowledged");
+function acknowledgeAll(plant, { counts, latest }, name) {
+  const [waiting, holding] = [total(counts, "unacknowledged"), total(counts, "holding")];
+  const effect = holding ? `${number(holding)} have handed their device over. ${ENDING}` : "Control does not change.";
   const report = (reply) => `${counted(reply.acknowledged, "alarm")} acknowledged.`;
-  const ask = () => acknowledge(`Acknowledge ${number(waiting)} alarms?`, alarmsPath(plant), { up_to: latest }, report);
+  const title = `Acknowledge ${number(waiting)} alarms?`;
+  const ask = () => acknowledge(title, effect, alarmsPath(plant), { up_to: latest, name }, report);
   return mayOperate && waiting > 1 && button("Acknowledge all", ask);
 }
 
@@ -74,16 +79,49 @@ function alarmTable(plant, alarms) {
   ]);
 }
 
-export function plantAlarms(plant, list, isHistory, toggle) {
-  if (!list) return null;
-  const buttons = [acknowledgeAll(plant, list), button(isHistory ? "Only those that stand" : "History", toggle)];
-  return card(
-    row(h("h2", {}, "Alarms"), list.alarms.length === MOST_LISTED && quiet(`The first ${MOST_LISTED}`), atRight(buttons)),
-    list.alarms.length ? short(alarmTable(plant, list.alarms)) : empty(`There ${isHistory ? "has been" : "is"} none.`),
-  );
-}
+/** The address's `alarm` names one, and `alarms` a state, or `history`. A plant whose file has none shows nothing. */
+export function followAlarms(parent, status, device) {
+  const { plant } = status.data;
+  const [head, list] = [row(), stack()];
+  const box = parent.appendChild(card(head, list));
+  const chosen = (view) => ({ name: view.get("alarm"), state: view.get("alarms") });
+  const hasRules = () => status.data.alarm_counts.length > 0;
 
-export const deviceAlarms = (plant, list) => list?.alarms.length > 0 && card("Alarms", alarmTable(plant, list.alarms));
+  function showHead() {
+    const [{ name, state }, found] = [chosen(view()), alarms.data];
+    const isHistory = state === "history";
+    const filter = [name, STATES[state]].filter(Boolean).join(", ");
+    const none = isHistory ? "There has been none." : filter ? "None matches." : "None stands.";
+    box.hidden = !hasRules();
+    fill(
+      head,
+      h("h2", {}, "Alarms"),
+      filter !== "" && badge(filter, "info"),
+      found && quiet({ 0: none, [MOST_LISTED]: `The first ${MOST_LISTED}` }[found.alarms.length]),
+      atRight(
+        found && !device && !["active", "holding"].includes(state) && acknowledgeAll(plant, found, name),
+        (name || state) && button("All that stand", () => setView({ alarm: null, alarms: null })),
+        !isHistory && button("History", () => setView({ alarms: "history" })),
+      ),
+    );
+  }
+
+  const alarms = feed(list, {
+    about: (view) => [hasRules(), chosen(view)],
+    load(view, get) {
+      const { name, state } = chosen(view);
+      const which = state === "history" ? { history: true } : { state };
+      return hasRules() ? get(alarmsPath(plant), { limit: MOST_LISTED, device, name, ...which }) : null;
+    },
+    show(found) {
+      showHead();
+      fill(list, found?.alarms.length > 0 && short(alarmTable(plant, found.alarms)));
+    },
+    failure: "The alarms cannot be read.",
+  });
+  onView(showHead);
+  showHead();
+}
 
 export function alarmRules({ alarms, state }) {
   const off = ([name, allowed]) => `${name} over ${amount(allowed, state[name].unit)} from its target`;

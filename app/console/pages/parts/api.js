@@ -30,7 +30,8 @@ async function call(method, url, body, signal) {
   if (response.ok) return response;
   if (NO_ANSWER.includes(status)) unanswered();
   if (status === 401) {
-    if (readToken() === token) location.replace(address("/console/sign-in", { next: location.pathname + location.search }));
+    if (readToken() === token)
+      location.replace(address("/console/sign-in", { next: location.pathname + location.search }));
     else location.reload();
     return new Promise(() => {}); // the page is going away
   }
@@ -45,7 +46,8 @@ export async function get(path, query, signal) {
   return reply;
 }
 
-export const send = async (method, path, body, signal) => (await call(method, path, body, signal)).json().catch(unanswered);
+export const send = async (method, path, body, signal) =>
+  (await call(method, path, body, signal)).json().catch(unanswered);
 
 export async function download(path, query, filename) {
   const href = URL.createObjectURL(await (await call("GET", address(path, query))).blob().catch(unanswered));
@@ -55,10 +57,3 @@ export async function download(path, query, filename) {
 
 export const plantPath = (plant) => `/plants/${encodeURIComponent(plant)}`;
 export const versionPath = (version) => `/policies/${encodeURIComponent(version)}`;
-
-/** The plant that the address names, directly or by a version, else the first. */
-export async function plantNamedIn(query) {
-  if (query.get("plant")) return query.get("plant");
-  if (query.get("version")) return (await get(versionPath(query.get("version")))).plant;
-  return (await get("/plants")).plants[0].plant;
-}

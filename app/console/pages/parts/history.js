@@ -15,9 +15,14 @@ function describe({ kind, action, subject, state }) {
   if (kind === "plant") return "Plant file loaded";
   if (kind === "version") return [name, " registered"];
   if (kind === "alarm") return [name, " acknowledged"];
-  if (kind === "mode") return [name, ` set to ${action} `, state.action && values(state.action)];
+  if (kind === "mode")
+    return [state.device ? name : "The plant", ` set to ${action} `, state.action && values(state.action)];
   if (kind === "excitation") return ["Test signal on ", name, EXCITATION[action], state.size && values(state.size)];
   if (action === "rollback") return [name, " ", badge("rolled back", "bad")];
+  if (kind === "scales") return [name, " accepted under the new units or ranges"];
+  if (action === "hold") return [name, " held at its stage"];
+  if (action === "auto") return [name, " set to go on by evidence"];
+  if (action === "restart") return [name, "'s evidence started afresh"];
   if (kind === "rollout") {
     const marks = [action === "force" && badge("forced", "warn"), " ", state.auto && badge("automatic", "info")];
     return [name, " ", state.live === subject ? badge("live", "good") : reach(state), " ", marks];

@@ -57,15 +57,26 @@ class Feed {
     if (this.data !== undefined) await this.show(this.data, view());
   }
 
-  async refresh() {
+  /** For a place that is leaving the page. */
+  close() {
+    this.#cancel();
+    feeds.delete(this);
+    warn();
+  }
+
+  #cancel() {
     clearTimeout(this.#timer);
     this.#request?.abort(); // a browser has few connections, and a stop must find one free
+  }
+
+  async refresh() {
+    this.#cancel();
     const request = (this.#request = new AbortController());
     const signal = AbortSignal.any([request.signal, ...(this.once ? [] : [AbortSignal.timeout(GIVE_UP_MS)])]);
     const [started, overdue] = [performance.now(), setTimeout(() => signal.aborted || this.#wait(), PATIENCE_MS)];
     let goesOn = !this.once;
     try {
-      const loading = Promise.resolve(this.load(view(), (path, query) => get(path, query, signal), this.data));
+      const loading = Promise.resolve(this.load(view(), (path, query) => get(path, query, signal), this.data, signal));
       const data = await loading.finally(() => clearTimeout(overdue));
       if (!request.signal.aborted) await this.#succeed(data);
     } catch (error) {
@@ -121,7 +132,8 @@ class Feed {
 /**
  * Keeps `place`, which must have a parent, in step with the service.
  *
- * - `load(view, get, last)` asks, with the `get` that it is given. `last` is the answer before, on the same subject.
+ * - `load(view, get, last, signal)` asks, with the `get` or the abort signal that it is given. `last` is the answer
+ *   before, on the same subject.
  * - `show(data, view)` draws an answer, and is called again whenever the address changes.
  * - `about(view)` gives the subject, as anything that JSON can hold; by default the whole address. When the subject
  *   changes, the old answer leaves the screen and a late one is dropped.
@@ -135,7 +147,7 @@ export async function loadFirst(parent, load) {
   const slot = parent.appendChild(stack(stack()));
   const first = feed(slot.firstChild, { load, once: true, about: () => null });
   const data = await first.loaded;
-  feeds.delete(first);
+  first.close();
   slot.remove();
   return data;
 }
@@ -147,12 +159,3 @@ export function refreshAll() {
 
 onView(() => feeds.forEach((each) => each.review() || each.redraw()));
 document.addEventListener("visibilitychange", () => document.hidden || refreshAll());
-
-// Until the last page has moved to `feed`:
-export { announceFailure as showTrouble } from "./dialog.js";
-export async function keepFresh(load, show) {
-  const place = document.querySelector("main").appendChild(stack());
-  const own = feed(place, { load, show, about: () => null });
-  await own.loaded;
-  return () => own.refresh();
-}

@@ -13,7 +13,9 @@ export const COLOURS = {
   fallback: "#e69f00",
   safe: "#d55e00",
   manual: "#cc79a7",
-  silent: "#9aa5b1",
+  local: "#8c6d31",
+  idle: "#56b4e9",
+  silent: "#7d8894",
 };
 export const SOURCES = ["policy", "fallback", "safe", "manual"];
 
@@ -71,7 +73,10 @@ const age = (moment) => `${duration(Math.max(0, (now() - new Date(moment)) / 100
 export const ago = (moment) => h("time", { class: "ago", datetime: moment, title: localTime(moment) }, age(moment));
 
 // Ages grow by themselves, so they are true also on a page that is stale.
-setInterval(() => document.querySelectorAll(".ago").forEach((each) => (each.firstChild.data = age(each.dateTime))), 1000);
+setInterval(
+  () => document.querySelectorAll(".ago").forEach((each) => (each.firstChild.data = age(each.dateTime))),
+  1000,
+);
 
 /** A message of the service's, which marks names with backticks. */
 export const withNames = (text) => text.split("`").map((part, index) => (index % 2 ? h("code", {}, part) : part));

@@ -1,103 +1,138 @@
 // The buttons that change a rollout. Each is null where the key, or the version's stage, does not allow it.
 
 import { send, versionPath } from "../parts/api.js";
+import { askFirst, reasonField, sentences } from "../parts/dialog.js";
+import { button, field, h, notice, select } from "../parts/dom.js";
 import { mayOperate, mayPromote } from "../parts/session.js";
-import { askFirst, reasonField } from "../parts/dialog.js";
-import { button, field, h, select } from "../parts/dom.js";
-import { counted, number } from "../parts/words.js";
+import { counted, number, withNames } from "../parts/words.js";
 
-const STAGES = [5, 25, 50, 100];
+export const STAGES = [5, 25, 50, 100];
 
 const checkbox = (name, text, checked) => h("label", {}, h("input", { type: "checkbox", name, checked }), text);
-const withNotes = (text, { notes }) => [text, ...notes].join("; ") + ".";
+const reach = (step) => `${number(step.devices_reached)} of ${counted(step.devices_known, "known device")}`;
 
-function promoted(step) {
-  const reach = `${number(step.devices_reached)} of ${counted(step.devices_known, "known device")}`;
-  const where = { shadow: "is in shadow", live: "is live" }[step.stage] ?? `reaches ${reach}`;
-  return withNotes(`\`${step.version}\` ${where}`, step);
+/** The revision that the reader saw goes along, so that a rollout which has moved meanwhile is left alone. */
+const stepper =
+  ({ revision }, version, kind) =>
+  (wanted, signal) =>
+    send("POST", `${versionPath(version)}/${kind}`, { ...wanted, revision }, signal);
+
+/** A dry run of the step that `wanted` gives, which `say` puts into words. */
+const previewOf = (take, wanted, say) => ({
+  about: wanted,
+  load: (_view, _get, _last, signal) => wanted() && take({ ...wanted(), dry_run: true }, signal),
+  show: (step) => step && notice("info", withNames(`${say(step)} ${sentences(step.notes)}`)),
+  waiting: "Counting the devices…",
+});
+
+function promoted(step, [is, reaches]) {
+  const where = { shadow: `${is} in shadow, where it controls no device`, live: `${is} live on ${reach(step)}` };
+  return `\`${step.version}\` ${where[step.stage] ?? `${reaches} ${reach(step)}`}.`;
 }
 
-/** The stage that the reader saw goes along, so that a rollout which has moved meanwhile is left alone. */
-const promote = ({ version, stage }, wanted) =>
-  send("POST", `${versionPath(version)}/promote`, { ...wanted, from: stage });
-
-function askToPromote({ rollout }, chosen) {
-  const isCandidate = chosen.version === rollout.candidate;
-  const next = isCandidate ? STAGES.find((stage) => stage > rollout.percent) : "shadow";
+function askToPromote({ rollout }, { version, stage, violates, unfit }) {
+  const [isCandidate, take] = [version === rollout.candidate, stepper(rollout, version, "promote")];
+  const isHarmful = isCandidate && rollout.evidence?.verdict === "roll_back";
+  const shares = [...new Set([...STAGES, (isCandidate && rollout.percent) || 100])].sort((a, b) => a - b);
   const whole = rollout.by === "time" ? "the time" : "the devices";
   const targets = [
     ["shadow", "Shadow: it decides, and nothing is sent"],
-    ...STAGES.map((stage) => [stage, stage < 100 ? `${stage}% of ${whole}` : "Live on every device"]),
-    ["devices", "Named devices"],
-  ];
-  const target = select(targets, next, { name: "target", onchange: showWhatApplies });
-  const names = field("Devices or groups, one on each line", h("textarea", { name: "devices", rows: 3 }));
+    ["devices", "Named devices only"],
+    ...shares.map((share) => [share, share < 100 ? `${share}% of ${whole}` : "Live on every device"]),
+  ].slice(stage === "live" ? -1 : 0);
+  const next = isCandidate ? STAGES.find((share) => share > rollout.percent) : "shadow";
+  const target = select(isHarmful ? [["", "Choose…"], ...targets] : targets, isHarmful ? "" : next, { required: true });
+  const named = h("textarea", { rows: 3 }, isCandidate && rollout.devices.join("\n"));
+  const names = field("Devices or groups that get it in any case, one on each line", named);
   const auto = checkbox("auto", "Go on by evidence from there", isCandidate && rollout.auto);
-  const replaces =
-    rollout.candidate &&
-    !isCandidate &&
-    h("p", { class: "notice warn" }, `This ends the rollout of ${rollout.candidate}.`);
+  const [force, reason] = [checkbox("force", "Overrule a failed check: force it, with a reason"), reasonField()];
 
   function showWhatApplies() {
-    names.hidden = names.control.disabled = target.value !== "devices";
-    names.control.required = true;
+    names.hidden = named.disabled = ["", "shadow", "100"].includes(target.value);
+    named.required = target.value === "devices";
     auto.hidden = auto.control.disabled = target.value === "100";
+    reason.control.required = force.control.checked;
   }
 
-  function change(form) {
-    const devices = form.devices
-      ?.split("\n")
+  /** Null while the form is incomplete. */
+  function wanted() {
+    const devices = named.value
+      .split("\n")
       .map((name) => name.trim())
       .filter(Boolean);
-    const reach = { shadow: { shadow: true }, devices: { devices } }[form.target] ?? { percent: +form.target };
-    return promote(chosen, { ...reach, auto: "auto" in form, force: "force" in form, reason: form.reason || null });
+    const isAuto = target.value !== "100" && auto.control.checked;
+    if (!target.value || (target.value === "devices" && !devices.length)) return null;
+    return target.value === "shadow"
+      ? { shadow: true, auto: isAuto }
+      : { percent: +target.value || 0, devices, auto: isAuto };
   }
 
+  target.onchange = force.onchange = showWhatApplies;
   showWhatApplies();
-  const force = checkbox("force", "Overrule a failed expectation (needs a reason)");
-  const body = [replaces, field("To", target), names, auto, force, reasonField()];
-  askFirst({ title: `Promote ${chosen.version}`, body, verb: "Promote", change, report: promoted });
+  const warnings = [
+    isHarmful && `The evidence shows harm: ${rollout.evidence.summary}`,
+    violates?.length > 0 && `It violates ${violates.map((name) => `\`${name}\``).join(", ")}.`,
+    unfit && `It cannot be run: ${unfit}.`,
+  ].map((text) => text && notice("bad", withNames(text)));
+  askFirst({
+    title: `Promote ${version}`,
+    body: [warnings.filter(Boolean), field("To", target), names, auto, force, reason],
+    verb: "Promote",
+    isDangerous: isHarmful,
+    preview: previewOf(take, wanted, (step) => promoted(step, ["will be", "will reach"])),
+    change: (form) => take({ ...wanted(), force: "force" in form, reason: form.reason || null }),
+    report: (step) => promoted(step, ["is", "reaches"]),
+  });
 }
 
+/** A live version that no longer fits may be forced to go on. */
 export const promoteButton = (status, chosen) =>
-  mayPromote && chosen.stage !== "live" && button("Promote", () => askToPromote(status, chosen));
+  mayPromote && (chosen.stage !== "live" || chosen.unfit) && button("Promote", () => askToPromote(status, chosen));
 
-export function autoButton({ rollout }, chosen) {
+export function autoButton({ rollout }, { version }) {
   const [verb, text] = rollout.auto
     ? ["Hold at this stage", "The evidence is still shown, but nothing advances or rolls back by itself."]
     : ["Go on by evidence", "It advances once it is shown to be no worse, and is rolled back on evidence of harm."];
-  return (
-    mayPromote &&
-    button(verb, () =>
-      askFirst({
-        title: `${verb}?`,
-        body: [h("p", {}, text), reasonField()],
-        verb,
-        change: (form) => promote(chosen, { auto: !rollout.auto, reason: form.reason || null }),
-        report: (step) =>
-          withNotes(`\`${step.version}\` now moves ${step.rollout.auto ? "by its evidence" : "only by hand"}`, step),
-      }),
-    )
-  );
+  const [take, wanted] = [stepper(rollout, version, "promote"), { auto: !rollout.auto }];
+  const ask = () =>
+    askFirst({
+      title: `${verb}?`,
+      body: [h("p", {}, text), reasonField()],
+      verb,
+      preview: previewOf(
+        take,
+        () => wanted,
+        (step) => promoted(step, ["stays", "stays on"]),
+      ),
+      change: (form) => take({ ...wanted, reason: form.reason || null }),
+      report: (step) => `\`${version}\` now moves ${step.rollout.auto ? "by its evidence" : "only by hand"}.`,
+    });
+  return mayPromote && button(verb, ask);
 }
 
 export function rollBackButton({ rollout }, { version }) {
-  const successor = (version === rollout.live ? rollout.previous : rollout.live) ?? "the fallback";
+  const take = stepper(rollout, version, "rollback");
+  const successor = (step) => (step.rollout.live ? `\`${step.rollout.live}\`` : "the fallback");
   const ask = () =>
     askFirst({
       title: `Roll ${version} back?`,
-      body: [h("p", {}, `Its devices return to ${successor}, within the rate limit.`), reasonField()],
+      body: reasonField(),
       verb: "Roll back",
       isDangerous: true,
-      change: (form) => send("POST", `${versionPath(version)}/rollback`, { reason: form.reason || null }),
-      report: (step) => `\`${version}\` is rolled back, from ${counted(step.devices_reached, "known device")}.`,
+      preview: previewOf(
+        take,
+        () => ({}),
+        (step) => `${reach(step)} will return to ${successor(step)}, within the rate limit.`,
+      ),
+      change: (form) => take({ reason: form.reason || null }),
+      report: (step) => `\`${version}\` is rolled back: ${reach(step)} return to ${successor(step)}.`,
     });
   return mayOperate && [rollout.live, rollout.candidate].includes(version) && button("Roll back", ask, "danger");
 }
 
 /** The hashes that the reader saw go along, so that nothing else is signed. */
 export function signOffButton({ plant_hash }, { version, hash }) {
-  const scope = `It holds for the bundle ${hash.slice(0, 12)} under the plant file ${plant_hash.slice(0, 12)}, and lapses when that file changes.`;
+  const scope = `No device changes. It holds for the bundle ${hash.slice(0, 12)} under the plant file ${plant_hash.slice(0, 12)}, and lapses when that file changes.`;
   return (
     mayPromote &&
     button("Sign off", () =>
