@@ -9,8 +9,8 @@ from urllib.parse import urlencode
 import pytest
 from playwright.sync_api import expect
 
+from tests.console.using import ask, fits_a_phone, press, row_with
 from tests.support.plants import EXPECT, OVEN, linear_model, oven, write_plant, write_version
-from tests.support.waiting import eventually
 
 MARKUP = '<a href="/x"><b id="injected">%{y}</b></a><img src=x onerror=alert(1)>'
 ODD_SIGNAL = "<b>flow</b>: %{y}"
@@ -42,23 +42,10 @@ def server(serve_for_module, tmp_path_factory):
     return server
 
 
-def row_with(page, text):
-    return page.get_by_role("row").filter(has_text=text)
-
-
-def confirm(page, verb):
-    page.get_by_role("dialog").get_by_role("button", name=verb, exact=True).click()
-
-
 def plotted(page, plot=0):
     """The traces that a plot has drawn."""
     expect(page.locator(".plot").nth(plot).locator(".main-svg").first).to_be_visible()
     return page.locator(".plot").nth(plot).evaluate("plot => plot.data")
-
-
-def fits_a_tablet(page):
-    page.set_viewport_size({"width": 768, "height": 1024})
-    return eventually(lambda: page.evaluate("document.documentElement.scrollWidth <= innerWidth"))
 
 
 def test_signing_in_and_out(server, visit):
@@ -90,14 +77,14 @@ def test_a_view_key_sees_no_controls_and_is_out_once_revoked(server, visit):
 def test_a_name_is_only_ever_text(server, visit):
     page = visit(server, "/console/plant?plant=oven")
     expect(page.get_by_role("row").nth(1)).to_contain_text(f"{MARKUP}policynot following")  # first of two thousand
-    assert fits_a_tablet(page)
+    assert fits_a_phone(page)
     page.get_by_role("link", name=MARKUP).click()
     expect(page.get_by_role("heading", name=MARKUP)).to_be_visible()
-    plotted(page)
-    page.locator(".plot").evaluate("plot => Plotly.Fx.hover(plot, [{curveNumber: 1, pointNumber: 0}])")
+    sent = {"curveNumber": [trace["name"] for trace in plotted(page)].index("power sent"), "pointNumber": 0}
+    page.locator(".plot").evaluate("(plot, point) => Plotly.Fx.hover(plot, [point])", sent)
     expect(page.locator(".hoverlayer")).to_contain_text(MARKUP)
     expect(page.locator("#injected, main img, .plot a")).to_have_count(0)
-    assert fits_a_tablet(page)
+    assert fits_a_phone(page)
 
 
 def test_from_a_device_to_one_decision(server, visit):
@@ -131,7 +118,7 @@ def test_the_log_filters_pages_and_explains(server, visit):
     page.get_by_label("Who acted").select_option("manual")
     expect(page.get_by_text("No decision matches")).to_be_visible()
     page.get_by_label("Who acted").select_option("policy")
-    assert fits_a_tablet(page)
+    assert fits_a_phone(page)
 
     page.get_by_role("cell", name="power rate-limited").last.click()
     envelope = page.locator(".card", has_text="Apply the envelope")
@@ -157,7 +144,7 @@ def test_an_audit_link_survives_signing_in_and_shows_what_the_api_says(server, v
     page.get_by_label("Compare with").select_option("oven-v1")
     expect(page.get_by_text("Sent power, less that of oven-v1")).to_be_visible()
     assert plotted(page, 3)[0]["z"][1] == [-30, 0, 60, 0]
-    assert fits_a_tablet(page)
+    assert fits_a_phone(page)
 
     page.get_by_label("Up", exact=False).first.select_option("")
     page.get_by_label("target (degC)").fill("60")
@@ -182,69 +169,12 @@ def test_a_plant_of_500_signals(server, visit):
     expect(page.get_by_text("Held fixed (498)")).to_be_visible()
 
 
-def test_promoting_signing_off_and_rolling_back(server, visit):
-    page = visit(server, "/console/rollout?plant=oven")
-    candidate = page.locator(".card", has_text="Versions").get_by_role("row").filter(has_text="oven-v2")
-    candidate.get_by_role("button", name="Sign off").click()
-    page.get_by_label("What you reviewed").fill("read the audit")
-    confirm(page, "Sign off")
-    expect(candidate).to_contain_text("signed off")
-
-    candidate.get_by_role("button", name="Promote").click()
-    page.get_by_role("dialog").get_by_role("combobox").select_option("25")
-    page.get_by_label("Go on by evidence from there").check()
-    confirm(page, "Promote")
-    expect(page.get_by_role("dialog")).to_contain_text("fails an expectation")
-    page.get_by_label("Overrule").check()
-    page.get_by_label("Reason, for the history").fill("a trial")
-    confirm(page, "Promote")
-    expect(page.locator(".stages [aria-current]")).to_have_text("25%")
-    expect(row_with(page, "a trial")).to_contain_text("oven-v2 to 25% forced automatic")
-    expect(page.locator(".card", has_text="Evidence at this stage")).to_contain_text("not enough yet")
-    assert fits_a_tablet(page)
-
-    page.get_by_role("button", name="Hold at this stage").click()
-    confirm(page, "Hold at this stage")
-    expect(page.get_by_text("by hand", exact=True)).to_be_visible()
-    candidate.get_by_role("button", name="Roll back").click()
-    confirm(page, "Roll back")
-    expect(candidate).to_contain_text("rolled back")
-    assert server.get("/plants/oven")["rollout"]["candidate"] is None
-
-
-def test_stopping_resuming_and_manual_values(server, visit):
-    page = visit(server, "/console/plant?plant=bare")
-
-    def preview():
-        return server.act("new", CALM, plant="bare", dry_run=True)
-
-    page.get_by_role("button", name="Stop plant").click()
-    confirm(page, "Stop")
-    expect(page.get_by_text("This plant is stopped")).to_be_visible()
-    assert preview()["source"] == "safe"
-    page.get_by_role("button", name="Resume plant").click()
-    confirm(page, "Resume")
-    expect(page.get_by_text("auto mode")).to_be_visible()
-    page.get_by_role("button", name="Set plant mode").click()
-    page.get_by_role("dialog").get_by_role("combobox").select_option("manual")
-    page.get_by_label("power, 0 to 100").fill("12.5")
-    confirm(page, "Set mode")
-    expect(page.get_by_text("This plant is in manual mode")).to_be_visible()
-    assert preview()["action"] == {"power": 12.5}
-
-    page.context.set_offline(True)
-    expect(page.get_by_role("alert")).to_contain_text("may be out of date")
-    page.context.set_offline(False)
-    expect(page.locator("#trouble")).to_be_hidden()
-
-
 def test_a_device_can_be_stopped_while_the_database_is_down(serve, visit, tmp_path):
     server = serve(oven(tmp_path), database_url=f"sqlite:///{tmp_path}")  # a folder, which cannot be opened
     server.act("lab", CALM)
     page = visit(server, "/console/device?plant=oven&device=lab")
     expect(page.get_by_text("The log cannot be read")).to_be_visible()
-    page.get_by_role("button", name="Stop device").click()
-    confirm(page, "Stop")
+    press(ask(page, "Stop device"), "Stop")
     expect(page.get_by_role("button", name="Resume device")).to_be_visible()
     assert [server.act(device, CALM)["source"] for device in ("lab", "other")] == ["safe", "fallback"]
 
