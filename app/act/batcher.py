@@ -150,7 +150,7 @@ class Batcher:
             if not batch.logged and not recorder.healthy:
                 await recorder.hold(batch.records, batch.outcomes)
                 break
-            # The disk has failed, or mended, meanwhile. A write that timed out may yet succeed, so its ids are spent.
+            # The disk failed or recovered meanwhile. A write that timed out may yet succeed, so its ids are spent.
             recorder.clock.move_past(batch.log_time)
         self._tally.count(batch.records)
         for record in batch.records:

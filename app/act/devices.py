@@ -94,7 +94,7 @@ class Recovery:
             found = await self._disk.run(device_file.load, settings.devices, settings.spool, self._recorder.position)
         except DISK_ERRORS as error:
             raise BumplessError(
-                f"{settings.devices} cannot be read: {error}. Make room on its disk, or mend that, and start again"
+                f"{settings.devices} cannot be read: {error}. Make room on its disk, or repair that, and start again"
             ) from None
         devices.remember(found.records)
         devices.outdated = set(devices.latest if self._recorder.follows_loss else found.outdated)

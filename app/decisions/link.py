@@ -37,7 +37,7 @@ MIGRATION_TIMEOUT_S = 3600.0
 SHADOW_TIMEOUT_S = 10.0
 DEVICE_FILE_TIMEOUT_S = 300.0  # each try that is cut short leaves the next one more to do
 LONGEST_REST_S = 15.0
-GLANCE_S, PATIENCE_S = 1.0, 15.0  # how long a reader of the log waits for the latest decisions
+SHORT_WAIT_S, LONG_WAIT_S = 1.0, 15.0  # how long a reader of the log waits for the latest decisions
 GATHERING_S, MOST_GATHERINGS, RETRY_S = 0.1, 3, 0.4
 WORTH_SHIPPING, BEHIND = 1_000, 5_000  # decisions. A shipment costs as much as 400 of them do.
 CHECK_EVERY_S = 1.0
@@ -55,7 +55,7 @@ class OtherReplicas(Protocol):
 
 
 class DatabaseLink:
-    """One process writes and holds the lock. Queries and shadows each have another, so neither can dam the log."""
+    """One process writes and holds the lock. Queries and shadows each have another, so neither can block the log."""
 
     def __init__(
         self,
@@ -116,22 +116,22 @@ class DatabaseLink:
         upto = self._awaited = self._recorder.position
         asked = self._journal.clock.now()
         others = self.replica.others_shipped_until if self.replica else lambda: asked
-        await _until(lambda: self._shipped >= upto and others() >= asked, GLANCE_S)
-        await _until(lambda: self._shipped >= upto or bool(self.failure) or self.backlog > MOST_LEAD, PATIENCE_S)
+        await _until(lambda: self._shipped >= upto and others() >= asked, SHORT_WAIT_S)
+        await _until(lambda: self._shipped >= upto or bool(self.failure) or self.backlog > MOST_LEAD, LONG_WAIT_S)
 
-    async def own_shipped(self, longest_s: float = GLANCE_S) -> bool:
+    async def own_shipped(self, longest_s: float = SHORT_WAIT_S) -> bool:
         """Gives this process's decisions a moment to arrive, and says whether they have."""
         upto = self._awaited = self._recorder.position
         return await _until(lambda: self._shipped >= upto, longest_s)
 
-    async def dammed_by(self) -> str | None:
+    async def blocked_by(self) -> str | None:
         """Makes sure that the database still has what it was sent. Says what holds up the rest, if anything does."""
         self._checked_at, before = -math.inf, (self._shipped, self.shipped_until)
         asked = self._journal.clock.now()
-        await _until(lambda: self.shipped_until >= asked or bool(self.failure), PATIENCE_S)
+        await _until(lambda: self.shipped_until >= asked or bool(self.failure), LONG_WAIT_S)
         await self.freshen()
         stuck = (self._shipped, self.shipped_until) == before
-        return self.failure or (f"nothing has reached the database for {PATIENCE_S:g} s" if stuck else None)
+        return self.failure or (f"nothing has reached the database for {LONG_WAIT_S:g} s" if stuck else None)
 
     # Connecting
 
@@ -265,7 +265,7 @@ class DatabaseLink:
             )
         except (BumplessError, RuntimeError) as error:
             log.warning("a shadow was skipped: %s", error)
-            return b""  # a candidate that hangs or crashes on some state must not dam the log
+            return b""  # a candidate that hangs or crashes on some state must not block the log
 
     def end_shadows(self) -> None:
         """With no version in shadow, their process goes as soon as the last decisions that need it are shipped."""
@@ -303,7 +303,7 @@ class DatabaseLink:
             await self._recorder.trim(done)
 
     async def watch_disk(self) -> None:
-        await self.disk.look(self._writer, dammed=bool(self.failure))
+        await self.disk.look(self._writer, blocked=bool(self.failure))
 
     async def expire(self) -> None:
         """It needs a connection, but not shipping that works: on a full disk it is the way out."""

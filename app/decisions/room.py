@@ -67,7 +67,7 @@ class ResendWindow:
 
 
 class DiskForecast:
-    """How long the log can go on growing as it has: the database if that is on this disk, or else a dammed spool."""
+    """How long the log can go on growing as it has: the database if that is on this disk, or else a blocked spool."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -76,16 +76,18 @@ class DiskForecast:
         self.free_bytes: float = math.inf
         self.seconds_left: float | None = None  # None while nothing grows
 
-    async def look(self, worker: Worker, *, dammed: bool) -> None:
+    async def look(self, worker: Worker, *, blocked: bool) -> None:
         """Raises once the end is near. A worker looks, since a disk may hang."""
         url = self._settings.database
-        database = Path(url.partition(":///")[2].partition("?")[0]) if url.startswith("sqlite") and not dammed else None
+        database = (
+            Path(url.partition(":///")[2].partition("?")[0]) if url.startswith("sqlite") and not blocked else None
+        )
         file = database or self._settings.spool
         space, size = await worker.within(LOOK_TIMEOUT_S).run(measure, file)
         if file != self._file:
             self._file, self._sizes = file, deque()
         self.free_bytes = space.free
-        if database or dammed:
+        if database or blocked:
             self._forecast(space, size, space.spare if database else space.free)
         else:
             self._sizes, self.seconds_left = deque(), None

@@ -82,7 +82,7 @@ class Verification(BaseModel):
     expired: int
     gaps: list[Gap]
     backlog: int = Field(description="Decisions that are still in the spool, and so were not checked.")
-    dammed_by: str | None = Field(description="Why decisions do not reach the database. Then `ok` is false.")
+    blocked_by: str | None = Field(description="Why decisions do not reach the database. Then `ok` is false.")
 
 
 class ReplayReport(BaseModel):
@@ -125,10 +125,10 @@ async def show_decision(id: str, service: TheService, key: ScopedViewer) -> Resp
 
 @router.get("/log/verify", summary="Check the log for gaps", dependencies=[VIEW])
 async def verify_log(service: TheService) -> Verification:
-    dammed_by = await service.database.dammed_by()
+    blocked_by = await service.database.blocked_by()
     report = await service.analyst.within(WHOLE_LOG_TIMEOUT_S).run(verify.verify, service.settings.database)
-    report["ok"] &= dammed_by is None
-    return Verification(**report, backlog=service.database.backlog, dammed_by=dammed_by)
+    report["ok"] &= blocked_by is None
+    return Verification(**report, backlog=service.database.backlog, blocked_by=blocked_by)
 
 
 @router.get("/log/replay", summary="Recompute stored decisions")

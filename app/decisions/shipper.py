@@ -206,5 +206,5 @@ def _shipped_file(url: str, spool: Path) -> Path:
 def _shipped_before(url: str, spool: Path) -> dict[str, int]:
     try:
         return msgspec.json.decode(_shipped_file(url, spool).read_bytes(), type=dict[str, int])
-    except (FileNotFoundError, ValueError):  # damage to it must not dam the log
+    except (FileNotFoundError, ValueError):  # damage to it must not block the log
         return {}

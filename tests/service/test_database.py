@@ -266,7 +266,7 @@ def test_the_default_database_warns_leaves_room_for_control_and_can_be_emptied(s
     assert "unlogged" not in server.act("d", STATE)["reasons"]
     assert server.set_mode("oven", "stop", device="burnt")["saved"]
     report = server.get("/log/verify")
-    assert (report["ok"], report["gaps"], report["dammed_by"]) == (False, [], found["database"])
+    assert (report["ok"], report["gaps"], report["blocked_by"]) == (False, [], found["database"])
 
     server.stop()
     (small_disk / "rest").write_bytes(bytes(shutil.disk_usage(small_disk).free))

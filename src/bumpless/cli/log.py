@@ -60,7 +60,7 @@ def verify(client: "Client") -> Report:
     reply = client.verify_log()
     verdict = "no gap" if reply["ok"] else "GAPS" if reply["gaps"] else "NOT UP TO DATE"
     lines = [f"{reply['decisions']:,} decisions by {reply['writers']:,} writers: {verdict}."]
-    if cause := reply.get("dammed_by"):
+    if cause := reply.get("blocked_by"):
         lines.append(f"Newer ones do not reach the database: {cause}.")
     if reply["expired"]:
         lines.append(f"{reply['expired']:,} older ones were removed by retention.")

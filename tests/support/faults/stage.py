@@ -243,7 +243,7 @@ class Stage:
     def _ship_and_stop(self):
         """What only a data folder holds is lost with it, so these faults wait until the log has all."""
         self._wait_until_ready()
-        eventually(lambda: self.server.get("/log/verify")["dammed_by"] is None, timeout_s=120)
+        eventually(lambda: self.server.get("/log/verify")["blocked_by"] is None, timeout_s=120)
         self.expect(self.server.stop() == 0, "a termination failed")
 
     def _wait_until_ready(self):
