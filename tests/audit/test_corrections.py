@@ -7,8 +7,11 @@ from bumpless.audit.expectations import judge_expectations
 from bumpless.audit.states import plan_sweep
 from bumpless.audit.survey import survey
 from bumpless.audit.target import AuditTarget
+from bumpless.bundle import load_bundle
 from bumpless.control.controller import Controller
 from bumpless.control.types import Inputs
+from bumpless.plant import load_plant
+from tests.support.air_handler import air_handler
 from tests.support.policies import HEATER, Graph, bundle_of, heater, proportional
 
 PID = {"pid": {"measure": "temperature", "target": "target", "kp": 4, "ki": 0.1, "bias": 20}}  # 5 a degree at first
@@ -137,3 +140,13 @@ def test_an_audit_gives_a_correction_a_baseline_and_shows_its_limit(tmp_path):
     assert (found.grid.action, found.grid.against.action) == ({"power": [60, 50, 40]}, {"power": [50] * 3})
     assert (found.grid.source, found.grid.envelope) == (["policy"] * 3, [True, False, True])
     assert [each.score for each in found.summary.worst.envelope] == pytest.approx([0.05, 0.05])
+
+
+def test_rounding_is_neither_a_correction_nor_the_envelopes_doing(tmp_path):
+    plant = load_plant(air_handler(tmp_path / "ahu") / "plant.yaml")
+    target = AuditTarget(plant, load_bundle(tmp_path / "ahu/ahu-v1"))
+    found = survey(target, plan_sweep(plant, None, ["supply:45:50:2", "pressure:0:500:8"], ["fan:high"]), [])
+    assert (found.grid.proposed["pump"][0], found.grid.action["pump"][0]) == (43, 40)
+    assert all("bound:valve" in reasons for reasons in found.grid.reasons)
+    assert found.summary.worst.envelope == []
+    assert (found.summary.actions["blower"].correction.min, found.summary.actions["blower"].correction.max) == (0, 0)

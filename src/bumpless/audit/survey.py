@@ -150,7 +150,7 @@ class SurveyTotals:
         self._at_min += (own.proposed <= low + SATURATION * (high - low)).sum(axis=0)
         self._at_max += (own.proposed >= high - SATURATION * (high - low)).sum(axis=0)
         if own.base is not None:
-            self._correction.add(own.proposed - own.base)
+            self._correction.add(own.proposed - own.base.astype(np.float32))  # as the model was given it
         if decided.against:
             self._difference.add(np.abs(own.action - decided.against.action))
 

@@ -41,6 +41,7 @@ class AuditTarget:
         self.against_name = against.version if isinstance(against, Bundle) else against
         self.low, self.high = np.array([(action.min, action.max) for action in plant.action.values()]).T
         self._wobble = np.array([wobble(action) for action in plant.action.values()])
+        self._rounding = self._wobble + [(action.resolution or 0) / 2 for action in plant.action.values()]
         self._own = Controller(plant, bundle)
         self._other = Controller(plant, against if isinstance(against, Bundle) else None) if against else None
         is_bounded = any(action.max_correction for action in plant.action.values())
@@ -55,7 +56,7 @@ class AuditTarget:
 
     def decide(self, states: Floats) -> Decided:
         own = self._decide(self._own, states)
-        changed = ~(np.abs(own.action - own.wanted) <= self._wobble)
+        changed = ~(np.abs(own.action - own.wanted) <= self._rounding)
         enveloped = changed & own.reasons.any_of("bound", "interlock")[:, None]
         held_to_base = own.reasons.any_of("correction_limit")[:, None]
         enveloped |= held_to_base & (np.abs(own.wanted - own.proposed) > self._wobble)
