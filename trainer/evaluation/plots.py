@@ -48,6 +48,8 @@ def episode_plot(scores: Scores, title: str, faulty: int | None = None, during: 
     (clock, clock_s), panels = time_unit(plant), len(labels)
     period = plant.period_s / clock_s
 
+    if len(actions) < len(plant.actions):
+        title += f", {len(actions)} of {len(plant.actions)} actions"
     height = 150 + PANEL_HEIGHT * panels
     figure = new_figure(title, f"time ({clock}), on seed {scores.seeds[scores.shown]}", legend=LEGEND, height=height)
     for panel, label in enumerate(labels):

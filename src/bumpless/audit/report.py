@@ -4,11 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from bumpless.audit.result import Audit, Axis, StateLayout
+from bumpless.audit.result import ActionSummary, Audit, Axis, StateLayout
 from bumpless.audit.states import Plan, typical_value, whole_axis
 from bumpless.audit.survey import list_decisions
 from bumpless.audit.target import AuditTarget
 from bumpless.audit.words import exactly, leading_first, lines_of
+from bumpless.plant import Action
 from bumpless.report import LOOK, number, render
 
 MOST_ACTIONS, MOST_SIGNALS = 6, 6
@@ -39,6 +40,7 @@ def write_up(target: AuditTarget, audit: Audit, hashes: Mapping[str, str]) -> st
         audit=audit,
         plant=plant,
         hashes=hashes,
+        widest_first=sorted(audit.summary.actions.items(), key=lambda each: -_distance(plant.action[each[0]], each[1])),
         failed_first=[*violated, *(each for each in audit.expect if each.verdict != "violated")],
         ranges={axis.signal: _range(axis, plant.state[axis.signal].unit) for axis in audit.layout.axes},
         held=held,
@@ -46,6 +48,11 @@ def write_up(target: AuditTarget, audit: Audit, hashes: Mapping[str, str]) -> st
         lines_of=lines_of,
         exactly=exactly,
     )
+
+
+def _distance(action: Action, summary: ActionSummary) -> float:
+    """The largest from what it is compared with, as a share of its range."""
+    return (summary.difference.max or 0) / (action.max - action.min) if summary.difference else 0
 
 
 def _range(axis: Axis, unit: str) -> str:
