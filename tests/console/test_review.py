@@ -10,13 +10,15 @@ import pytest
 from playwright.sync_api import expect
 
 from bumpless.bundle.actor import Actor
+from tests.console.using import card, fits_a_phone, row_with
 from tests.support.air_handler import CALM, air_handler, restless
 from tests.support.plants import OVEN, oven
 from tests.support.waiting import eventually
 
+COARSE = "axis=zone_13:3&axis=zone_14:3"  # drawing is most of the cost
+LINE = "axis=zone_14:3"
 START = 1_800_000_000
 ZONE = "Asia/Kolkata"
-PHONE = {"width": 375, "height": 740}
 
 
 @pytest.fixture(scope="module")
@@ -35,14 +37,6 @@ def act(server, device, minute=0, changes=None, **fields):
     return server.act(device, state, plant="ahu", time=START + 60 * minute, baseline={"humidifier": 35}, **fields)
 
 
-def card(page, title):
-    return page.locator(".card").filter(has=page.get_by_role("heading", name=title))
-
-
-def row(within, text):
-    return within.locator("tbody tr").filter(has_text=text)
-
-
 def shown(within):
     """The named values that can be read without opening anything."""
     expect(within).to_be_visible()
@@ -57,17 +51,9 @@ def address(page):
     return parse_qs(urlsplit(page.url).query)
 
 
-def fits_a_phone(page):
-    """Nothing lies off the screen, also inside a box that scrolls."""
-    page.set_viewport_size(PHONE)
-    inside = "(each) => each.getBoundingClientRect().right <= innerWidth"
-    check = f"[...document.querySelectorAll('main :is(td, .value, input, select, .plot)')].every({inside})"
-    return eventually(lambda: page.evaluate(f"document.documentElement.scrollWidth <= innerWidth && {check}"))
-
-
 def test_a_counterexample_as_shown_gives_its_number(server, visit):
-    page = visit(server, "/console/audit?version=ahu-v2")
-    finding = row(card(page, "Expectations"), "no-reheat-when-warm")
+    page = visit(server, f"/console/audit?version=ahu-v2&{LINE}")
+    finding = row_with(card(page, "Expectations"), "no-reheat-when-warm")
     lines = {
         label: finding.locator(f"dt:text-is({label!r}) + dd") for label in ("State", "Previous action", "It proposes")
     }
@@ -90,13 +76,13 @@ def test_a_counterexample_as_shown_gives_its_number(server, visit):
     assert proposed[0] == pytest.approx([float(read["It proposes"][name]) for name in actions], rel=1e-6)
     assert proposed[0, 5] > 12
 
-    trend = row(card(page, "Expectations"), "warmer-means-less")
+    trend = row_with(card(page, "Expectations"), "warmer-means-less")
     assert shown(trend.locator("dt:text-is('State, changed') + dd")) == {"zone_13": "40"}
     assert fits_a_phone(page)
 
 
 def test_versions_that_differ_in_their_last_action_look_different(server, visit):
-    page = visit(server, "/console/audit?version=ahu-v2&against=ahu-v1&worst=proposal_difference")
+    page = visit(server, f"/console/audit?version=ahu-v2&against=ahu-v1&{COARSE}&worst=proposal_difference")
     worst = card(page, "Worst states")
     ours, theirs = (worst.locator(f"td[data-label='Proposed by {name}']").first for name in ("ahu-v2", "ahu-v1"))
     assert first(ours) == ("reheat", "18.5")
@@ -104,7 +90,7 @@ def test_versions_that_differ_in_their_last_action_look_different(server, visit)
     assert list(shown(worst.locator("td").first).items())[:2] == [("zone_14", "40"), ("zone_13", "40")]
     expect(page.get_by_label("Action")).to_have_value("reheat")
     expect(page.locator(".gtitle", has_text="Correction of reheat (kW)")).to_be_visible()
-    expect(row(card(page, "would do"), "reheat (kW)").locator("[data-label='Proposed correction']")).to_have_text(
+    expect(row_with(card(page, "would do"), "reheat (kW)").locator("[data-label='Proposed correction']")).to_have_text(
         "2.5 to 8.5"
     )
 
@@ -112,7 +98,7 @@ def test_versions_that_differ_in_their_last_action_look_different(server, visit)
 def test_shadow_evidence_leads_with_what_differs(server, visit):
     decision = act(server, "shadowed")
     page = visit(server, "/console/rollout?plant=ahu")
-    disagreement = row(card(page, "Evidence"), "shadowed")
+    disagreement = row_with(card(page, "Evidence"), "shadowed")
     sent, shadow = (disagreement.locator(f"td[data-label='{label}']") for label in ("Sent", "In shadow"))
     assert [first(each) for each in (sent, shadow)] == [("reheat", "10"), ("reheat", "14.55")]
     disagreement.get_by_text(re.compile(r"1\d more")).click()
@@ -152,28 +138,28 @@ def test_an_audits_address_opens_the_same_view_after_a_promotion(server, visit):
 
 
 def test_held_values_and_the_action_are_in_the_address_and_keep_their_places(server, visit):
-    page = visit(server, "/console/audit?plant=ahu")
+    page = visit(server, f"/console/audit?plant=ahu&{LINE}")
     page.get_by_label("Action").select_option("pump")
-    page.get_by_text("Held fixed (18)").click()
+    page.get_by_text("Held fixed (19)").click()
     fields = page.locator("details label")
     order = fields.evaluate_all("labels => labels.map((each) => each.firstChild.data)")
     page.get_by_label("co2 (ppm)").fill("1600")
     with page.expect_response(re.compile("co2%3A1600")):
         page.keyboard.press("Enter")
-    expect(row(card(page, "would do"), "damper").locator("[data-label='Sent']")).to_have_text("100")
+    expect(row_with(card(page, "would do"), "damper").locator("[data-label='Sent']")).to_have_text("100")
 
     assert fields.evaluate_all("labels => labels.map((each) => each.firstChild.data)") == order
     expect(page.get_by_label("co2 (ppm)")).to_be_focused()
     pins = address(page)
-    assert (pins["version"], pins["action"], len(pins["fix"])) == (["ahu-v1"], ["pump"], 18)
+    assert (pins["version"], pins["action"], len(pins["fix"])) == (["ahu-v1"], ["pump"], 19)
     assert {"co2:1600", "fan:high"} <= set(pins["fix"])
     fetched = page.evaluate("performance.getEntriesByType('resource').map((each) => new URL(each.name).pathname)")
     assert fetched.count("/audit") == 2  # neither the action nor a default that is written down costs another
 
 
 def test_an_audit_that_goes_offline_never_shows_another_versions_verdict(server, visit):
-    page = visit(server, "/console/audit?version=ahu-v1")
-    finding = row(page, "no-reheat-when-warm")
+    page = visit(server, f"/console/audit?version=ahu-v1&{LINE}")
+    finding = row_with(page, "no-reheat-when-warm")
     expect(finding).to_contain_text(re.compile("proved|sampled"))
     expect(page.get_by_label("Version")).to_have_value("ahu-v1")
     page.context.set_offline(True)
@@ -199,32 +185,35 @@ def page(server, visit):
 
 def test_a_correction_is_explained_down_to_its_terms(server, page):
     fallback, choice, envelope = explain(page, server, act(server, "explained"))
-    assert shown(row(fallback, "valve")) == {"proportional": "6", "integral": "26.2", "derivative": "0"}
-    expect(row(fallback, "damper")).to_contain_text("Rule 2 of 3, for when co2 above 900, fan is high")
-    expect(row(fallback, "humidifier")).to_contain_text("sent as the baseline.35 %")
-    expect(row(choice, "valve").locator("td")).to_have_text(["valve", "32.2 %", "33.2 %", "1 %", "33.2 %"])
+    assert shown(row_with(fallback, "valve")) == {"proportional": "6", "integral": "26.2", "derivative": "0"}
+    expect(row_with(fallback, "damper")).to_contain_text("Rule 2 of 3, for when co2 is above 900 and fan is high")
+    expect(row_with(fallback, "humidifier")).to_contain_text("sent as the baseline.35 %")
+    expect(row_with(choice, "valve").locator("td")).to_have_text(["valve", "0 %", "32.2 %", "33.2 %", "1 %", "33.2 %"])
     expect(envelope).to_contain_text("pump was rounded to a multiple of 10 %")
-    expect(row(envelope, "pump")).to_contain_text("43 %40 %")
-    expect(row(card(page, "Screen the readings"), "fan").locator("[data-label='Used']")).to_have_text("high")
+    expect(row_with(envelope, "pump")).to_contain_text("43 %40 %")
+    expect(row_with(card(page, "Screen the readings"), "fan").locator("[data-label='Used']")).to_have_text("high")
 
     fallback, choice, envelope = explain(page, server, act(server, "explained", 1, {"supply": 17.9}))
-    assert shown(row(fallback, "valve")) == {"proportional": "6.3", "integral": "28.46", "derivative": "0.05"}
+    assert shown(row_with(fallback, "valve")) == {"proportional": "6.3", "integral": "28.46", "derivative": "0.05"}
     expect(envelope).to_contain_text("The move of valve was within its deadband of 2 %, so it stayed.")
     assert fits_a_phone(page)
+
+    page.goto(f"{server.url}/console/decisions?device=explained")
+    assert shown(page.locator("td[data-label='Previous correction']").first) == {"pump": "3", "valve": "1"}
 
 
 def test_each_cause_of_standing_aside_is_explained(server, page):
     stale = act(server, "stale", 0, {"supply": {"value": 18, "time": START - 300}})
     fallback, _, _ = explain(page, server, stale)
-    expect(row(card(page, "Screen the readings"), "supply is stale")).to_contain_text("300 s (at most 120 s)")
-    expect(row(fallback, "valve")).to_contain_text("Its PID lacked a reading")
+    expect(row_with(card(page, "Screen the readings"), "supply is stale")).to_contain_text("300 s (at most 120 s)")
+    expect(row_with(fallback, "valve")).to_contain_text("Its PID lacked a reading")
 
-    _, choice, _ = explain(page, server, act(server, "idle", 0, {"fan": "stopped"}))
+    _, choice, _ = explain(page, server, act(server, "unit-off", 0, {"fan": "stopped"}))
     expect(choice).to_contain_text("the unit was idle. It runs when fan is low or high, and fan was stopped")
-    expect(row(choice, "damper").locator("[data-label='Idle value']")).to_have_text("5 %")
+    expect(row_with(choice, "damper").locator("[data-label='Idle value']")).to_have_text("5 %")
 
     _, choice, _ = explain(page, server, act(server, "frozen-coil", 0, {"supply": 2}))
-    expect(choice).to_contain_text("Alarm frost: raised when supply below 5. It hands over to the fallback.")
+    expect(choice).to_contain_text("Alarm frost: raised when supply is below 5. It hands over to the fallback.")
 
     _, choice, _ = explain(page, server, act(server, "panel", local=True, applied={"valve": 70}))
     expect(choice).to_contain_text("A person at the panel had the actuator")
@@ -236,6 +225,11 @@ def test_each_cause_of_standing_aside_is_explained(server, page):
     expect(choice).to_contain_text(re.compile(r"This device was set to manual by \S+ at .*: “balancing the floor”"))
     assert fits_a_phone(page)
 
+    page.goto(f"{server.url}/console/decisions?plant=ahu")
+    expect(row_with(page, "unit-off")).to_contain_text(re.compile(r"fallback \(idle\).*the unit is idle"))
+    expect(row_with(page, "frozen-coil")).to_contain_text("alarm frost; handed over until the alarm is clear")
+    expect(row_with(page, "a person at the panel")).to_contain_text("manual (at the panel)")
+
 
 def test_a_test_signal_is_shown_in_the_log_and_explained(server, page):
     act(server, "tested")
@@ -246,12 +240,12 @@ def test_a_test_signal_is_shown_in_the_log_and_explained(server, page):
     assert abs(signal) == 4
 
     page.goto(f"{server.url}/console/decisions?device=tested")
-    logged = row(page, "a test signal was added")
+    logged = row_with(page, "a test signal was added")
     expect(logged).to_contain_text(f"test signal: reheat {signal:g}")
     logged.get_by_role("link").first.click()
     choice = card(page, "Choose who acts")
-    expect(row(choice, "reheat").locator("td")).to_have_text(
-        ["reheat", "10 kW", "10 kW", "0 kW", f"{signal:g} kW", f"{10 + signal:g} kW"]
+    expect(row_with(choice, "reheat").locator("td")).to_have_text(
+        ["reheat", "10 kW", "10 kW", "10 kW", "0 kW", f"{signal:g} kW", f"{10 + signal:g} kW"]
     )
     expect(choice).to_contain_text("“to find the gain”")
 

@@ -24,6 +24,8 @@ import { SOURCES, localTime } from "./parts/words.js";
 
 const PAGE_SIZE = 25;
 const TIMES = ["since", "until"];
+const FILTERS = ["device", "version", "source", ...TIMES];
+const PHONE = "(max-width: 40rem)";
 const ORDERS = {
   newest: { label: "Newest first", start: "Newest", onward: "Older" },
   oldest: { label: "Oldest first", start: "Oldest", onward: "Newer" },
@@ -117,7 +119,12 @@ export default async function showDecisions(main) {
 
   const [filters, list] = [stack(), stack()];
   main.append(filters, list);
-  const showFilters = (query) => fill(filters, card(null, filterForm(query, plants, versions)));
+  const open = !matchMedia(PHONE).matches; // where the form would fill the screen
+  function showFilters(query) {
+    const count = FILTERS.filter((name) => query.has(name)).length;
+    const summary = h("summary", {}, count ? `Filters (${count} set)` : "Filters");
+    fill(filters, card(null, h("details", { open }, summary, filterForm(query, plants, versions))));
+  }
   showFilters(view());
   onView(showFilters);
   const log = feed(list, {

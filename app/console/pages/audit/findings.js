@@ -97,7 +97,8 @@ const leading = (each, given) => values(given, 3, { first: each.leading });
 
 export function worstCard({ version, against, summary }, query) {
   const rankings = Object.entries(RANKINGS).filter(([name]) => summary.worst[name].length);
-  if (!rankings.length) return card("Worst states", empty("No state stands out."));
+  if (!rankings.length)
+    return card("Worst states", empty("No state stands out. A PID's output that is held at a bound does not count."));
   const [ranking] = rankings.find(([name]) => name === query.get("worst")) ?? rankings[0];
   const compared = { difference: "action", proposal_difference: "proposed" }[ranking];
   const pair = (part, words) => [

@@ -38,7 +38,7 @@ function placeOn({ low, high, count, values }, text) {
 function line(audit, action, definition) {
   const [{ signal, count }] = audit.layout.axes;
   const slices = [slice(audit, action, definition, signal, counting(count), `Along ${signal}`)];
-  return { title: "Slice", hint: "Shaded outside the training data.", slices };
+  return { title: "Slice", outside: "Shaded outside the training data.", slices };
 }
 
 function plane(audit, action, definition, query) {
@@ -55,7 +55,8 @@ function plane(audit, action, definition, query) {
   };
   return {
     title: "Heat maps and slices",
-    hint: "Click a map to slice through it. A dashed line bounds the training data.",
+    hint: "Click a map to slice through it.",
+    outside: "A dashed line bounds the training data.",
     pickers: axes.map(slider),
     maps: layers(audit, action, definition.action[action]).map((layer) =>
       heatMap(audit, layer, definition.state, i * up.count + j),
@@ -80,7 +81,8 @@ function points(audit, action, definition, query) {
   const rows = audit.count > MOST_POINTS ? counting(MOST_POINTS).map(spread) : counting(audit.count);
   return {
     title: "The states",
-    hint: `${rows.length < audit.count ? `${number(rows.length)} of them. ` : ""}A cross is outside the training data.`,
+    hint: rows.length < audit.count && `${number(rows.length)} of them.`,
+    outside: "A cross is outside the training data.",
     pickers: sides.map(([side, label], index) =>
       field(label, select(signals, chosen[index], { onchange: (event) => choose({ [side]: event.target.value }) })),
     ),
@@ -105,10 +107,11 @@ export class Plots {
     const { kind, axes } = audit.layout;
     const [actions, action] = [Object.keys(definition.action), query.get("action")];
     const figures = !audit.grid ? unlisted : (kind === "grid" && [points, line, plane][axes.length]) || points;
-    const { title, hint, pickers, maps = [], slices = [], onPick } = figures(audit, action, definition, query);
+    const { title, hint, outside, pickers, maps = [], slices = [], onPick } = figures(audit, action, definition, query);
+    const hints = quiet(hint, " ", audit.summary.outside_training != null && outside);
     const onchange = (event) => choose({ action: event.target.value });
     const actionPicker = audit.grid && actions.length > 1 && field("Action", select(actions, action, { onchange }));
-    fill(this.#controls, row(h("div", {}, h("h2", {}, title), quiet(hint)), atRight(actionPicker, pickers)));
+    fill(this.#controls, row(h("div", {}, h("h2", {}, title), hints), atRight(actionPicker, pickers)));
     return Promise.all([this.#maps.draw(maps, onPick), this.#slices.draw(slices)]);
   }
 }

@@ -2,7 +2,7 @@
 
 import { card, foldedTable, h, notice, quiet, whole } from "../parts/dom.js";
 import { BAD_READING, SERVICE_FAULTS, actor, having, inWords } from "../parts/reasons.js";
-import { amount, condition, duration, number, prose, time, values, withNames } from "../parts/words.js";
+import { alarmCondition, amount, condition, duration, number, prose, time, values, withNames } from "../parts/words.js";
 import { used } from "./readings.js";
 
 const STANDING_ASIDE = [
@@ -21,16 +21,17 @@ const raisedAlarms = ({ reasons, definition }) =>
 const lackedValue = (decision) =>
   decision.source === "safe" && decision.mode !== "stop" && !raisedAlarms(decision).some(({ then }) => then === "safe");
 
-function pidWorking(name, { measure, target, kp, ki, kd }, decision) {
+function pidWorking(name, { measure, target, kp, ki, kd, bias }, decision) {
   const { proportional, integral, derivative } = decision.workings.pid[name];
   if (proportional == null) return "Its PID lacked a reading, so the safe value stands in.";
   const terms = { proportional, integral, ...(kd && { derivative }) };
   const aim =
     typeof target === "string" ? used(target, decision) : amount(target, decision.definition.state[measure].unit);
   const gains = `kp ${number(kp)}, ki ${number(ki)}${kd ? `, kd ${number(kd)}` : ""}`;
+  const start = bias ? `; the integral began at the bias, ${number(bias)}` : "";
   return [
     h("div", {}, "PID: ", values(terms)),
-    quiet(`${readings([measure], decision)}, with a target of ${aim}; ${gains}`),
+    quiet(`${readings([measure], decision)}, with a target of ${aim}; ${gains}${start}`),
   ];
 }
 
@@ -104,10 +105,7 @@ function choice(decision) {
 }
 
 function alarmNotice({ name, when, error, for_s, then }, { definition }) {
-  const far = Object.entries(error).map(
-    ([signal, most]) => `${signal} is over ${amount(most, definition.state[signal].unit)} from its target`,
-  );
-  const rule = [Object.keys(when).length > 0 && condition(when), far.join(" or ")].filter(Boolean).join(" and ");
+  const rule = alarmCondition({ when, error }, definition.state);
   const lasting = for_s ? ` for ${duration(for_s)}` : "";
   return notice("bad", h("strong", {}, `Alarm ${name}`), `: raised when ${rule}${lasting}. It ${ALARMS_DO[then]}.`);
 }
@@ -126,17 +124,31 @@ function backgrounds(decision) {
   ];
 }
 
+/** A model's numbers are float32, so less than that can tell apart is none. */
+function difference(one, other) {
+  if (one == null || other == null) return null;
+  return Math.fround(one) === Math.fround(other) ? 0 : one - other;
+}
+
+/** Why a base is not the output that the step before shows. */
+function aboutTheBase({ steps: { base }, workings, definition, actions }) {
+  const moved = actions.filter((name) => number(base[name]) !== number(workings.fallback[name]));
+  const isBeyond = (name) => base[name] < definition.action[name].min || base[name] > definition.action[name].max;
+  const cause = moved.every(isBeyond)
+    ? "A base may pass a bound by no more than the largest correction."
+    : "The fallback's output includes the correction, so that it could take over without a jump. The base does not.";
+  return moved.length > 0 && h("p", { class: "quiet" }, cause);
+}
+
 export function choosing(decision) {
   const { proposed, reasons, steps, workings, definition, actions, inUnit } = decision;
   const isCorrecting = steps.base && decision.source === "policy";
   const isExcited = reasons.includes("excited");
-  const isMoved = (name) => number(steps.base[name]) !== number(workings.fallback[name]);
   const parked =
     reasons.includes("idle") &&
     decision.source === "fallback" &&
     actions.some((name) => definition.action[name].idle != null);
-  const less = (name, one, other) =>
-    inUnit(name, one[name] == null || other[name] == null ? null : one[name] - other[name]);
+  const less = (name, one, other) => inUnit(name, difference(one[name], other[name]));
   return card(
     "Choose who acts",
     h("p", {}, h("strong", {}, actor(decision)), " \u2002", choice(decision)),
@@ -144,6 +156,7 @@ export function choosing(decision) {
     (proposed || parked || isExcited) &&
       foldedTable(actions, [
         ["Action", (name) => name],
+        proposed && ["Previous action, as told to it", (name) => inUnit(name, workings.previous[name])],
         isCorrecting && ["Base, from the fallback", (name) => inUnit(name, steps.base[name])],
         proposed && ["The policy proposed", (name) => inUnit(name, proposed[name])],
         isCorrecting && ["Correction", (name) => less(name, workings.unexcited, steps.base)],
@@ -151,13 +164,6 @@ export function choosing(decision) {
         isExcited && ["Test signal", (name) => less(name, steps.wanted, workings.unexcited)],
         ["Passed to the envelope", (name) => inUnit(name, steps.wanted[name] ?? definition.action[name].safe)],
       ]),
-    isCorrecting &&
-      actions.some(isMoved) &&
-      h(
-        "p",
-        { class: "quiet" },
-        "The fallback's output already holds the correction, so that it can take over without a jump, and the base leaves " +
-          "that out. A base also stays within one correction of the bounds.",
-      ),
+    isCorrecting && aboutTheBase(decision),
   );
 }

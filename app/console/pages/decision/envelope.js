@@ -33,7 +33,7 @@ export function confining({ action, reasons, steps, workings, definition, elapse
       notice(
         "warn",
         h("strong", {}, each.name),
-        `: when ${condition(each.when)}, or when that cannot be ruled out, ${consequence(each.then)}.`,
+        `: when ${condition(each.when)}, or when that cannot be ruled out, it keeps ${consequence(each.then)}.`,
       ),
     ),
     foldedTable(actions, [

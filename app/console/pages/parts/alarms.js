@@ -6,7 +6,7 @@ import { atRight, badge, button, card, fill, h, link, notice, quiet, row, short,
 import { feed } from "./live.js";
 import { mayOperate } from "./session.js";
 import { onView, setView, view } from "./view.js";
-import { NOTHING, ago, amount, condition, counted, number } from "./words.js";
+import { NOTHING, ago, alarmCondition, amount, counted, number } from "./words.js";
 
 const MOST_LISTED = 100;
 const THEN = { notify: "notify", fallback: "hand over to the fallback", safe: "go to the safe action" };
@@ -124,14 +124,9 @@ export function followAlarms(parent, status, device) {
 }
 
 export function alarmRules({ alarms, state }) {
-  const off = ([name, allowed]) => `${name} over ${amount(allowed, state[name].unit)} from its target`;
-  const when = (each) =>
-    [Object.entries(each.error).map(off).join(" or "), Object.keys(each.when).length > 0 && condition(each.when)]
-      .filter(Boolean)
-      .join(", ");
   return table(alarms, [
     ["Alarm", (each) => each.name],
-    ["When", when],
+    ["When", (each) => alarmCondition(each, state)],
     ["For", (each) => amount(each.for_s, "s")],
     ["Then", (each) => THEN[each.then]],
   ]);

@@ -30,6 +30,12 @@ export function notableActions({ reasons, action, proposed, excitation, source }
   return [...namesIn(reasons), ...tested, ...Object.keys(action).filter(isChanged)];
 }
 
+/** The log holds a decision's correction with the device's next one. Its own is in its explanation. */
+function previousCorrection({ last_correction: added }) {
+  const largest = Object.keys(added ?? {}).sort((a, b) => Math.abs(added[b]) - Math.abs(added[a]));
+  return added && values(added, MOST_ACTIONS, { first: largest.slice(0, MOST_ACTIONS), digits: 3 });
+}
+
 export function decisionTable(decisions, { withPlant, withDevice }) {
   const differing = varying(decisions);
   const sent = (each) => [
@@ -44,6 +50,7 @@ export function decisionTable(decisions, { withPlant, withDevice }) {
     ["Who acted", actor],
     ["Version", (each) => whole(each.version ?? NOTHING)],
     ["Action", sent],
+    decisions.some((each) => each.last_correction) && ["Previous correction", previousCorrection],
     ["Why", (each) => why(each.reasons, 3, each)],
     decisions.some((each) => each.reward != null) && ["Reward", (each) => whole(number(each.reward))],
   ];

@@ -93,15 +93,21 @@ export const mode = (name) => badge(`${name} mode`, MODE_TONES[name]);
 
 export function condition(when) {
   const ends = ({ above, below, is }) => [
-    is && `is ${is.join(" or ")}`,
+    is?.join(" or "),
     above != null && `above ${number(above)}`,
     below != null && `below ${number(below)}`,
   ];
   return (
     Object.entries(when)
-      .map(([name, each]) => `${name} ${ends(each).filter(Boolean).join(" and ")}`)
-      .join(", ") || "always"
+      .map(([name, each]) => `${name} is ${ends(each).filter(Boolean).join(" and ")}`)
+      .join(" and ") || "always"
   );
+}
+
+export function alarmCondition({ when, error }, state) {
+  const off = ([name, allowed]) => `${name} is over ${amount(allowed, state[name].unit)} from its target`;
+  const parts = [Object.entries(error).map(off).join(" or "), Object.keys(when).length > 0 && condition(when)];
+  return parts.filter(Boolean).join(", while ");
 }
 
 export function consequence(then) {
