@@ -60,6 +60,8 @@ class TrainingReport:
             "training.html",
             title=f"Training of {self.plant.plant}, {self.folder.name}",
             config=config,
+            plant=self.plant,
+            has_critics=bool(len(column(rows, "mean_q")[0])),
             steps=int(rows[-1]["step"]) if rows else 0,
             changed={key: value for key, value in config.portable(changes_only=True).items() if key != "env"},
             plots=[plot for plot in _plots(config, rows) if plot.data],
