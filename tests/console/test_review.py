@@ -208,6 +208,10 @@ def test_each_cause_of_standing_aside_is_explained(server, page):
     expect(row_with(card(page, "Screen the readings"), "supply is stale")).to_contain_text("300 s (at most 120 s)")
     expect(row_with(fallback, "valve")).to_contain_text("Its PID lacked a reading")
 
+    fallback, choice, _ = explain(page, server, server.act("no-baseline", CALM, plant="ahu", time=START))
+    expect(choice).to_contain_text("stood aside: the caller's own output for humidifier is missing.")
+    expect(fallback.locator("tbody tr").first).to_contain_text("humidifierThe caller sent no good baseline")
+
     _, choice, _ = explain(page, server, act(server, "unit-off", 0, {"fan": "stopped"}))
     expect(choice).to_contain_text("the unit was idle. It runs when fan is low or high, and fan was stopped")
     expect(row_with(choice, "damper").locator("[data-label='Idle value']")).to_have_text("5 %")
@@ -254,12 +258,16 @@ def test_the_log_leads_with_the_action_that_differs_also_on_a_phone(server, page
     for minute, reheat in enumerate([3, 9]):
         server.set_mode("ahu", "manual", device="logged", action={"reheat": reheat})
         act(server, "logged", minute)
+    assert fits_a_phone(page)
     page.goto(f"{server.url}/console/decisions?plant=ahu&device=logged")
     actions = page.locator("td[data-label='Action']")
     assert [first(actions.nth(place)) for place in (0, 1)] == [("reheat", "9"), ("reheat", "3")]
     actions.first.get_by_text("4 more").click()
     assert len(shown(actions.first)) == 6
     expect(page.locator("td[data-label='Why']").first).to_have_text("the mode is manual")
+    expect(page.get_by_label("Until")).to_be_hidden()
+    page.get_by_text("Filters (1 set)").click()
+    expect(page.get_by_label("Until")).to_be_visible()
     assert fits_a_phone(page)
 
 

@@ -43,7 +43,7 @@ export function expectationCard({ expect, version }) {
   if (!expect.length)
     return card(
       "Expectations",
-      h("p", {}, quiet(version ? "The plant file states none." : "They judge only versions.")),
+      h("p", {}, quiet(version ? "The plant file states none." : "The fallback is not judged by them.")),
     );
   const worstFirst = Object.keys(VERDICT_TONES).flatMap((verdict) => expect.filter((each) => each.verdict === verdict));
   return card(

@@ -48,7 +48,10 @@ function working(name, decision) {
   if (fallback.pid) return pidWorking(name, fallback.pid, decision);
   if (fallback.rules) return ruleWorking(decision.workings.rule[name], fallback.rules, decision);
   if (fallback === "hold") return "It holds the actuator where it is.";
-  return "constant" in Object(fallback) ? "A constant." : "The caller's own controller, sent as the baseline.";
+  if ("constant" in Object(fallback)) return "A constant.";
+  return decision.workings.fallback[name] == null
+    ? "The caller sent no good baseline, so the safe value stands in."
+    : "The caller's own controller, sent as the baseline.";
 }
 
 /** Where its output was sent, or was the base of a correction. */
@@ -156,7 +159,7 @@ export function choosing(decision) {
     (proposed || parked || isExcited) &&
       foldedTable(actions, [
         ["Action", (name) => name],
-        proposed && ["Previous action, as told to it", (name) => inUnit(name, workings.previous[name])],
+        decision.source === "policy" && ["Last action, as the policy saw it", (name) => inUnit(name, workings.previous[name])],
         isCorrecting && ["Base, from the fallback", (name) => inUnit(name, steps.base[name])],
         proposed && ["The policy proposed", (name) => inUnit(name, proposed[name])],
         isCorrecting && ["Correction", (name) => less(name, workings.unexcited, steps.base)],

@@ -41,10 +41,12 @@ export const BAD_READING = ["missing", "invalid", "out_of_range", "stale", "froz
 export const SERVICE_FAULTS = ["unlogged", "unshared"];
 export const ENVELOPE = ["rate_limit", "interlock", "bound", "correction_limit"];
 
-/** A name may itself hold colons. */
+const OF_AN_ACTION = { applied: "the position of", baseline: "the caller's own output for" };
+
+/** A name may itself hold colons. `applied.A` and `baseline.A` are about the action A. */
 function split(reason) {
-  const [code, ...name] = reason.split(":");
-  return { code, name: name.join(":") };
+  const [, code, part, name = ""] = reason.match(/^([^:]*)(?::(?:(applied|baseline)\.)?(.*))?$/s);
+  return { code, name, subject: part ? `${OF_AN_ACTION[part]} ${name}` : name };
 }
 
 export const having = (reasons, codes) => reasons.filter((reason) => codes.includes(split(reason).code));
@@ -58,8 +60,8 @@ function sentences(reasons, about) {
   const said = new Set([...leading, ...reasons]);
   if (said.has("holdout")) said.delete("no_policy");
   return [...said].map((reason) => {
-    const { code, name } = split(reason);
-    return SENTENCES[code]?.(name, about) ?? reason;
+    const { code, subject } = split(reason);
+    return SENTENCES[code]?.(subject, about) ?? reason;
   });
 }
 
