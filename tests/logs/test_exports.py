@@ -118,6 +118,22 @@ LAYOUTS = {
         + [f",,{5 * i},{VALVE[i]}" for i in range(111, 120)],
         {},
     ),
+    **{
+        header: (table(header, lambda i: (300 * i, TEMP[i], 300 * (119 - i), VALVE[119 - i]), [0, *STEPS]), {})
+        for header in ("t1,temp,t2,valve", "tempTime,temp,valveTime,valve")
+    },
+    "numbered clocks before their signals, and a row number": (
+        table(",t1,t2,temp,valve", lambda i: (i, 300 * i, 300 * (119 - i), TEMP[i], VALVE[119 - i])),
+        {},
+    ),
+    "a temperature that is named like a clock": (
+        table("time,temp,t1,valve", lambda i: (300 * i, TEMP[i], i**0.5, VALVE[i])),
+        {},
+    ),
+    "a unit in only some cells": (
+        table("time,temp,valve", lambda i: (utc(i), f"{TEMP[i]}{' °C' * (i < 20)}", VALVE[i])),
+        {},
+    ),
     "one signal with a clock of its own": (
         table("time,temp,valve,valve_time", lambda i: (utc(i), TEMP[i], VALVE[119 - i], utc(119 - i))),
         {},
@@ -203,6 +219,8 @@ def is_bad(step):
         ("IP_TREND_QSTATUS", "Good", "Bad"),
         ("Status", "", "E"),
         ("Quality", "0x80", "0x1C"),
+        ("Calidad", "Buena", "Mala"),
+        ("health", "ok", "failed"),
     ],
 )
 def test_marks_of_quality_in_a_long_table(load, column, good, bad):
@@ -231,6 +249,9 @@ def test_marks_of_quality_beside_the_signals(load, header):
         ("Quality", "Good", "No Sensor"),
         ("temp_valid", "Yes", "No"),
         ("temp.qual", "", "Bad"),
+        ("Status", "OK", "ERR"),
+        ("temp_error", "", "timeout"),
+        ("flag", "", "*"),
     ],
 )
 def test_marks_in_other_words(load, column, good, bad):
@@ -243,6 +264,7 @@ def test_marks_in_other_words(load, column, good, bad):
     [
         ("time,Quality,temp,Quality,valve", "Good", "Bad"),
         ("time,Q1,temp,Q2,valve", "Good", "Uncertain"),
+        ("time,q1,temp,q2,valve", 192, 0),
         ("time,temp Status,temp,valve Status,valve", "Normal", "Fault"),
         ("time,temp_fault,temp,valve_fault,valve", 0, 1),
         ("time,Sts_00,temp,Sts_01,valve", "", "E"),
@@ -264,6 +286,12 @@ def test_signals_that_are_named_like_marks_are_none(load):
     assert spans(load(lines)) == [(0, 119)]
 
 
+def test_a_column_that_may_hold_marks_is_named(load):
+    lines = ["tag,time,value,Zustand", *long(utc, lambda name, step: ["k" if is_bad(step) else "n"])]
+    assert "'Zustand' is not taken to mark bad values" in load(lines).account.notes[0]
+    assert spans(load(lines, quality={"Zustand": "n"})) == [(0, 49), (60, 119)]
+
+
 def test_marks_that_could_mean_either_are_asked_about(load):
     lines = ["tag,time,value,status", *long(utc, lambda name, step: [int(is_bad(step))])]
     with pytest.raises(BumplessError, match="which of the marks in 'status' mean good"):
@@ -280,11 +308,30 @@ def test_losing_many_rows_is_a_refusal(load):
     assert spans(load(lines, quality={"quality": 1}, max_dropped=0.7)) == [(0, 39)]
 
 
-@pytest.mark.parametrize(("wild", "count"), [(1e30, 2), (-9999, 10), (32767, 2), (5e4, 2), (850, 25), (-127, 10)])
+@pytest.mark.parametrize(
+    ("wild", "count"), [(1e30, 2), (-9999, 10), (32767, 2), (5e4, 2), (850, 25), (-127, 10), (85, 25), (0, 10)]
+)
 def test_a_wild_value_is_named_and_set_aside(load, wild, count):
     logs = load(table("time,temp,valve", lambda i: (utc(i), wild if 50 <= i < 50 + count else TEMP[i], VALVE[i])))
     assert spans(logs) == [(0, 49), (50 + count, 119)]
     assert f"`temp` of {wild:g} at {utc(50)}, and {count - 1} more" in logs.account.notes[0]
+
+
+def test_a_sensor_that_is_noisy_at_its_rail_is_set_aside(load):
+    lines = table("time,temp,valve", lambda i: (utc(i), 850 + i / 100 if 50 <= i < 75 else TEMP[i], VALVE[i]))
+    assert spans(load(lines)) == [(0, 49), (75, 119)]
+
+
+@pytest.mark.parametrize(("name", "value"), [("flow", 0), ("flow", 60), ("setpoint_temp", 5)])
+def test_a_value_that_a_signal_may_well_jump_to_is_kept(load, name, value):
+    lines = table(f"time,temp,valve,{name}", lambda i: (utc(i), TEMP[i], VALVE[i], value if is_bad(i) else TEMP[i]))
+    assert spans(load(lines, {"state": {"temp": {}, name: {}}})) == [(0, 119)]
+
+
+def test_a_hand_on_the_actuator_holds_until_it_is_taken_off(load):
+    hand = ["time,hand", *(f"{utc(i)},{i % 2}" for i in range(-30, 1)), f"{utc(50)},1", f"{utc(60)},0"]
+    logs = load({"log": PLAIN, "hand": hand}, join=True, local="hand", guess=False, time="time", on_change=False)
+    assert spans(logs) == [(0, 50), (60, 119)]
 
 
 def test_a_rare_value_is_not_wild_and_a_constant_is_named(load):
@@ -322,6 +369,8 @@ POINTS = {"temp": table("time,temp", lambda i: (utc(i), 1)), "valve": table("tim
             {},
             "'utc' and 'wall' hold different times",
         ),
+        (table("a,temp,b,valve", lambda i: (300 * i, 1, 300 * i + 900, 1)), {}, "'a' and 'b' hold different times"),
+        (["time,temp,temp_unit,valve", "0,20,degC,1", "300,70,degF,1"], {}, "in several units"),
         (POINTS, {}, "set `logs.join: true`"),
         (POINTS, {"join": True}, "Say where those were written with --timezone"),
         (PLAIN, {"guess": False, "time": "stamp"}, "has no column 'stamp'"),
@@ -338,6 +387,11 @@ def test_what_cannot_be_obeyed_or_known_is_refused(load, files, section, cause):
     with pytest.raises(BumplessError) as error:
         load(files, {"state": {"temp": {"unit": "degC"}}}, **section)
     assert cause in str(error.value)
+
+
+def test_text_that_is_called_a_workbook_is_read(load, tmp_path):
+    (tmp_path / "room.xls").write_text("\n".join(PLAIN).replace(",", "\t"))
+    assert spans(load({}, files="room.xls")) == [(0, 119)]
 
 
 def test_sheets_of_a_workbook_are_joined(load, tmp_path):

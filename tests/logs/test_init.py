@@ -215,6 +215,21 @@ def test_what_is_guessed_of_a_clock_for_each_signal_is_obeyed(init, tmp_path):
     assert (episode.states[0].tolist(), episode.actions[:3, 0].tolist()) == ([5 / 4], [0, 1, 2])
 
 
+def test_points_with_their_own_names_and_the_same_column_of_marks_are_joined(init, tmp_path):
+    for name in ("level", "valve"):
+        rows = (f"{10 * row},{row % 7},{'ERR' if name == 'level' and 40 <= row < 50 else 'OK'}\n" for row in range(100))
+        (tmp_path / f"{name}.csv").write_text(f"time,{name},Status\n" + "".join(rows))
+    logs = reloaded(*init(*tmp_path.glob("*.csv"), "--action", "valve", "--period", 10))
+    assert [len(each) for each in logs.episodes] == [39, 49]
+
+
+def test_a_draft_that_would_lack_its_reading_is_refused(init, tmp_path):
+    rows = "".join(f"{10 * row},{row if row < 50 else 'Bad'},{row % 9},{row % 7}\n" for row in range(100))
+    (log := tmp_path / "log.csv").write_text("time,level,outdoor,valve\n" + rows)
+    with pytest.raises(AssertionError, match=r"No reading is left.*level \(known for only 5"):
+        init(log, "--action", "valve")
+
+
 @needs_data
 @pytest.mark.parametrize(("action", "reading"), [("SF_O", "duct_static"), ("CLG-O", "S-7_DA-T")])
 def test_the_air_handler_unedited(init, action, reading):

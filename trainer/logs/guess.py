@@ -11,8 +11,8 @@ import numpy as np
 from bumpless.arrays import Floats, Indices
 from bumpless.errors import BumplessError
 from bumpless.tables import Column, Table
-from bumpless.tables.table import GROUP_NAME, TIME_WORD, VALUE_NAME, ticks
-from bumpless.trainer.logs.quality import find_quality, judged_by_name, may_be_marks
+from bumpless.tables.table import GROUP_NAME, TIME_NAME, TIME_WORD, VALUE_NAME, ticks
+from bumpless.trainer.logs.quality import find_quality, has_few_marks, is_named_like_marks, judged_by_name, may_be_marks
 from bumpless.trainer.logs.read import BESIDE_A_VALUE, LogFile, LogTable, is_nameless, log_table, with_marks_applied
 from bumpless.trainer.logs.section import LogSource
 from bumpless.trainer.logs.time import is_counter, one_clock, parts_by_name, read_clock, split_by_clock, stated_unit_s
@@ -29,6 +29,7 @@ DEVICE_NAME = re.compile(
 EXPORT_NAME = re.compile(
     r"^20\d\d[-_]?[01]\d[-_\d]*[-_ ]+|(?<=\w)[-_ ]+((data-)?20\d\d[-_]?[01]\d[-_\dT ]*|part.?\d+)$"
 )
+SHARING_ABBREVIATIONS = "America/Chicago", "America/Los_Angeles", "Asia/Kolkata"  # with China, Manila and Israel
 SAMPLE_ROWS = 200_000
 MOST_CANDIDATES = 8
 
@@ -54,7 +55,9 @@ def point_name(source: LogSource) -> str:
 def _guessed(file: LogFile, wanted: Sequence[str], zone: str | None, is_joined: bool) -> LogFile:
     table, source, signals = file.table, file.source, file.table.named(wanted)
     clocks = table.named(source.time) or _find_clocks(table, signals)
-    keys, notes = _time_keys(one_clock(clocks), source)
+    keys, notes = _time_keys([each for each in clocks if not each.dates][:1] or one_clock(clocks), source)
+    if zone in SHARING_ABBREVIATIONS and not source.timezone:
+        notes.append(f"The zone is taken for that of {zone}; if that is wrong, set `timezone` (--timezone).")
     keys |= {"time": list(dict.fromkeys(each.name for each in clocks)), "timezone": source.timezone or zone}
     part, *others = parts = split_by_clock(table, clocks, signals)
     quality = {name: good for name, good in source.quality.items() if table.find_all(name) or is_joined or source.tag}
@@ -71,8 +74,10 @@ def _guessed(file: LogFile, wanted: Sequence[str], zone: str | None, is_joined: 
     values = [each for each in free(table) if VALUE_NAME.fullmatch(each.label)]
     taken += values
     for each in parts:
-        has_one_value = bool(tags) or any(value in each.columns for value in values)
-        if has_one_value or len([c for c in each.columns if not c.is_time]) > 1:  # a lone column is the signal
+        columns = [column for column in each.columns if not column.is_time]
+        is_point = is_joined and sum(not may_be_marks(column) for column in columns) == 1
+        has_one_value = is_point or bool(tags) or any(value in columns for value in values)
+        if has_one_value or len(columns) > 1:  # a lone column is the signal
             quality |= find_quality(each, free(each), has_one_value)
     taken += [
         *table.named(quality),
@@ -83,6 +88,11 @@ def _guessed(file: LogFile, wanted: Sequence[str], zone: str | None, is_joined: 
         times = read_clock(part, source.model_copy(update=keys)).times
         devices = _find_devices(shared, signals, times, tags[0] if tags else None)
 
+    notes += [
+        f"{each.name!r} is not taken to mark bad values; if it does, give --good COLUMN=MARK (`logs.quality`)."
+        for each in free(table)
+        if each not in devices and (tags or values or is_named_like_marks(each)) and has_few_marks(each)
+    ]
     keys |= {"tag": tags and tags[0].name, "value": tags and tags[1].name, "quality": quality}
     if is_joined and not (source.point or tags) and any(map(is_nameless, free(table) + values)):
         keys["point"] = point_name(source)
@@ -92,13 +102,16 @@ def _guessed(file: LogFile, wanted: Sequence[str], zone: str | None, is_joined: 
 def _find_clocks(table: Table, signals: Sequence[Column]) -> list[Column]:
     """One clock, or one for each group of signals."""
     times = [each for each in table.columns if each not in signals and _may_be_time(each, table)]
-    dated = [each for each in times if each.dates]
-    clocks = [each for each in dated or times if _keeps_moving(each, table) and not is_counter(each)]
+    times = [each for each in times if not _numbers_the_rows(each)] or times
+    dated_stems = {each.stem for each in times if each.dates}
+    clocks = [each for each in times if (each.stem in dated_stems or not dated_stems) and _keeps_moving(each, table)]
     stems = {each.stem for each in clocks if not each.dates or each.dates.has_day}
-    if len(stems) == 1 or parts_by_name(clocks, [each for each in table.columns if each not in times]):
-        if len(parts := split_by_clock(table, clocks, signals)) > 1 or not all(each.is_time for each in clocks):
-            return clocks
-    elif dated and len(parts := split_by_clock(table, clocks, signals)) > 1:
+    are_alike = len(stems) == 1 or parts_by_name(clocks, [each for each in table.columns if each not in times])
+    if are_alike and (len(split_by_clock(table, clocks, signals)) > 1 or not all(each.is_time for each in clocks)):
+        return clocks
+    if clocks and not dated_stems:
+        clocks = [each for each in table.columns if each not in signals and _keeps_pace(each, clocks[0])]
+    if len(parts := split_by_clock(table, clocks, signals)) > 1:
         # The other may be the time of arrival, or the same time in another zone.
         first, other = ([each for each in part.columns if each in clocks][-1] for part in parts[:2])
         if np.mean(np.abs(other.moments - first.moments) > np.nanmedian(np.abs(np.diff(first.moments))) / 2) > 0.5:
@@ -115,11 +128,31 @@ def _may_be_time(column: Column, table: Table) -> bool:
     if column.label in ("t", "step"):  # which may start again with each episode, or repeat for each device
         return bool((np.diff(column.numbers) >= 0).sum() > 0.7 * len(column.numbers))
     stem, first = TIME_WORD.sub("", column.label), table.columns[0]
-    if stem != column.label and (not stem or table.find_all(stem)):  # `valve time`, but not a `run time`
-        steps = np.diff(column.numbers[~np.isnan(column.numbers)])
-        return len(steps) > 0 and bool((steps > 0).all())
-    is_namesake = table.has_header and column.stem == first.stem
-    return is_namesake and first.is_time and ticks(column.numbers)  # `X2`, after `X1`
+    if stem == column.label:  # `X2`, after `X1`
+        return table.has_header and first.is_time and column.stem == first.stem and _runs_one_way(column)
+    if not stem:  # beside a `time`, a `t1` may be a temperature that only rises
+        is_plain = any(TIME_NAME.fullmatch(each.name) and each.stem != column.stem for each in table.columns)
+        return ticks(column.numbers) if is_plain else _runs_one_way(column)
+    has_signal = any(re.fullmatch(rf"(?i){re.escape(stem)}[\W_]?(value.?|y)?", each.label) for each in table.columns)
+    return has_signal and _runs_one_way(column)  # `valve time`, but not a `run time`
+
+
+def _runs_one_way(column: Column) -> bool:
+    """But for a row that came twice, or a clock that was set."""
+    signs = np.sign(np.diff(column.numbers[~np.isnan(column.numbers)]))
+    return bool(abs(signs.sum()) > 0.9 * len(signs))
+
+
+def _numbers_the_rows(column: Column) -> bool:
+    is_named = TIME_WORD.search(column.label) or TIME_NAME.fullmatch(column.name)
+    return is_counter(column) or (not is_named and bool((np.diff(column.numbers[:1000]) == 1).all()))
+
+
+def _keeps_pace(column: Column, clock: Column) -> bool:
+    """Whatever its name, it goes as far as the clock does, and over much of the same time."""
+    own, times = (each.numbers[[0, -1]] for each in (column, clock))
+    span = np.ptp(times)
+    return bool(abs(np.ptp(own) - span) < span / 50 and abs(own[0] - times[0]) < span and _runs_one_way(column))
 
 
 def _keeps_moving(column: Column, table: Table) -> bool:

@@ -1,7 +1,7 @@
 """From a config's `logs` to episodes: finds the plant's signals in each log, resamples them and cuts."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -172,19 +172,18 @@ class Loader:
             lacking["this period has no reward"] = np.isnan(rewards)
 
         # These have no say in how the others are resampled.
-        extras = [*channels.baselines.values(), *filter(None, [channels.local])]
-        beside = judge_sampling([*channels.resampled, *extras], log, recording.order, guess=True) if extras else {}
+        beside = [*channels.resampled, *channels.baselines.values()]
+        sampling = judge_sampling(beside, log, recording.order, self._section.guess) if channels.baselines else {}
         baseline = np.full(actions.shape, np.nan) if channels.baselines else None
         for name, channel in channels.baselines.items():
             assert baseline is not None
-            baseline[:, plant.actions.index(name)] = recording.resample(channel, beside[channel])
+            baseline[:, plant.actions.index(name)] = recording.resample(channel, sampling[channel])
         if plant.active_when:
             is_active, _ = may_hold(np, plant.active_when, dict(zip(plant.signals, states.T, strict=True)))
             unwanted["the unit was idle"] = _at_either_end(~is_active)
         if channels.local:
-            unwanted["the controller did not have the actuator"] = (
-                recording.resample(channels.local, beside[channels.local]) > 0
-            )
+            held = replace(leading(recording.sampling), on_change=True)
+            unwanted["the controller did not have the actuator"] = recording.resample(channels.local, held) > 0
 
         usable = recording.account_for(unwanted, lacking, logs.account)
         if logs.reward:

@@ -15,16 +15,22 @@ from bumpless.tables import Column, Table
 QUALITY_NAME = re.compile(
     r"(?P<of>.*?)[\W_]*(data.?|opc.?|is.?)?"
     r"((?P<denies>invalid|questionable|bad|stale|(?P<alarm>fault|error))"
-    r"|(?P<affirms>quality|qualit..?t?|qual|validity|valid|good|ok|reliability|integrity)"
+    r"|(?P<affirms>quality|qualit..?t?|qual|g.e?te|[cq]u?alidade?|kwaliteit|validity|valid|good|ok|reliability"
+    r"|integrity|health)"
     r"|(?P<status>status|sts)|(?<!trend.)flags?|(?<![a-z])qc?)"
     r"(.?(code|flags?|detail))?([ _.:(]+(\d+|(?P<of_after>.+?)))?[)\]]?",
     re.IGNORECASE,
 )
 # The numbers are OPC's and WinCC's, and the braces Niagara's.
+GOOD_WORD = re.compile(r"good.*|gut|bon(ne)?|bu[eo]n[oa]|boa|goed", re.IGNORECASE)
 GOOD = re.compile(
-    r"good.*|\{?ok\}?|\{ok\}.*|\{ \}|valid|reliable|g|gut|bon(ne)?|128|19[2-9]|2[01]\d|0x(80|[cd].)", re.I
+    GOOD_WORD.pattern + r"|\{?ok\}?|\{ok\}.*|\{ \}|valid|reliable|g|128|19[2-9]|2[01]\d|0x(80|[cd].)", re.IGNORECASE
 )
-BAD = re.compile(r"(bad|uncertain|questionable|invalid|unreliable|suspect|comm|schlecht).*|\{.*\}|[bu]|\d+", re.I)
+BAD = re.compile(
+    r"(bad|uncertain|questionable|invalid|unreliable|suspect|comm|err|fail|fault|s(ch)?lecht|mauvais|cattiv).*"
+    r"|mal[oa]|\{.*\}|[bu]|\d+",
+    re.IGNORECASE,
+)
 STILL_A_READING = re.compile(r"(?!.*(fault|down|stale|bad))(normal|.*alarm.*|.*overrid.*)", re.IGNORECASE)
 TRUTH = {"yes": 1.0, "wahr": 1.0, "vrai": 1.0, "no": 0.0, "falsch": 0.0, "faux": 0.0, "0x00000000": 0.0}
 MOST_MARKS = 16
@@ -35,11 +41,25 @@ def may_be_marks(column: Column) -> bool:
     return judged_name(column) == "" or _says_good(column)
 
 
+def is_named_like_marks(column: Column) -> bool:
+    """A `fan_status` and a heater's `Q1` are not."""
+    name = QUALITY_NAME.fullmatch(column.name)
+    return bool(name and (name["affirms"] or re.search("(?i)flag|qc", column.name)))
+
+
+def has_few_marks(column: Column) -> bool:
+    return _may_hold_codes(column) and 1 < len(column.distinct()[0]) + (not column.written.all()) <= MOST_MARKS
+
+
+def _may_hold_codes(column: Column) -> bool:
+    return not np.nanmax(column.numbers[:1000] % 1, initial=0)
+
+
 def _says_good(column: Column) -> bool:
+    if re.fullmatch(r"(?i)q\d+", column.name) and not column.words:  # OPC's code for good, or else it is a heater
+        return bool(np.mean(column.numbers == 192) > 0.5)
     words = column.texts.distinct
-    return any(re.match("(?i)good", each) for each in words) and all(
-        GOOD.fullmatch(w) or BAD.fullmatch(w) for w in words
-    )
+    return any(map(GOOD_WORD.fullmatch, words)) and all(GOOD.fullmatch(each) or BAD.fullmatch(each) for each in words)
 
 
 def judged_name(column: Column) -> str | None:
@@ -104,9 +124,8 @@ def _good_marks(column: Column, marks: Sequence[str], commonest: str, is_sure: b
     )
     affirms, denies = bool(name and name["affirms"]), bool(name and name["denies"] and (is_sure or not name["alarm"]))
     good = [each for each in marks if GOOD.fullmatch(each) or (is_sure and STILL_A_READING.fullmatch(each))]
-    if good and (
-        is_sure or affirms or judged_name(column) or all(each in good or BAD.fullmatch(each) for each in marks)
-    ):
+    are_known = all(each in good or BAD.fullmatch(each) for each in marks)
+    if good and (is_sure or affirms or judged_name(column) or are_known):
         return good
     if denies and set(means) <= {0, 1}:
         return [means.get(0, "0")]
@@ -114,7 +133,7 @@ def _good_marks(column: Column, marks: Sequence[str], commonest: str, is_sure: b
     is_reversible = commonest == "0" and not re.search("(?i)valid|good|ok", column.name)
     if affirms and not is_reversible and ((1 in means and is_sure) or set(means) <= {0, 1}):
         return [means.get(1, "1")]
-    if is_sure and not commonest:  # only the bad are marked
+    if not commonest and (is_sure or (name and column.text_example)):  # only the bad are marked
         return []
     if is_sure and 1 in means and means[1].isalpha():
         return [means[1]]

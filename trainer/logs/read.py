@@ -22,6 +22,7 @@ from bumpless.trainer.logs.section import LogSource, LogsSection
 from bumpless.trainer.logs.time import Clock, is_newest_first, read_clock, split_by_clock, through_clock_changes
 
 UNIT_NAME = re.compile(r"(eng.?)?units?(.?abbreviation)?|uom|einheit|unit.", re.IGNORECASE)
+UNIT_OF = re.compile(rf"(.+?)[ _.](?:{UNIT_NAME.pattern})", re.IGNORECASE)
 BESIDE_A_VALUE = re.compile(  # what historians write of a value, which is no signal
     rf"{UNIT_NAME.pattern}|min(imum)?|max(imum)?|notes?|comments?|trend.?flags|substituted|annotated|marker|millitm"
     r"|excel.?time|(v|int|string|date)value|(value|_?numeric)id|_index|description",
@@ -149,7 +150,8 @@ def _read(table: Table, source: LogSource, wanted: Sequence[str], is_part: bool,
         [value] = with_bad_marked(table, [table.column(source.value)], source.quality)
         columns = list(rows_of := _split_by_tag(table.column(source.tag), value, unit))
     else:
-        columns = with_bad_marked(table, rest, source.quality)
+        units = {match[1]: each.texts.distinct for each in rest if (match := UNIT_OF.fullmatch(each.name))}
+        columns = [in_units(each, units.get(each.label, ())) for each in with_bad_marked(table, rest, source.quality)]
         if point := clock.columns[0].label if is_split else source.point:
             columns = _as_point(columns, point, unit, always=not is_split)
 

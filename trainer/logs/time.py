@@ -72,6 +72,9 @@ def parts_by_name(clocks: Sequence[Column], others: Sequence[Column]) -> list[tu
 def _parts_by_place(table: Table, clocks: Sequence[Column], others: Sequence[Column]) -> list[tuple[Column, ...]]:
     """What stands before an even number of groups, such as a site's name, belongs to every part."""
     columns = [each for each in table.columns if each in clocks or each in others]
+    are_numbered = len({each.stem for each in clocks}) == 1 and len(clocks) == len(others)
+    if are_numbered and columns[: len(clocks)] == list(clocks):  # `t1, t2, temp, valve`
+        return list(zip(clocks, others, strict=True))
     groups = [tuple(group) for _, group in groupby(columns, key=lambda each: each in clocks)]
     shared = groups.pop(0) if len(groups) % 2 and all(each.words for each in groups[0]) else ()
     return [] if len(groups) % 2 else [shared + a + b for a, b in zip(groups[::2], groups[1::2], strict=True)]

@@ -23,7 +23,8 @@ OTHER_MARK = {".": ",", ",": "."}
 SPACES = " '\u2019\ufffd"  # between thousands. The last is all that is left of a space in another encoding.
 QUANTITY = re.compile(
     rf"(?P<currency>[$€£¥])?\s?(?P<number>[-+\u2212]?(?:\d{{1,3}}(?:[{SPACES}]\d{{3}})+|\d+)(?:[.,]\d+)*(?:[eE][-+]?\d+)?)"
-    r"(?P<space>\s?)(?:[(\[]?(?P<unit>(?:[^\W\d_]|[%°‰$€£¥\ufffd]|(?<=[ (\[])1/)[\w%°/^·.\ufffd ]{0,15}?)[)\]]?)?"
+    r"(?P<space>\s?)(?:[(\[]?(?P<unit>(?:[^\W\d_]|[%°‰$€£¥\ufffd\"]|(?<=[ (\[])1/)"
+    r"[\w%°/^·.\ufffd ]{0,15}?)[)\]]?)?"
     r"(?: \{ok\}.*)?"  # Niagara's mark for good
 )
 FEW_LABELS = 20  # so many different cells such as `1A` or `2 High` may be names
@@ -166,13 +167,14 @@ def _quantity(word: str) -> re.Match[str] | None:
 
 
 def _quantities(column: Column, words: Words) -> tuple[dict[str, str], list[str]]:
-    """The number in each word that is a quantity, and their units. A unit counts only where most cells have one."""
+    """The number in each word that is a quantity, and their units. A word is a unit only if most cells have one."""
     found = {word: match for word in words.distinct if (match := _quantity(word))}
     units = {word: unit for word, match in found.items() if (unit := match["unit"] or match["currency"])}
     cells = np.count_nonzero(np.array([*(word in units for word in words.distinct), False])[words.index])
     is_one_unit = len(set(units.values())) == 1 and all(found[w]["space"] or not u.isalpha() for w, u in units.items())
     are_measured = len(units) > FEW_LABELS or any(re.search("[.,]", found[word]["number"]) for word in units)
-    if 2 * cells > column.written.sum() and (is_one_unit or are_measured):
+    are_symbols = all(re.match("[°%]", unit) for unit in units.values())
+    if (are_symbols or 2 * cells > column.written.sum()) and (is_one_unit or are_measured):
         return {word: match["number"] for word, match in found.items()}, sorted(set(units.values()))
     return {word: match["number"] for word, match in found.items() if word not in units}, []
 

@@ -52,7 +52,7 @@ def read_table(
         if is_parquet := path.suffix.lower() in PARQUET_SUFFIXES:
             header, skipped = [Heading(name.strip()) for name in view_parquet(database, path)], dict[str, int]()
         else:
-            text = _as_text(path, sheet, scratch) if path.suffix.lower() in WORKBOOK_SUFFIXES else path
+            text = _as_text(path, sheet, scratch) if _is_workbook(path) else path
             header, skipped = _load_delimited(database, path, text, scratch)
         mark = "." if is_parquet else find_decimal_mark(database)
         columns = tuple(Cells(database, header, mark, day_first, timezone, times_as_written).columns())
@@ -90,7 +90,7 @@ def view_parquet(database: Database, path: Path) -> list[str]:
 
 def sheets_with_data(path: Path) -> list[str]:
     """None of them, unless it is a workbook. A cover is far shorter than the data, and starts otherwise."""
-    if path.suffix.lower() not in WORKBOOK_SUFFIXES:
+    if not _is_workbook(path):
         return []
     with _workbook(path) as book:
         sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names)
@@ -99,6 +99,14 @@ def sheets_with_data(path: Path) -> list[str]:
         }
     longest, start = max(tops.values(), key=lambda each: each[0], default=(0, ""))
     return [name for name, top in tops.items() if top[0] >= min(longest / 2, HEAD_LINES) or top[1] == start != ""]
+
+
+def _is_workbook(path: Path) -> bool:
+    """Some historians call their text *.xls, so that Excel opens it."""
+    if path.suffix.lower() not in WORKBOOK_SUFFIXES:
+        return False
+    with path.open("rb") as file:
+        return path.suffix.lower() != ".xls" or b"\0" in file.read(512)
 
 
 @contextmanager

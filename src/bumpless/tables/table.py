@@ -18,7 +18,8 @@ TIME_WORDS = "date.?time|time.?stamp|t.stamp|time|ts|epoch|zeit|zeitstempel|horo
 TIME_NAME = re.compile(
     rf"_?({TIME_WORDS}|date|elapsed|seconds|unix.?time)([ _](s|sec|[mun]s|min|h|utc|local))? ?([(\[].*)?", re.I
 )
-TIME_WORD = re.compile(rf"(^|[ _.-])({TIME_WORDS}|(?-i:t))($|[ _.\d-]+)", re.IGNORECASE)  # `valve time`, `t2`
+# As in `valve time`, `valveTime` and `t2`.
+TIME_WORD = re.compile(rf"(^|[ _.-]|(?-i:(?<=[a-z])(?=Time)))({TIME_WORDS}|(?-i:t))($|[ _.\d-]+)", re.IGNORECASE)
 VALUE_NAME = re.compile(
     r"(tag|var|present|object|real|float)?[ _]?val(ue)?|reading|(mess)?wert|valeur|valore?|waarde|log.?datum", re.I
 )

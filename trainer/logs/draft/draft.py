@@ -16,7 +16,7 @@ from bumpless.trainer.logs.draft.fields import Hints, select
 from bumpless.trainer.logs.draft.files import PAGE_FILE, TRAIN_FILE, page_text, plant_text, train_text
 from bumpless.trainer.logs.draft.loop import DraftedLoop, find_loop
 from bumpless.trainer.logs.draft.matching import match_columns, name_key
-from bumpless.trainer.logs.episodes import Logs
+from bumpless.trainer.logs.episodes import LoadReport, Logs
 from bumpless.trainer.logs.guess import guessed_table, point_name
 from bumpless.trainer.logs.load import load_logs
 from bumpless.trainer.logs.quality import QUALITY_NAME, may_be_marks
@@ -46,7 +46,7 @@ def draft_from_logs(paths: Sequence[Path], hints: Hints, out: Path) -> Draft:
     logs = [guessed_table(to_join, wanted)] if to_join else alone
     fields = match_columns(logs, warnings)
     held = [
-        [file.source.point] if file.source.point else _signals(log) for file, log in zip(to_join, alone, strict=False)
+        [file.source.point] if file.source.point else own for file, own in zip(to_join, _signals(alone), strict=False)
     ]
     for each in fields:
         own = (point_name(file.source) for file, names in zip(to_join, held, strict=True) if names == [each.name])
@@ -65,9 +65,14 @@ def draft_from_logs(paths: Sequence[Path], hints: Hints, out: Path) -> Draft:
     # The draft is read as `train` will read it.
     section = validate(LogsSection, parse_yaml(train, DRAFTED_TRAIN)["logs"], DRAFTED_TRAIN)
     opened = [
-        file if file.is_decision_log else file._replace(source=section.completed(entry))
+        file if file.is_decision_log else LogFile(file.table, section.completed(entry))
         for (_, file), entry in zip(files, section.files, strict=True)
     ]
+    guesses = LoadReport()
+    for _, file in files:
+        for note in file.notes:
+            guesses.note(note, file.source.path)
+    warnings += guesses.notes
     untuned = parse_plant(plant_text(hints, selection, loop, [], warnings), DRAFTED_PLANT)
     loaded = load_logs(section, untuned, opened=opened)
 
@@ -126,18 +131,22 @@ def _lies_on_its_side(log: LogTable) -> bool:
     return bool(np.abs(np.diff(numbers, axis=1)).mean() < np.abs(np.diff(numbers, axis=0)).mean() / 2)
 
 
-def _signals(log: LogTable) -> list[str]:
-    """A `Value` is the one signal of its file, whatever a historian writes beside it."""
-    columns = varying(log.signals.columns)
-    rest = [each for each in columns if not (BESIDE_A_VALUE.fullmatch(each.name) or may_be_marks(each))]
-    return [each.label for each in (rest if len(rest) == 1 and is_nameless(rest[0]) else columns)]
+def _signals(alone: Sequence[LogTable]) -> list[list[str]]:
+    """Of each file. A `Value`, or a name that the others lack, is its one signal, whatever stands beside it."""
+    whole = [varying(log.signals.columns) for log in alone]
+    rests = [[c for c in each if not (BESIDE_A_VALUE.fullmatch(c.name) or may_be_marks(c))] for each in whole]
+    differ = all(len(each) == 1 for each in rests) and len({each[0].label for each in rests}) > 1
+    return [
+        [each.label for each in (rest if len(rest) == 1 and (differ or is_nameless(rest[0])) else columns)]
+        for columns, rest in zip(whole, rests, strict=True)
+    ]
 
 
 def _files_to_join(alone: Sequence[LogTable]) -> list[LogFile]:
     """All of them, if they hold different signals of the same time. A point with no name gets that of its file."""
     if len(alone) < 2 or any(log.is_decision_log or not log.clock.in_seconds for log in alone):
         return []
-    names = [frozenset(map(name_key, _signals(log))) for log in alone]
+    names = [frozenset(map(name_key, each)) for each in _signals(alone)]
     spans = [(np.nanmin(log.clock.times), np.nanmax(log.clock.times)) for log in alone]
     shared_s = {
         (a, b): min(spans[a][1], spans[b][1]) - max(spans[a][0], spans[b][0])

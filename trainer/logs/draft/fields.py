@@ -10,11 +10,11 @@ from bumpless.plant.draft import Range
 from bumpless.tables.header import NUMBER
 from bumpless.tables.table import LABEL_NAME
 from bumpless.trainer.logs.decision_log import ACTION, LOCAL
-from bumpless.trainer.logs.draft.matching import Field, name_key, words_of
+from bumpless.trainer.logs.draft.matching import Field, name_key
 from bumpless.trainer.logs.read import LogTable, units_differ
+from bumpless.trainer.logs.sampling import TARGET_WORDS, words_of
 from bumpless.trainer.logs.section import BASELINE, FUNCTION_NAME
 
-TARGET_WORDS = "target|set ?(point|pt)|sp|spt|stpt|sv|ref|reference|desired|soll(wert)?"
 LOCAL_NAME = re.compile(r"(is.?|in.?)?(local|hand)(.?(mode|control))?", re.IGNORECASE)
 REWARD_NAME = re.compile(r"rewards?", re.IGNORECASE)
 TERMINAL_NAME = re.compile(r"(is.?)?(done|terminals?|terminated)", re.IGNORECASE)
@@ -81,13 +81,15 @@ class Selection:
     terminal: Field | None
     local: Field | None
     left_out: dict[str, str] = field(default_factory=dict)  # with the reason
+    lost: list[str] = field(default_factory=list)  # those of them that should have been of use
 
     @property
     def named(self) -> list[Field]:
         return [*self.actions, *self.tracked, *self.disturbances, *self.active_when]
 
-    def leave_out(self, signal: Field, reason: str) -> None:
+    def leave_out(self, signal: Field, reason: str, is_loss: bool = False) -> None:
         self.signals.remove(signal)
+        self.lost += [signal.name] * is_loss
         self.left_out[signal.name] = reason
 
 
@@ -151,7 +153,7 @@ def select(logs: Sequence[LogTable], fields: Sequence[Field], hints: Hints, warn
         if reason and each in (*disturbances, *active_when):
             raise BumplessError(f"`{each.name}` cannot serve as a signal: {reason}")
         if reason and each not in needed and not (reason == "constant" and each.is_like(TARGET_WORDS)):
-            selection.leave_out(each, reason)
+            selection.leave_out(each, reason, any(column.unreadable == reason for column in each.columns.values()))
     return selection
 
 

@@ -13,10 +13,11 @@ from bumpless.errors import BumplessError, listed
 from bumpless.plant import Condition
 from bumpless.plant.draft import Line, Range, guess
 from bumpless.trainer.logs.draft.controller import LoggedPid, fit_pid
-from bumpless.trainer.logs.draft.fields import TARGET_WORDS, Selection
-from bumpless.trainer.logs.draft.matching import Field, words_of
+from bumpless.trainer.logs.draft.fields import Selection
+from bumpless.trainer.logs.draft.matching import Field
 from bumpless.trainer.logs.draft.sample import LogSample, correlation, outward, rounded
 from bumpless.trainer.logs.read import units_differ
+from bumpless.trainer.logs.sampling import TARGET_WORDS, words_of
 
 PERCENT_WORDS = "valve|vlv|damper|dpr|vfd|duty|percent|pct|op|o$"
 ACTION_WORDS = f"{PERCENT_WORDS}|action|cmd|command|x?mv|u|output|heater|throttle|torque|dose|price|discount"
@@ -93,6 +94,9 @@ def find_loop(selection: Selection, period_s: float | None) -> DraftedLoop:
     disturbances = _guess_disturbances(running, others, list(actions), goals) | dict.fromkeys(
         selection.disturbances, ""
     )
+    if selection.lost and not (goals or selection.reward) and set(others) <= set(disturbances):
+        lost = listed(f"{name} ({selection.left_out[name]})" for name in selection.lost)
+        raise BumplessError(f"No reading is left for an action to move, without: {lost}. To go on, give --ignore.")
 
     moving = [each for each in readings if not (each.values or each in pairs or running.holds_and_jumps(each))]
     seconds, line = (
@@ -124,7 +128,7 @@ def _leave_out_the_missing(sample: LogSample, selection: Selection) -> None:
         if each in selection.named and share < 0.5:
             raise BumplessError(f"`{each.name}` has a good value for only {share:.0%} of the time")
         if each in selection.signals and each not in selection.named and share < 1 - MOST_MISSING:
-            selection.leave_out(each, f"known for only {share:.0%} of the time")
+            selection.leave_out(each, f"known for only {share:.0%} of the time", is_loss=True)
     _check_enough(selection)
 
 

@@ -17,7 +17,7 @@ from bumpless.plant.limits import MAX_VALUES, SWITCHES, meaning
 from bumpless.tables import Column
 from bumpless.trainer.logs.decision_log import ACTION, STATE
 from bumpless.trainer.logs.read import LogTable
-from bumpless.trainer.logs.sampling import plausible_range, sample_of
+from bumpless.trainer.logs.sampling import plausible_range, sample_of, words_of
 
 NO_VALUE = re.compile(r"bad.*|n/?a|nan|null|none|[-+]?inf|error|unknown|#.*|[-?]+", re.IGNORECASE)
 WILD = 10  # times the width of the bulk, beyond it
@@ -81,7 +81,7 @@ class Field:
 
     @cached_property
     def range(self) -> tuple[float, float]:
-        return plausible_range([each.numbers for each in self.columns.values()], WILD)
+        return plausible_range(list(self.columns.values()), WILD)
 
     def why_useless(self) -> str | None:
         if self.values is not None:
@@ -104,11 +104,6 @@ def _count_words(column: Column, switches: bool) -> int:
     counts = [word.casefold() in SWITCHES if switches else not NO_VALUE.fullmatch(word) for word in words]
     is_word = np.array([*counts, False])[column.words.index]
     return int(np.count_nonzero(is_word & (switches | ~(np.abs(column.numbers) < 2**53))))
-
-
-def words_of(name: str, letters: str = "a-z0-9") -> str:
-    """`DuctStatic_SP` is `duct static sp`."""
-    return re.sub(f"[^{letters}]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()).strip()
 
 
 def match_columns(logs: Sequence[LogTable], warnings: list[str]) -> list[Field]:
