@@ -201,6 +201,16 @@ def test_no_step_spans_an_hour_that_came_twice(load, lines, kept):
     assert "The hour from 2025-11-02 01:00 comes twice" in logs.account.notes[0]
 
 
+def test_an_abbreviation_that_places_share_is_named_and_can_be_settled(load):
+    files = {
+        "a": table("time,temp", lambda i: (f"{utc(i + 96)} CST", TEMP[i])),
+        "b": table("time,valve", lambda i: (f"{utc(i)}Z", VALVE[i])),
+    }
+    assert spans(load(files, join=True, timezone="Asia/Shanghai")) == [(0, 119)]
+    with pytest.raises(BumplessError, match="zone is taken for that of America/Chicago"):
+        load(files, join=True)
+
+
 def is_bad(step):
     return 50 <= step < 60
 

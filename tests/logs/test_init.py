@@ -131,7 +131,7 @@ def test_a_price_log_with_devices_categories_and_awkward_names(init, tmp_path):
     assert logs.has_rewards
 
 
-def coil(path, *, kp=-2.5, ki=-0.01, target="steps", names="time,supply,setpoint,outdoor,Fan,valve"):
+def coil(path, *, kp=-2.5, ki=-0.01, target="steps", deadband=0, names="time,supply,setpoint,outdoor,Fan,valve"):
     """Three days of a cooling coil under a PI, with a delay, a load that no one measures, and nights off."""
     random, supply, load, integral, pipe = np.random.default_rng(1), 24.0, 0.0, 40.0, [0.0] * 2
     lines = [names]
@@ -140,7 +140,8 @@ def coil(path, *, kp=-2.5, ki=-0.01, target="steps", names="time,supply,setpoint
         setpoint = 16 + (minute // 200 % 3 if target == "steps" else 0)
         reading = round(supply + random.normal(0, 0.05), 2)
         integral = np.clip(integral + ki * 60 * (setpoint - reading), 0, 100) if is_on else 40.0
-        valve = round(float(np.clip(integral + kp * (setpoint - reading), 0, 100)), 1) * is_on
+        wanted = round(float(np.clip(integral + kp * (setpoint - reading), 0, 100)), 1)
+        valve = (wanted if abs(wanted - pipe[-1]) >= deadband else pipe[-1]) * is_on
         time = f"{datetime(2025, 6, 2) + timedelta(minutes=minute)}"
         lines.append(f"{time},{reading},{setpoint if target else ''},{outdoor:.1f},{'On' if is_on else 'Off'},{valve}")
         pipe, load = [*pipe[1:], valve], 0.98 * load + random.normal(0, 0.15)
@@ -167,6 +168,12 @@ def test_a_loop_is_drafted_as_it_is_run(init, tmp_path, target):
     assert episodes[0].states[100, plant.signals.index(name)] == pytest.approx(
         18 if target == "steps" else 16, abs=0.02
     )
+
+
+def test_the_running_hours_are_found_for_a_valve_that_seldom_moves(init, tmp_path):
+    report, plant = init(coil(tmp_path / "log.csv", deadband=5), "--action", "valve")
+    assert plant.active_when["Fan"].among == ["On"]
+    assert all(np.mean(np.diff(each.actions[:, 0]) == 0) > 0.85 for each in reloaded(report, plant).episodes)
 
 
 def test_names_are_not_needed_and_stay_text_on_the_page(init, tmp_path):

@@ -29,7 +29,6 @@ DEVICE_NAME = re.compile(
 EXPORT_NAME = re.compile(
     r"^20\d\d[-_]?[01]\d[-_\d]*[-_ ]+|(?<=\w)[-_ ]+((data-)?20\d\d[-_]?[01]\d[-_\dT ]*|part.?\d+)$"
 )
-SHARING_ABBREVIATIONS = "America/Chicago", "America/Los_Angeles", "Asia/Kolkata"  # with China, Manila and Israel
 SAMPLE_ROWS = 200_000
 MOST_CANDIDATES = 8
 
@@ -56,8 +55,8 @@ def _guessed(file: LogFile, wanted: Sequence[str], zone: str | None, is_joined: 
     table, source, signals = file.table, file.source, file.table.named(wanted)
     clocks = table.named(source.time) or _find_clocks(table, signals)
     keys, notes = _time_keys([each for each in clocks if not each.dates][:1] or one_clock(clocks), source)
-    if zone in SHARING_ABBREVIATIONS and not source.timezone:
-        notes.append(f"The zone is taken for that of {zone}; if that is wrong, set `timezone` (--timezone).")
+    if not source.timezone and any(each.dates and each.dates.is_zone_shared for each in clocks):
+        notes.append(f"Its zone is taken for that of {zone}; if that is wrong, set `timezone` (--timezone).")
     keys |= {"time": list(dict.fromkeys(each.name for each in clocks)), "timezone": source.timezone or zone}
     part, *others = parts = split_by_clock(table, clocks, signals)
     quality = {name: good for name, good in source.quality.items() if table.find_all(name) or is_joined or source.tag}
@@ -91,7 +90,10 @@ def _guessed(file: LogFile, wanted: Sequence[str], zone: str | None, is_joined: 
     notes += [
         f"{each.name!r} is not taken to mark bad values; if it does, give --good COLUMN=MARK (`logs.quality`)."
         for each in free(table)
-        if each not in devices and (tags or values or is_named_like_marks(each)) and has_few_marks(each)
+        if each not in devices
+        and (tags or (values and is_joined) or is_named_like_marks(each))
+        and has_few_marks(each)
+        and not (tags and _goes_with(each, tags[0]))
     ]
     keys |= {"tag": tags and tags[0].name, "value": tags and tags[1].name, "quality": quality}
     if is_joined and not (source.point or tags) and any(map(is_nameless, free(table) + values)):
@@ -203,6 +205,13 @@ def _find_tags(columns: Sequence[Column]) -> tuple[Column, Column] | None:
         texts = [each for each in texts if len(each.texts.distinct) > 1]
     tag = max((each for each in texts if each is not value), key=lambda each: len(each.texts.distinct), default=None)
     return (tag, value) if tag and all(each is value or each.name == "table" for each in numbers) else None
+
+
+def _goes_with(column: Column, tag: Column) -> bool:
+    """As a description does: each tag has only one."""
+    rows = np.arange(0, len(tag.numbers), len(tag.numbers) // SAMPLE_ROWS + 1)
+    tags, cells = (each.take(rows).distinct()[1] for each in (tag, column))
+    return len(_sizes([tags, cells])) == len(_sizes([tags]))
 
 
 def _find_devices(

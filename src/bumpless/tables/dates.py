@@ -95,7 +95,8 @@ def read_dates(
                 fault = f"the zone {each!r} is not known. Name its place with `timezone`, such as Europe/Paris."
             continue
         is_local[rows] = False
-    return Dates(clock, is_dated, is_local, place, day_first if is_dated else None, doubt), fault
+    is_shared = len(offsets) == 1 and set(offsets) <= {"AST", "CST", "IST", "PST"}
+    return Dates(clock, is_dated, is_local, place, day_first if is_dated else None, doubt, is_shared), fault
 
 
 def _days(texts: Sequence[str], day_first: bool | None) -> tuple[Floats, bool | None, bool]:

@@ -120,7 +120,8 @@ def _workbook(path: Path) -> Iterator[CalamineWorkbook]:
 
 def _as_text(path: Path, sheet: str | None, scratch: Path) -> Path:
     """A sheet has titles and totals as any export does, so it is read as one."""
-    names = [sheet] if sheet else sheets_with_data(path)
+    if not (names := [sheet] if sheet else sheets_with_data(path)):
+        raise NoRowsError(f"{path} has no rows of data.")
     with _workbook(path) as book, (text := scratch / "sheet.csv").open("w", newline="", encoding="utf-8") as file:
         if len(names) != 1 or names[0] not in book.sheet_names:
             raise BumplessError(f"{path} has the sheets {listed(book.sheet_names)}. Name one, or save it alone.")

@@ -48,6 +48,7 @@ class Dates:
     zone: str | None = None  # the place that the cells' abbreviations point to
     day_first: bool | None = None  # None where the spelling leaves no choice
     doubt: str | None = None  # set if the other order of day and month would fit too
+    is_zone_shared: bool = False  # other places use the same abbreviation
 
 
 @dataclass(frozen=True, eq=False)

@@ -236,25 +236,26 @@ def _commonest(sample: LogSample, field: Field) -> tuple[float, float]:
 
 
 def _guess_active_when(sample: LogSample, fields: Sequence[Field], action: Field) -> dict[Field, Line]:
-    """The status under some of whose values the action stands still, though it moves under the others."""
+    """The status under some of whose values the action moves far less often than under the others."""
     moves, found = sample.moves(sample[action]), []
+    overall = np.mean(np.nan_to_num(moves) != 0)
 
-    def stillness(points: Flags) -> float:
-        return float(np.mean(moves[points] == 0)) if points.sum() >= 10 else np.nan
+    def moving(points: Flags) -> float:
+        return float(np.mean(moves[points] != 0)) if points.sum() >= 10 else np.nan
 
     for status in (each for each in fields if each.values):
         values, is_like = status.values or [], status.is_like(STATUS_WORDS)
         steady = ~np.isnan(moves) & (sample.moves(sample[status]) == 0)
-        off = [
-            at for at in range(len(values)) if stillness(steady & (sample[status] == at)) > (0.7 if is_like else 0.95)
-        ]
+        shares = np.array([moving(steady & (sample[status] == at)) for at in range(len(values))])
+        off = np.flatnonzero(shares < np.nanmax(shares, initial=0) * (0.35 if is_like else 0.08)).tolist()
         is_off = np.isin(sample[status], off)
-        contrast = stillness(steady & is_off) - stillness(steady & ~is_off)
+        contrast = moving(steady & ~is_off) - moving(steady & is_off)
         on = [value for at, value in enumerate(values) if at not in off]
         runs_when_off = is_like and status.as_logged.position("on") in off
-        if contrast > 0.3 and not runs_when_off:
+        missed = contrast * min(np.count_nonzero(steady & each) for each in (is_off, ~is_off))  # too few may be chance
+        if missed > (8 if is_like else 20) and not runs_when_off:
             own, actions = (set(words_of(each.file_name or each.name, "a-z").split()) for each in (status, action))
-            score = contrast + 0.02 * (2 * len(own & actions) + status.is_like("status|s$|proof") + is_like)
+            score = contrast / overall + 0.05 * (2 * len(own & actions) + status.is_like("status|s$|proof") + is_like)
             why = f"`{action.name}` stands still for the other {is_off[~np.isnan(moves)].mean():.0%} of the time"
             why += "; can this come true while the action is idle?"
             found.append((score, status, guess({"is": on[0] if len(on) == 1 else on}, why)))
