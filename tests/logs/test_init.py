@@ -176,6 +176,37 @@ def test_the_running_hours_are_found_for_a_valve_that_seldom_moves(init, tmp_pat
     assert all(np.mean(np.diff(each.actions[:, 0]) == 0) > 0.85 for each in reloaded(report, plant).episodes)
 
 
+def rewritten(path, header, row):
+    """The coil's log, with `row(time, supply, setpoint, outdoor, is_on, valve)` for each row."""
+    cells = [line.split(",") for line in coil(path).read_text().splitlines()[1:]]
+    rows = [row(time, *map(float, numbers), fan == "On", float(valve)) for time, *numbers, fan, valve in cells]
+    path.write_text("\n".join([header, *(",".join(map(str, each)) for each in rows)]))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("name", "status", "lengths"),
+    [
+        ("fan_speed", lambda is_on, outdoor, valve: is_on * (44 + outdoor), [839] * 3),
+        ("mode", lambda is_on, outdoor, valve: 1 + 2 * is_on, [839] * 3),
+        ("pump_stopped", lambda is_on, outdoor, valve: int(not is_on), [839] * 3),
+        ("airflow", lambda is_on, outdoor, valve: 30 * valve, [4319]),  # it would never start
+    ],
+)
+def test_other_signs_that_the_unit_runs(init, tmp_path, name, status, lengths):
+    header = f"time,supply,setpoint,{name},valve"
+    log = rewritten(tmp_path / "log.csv", header, lambda *row: (*row[:3], status(row[4], row[3], row[5]), row[5]))
+    assert [len(each) for each in reloaded(*init(log, "--action", "valve")).episodes] == lengths
+
+
+def test_a_target_is_drawn_as_it_is_set_while_running_and_a_valve_may_run_to_one(init, tmp_path):
+    header = "time,supply,setpoint,fan,valve"
+    log = rewritten(tmp_path / "log.csv", header, lambda *row: (*row[:2], row[2] * row[4], row[4], row[5] / 100))
+    report, plant = init(log)
+    targets = reloaded(report, plant).targets
+    assert (targets.low[0], targets.high[0], plant.action["valve"].max) == (16, 18, 1)
+
+
 def test_names_are_not_needed_and_stay_text_on_the_page(init, tmp_path):
     report, plant = init(coil(tmp_path / "log.csv", names="time,a,b,c,<img src=x>,e"))
     assert (plant.fallback["e"].pid.target, list(plant.active_when)) == ("b", ["<img src=x>"])

@@ -82,11 +82,10 @@ def draft_from_logs(paths: Sequence[Path], hints: Hints, out: Path) -> Draft:
     if section.reward_for(plant) is None:
         warnings.append("There is no reward, so training can only copy the logs. See --track and --reward.")
     summary = _summary(plant, loop, loaded, selection.left_out)
-    page = page_text(
-        loop, selection, f"The logs of {plant.plant}", {"summary": summary, "warnings": warnings, "plant": text}
-    )
-    texts = {PLANT_FILE: text, TRAIN_FILE: train, PAGE_FILE: page}
-    return Draft(texts, plant, loaded, selection.left_out, summary, warnings)
+    texts = {PLANT_FILE: text, TRAIN_FILE: train}
+    shown = {"summary": summary, "warnings": warnings, "files": texts}
+    page = page_text(loop, selection, f"The logs of {plant.plant}", shown)
+    return Draft(texts | {PAGE_FILE: page}, plant, loaded, selection.left_out, summary, warnings)
 
 
 def _read(paths: Sequence[Path], hints: Hints, wanted: list[str], warnings: list[str]) -> list[LogTable]:

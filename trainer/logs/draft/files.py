@@ -111,6 +111,8 @@ def _bounds(field: Field) -> Range:
     is_percent = field.unit.startswith("%") or (not field.unit and field.is_like(PERCENT_WORDS) and high > 20)
     if is_percent and low >= -2 and high <= 102:
         return 0.0, 100.0
+    if not field.unit and field.is_like(PERCENT_WORDS) and low >= 0 and 0.2 < high <= 1:
+        return 0.0, 1.0
     return outward(low, high, digits=3) if low < high else (min(low, 0), max(high, 0) if high else 1)
 
 
@@ -326,6 +328,7 @@ def page_text(loop: DraftedLoop, selection: Selection, title: str, shown: Mappin
             broken = np.insert(x, breaks, x[breaks]), np.insert(values, breaks, np.nan)
             figure.add_scatter(x=broken[0], y=broken[1], name=plain(name), mode="lines", line=line)
         if field.values:
-            figure.update_yaxes(tickvals=list(range(len(field.values))), ticktext=list(map(plain, field.values)))
+            ticks = {"tickvals": list(range(len(field.values))), "ticktext": list(map(plain, field.values))}
+            figure.update_yaxes(**ticks, autorange=True if field.values[0] == "0" else "reversed")
         figures.append(figure)
     return render("bumpless.trainer.logs.draft", PAGE_FILE, title=title, figures=figures, **shown)

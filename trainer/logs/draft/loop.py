@@ -19,10 +19,11 @@ from bumpless.trainer.logs.draft.sample import LogSample, correlation, outward, 
 from bumpless.trainer.logs.read import units_differ
 from bumpless.trainer.logs.sampling import TARGET_WORDS, words_of
 
-PERCENT_WORDS = "valve|vlv|damper|dpr|vfd|duty|percent|pct|op|o$"
+PERCENT_WORDS = "valve|vlv|ventil|vanne|damper|dpr|vfd|duty|percent|pct|op|o$"
 ACTION_WORDS = f"{PERCENT_WORDS}|action|cmd|command|x?mv|u|output|heater|throttle|torque|dose|price|discount"
 STATUS_WORDS = "status|s$|run|running|proof|enabled?|fan|pump|occ|occupied"
-WEATHER_WORDS = "outdoor|outside|ambient|amb|oat?|weather|solar|sun|wind"
+RUNNING_WORDS, STOPPED_WORDS = "air ?flow|mode", "off|stop|stopped|trip|tripped|fault|disabled"
+WEATHER_WORDS = "outdoor|outside|aussen.*|ambient|amb|oat?|weather|solar|sun|wind"
 COIL_WORDS, BEFORE_A_COIL_WORDS = "valve|vlv|clg|htg|chw|hw|cooling|heating", "mixed|mat?|entering"
 UPSTREAM_WORDS = f"{BEFORE_A_COIL_WORDS}|inlet|load|demand|disturbance|occupancy"
 CONVINCING = 1.0
@@ -77,7 +78,8 @@ def find_loop(selection: Selection, period_s: float | None) -> DraftedLoop:
     pairs = {target: measure for target, measure in pairs.items() if not {target, measure} & set(actions)}
 
     active_when = {each: Line(_stated(each, condition)) for each, condition in selection.active_when.items()}
-    active_when = active_when or _guess_active_when(sample, selection.signals, next(iter(actions)))
+    beside = [each for each in selection.signals if each not in (*actions, *selection.tracked, *pairs, *pairs.values())]
+    active_when = active_when or _guess_active_when(sample, beside, next(iter(actions)))
     is_active = _holds(sample, {each: line.value for each, line in active_when.items()})
     is_running = is_active & ~(sample[selection.local] > 0) if selection.local else is_active
     if not is_running.any():
@@ -236,30 +238,47 @@ def _commonest(sample: LogSample, field: Field) -> tuple[float, float]:
 
 
 def _guess_active_when(sample: LogSample, fields: Sequence[Field], action: Field) -> dict[Field, Line]:
-    """The status under some of whose values the action moves far less often than under the others."""
+    """The status under some of whose values the action moves far less often than under the others.
+
+    Failing that, a fan's speed or the like that rests at its lowest meanwhile, and that the action does not drive.
+    """
     moves, found = sample.moves(sample[action]), []
     overall = np.mean(np.nan_to_num(moves) != 0)
 
     def moving(points: Flags) -> float:
         return float(np.mean(moves[points] != 0)) if points.sum() >= 10 else np.nan
 
-    for status in (each for each in fields if each.values):
-        values, is_like = status.values or [], status.is_like(STATUS_WORDS)
-        steady = ~np.isnan(moves) & (sample.moves(sample[status]) == 0)
-        shares = np.array([moving(steady & (sample[status] == at)) for at in range(len(values))])
+    for status in (each for each in fields if each.values or each.is_like(f"{STATUS_WORDS}|{RUNNING_WORDS}")):
+        values, is_like = status.values or [], bool(status.values) and status.is_like(STATUS_WORDS)
+        lowest = rounded(status.range[0] + np.ptp(status.range) / 10, 3) if not values else np.nan
+        level = sample[status] if values else np.heaviside(sample[status] - lowest, 0)
+        steady = ~np.isnan(moves) & (sample.moves(level) == 0)
+        shares = np.array([moving(steady & (level == at)) for at in range(len(values) or 2)])
         off = np.flatnonzero(shares < np.nanmax(shares, initial=0) * (0.35 if is_like else 0.08)).tolist()
-        is_off = np.isin(sample[status], off)
+        is_off, on = np.isin(level, off), [value for at, value in enumerate(values) if at not in off]
         contrast = moving(steady & ~is_off) - moving(steady & is_off)
-        on = [value for at, value in enumerate(values) if at not in off]
-        runs_when_off = is_like and status.as_logged.position("on") in off
         missed = contrast * min(np.count_nonzero(steady & each) for each in (is_off, ~is_off))  # too few may be chance
-        if missed > (8 if is_like else 20) and not runs_when_off:
-            own, actions = (set(words_of(each.file_name or each.name, "a-z").split()) for each in (status, action))
-            score = contrast / overall + 0.05 * (2 * len(own & actions) + status.is_like("status|s$|proof") + is_like)
-            why = f"`{action.name}` stands still for the other {is_off[~np.isnan(moves)].mean():.0%} of the time"
-            why += "; can this come true while the action is idle?"
-            found.append((score, status, guess({"is": on[0] if len(on) == 1 else on}, why)))
+        if not missed > (8 if is_like else 20):
+            continue
+        if values:
+            is_sound = not is_like or status.is_like(STOPPED_WORDS) or status.as_logged.position("on") not in off
+        else:
+            is_sound = off == [0] and _switches_by_itself(sample, status, action, lowest)
+        own, actions = (set(words_of(each.file_name or each.name, "a-z").split()) for each in (status, action))
+        score = contrast / overall + 0.05 * (2 * len(own & actions) + status.is_like("status|s$|proof") + is_like)
+        why = f"`{action.name}` stands still for the other {is_off[~np.isnan(moves)].mean():.0%} of the time"
+        why += "; can this come true while the action is idle?"
+        condition = {"is": on[0] if len(on) == 1 else on} if values else {"above": lowest}
+        found += [((bool(values), score), status, guess(condition, why))] * is_sound
     return {status: line for _, status, line in sorted(found, key=lambda each: each[0])[-1:]}
+
+
+def _switches_by_itself(sample: LogSample, status: Field, action: Field, lowest: float) -> bool:
+    """It leaps from rest. One that the action drives would never leave it, once the action is idle."""
+    numbers, running = sample[status], sample.where(sample[status] > lowest)
+    leaps = 10 * np.count_nonzero(np.abs(numbers - lowest) < (lowest - status.range[0]) / 2) < np.sum(numbers < lowest)
+    goes_along = correlation(running[action], running[status]) > 0.8 and not action.is_like(COIL_WORDS)
+    return bool(leaps) and not goes_along and running.move_together(action, status) < 0.3
 
 
 def _goals(
@@ -278,7 +297,9 @@ def _goals(
         action = max(fits, key=lambda each: fits[each].explained, default=None)
         pid = fits[action] if action else None
         if logged:
-            return TrackedReading(measure, logged.name, asked or _around(logged.range), logged, True, action, pid)
+            used = running.known(logged) if len(running.known(logged)) else logged.range  # not a night's setback
+            ends = asked or _around((float(min(used)), float(max(used))))
+            return TrackedReading(measure, logged.name, ends, logged, True, action, pid)
         name = f"{measure.name[:110]}_target"
         while any(log.signals.find(name) for log in selection.logs):  # a column of that name is something else
             name += "_"
