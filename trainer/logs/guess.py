@@ -87,14 +87,8 @@ def _guessed(file: LogFile, wanted: Sequence[str], zone: str | None, is_joined: 
         times = read_clock(part, source.model_copy(update=keys)).times
         devices = _find_devices(shared, signals, times, tags[0] if tags else None)
 
-    notes += [
-        f"{each.name!r} is not taken to mark bad values; if it does, give --good COLUMN=MARK (`logs.quality`)."
-        for each in free(table)
-        if each not in devices
-        and (tags or (values and is_joined) or is_named_like_marks(each))
-        and has_few_marks(each)
-        and not (tags and _goes_with(each, tags[0]))
-    ]
+    spare = [each for each in free(table) if each not in devices]
+    notes += _possible_marks(spare, tags[0] if tags else None, has_one_value=bool(tags or (values and is_joined)))
     keys |= {"tag": tags and tags[0].name, "value": tags and tags[1].name, "quality": quality}
     if is_joined and not (source.point or tags) and any(map(is_nameless, free(table) + values)):
         keys["point"] = point_name(source)
@@ -195,7 +189,7 @@ def _find_tags(columns: Sequence[Column]) -> tuple[Column, Column] | None:
     texts = [column for column in rest if column not in numbers and column.words]
     value = next((each for each in rest if VALUE_NAME.fullmatch(each.name)), None)
     value = value or (numbers[0] if len(numbers) == 1 and texts else None)
-    if not value or any(each is not value and np.nanmax(each.numbers[:1000] % 1, initial=0) for each in numbers):
+    if not value or any(each is not value and each.has_fractions for each in numbers):
         return None  # another measurement stands beside it
     named = [each for each in rest if TAG_NAME.fullmatch(each.name) and each is not value]
     named = [each for each in named if not VALUE_NAME.fullmatch(each.text_example or "")]  # InfluxDB's one `_field`
@@ -205,6 +199,15 @@ def _find_tags(columns: Sequence[Column]) -> tuple[Column, Column] | None:
         texts = [each for each in texts if len(each.texts.distinct) > 1]
     tag = max((each for each in texts if each is not value), key=lambda each: len(each.texts.distinct), default=None)
     return (tag, value) if tag and all(each is value or each.name == "table" for each in numbers) else None
+
+
+def _possible_marks(columns: Sequence[Column], tag: Column | None, has_one_value: bool) -> list[str]:
+    """Notes on those that could be marks of quality, in words that are not known."""
+    return [
+        f"{each.name!r} is not taken to mark bad values; if it does, give --good COLUMN=MARK (`logs.quality`)."
+        for each in columns
+        if (has_one_value or is_named_like_marks(each)) and has_few_marks(each) and not (tag and _goes_with(each, tag))
+    ]
 
 
 def _goes_with(column: Column, tag: Column) -> bool:
@@ -269,8 +272,7 @@ def _earliest(times: Floats) -> Indices:
 
 
 def _may_name_devices(column: Column) -> bool:
-    head = column.numbers[:SAMPLE_ROWS]
-    return not np.nanmax(head % 1, initial=0) and (column.words is not None or not np.isnan(head).all())
+    return not column.has_fractions and (column.words is not None or not np.isnan(column.numbers[:SAMPLE_ROWS]).all())
 
 
 def _comes_in_blocks(column: Column) -> bool:

@@ -48,11 +48,7 @@ def is_named_like_marks(column: Column) -> bool:
 
 
 def has_few_marks(column: Column) -> bool:
-    return _may_hold_codes(column) and 1 < len(column.distinct()[0]) + (not column.written.all()) <= MOST_MARKS
-
-
-def _may_hold_codes(column: Column) -> bool:
-    return not np.nanmax(column.numbers[:1000] % 1, initial=0)
+    return not column.has_fractions and 1 < len(column.distinct()[0]) + (not column.written.all()) <= MOST_MARKS
 
 
 def _says_good(column: Column) -> bool:

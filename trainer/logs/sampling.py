@@ -1,6 +1,5 @@
 """How a log was recorded: the order of its rows, each signal's values, how often they came, and the gaps."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,6 +13,7 @@ from bumpless.tables import Column
 from bumpless.trainer.logs.episodes import LoadReport
 from bumpless.trainer.logs.read import LogTable
 from bumpless.trainer.logs.time import is_newest_first
+from bumpless.trainer.logs.wild import WILD_READING, WILD_REWARD, plausible_range
 
 SHUFFLED = 0.3  # the share of steps back in time past which the file has no order
 LATE_ROWS = 3  # more rows than this behind the clock are a new start, and not stragglers
@@ -22,13 +22,6 @@ GAP_INTERVALS, GAP_PERIODS = 2.5, 1.5  # silence is a gap when it is longer than
 # How long everything is believed to stand still, in usual intervals. A value with no least step seldom does.
 STILL_WITH_STEPS, STILL_WITHOUT = 200, 20
 JUMP = 5  # times a reading's usual move
-WILD_READING, WILD_REWARD = 100, 1e6  # times the width of the bulk. A rare penalty may well be large.
-STUCK = 3  # times the width from zero to the usual values
-TEMPERATURE_NAME = re.compile(r"(temp(eratur.?)?|\bt) ?\d*( pv| value| [cfk])?$")
-DEGREES = re.compile(r"(°|deg(rees)?) ?[CF]", re.IGNORECASE)
-TARGET_WORDS = "target|set ?(point|pt)|sp|spt|stpt|sv|ref|reference|desired|soll(wert)?"
-ERROR_CODES = [999, 999.9, 9999, 9999.9, 99_999, 999_999, 273.15, 2**31 - 1, 2**31]
-ERROR_CODES += [register / scale for register in (32_767, 32_768, 65_535) for scale in (1, 10, 100)]
 
 Kind = Literal["reading", "action", "reward"]
 
@@ -112,67 +105,6 @@ class SignalColumn:
         return max(signal.range[0], low if signal.min is None else -np.inf), min(
             signal.range[1], high if signal.max is None else np.inf
         )
-
-
-def plausible_range(columns: Sequence[Column], reach: float) -> tuple[float, float]:
-    """From the least number to the greatest, without those that lie `reach` times the width of the bulk beyond it."""
-    sample = np.concatenate([sample_of(each.numbers) for each in columns])
-    codes, stuck = (ERROR_CODES, _stuck_values(sample, columns[0])) if reach < WILD_REWARD else ([], sample[:0])
-    is_code = np.isin(np.abs(sample), codes) | np.isin(sample, stuck) | (np.abs(sample) > 1e20)
-    if is_code.all():
-        return (sample.min(), sample.max()) if len(sample) else (-np.inf, np.inf)
-    # The bulk holds most rows, and most different values: a pump that seldom runs is not wild.
-    usual, ends = sample[~is_code], []
-    for numbers, share in ((usual, 0.02), (np.unique(usual), 0.1)):
-        ends += [np.quantile(numbers, share, method="higher"), np.quantile(numbers, 1 - share, method="lower")]
-    low, high = min(ends), max(ends)
-    far, near = (reach * (high - low), 5 * (high - low)) if high > low else (1e20, 0)
-    kept = []
-    for numbers in (each.numbers for each in columns):
-        outside = np.maximum(low - numbers, numbers - high)
-        is_kept = (outside <= near) & ~np.isin(numbers, stuck)
-        doubtful = np.flatnonzero((outside > near) & (outside <= far))
-        is_kept[doubtful] = ~np.isin(np.abs(numbers[doubtful]), codes) & ~np.isin(numbers[doubtful], stuck)
-        kept += [numbers.min(where=is_kept, initial=low), numbers.max(where=is_kept, initial=high)]
-    return float(min(kept)), float(max(kept))
-
-
-def _stuck_values(sample: Floats, column: Column) -> Floats:
-    """A failed sensor repeats one value, far from zero and from all the many that it reads. Full scale is none."""
-    values, counts = np.unique(sample, return_counts=True)
-    name = words_of(column.label)
-    is_temperature = DEGREES.fullmatch(column.unit) or TEMPERATURE_NAME.search(name)
-    if is_temperature and len(values) >= 5 and not re.search(rf"\b({TARGET_WORDS})\b", name):
-        leaps = _leapt_to(values, counts)
-        if leaps.any():
-            return values[leaps]
-    if len(values) < 20:
-        return values[:0]
-    ends = max(len(values) // 50, 3)
-    low, high = min(values[ends], 0), max(values[-1 - ends], 0)
-    is_far = np.maximum(low - values, values - high) > STUCK * (high - low)
-    is_far |= (values < -high) & (low == 0 <= values[1]) | (values == 255) & (values[-2] <= 100)
-    return np.asarray(values[is_far & (counts >= 3) & (counts > 0.1 * counts[is_far].sum()) & (values != 100)])
-
-
-def _leapt_to(degrees: Floats, counts: Indices) -> Flags:
-    """A temperature passes through all that lies between, and its zero means nothing. A rail may have some noise."""
-    apart = np.minimum(np.diff(degrees, prepend=-np.inf), np.diff(degrees, append=np.inf))
-    group = np.cumsum(np.diff(degrees, prepend=degrees[0]) > 100)
-    usual = degrees[group == np.bincount(group).argmax()]
-    outside = np.maximum(usual[0] - degrees, degrees - usual[-1])
-    is_alone = (apart > max(np.ptp(usual[1:-1]) if len(usual) > 2 else 0, 10)) & (counts > 1)
-    return np.asarray(is_alone | (outside > 10 * np.ptp(usual)) & (len(usual) >= 5))
-
-
-def words_of(name: str, letters: str = "a-z0-9") -> str:
-    """`DuctStatic_SP` is `duct static sp`."""
-    return re.sub(f"[^{letters}]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()).strip()
-
-
-def sample_of(numbers: Floats) -> Floats:
-    numbers = numbers[~np.isnan(numbers)]
-    return numbers[:: len(numbers) // JUDGED_ROWS + 1]
 
 
 class Stream(NamedTuple):

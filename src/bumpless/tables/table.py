@@ -23,6 +23,7 @@ TIME_WORD = re.compile(rf"(^|[ _.-]|(?-i:(?<=[a-z])(?=Time)))({TIME_WORDS}|(?-i:
 VALUE_NAME = re.compile(
     r"(tag|var|present|object|real|float)?[ _]?val(ue)?|reading|(mess)?wert|valeur|valore?|waarde|log.?datum", re.I
 )
+TARGET_WORDS = "target|set ?(point|pt)|sp|spt|stpt|sv|ref|reference|desired|soll(wert)?"
 COUNTER_NAMES = ("", "t", "step", "sample", "index", "row", "record", "id")
 LABEL_NAME = re.compile(
     r"(is.?)?(anomaly|anomalous|change.?point|label|fault|faulty|attack|outlier|class)(.?(label|flag|number|id))?",
@@ -81,6 +82,11 @@ class Column:
     def written(self) -> Flags:
         """The cells that hold something."""
         return ~np.isnan(self.numbers) | (self.texts.index >= 0)
+
+    @property
+    def has_fractions(self) -> bool:
+        """As a measurement has, and a code or a name has not. Judged by its first rows."""
+        return bool(np.nanmax(self.numbers[:200_000] % 1, initial=0))
 
     @property
     def moments(self) -> Floats:
@@ -176,6 +182,11 @@ class Table:
 
 def unnamed(position: int) -> str:
     return f"column{position + 1}"
+
+
+def words_of(name: str, letters: str = "a-z0-9") -> str:
+    """`DuctStatic_SP` is `duct static sp`."""
+    return re.sub(f"[^{letters}]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()).strip()
 
 
 def looks_like_time(column: Column, name: str, *, is_first: bool) -> bool:

@@ -8,11 +8,10 @@ from typing import Any
 from bumpless.errors import BumplessError, listed
 from bumpless.plant.draft import Range
 from bumpless.tables.header import NUMBER
-from bumpless.tables.table import LABEL_NAME
+from bumpless.tables.table import LABEL_NAME, TARGET_WORDS, words_of
 from bumpless.trainer.logs.decision_log import ACTION, LOCAL
 from bumpless.trainer.logs.draft.matching import Field, name_key
 from bumpless.trainer.logs.read import LogTable, units_differ
-from bumpless.trainer.logs.sampling import TARGET_WORDS, words_of
 from bumpless.trainer.logs.section import BASELINE, FUNCTION_NAME
 
 LOCAL_NAME = re.compile(r"(is.?|in.?)?(local|hand)(.?(mode|control))?", re.IGNORECASE)

@@ -12,12 +12,12 @@ from bumpless.control.envelope import may_hold
 from bumpless.errors import BumplessError, listed
 from bumpless.plant import Condition
 from bumpless.plant.draft import Line, Range, guess
+from bumpless.tables.table import TARGET_WORDS, words_of
 from bumpless.trainer.logs.draft.controller import LoggedPid, fit_pid
 from bumpless.trainer.logs.draft.fields import Selection
 from bumpless.trainer.logs.draft.matching import Field
 from bumpless.trainer.logs.draft.sample import LogSample, correlation, outward, rounded
 from bumpless.trainer.logs.read import units_differ
-from bumpless.trainer.logs.sampling import TARGET_WORDS, words_of
 
 PERCENT_WORDS = "valve|vlv|ventil|vanne|damper|dpr|vfd|duty|percent|pct|op|o$"
 ACTION_WORDS = f"{PERCENT_WORDS}|action|cmd|command|x?mv|u|output|heater|throttle|torque|dose|price|discount"

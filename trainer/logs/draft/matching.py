@@ -15,9 +15,10 @@ from bumpless.errors import listed
 from bumpless.plant import Signal
 from bumpless.plant.limits import MAX_VALUES, SWITCHES, meaning
 from bumpless.tables import Column
+from bumpless.tables.table import words_of
 from bumpless.trainer.logs.decision_log import ACTION, STATE
 from bumpless.trainer.logs.read import LogTable
-from bumpless.trainer.logs.sampling import plausible_range, sample_of, words_of
+from bumpless.trainer.logs.wild import plausible_range, sample_of
 
 NO_VALUE = re.compile(r"bad.*|n/?a|nan|null|none|[-+]?inf|error|unknown|#.*|[-?]+", re.IGNORECASE)
 WILD = 10  # times the width of the bulk, beyond it
