@@ -3,6 +3,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.console.using import ZONE
 from tests.support.fleet import Fleet
 from tests.support.plants import write_plant
 
@@ -25,7 +26,7 @@ def context(browser):
 
 
 def new_context(browser):
-    context = browser.new_context(viewport={"width": 1280, "height": 900}, ignore_https_errors=True)
+    context = browser.new_context(viewport={"width": 1280, "height": 900}, timezone_id=ZONE, ignore_https_errors=True)
     context.set_default_timeout(PATIENCE_MS)
     return context
 

@@ -108,6 +108,10 @@ def test_a_silent_device_s_traces_end_in_a_gap_and_its_age_is_by_the_service_s_c
     expect(page.locator(".plot")).to_contain_text("silent: nobody in control")
 
 
+def time_axis(page):
+    return page.locator(".plot").evaluate("plot => plot.layout.xaxis.range")
+
+
 def test_traces_show_gaps_the_actuator_corrections_and_idle_time_at_20_signals_and_6_actions(server, visit):
     def step(time, others=34, last=34, **readings):
         state, applied = dict.fromkeys(SIGNALS, 20) | readings, dict.fromkeys(ACTIONS, others) | {"damper_5": last}
@@ -125,9 +129,18 @@ def test_traces_show_gaps_the_actuator_corrections_and_idle_time_at_20_signals_a
     for mark in ("silent: nobody in control", "idle", "not following", "zone_17", "largest correction"):
         expect(page.locator(".plot")).to_contain_text(mark)
 
+    assert time_axis(page) == ["2027-01-15 13:30:00.000", "2027-01-15 16:00:30.000"]
+
     page.get_by_label("Add a signal").select_option("zone_9")
+    drawn(page, "zone_9")
+    panel = page.locator(".nsewdrag").first
+    panel.drag_to(panel, source_position={"x": 100, "y": 50}, target_position={"x": 300, "y": 50}, force=True)
+    expect(page.get_by_label("Pause")).to_be_checked()
+    start, end = (moment[:16] for moment in time_axis(page))
+    assert "2027-01-15 13:40" < start < end < "2027-01-15 14:30"
     page.reload()
     assert drawn(page, "zone_9")[0] == 20
+    assert [moment[:16] for moment in time_axis(page)] == [start, end]
     assert fits_a_phone(page)
     dialog = ask(page, "Set device mode")
     dialog.get_by_label("Mode").select_option("manual")

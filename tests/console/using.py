@@ -2,6 +2,8 @@
 
 from playwright.sync_api import expect
 
+ZONE = "Asia/Kolkata"  # every browser's, so that a time in UTC cannot pass for a local one
+
 
 def row_with(page, text):
     return page.get_by_role("row").filter(has_text=text)

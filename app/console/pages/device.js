@@ -11,7 +11,7 @@ import { followPlant } from "./parts/heading.js";
 import { feed } from "./parts/live.js";
 import { decisionTable } from "./parts/log.js";
 import { plotArea } from "./parts/plot.js";
-import { inWords } from "./parts/reasons.js";
+import { why } from "./parts/reasons.js";
 import { onView, setView, view } from "./parts/view.js";
 import { NOTHING, ago, number, time, values } from "./parts/words.js";
 import { lastFault } from "./plant/devices.js";
@@ -31,7 +31,7 @@ function summary(seen) {
       seen.correction && ["Of which correction", values(seen.correction, 3, { digits: 2 })],
       ["Last seen", ago(seen.last_seen)],
       seen.group && ["Group", seen.group],
-      seen.reasons.length > 0 && ["Why", inWords(seen.reasons, undefined, seen)],
+      seen.reasons.length > 0 && ["Why", why(seen.reasons, undefined, seen)],
       seen.last_fault && seen.last_fault.decision !== seen.decision && ["Last fault", lastFault(seen.last_fault)],
     ),
   );
@@ -44,7 +44,10 @@ function handovers(decisions) {
   return found.length ? decisionTable(found, {}) : empty("Control did not change hands in these decisions.");
 }
 
-/** The address's `last` is how many decisions are shown. With its `until`, they end there and stand still. */
+/**
+ * The address's `last` is how many decisions are shown. With its `until`, they end there and stand still.
+ * Two of `zoom` are the ends of the time axis.
+ */
 function followLog(main, status, device, find) {
   const { plant } = status.data;
   const [controls, list, area] = [stack(), stack(), plotArea()];
@@ -61,9 +64,19 @@ function followLog(main, status, device, find) {
 
   const sizeIn = (view) => windows().find((each) => each === Number(view.get("last"))) ?? windows().slice(0, 2).at(-1);
 
+  function pausedAt() {
+    const latest = log.data?.at(-1);
+    return view().get("until") ?? new Date(latest ? Date.parse(latest.time) + 1 : now()).toISOString();
+  }
+
+  const handlers = {
+    onPick: (id) => location.assign(pageAddress("decision", { id })),
+    onZoom: (zoom) => setView(zoom ? { zoom, until: pausedAt() } : { zoom }), // or what it shows would scroll away
+  };
+
   function showControls() {
-    const [{ definition }, until, latest] = [status.data, view().get("until"), log.data?.at(-1)];
-    const pause = ({ target }) => setView({ until: target.checked ? justAfter(latest) : null });
+    const [{ definition }, until] = [status.data, view().get("until")];
+    const pause = ({ target }) => setView({ until: target.checked ? pausedAt() : null, zoom: null });
     const sizes = windows().map((each) => [each, `Last ${number(each)} decisions`]);
     fill(
       controls,
@@ -74,7 +87,7 @@ function followLog(main, status, device, find) {
           h("label", {}, h("input", { type: "checkbox", checked: until != null, onchange: pause }), "Pause"),
           select(sizes, sizeIn(view()), {
             "aria-label": "Window",
-            onchange: ({ target }) => setView({ last: target.value }),
+            onchange: ({ target }) => setView({ last: target.value, zoom: null }),
           }),
         ),
       ),
@@ -97,13 +110,20 @@ function followLog(main, status, device, find) {
     fill(list, handovers(decisions));
     [none.hidden, area.hidden] = [decisions.length > 0, !decisions.length];
     const silentMs = !view.has("until") && find()?.silent ? silenceShown(decisions, validS) : 0;
-    const picture = JSON.stringify([decisions.length, decisions.at(-1)?.id, plant_hash, silentMs, String(view)]);
+    const picture = JSON.stringify([
+      decisions.length,
+      decisions.at(-1)?.id,
+      plant_hash,
+      silentMs,
+      String(view),
+      area.clientWidth,
+    ]);
     if (picture === drawn || !decisions.length) return;
     drawn = picture;
     const signals = chosenIn(view, "signal", Object.keys(definition.state));
     const actions = chosenIn(view, "action", Object.keys(definition.action));
-    const explain = (id) => location.assign(pageAddress("decision", { id }));
-    await drawTraces(area, decisions, definition, { signals, actions, validS, silentMs }, explain);
+    const zoom = view.getAll("zoom").filter(Date.parse);
+    await drawTraces(area, decisions, definition, { signals, actions, validS, silentMs, zoom }, handlers);
   }
 
   const log = feed(place, {
@@ -115,8 +135,6 @@ function followLog(main, status, device, find) {
   onView(showControls);
   showControls();
 }
-
-const justAfter = (decision) => new Date(decision ? Date.parse(decision.time) + 1 : now()).toISOString();
 
 export default async function showDevice(main, query) {
   const device = query.get("device");

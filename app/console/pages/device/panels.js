@@ -6,7 +6,7 @@ import { COLOURS } from "../parts/words.js";
 
 const GREEN = "#009e73";
 const SIGNAL_COLOURS = [INK, GREEN, "#56b4e9", "#cc79a7", "#8c6d31", GREY];
-const [TALL_PX, LOW_PX, SCORE_PX] = [170, 95, 70];
+const [TALL_PX, LOW_PX, STRIP_PX] = [170, 95, 70];
 
 const line = (name, y, style) => ({ name: plain(name), y, mode: "lines", line: { width: 1.6, ...style } });
 
@@ -15,25 +15,30 @@ function marks(name, y, symbol) {
   return y.some((value) => value != null) && { name, y, mode: "markers", marker, hoverinfo: "skip" };
 }
 
-/** Signals of one unit share a panel, so that a measurement is seen beside its target. */
+/**
+ * Signals of one unit share a panel, so that a measurement is seen beside its target. Disturbances have their own,
+ * since their range would flatten the error.
+ */
 export function signalPanels(decisions, definition, names) {
-  const groups = Map.groupBy(
-    names,
-    (name) => (!definition.state[name].values && definition.state[name].unit) || Symbol(),
-  );
+  const kind = ({ values, unit, role }) => (unit && !values ? `${role === "disturbance"} ${unit}` : Symbol());
+  const groups = Map.groupBy(names, (name) => kind(definition.state[name]));
   const bad = decisions.map((each) => namesIn(each.reasons, BAD_READING));
   return [...groups.values()].map((group) => {
+    const first = definition.state[group[0]];
     const column = (name) => decisions.map((each) => plotted(each.state[name]));
     const traces = group.map((name, index) =>
-      line(name, column(name), { color: SIGNAL_COLOURS[index % SIGNAL_COLOURS.length] }),
+      line(name, column(name), {
+        color: SIGNAL_COLOURS[index % SIGNAL_COLOURS.length],
+        shape: first.values ? "hv" : "linear",
+      }),
     );
     const refused = decisions.map((each, index) =>
       plotted(each.state[group.find((name) => bad[index].includes(name))]),
     );
     return {
-      unit: definition.state[group[0]].unit,
-      axis: categoryAxis(definition.state[group[0]]),
-      height: groups.size > 2 ? LOW_PX : TALL_PX,
+      unit: first.unit,
+      axis: categoryAxis(first),
+      height: first.values ? STRIP_PX : group.length > 1 || groups.size <= 2 ? TALL_PX : LOW_PX,
       traces: [...traces, marks("bad reading", refused, "x")],
       limits: group.flatMap((name) => signalLimits(name, column(name), definition)),
     };
@@ -143,7 +148,7 @@ export function scorePanel(decisions) {
   const panel = {
     traces: [line("anomaly score", scores, { color: GREY })],
     limits: [[1, "unusual above this"]],
-    height: SCORE_PX,
+    height: STRIP_PX,
   };
   return scores.some((score) => score != null) && panel;
 }

@@ -86,7 +86,7 @@ function bands(decisions, points) {
   const isAlarmed = ({ index }) => having(decisions[index]?.reasons ?? [], ["alarm"]).length > 0;
   const heldBy = ([holder, name]) =>
     band(points, ({ index }) => (holders[index] ?? "silent") === holder, name, `${COLOURS[holder]}38`);
-  return [...Object.entries(BANDS).map(heldBy), band(points, isAlarmed, "alarm", LIMIT_COLOUR, [0, 0.012])].filter(
+  return [...Object.entries(BANDS).map(heldBy), band(points, isAlarmed, "alarm", LIMIT_COLOUR, [1, 1.006])].filter(
     Boolean,
   );
 }
@@ -114,8 +114,12 @@ function versionMarks(decisions, x) {
   }));
 }
 
-/** `validS` is how long an answer lasts, and `silentMs` how much of a present silence is shown. */
-export function drawTraces(area, decisions, definition, { signals, actions, validS, silentMs }, explain) {
+/**
+ * `validS` is how long an answer lasts, `silentMs` how much of a present silence is shown, and `zoom` two times or none.
+ * `onPick` gets a decision's id, and `onZoom` two times, or null for the whole.
+ */
+export async function drawTraces(area, decisions, definition, options, { onPick, onZoom }) {
+  const { signals, actions, validS, silentMs, zoom } = options;
   const points = timeline(decisions, validS, silentMs);
   const panels = [
     ...actions.flatMap((name) =>
@@ -127,7 +131,6 @@ export function drawTraces(area, decisions, definition, { signals, actions, vali
   const shapes = bands(decisions, points);
 
   // A legend takes more lines on a narrow screen. The first also names the bands.
-  const [first, last] = [points[0].x, points.at(-1).x];
   const gaps = panels.map(({ traces }, index) => {
     const entries = [...traces.filter(Boolean), ...(index ? [] : shapes)].map(({ name }) => 50 + 6.5 * name.length);
     const [room, widest] = [area.clientWidth - 80, Math.max(...entries)];
@@ -142,13 +145,14 @@ export function drawTraces(area, decisions, definition, { signals, actions, vali
     margin: { t: gaps[0], b: 44 },
     hovermode: "x unified",
     showlegend: true,
-    uirevision: "kept", // a zoom outlasts a refresh
+    uirevision: "kept", // a line that was switched off outlasts a refresh
     annotations: [],
     xaxis: {
       type: "date",
       anchor: "free",
       position: 0,
-      autorangeoptions: { clipmin: first, clipmax: last, include: last },
+      uirevision: String(zoom),
+      range: zoom.length === 2 ? zoom.map(localTime) : [points[0].x, points.at(-1).x],
     },
     shapes: [...shapes, ...versionMarks(decisions, timesOf(decisions).map(localTime))],
   };
@@ -171,5 +175,11 @@ export function drawTraces(area, decisions, definition, { signals, actions, vali
       .filter(Boolean)
       .map((trace) => ({ ...spread(trace, points), yaxis: `y${suffix}`, legend: `legend${suffix}` }));
   });
-  return draw(area, traces, layout, ({ pointIndex }) => explain(decisions[points[pointIndex].index].id));
+  await draw(area, traces, layout, ({ pointIndex }) => onPick(decisions[points[pointIndex].index].id));
+  area.removeAllListeners("plotly_relayout");
+  area.on("plotly_relayout", (change) => {
+    if (!Object.keys(change).some((name) => name.startsWith("xaxis"))) return;
+    const { autorange, range } = area.layout.xaxis;
+    onZoom(autorange ? null : range.map((end) => new Date(end.length > 10 ? end : `${end} 00:00`).toISOString()));
+  });
 }

@@ -23,7 +23,7 @@ const TEMPLATE = {
     yaxis: AXIS,
   },
 };
-const CONFIG = { displayModeBar: false, showTips: false, doubleClickDelay: 300 };
+const CONFIG = { displayModeBar: false, showTips: false, doubleClick: "autosize", doubleClickDelay: 300 };
 
 let pendingPick;
 
