@@ -2,7 +2,7 @@
 
 import { alarmRules, followAlarms } from "./parts/alarms.js";
 import { controlShares, needCounts, plantFacts } from "./parts/control.js";
-import { atRight, card, columns, fill, h, link, quiet, row, short, stack, table } from "./parts/dom.js";
+import { atRight, card, columns, fill, h, link, quiet, row, short, stack, table, whole } from "./parts/dom.js";
 import { driftCard } from "./parts/drift.js";
 import { followExcitations } from "./parts/excitation.js";
 import { followPlant } from "./parts/heading.js";
@@ -23,20 +23,23 @@ function ownModes({ plant, device_modes }) {
 }
 
 function limits({ action, state, interlocks, period_s, active_when }) {
-  const optional = (heading, key) =>
-    Object.values(action).some((each) => each[key] != null) && [heading, ([, each]) => amount(each[key], each.unit)];
+  const size =
+    (key) =>
+    ([, each]) =>
+      whole(amount(each[key], each.unit));
+  const optional = (heading, key) => Object.values(action).some((each) => each[key] != null) && [heading, size(key)];
   const idling =
     active_when &&
     Object.keys(active_when).length > 0 &&
     h("p", {}, `A unit is idle unless ${condition(active_when)}.`);
   const actions = table(Object.entries(action), [
     ["Action", ([name]) => name],
-    ["Bounds", ([, each]) => range(each)],
-    [`Most in ${number(period_s)} s`, ([, each]) => amount(each.max_step, each.unit)],
+    ["Bounds", ([, each]) => whole(range(each))],
+    [`Most in ${number(period_s)}\u00a0s`, size("max_step")],
     optional("Largest correction", "max_correction"),
     optional("Deadband", "deadband"),
     optional("When idle", "idle"),
-    ["Safe", ([, each]) => amount(each.safe, each.unit)],
+    ["Safe", size("safe")],
   ]);
   const locks = table(interlocks, [
     ["Interlock", (each) => each.name],

@@ -7,7 +7,8 @@ const STYLE = `
 .scorecard h2 { margin-bottom: .3rem; overflow-wrap: anywhere; }
 .scorecard .badge { margin-left: .5rem; vertical-align: .1em; }
 .scorecard .aside { color: #5b6876; }
-.scorecard .figure { text-align: right; font-variant-numeric: tabular-nums; white-space: nowrap; }
+@media (min-width: 40.1rem) { .scorecard .figure { text-align: right; } }
+.scorecard .figure { font-variant-numeric: tabular-nums; white-space: nowrap; }
 .scorecard td { vertical-align: middle; }
 .scorecard .bar { position: relative; min-width: 10rem; height: 1.1rem; border-radius: 3px;
   background: linear-gradient(#5b6876, #5b6876) center / 1px 100% no-repeat, #eef1f4; print-color-adjust: exact; }
@@ -16,7 +17,13 @@ const STYLE = `
   background: white; translate: -50% -50%; }
 .scorecard .bar i + b { background: #0b5f94; }`;
 
-const NAMES = { error: "Error", travel: "Travel", effort: "Effort", reward: "Reward", time_in_control: "Time in control" };
+const NAMES = {
+  error: "Error",
+  travel: "Travel",
+  effort: "Effort",
+  reward: "Reward",
+  time_in_control: "Time in control",
+};
 const TONES = { better: "good", worse: "bad", unclear: "" };
 const NOTHING = "–";
 const ABOUT =
@@ -49,7 +56,9 @@ const signed = (value) => number(value, "exceptZero");
 const interval = ({ low, high }) => (low == null ? NOTHING : `${signed(low)} to ${signed(high)}`);
 /** A reward has no natural zero to take a share of. */
 const change = ({ name, difference, fallback }) =>
-  name !== "reward" && difference != null && fallback ? `${signed(Math.round((100 * difference) / fallback))}%` : NOTHING;
+  name !== "reward" && difference != null && fallback
+    ? `${signed(Math.round((100 * difference) / fallback))}%`
+    : NOTHING;
 
 /** The difference and its interval, with better to the right. The bar reaches at least the fallback's figure. */
 function bar(figure) {
@@ -79,11 +88,20 @@ function table({ version, by_lot, figures }) {
     ["worse ← → better", bar],
     by_lot && ["", (each) => each.verdict && badge(each.verdict, TONES[each.verdict])],
   ].filter(Boolean);
+  const look = ([heading, , name = ""]) => ({ class: name, "data-label": heading }); // a phone shows it as a block
   const line = (tag, content) =>
-    element("tr", {}, columns.map((column) => element(tag, { class: column[2] ?? "" }, content(column))));
+    element(
+      "tr",
+      {},
+      columns.map((column) => element(tag, look(column), content(column))),
+    );
   const lines = figures.map((figure) => line("td", ([, cell]) => cell(figure)));
-  const head = element("thead", {}, line("th", ([heading]) => heading));
-  return element("div", { class: "scroll" }, element("table", {}, head, element("tbody", {}, lines)));
+  const head = element(
+    "thead",
+    {},
+    line("th", ([heading]) => heading),
+  );
+  return element("div", { class: "scroll" }, element("table", { class: "wide" }, head, element("tbody", {}, lines)));
 }
 
 const extent = ({ decisions, hours, since, until }) =>

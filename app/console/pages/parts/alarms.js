@@ -16,14 +16,15 @@ const ENDING = "A handover ends once its alarm is both clear and acknowledged.";
 const alarmsPath = (plant) => `${plantPath(plant)}/alarms`;
 const total = (counts, state) => counts.reduce((sum, each) => sum + each[state], 0);
 
-export function alarmNotices({ plant, alarm_counts }) {
+/** Under a device's name, they say that they are not about it alone. */
+export function alarmNotices({ plant, alarm_counts }, device) {
   const filter = (alarm, alarms, ...text) => link("plant", { plant, alarm, alarms }, text);
   return alarm_counts
     .filter((each) => each.active || each.unacknowledged)
     .map(({ name, active, unacknowledged, holding }) =>
       notice(
         unacknowledged ? "bad" : "warn",
-        [filter(name, null, "Alarm ", h("bdi", {}, name)), ": "],
+        [filter(name, null, "Alarm ", h("bdi", {}, name)), device ? ", in the whole plant: " : ": "],
         [filter(name, "active", `${number(active)} active`), ", "],
         filter(name, "unacknowledged", `${number(unacknowledged)} unacknowledged`),
         holding > 0 && [", ", filter(name, "holding", `${counted(holding, "device")} handed over`)],
@@ -91,7 +92,7 @@ export function followAlarms(parent, status, device) {
     const [{ name, state }, found] = [chosen(view()), alarms.data];
     const isHistory = state === "history";
     const filter = [name, STATES[state]].filter(Boolean).join(", ");
-    const none = isHistory ? "There has been none." : filter ? "None matches." : "None stands.";
+    const none = isHistory ? "There has been none." : filter ? "None matches." : "None is active or unacknowledged.";
     box.hidden = !hasRules();
     fill(
       head,
@@ -100,7 +101,7 @@ export function followAlarms(parent, status, device) {
       found && quiet({ 0: none, [MOST_LISTED]: `The first ${MOST_LISTED}` }[found.alarms.length]),
       atRight(
         found && !device && !["active", "holding"].includes(state) && acknowledgeAll(plant, found, name),
-        (name || state) && button("All that stand", () => setView({ alarm: null, alarms: null })),
+        (name || state) && button("Current alarms", () => setView({ alarm: null, alarms: null })),
         !isHistory && button("History", () => setView({ alarms: "history" })),
       ),
     );

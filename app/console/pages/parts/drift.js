@@ -55,12 +55,16 @@ export function driftCard({ drift, definition }) {
     );
   if (drift.verdict === "too_little_data") return card(head, empty("A device is judged from about 130 decisions on."));
   const declared = (name) => definition.state[name] ?? definition.action[name.replace("action.", "")];
-  const signals = drift.signals.map((each) => ({ ...each, unit: declared(each.signal)?.unit }));
-  const measures = [...signals, ...(drift.reward ? [{ ...drift.reward, signal: h("em", {}, "reward") }] : [])];
+  const signals = drift.signals.map((each) => ({
+    ...each,
+    label: each.signal.replace(/^action\.(.*)/, "$1 sent"),
+    unit: declared(each.signal)?.unit,
+  }));
+  const measures = [...signals, ...(drift.reward ? [{ ...drift.reward, label: h("em", {}, "reward") }] : [])];
   const list = table(
     measures.sort((a, b) => (b.score > 1) - (a.score > 1)),
     [
-      ["Signal", (each) => each.signal],
+      ["Signal", (each) => each.label],
       ["Score (drift above 1)", meter],
       ["Devices drifted", (each) => (each.score == null ? NOTHING : number(each.devices_drifted))],
       ["Recent mean", (each) => amount(each.mean, each.unit)],

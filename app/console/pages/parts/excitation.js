@@ -38,7 +38,6 @@ export function excitationNotice({ plant, excited }, { withButton }) {
 function excitationTable(runs) {
   const state = ({ ended, until }) =>
     ended ? [badge("ended"), " ", withNames(ended)] : [badge("running", "info"), " ", quiet("until ", time(until))];
-  const shown = ({ progress: { enough, summary } }) => [enough && [badge("enough", "good"), " "], prose(summary)];
   return table(
     runs.map((run) => ({ ...run, id: run.device })),
     [
@@ -46,7 +45,7 @@ function excitationTable(runs) {
       ["Size, up or down", (run) => values(run.size)],
       ["Started", (run) => [time(run.since), " ", quiet(`by ${run.who}`)]],
       ["State", state],
-      ["What it has shown", shown],
+      ["What it has shown", (run) => prose(run.progress.summary)],
       ["", (run) => !run.ended && endButton(run.plant, [run.device], "End", run.device)],
     ],
   );

@@ -24,13 +24,13 @@ const MOST_NAMED = 5;
 export const outageNotices = (outages) => outages.map((text) => notice("bad", prose(text), "."));
 
 /** What needs a person, the most urgent first. */
-export function plantNotices(status, { withButton }) {
+export function plantNotices(status, { withButton, device }) {
   const { plant, device_counts: counts } = status;
   const ignoring = filterLink(plant, { state: "ignores_stop" }, {}, counted(counts.ignores_stop, "device"));
   return [
     counts.ignores_stop > 0 && notice("bad", h("strong", {}, "Stopped, but not at the safe action: ", ignoring, ".")),
     modeNotice(status, null, { withButton }),
-    alarmNotices(status),
+    alarmNotices(status, device),
     status.problems.map((problem) => notice("bad", prose(problem))),
     excitationNotice(status, { withButton }),
     driftNotice(status),
@@ -60,7 +60,7 @@ function heading(status, page, device) {
     device && bar(h("h2", {}, h("bdi", {}, device)), modeButtons(status, device)),
     device && [strangerNotice(status, device), modeNotice(status, device)],
     outageNotices(status.outages),
-    plantNotices(status, { withButton: true }),
+    plantNotices(status, { withButton: true, device }),
     !device && unheardNotice(status),
   ];
 }

@@ -71,6 +71,7 @@ function askToPromote({ rollout }, { version, stage, violates, unfit }) {
   showWhatApplies();
   const warnings = [
     isHarmful && `The evidence shows harm: ${rollout.evidence.summary}`,
+    stage === "rolled_back" && "It has been rolled back before. The history says why.",
     violates?.length > 0 && `It violates ${violates.map((name) => `\`${name}\``).join(", ")}.`,
     unfit && `It cannot be run: ${unfit}.`,
   ].map((text) => text && notice("bad", withNames(text)));
