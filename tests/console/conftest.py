@@ -12,7 +12,7 @@ PATIENCE_MS = 60_000
 
 @pytest.fixture(scope="module")
 def browser():
-    program = shutil.which("chromium")
+    program = shutil.which("chromium-headless-shell") or shutil.which("chromium")  # the first spends nothing on windows
     assert program, "Chromium is not installed: on Debian, `apt-get install chromium`"
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
