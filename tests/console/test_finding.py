@@ -129,6 +129,7 @@ def test_traces_show_gaps_the_actuator_corrections_and_idle_time_at_20_signals_a
     for mark in ("silent: nobody in control", "idle", "not following", "zone_17", "largest correction"):
         expect(page.locator(".plot")).to_contain_text(mark)
 
+    expect(page.locator(".facts")).to_contain_text("Actiondamper_5 30")  # the one that did not follow leads
     assert time_axis(page) == ["2027-01-15 13:30:00.000", "2027-01-15 16:00:30.000"]
 
     page.get_by_label("Add a signal").select_option("zone_9")

@@ -11,7 +11,7 @@ import { followPlant } from "./parts/heading.js";
 import { feed } from "./parts/live.js";
 import { decisionTable } from "./parts/log.js";
 import { plotArea } from "./parts/plot.js";
-import { why } from "./parts/reasons.js";
+import { namesIn, why } from "./parts/reasons.js";
 import { onView, setView, view } from "./parts/view.js";
 import { NOTHING, ago, number, time, values } from "./parts/words.js";
 import { lastFault } from "./plant/devices.js";
@@ -27,7 +27,7 @@ function summary(seen) {
     facts(
       ["In control", inControl(seen)],
       ["Version", seen.version ?? NOTHING],
-      [seen.silent ? "Last action" : "Action", values(seen.action)],
+      [seen.silent ? "Last action" : "Action", values(seen.action, 3, { first: namesIn(seen.reasons) })],
       seen.correction && ["Of which correction", values(seen.correction, 3, { digits: 2 })],
       ["Last seen", ago(seen.last_seen)],
       seen.group && ["Group", seen.group],
@@ -133,6 +133,7 @@ function followLog(main, status, device, find) {
     failure: "The log cannot be read.",
   });
   onView(showControls);
+  addEventListener("resize", () => log.redraw()); // the legends need other room
   showControls();
 }
 

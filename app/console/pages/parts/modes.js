@@ -143,7 +143,7 @@ function chooseMode(own) {
   });
   const manual = h(
     "fieldset",
-    { class: "fields short" },
+    { class: "fields" },
     inputs.map((each) => field(each.label, each.input)),
   );
   const options = Object.entries(MODES).map(([mode, text]) => [mode, `${mode}: ${text}`]);

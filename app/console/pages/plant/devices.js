@@ -4,7 +4,7 @@ import { plantPath } from "../parts/api.js";
 import { deviceFlags, inControl } from "../parts/control.js";
 import { atRight, empty, fill, h, link, pageAddress, quiet, row, stack, table, whole } from "../parts/dom.js";
 import { feed } from "../parts/live.js";
-import { inWords, why } from "../parts/reasons.js";
+import { inWords, namesIn, why } from "../parts/reasons.js";
 import { onView, setView, view, viewLink } from "../parts/view.js";
 import { NOTHING, ago, number, values } from "../parts/words.js";
 
@@ -36,7 +36,7 @@ function deviceTable({ plant, devices }) {
     ["In control", inControl],
     ["Why", (each) => [deviceFlags(each), explanation(each)]],
     ["Version", (each) => whole(each.version ?? NOTHING)],
-    ["Action", (each) => values(each.action, 2)],
+    ["Action", (each) => values(each.action, 2, { first: namesIn(each.reasons) })],
     devices.some((each) => each.correction) && ["Correction", (each) => values(each.correction, 2, { digits: 2 })],
     devices.some((each) => each.anomaly != null) && ["Anomaly", (each) => each.anomaly?.toFixed(2) ?? NOTHING],
     ["Last seen", (each) => link("decision", { id: each.decision }, ago(each.last_seen))],
