@@ -180,6 +180,9 @@ def test_a_version_that_violates_a_rule_is_marked_and_refused_in_plain_words(sit
     expect(row_with(page, "a trial")).to_contain_text("rules-new in shadow forced automatic")
 
     dialog = ask(page, "Sign off", version_row(page, "rules-off"))
+    dialog.get_by_label("What you reviewed").fill(" ")
+    press(dialog, "Sign off")
+    expect(dialog.locator("textarea:invalid")).to_be_focused()
     dialog.get_by_label("What you reviewed").fill("read the audit")
     press(dialog, "Sign off")
     expect(version_row(page, "rules-off")).to_contain_text("signed off")

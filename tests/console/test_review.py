@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from bumpless.bundle.actor import Actor
-from tests.console.using import card, fits_a_phone, row_with
+from tests.console.using import ZONE, card, fits_a_phone, row_with
 from tests.support.air_handler import CALM, air_handler, restless
 from tests.support.plants import OVEN, oven
 from tests.support.waiting import eventually
@@ -18,7 +18,6 @@ from tests.support.waiting import eventually
 COARSE = "axis=zone_13:3&axis=zone_14:3"  # drawing is most of the cost
 LINE = "axis=zone_14:3"
 START = 1_800_000_000
-ZONE = "Asia/Kolkata"
 
 
 @pytest.fixture(scope="module")
@@ -272,7 +271,6 @@ def test_the_log_leads_with_the_action_that_differs_also_on_a_phone(server, page
 
 
 def test_the_logs_times_and_order_mean_what_they_show(server, page):
-    page.context.new_cdp_session(page).send("Emulation.setTimezoneOverride", {"timezoneId": ZONE})
     ids = [act(server, "timed", minute)["id"] for minute in range(26)]
     moment = datetime.fromisoformat(server.get(f"/decisions/{ids[0]}")["time"])
     oldest = page.locator(f"tr[data-key$='{ids[0]}']")

@@ -2,6 +2,7 @@
 
 from playwright.sync_api import expect
 
+from tests.console.using import fits_a_phone
 from tests.support.fleet import SHORT_BLOCKS, Fleet
 from tests.support.plants import write_plant
 from tests.support.waiting import eventually
@@ -24,6 +25,7 @@ def test_the_page_and_its_file_show_the_same_scores(serve, visit, context, tmp_p
     expect(sections.filter(has_text="kiln-old").get_by_role("row", name="Reward")).to_contain_text("better")
     expect(sections.filter(has_text="kiln-new")).to_contain_text("there is no interval")
     expect(sections.first).to_contain_text("Error of temperature (</script><b>C)")
+    assert fits_a_phone(page)
     with page.expect_download() as download:
         page.get_by_role("button", name="Download").click()
     download.value.save_as(file := tmp_path / "scorecard.html")

@@ -4,6 +4,7 @@ import asyncio
 import subprocess
 import sys
 from contextlib import contextmanager
+from unittest.mock import ANY
 from urllib.parse import parse_qs, urlsplit
 
 import httpx
@@ -105,7 +106,7 @@ def test_a_view_session_changes_nothing(server):
 
 def test_a_revoked_key_is_out_even_when_its_name_is_used_again(server):
     with session(server, new_key(server, "shift", "admin")) as client:
-        assert client.get("/console/session").json() == {"name": "shift", "role": "admin", "plant": None}
+        assert client.get("/console/session").json() == {"name": "shift", "role": "admin", "plant": None, "now": ANY}
         server.call("DELETE", "/keys/shift")
         new_key(server, "shift", "admin")
         assert client.get("/plants").status_code == 401

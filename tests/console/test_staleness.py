@@ -1,5 +1,6 @@
 """A page says so whenever what it shows may not be so, and comes back by itself."""
 
+import itertools
 import re
 
 import pytest
@@ -8,10 +9,12 @@ from playwright.sync_api import expect
 from tests.console.using import ask, drawn, listed, press
 from tests.support.server import paused
 
+_numbers = itertools.count()
+
 
 @pytest.fixture
-def plant(fleet, request):
-    plant = fleet(f"p{abs(hash(request.node.name))}").with_versions().with_devices(2)
+def plant(fleet):
+    plant = fleet(f"plant-{next(_numbers)}").with_versions().with_devices(2)
     plant.run(3)
     return plant
 
@@ -90,6 +93,8 @@ def test_an_answer_that_was_overtaken_is_dropped(site, plant, visit):
     expect(page.locator("[aria-busy=true]")).to_have_css("opacity", "0")
     with page.expect_event("requestfailed", lambda request: request == first.value):
         page.get_by_label("Find a device").fill("d1")
+    for route in held:
+        route.continue_()
     expect(listed(page)).to_have_text(["d1"])
 
 

@@ -37,5 +37,4 @@ def fits_a_phone(page):
     """Nothing on it needs scrolling sideways."""
     page.set_viewport_size({"width": 375, "height": 740})
     boxes = "[document.documentElement, ...document.querySelectorAll('main .scroll, dialog')]"
-    page.wait_for_function(f"() => {boxes}.every((each) => each.scrollWidth <= each.clientWidth)")
-    return True
+    return page.wait_for_function(f"() => {boxes}.every((each) => each.scrollWidth <= each.clientWidth)").json_value()
