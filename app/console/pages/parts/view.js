@@ -12,7 +12,7 @@ export const view = () => new URLSearchParams(location.search);
 export const onView = (listener) => listeners.push(listener);
 
 /** `changes` is a whole view, or an object of parameters. A list repeats one, and null or "" removes it. */
-export function viewAddress(changes) {
+function viewAddress(changes) {
   if (changes instanceof URLSearchParams) return address(location.pathname, changes);
   const changed = view();
   for (const [name, value] of Object.entries(changes)) {
