@@ -176,8 +176,9 @@ class Keys:
         return session.cookie(key.digest), session.token(key.digest)
 
     async def sign_out(self, cookie: str) -> None:
-        session, key = self._open_session(cookie, None)
-        await self._sign_outs.add(session, key.name)
+        if self.is_signed_in(cookie):  # a caller with a key has no session to end
+            session, key = self._open_session(cookie, None)
+            await self._sign_outs.add(session, key.name)
 
     def is_signed_in(self, cookie: str) -> bool:
         try:
