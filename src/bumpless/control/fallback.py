@@ -7,7 +7,7 @@ import numpy as np
 
 from bumpless.arrays import Flags, Floats
 from bumpless.control.batch_envelope import Confined
-from bumpless.control.envelope import may_hold
+from bumpless.control.envelope import Value, may_hold
 from bumpless.control.screen import Columns
 from bumpless.control.types import Memory, Reasons
 from bumpless.plant import Plant
@@ -33,8 +33,13 @@ class Terms(NamedTuple):
         return self.proportional, self.integral + self.increment, self.direct - self.proportional
 
     def integrated(self, held_back: Floats) -> Floats:
-        """The integral after this step. It stands still where a limit holds the output back from that direction."""
-        return self.integral + np.where(held_back * np.sign(self.increment) > 0, 0.0, self.increment)
+        """The integral after this step."""
+        return self.integral + np.where(winds_up(held_back, np.sign(self.increment)), 0.0, self.increment)
+
+
+def winds_up(held_back: Value, direction: Value) -> Value:
+    """Where an integral must stand still, since a limit holds the output back from that direction."""
+    return held_back * direction > 0
 
 
 class Pids:
