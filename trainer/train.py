@@ -186,5 +186,5 @@ def _learner(config: TrainConfig, plant: Plant, task: Task, probe: FallbackProbe
 
 def _describe(best: Evaluation, config: TrainConfig) -> str:
     if config.corrects and best.step <= config.warm_up:
-        return "no correction at all, since none that was learnt did better"
+        return "no correction at all, since none that was learnt did better within `max_travel`"
     return f"the policy of step {best.step:,}"

@@ -19,6 +19,9 @@ from bumpless.trainer.offline.identified import SHORTEST_EPISODE, IdentifiedMode
 
 BORROWED_SHARE = 0.7  # of the episodes in practice, whose targets are those of another time
 LOAD_SHIFT = 0.07  # of each action's range, as a standard deviation, in practice
+LOAD_SCALES = 0.7, 1.8  # of the logged loads, in practice: the least and the most
+START_UP = 3  # response times, which stay as they were logged
+CALM_SHARE = 0.75  # of the episodes in practice, if the logs are of a test
 HOLD = 5  # response times for which a drawn target stays, on average
 
 
@@ -83,6 +86,11 @@ class IdentifiedPlant(gymnasium.Env[Floats, Floats]):
             expected[:, at] = _arrived(channels[-1], stems, joined)
             firsts.append(stems[0])
             offsets[:, at], jumps[:, reading] = jumps[:, reading], 0
+        if self._use == "practice" and not len(model.unlogged):
+            first = min(round(START_UP * model.response_steps) * model.starts_up[rows[0]], len(rows) - 1)
+            self._rescale_loads(states[first:], expected[first:], offsets[first:], rng)
+        elif self._use == "practice" and rng.random() < CALM_SHARE:
+            self._remove_loads(rows, states, expected, offsets, rng)
         low, span = np.array(self._bounds).T
         before = (model.steps.previous[rows[0]] + shifts * span).clip(low, low + span)
         position = None if model.starts_up[rows[0]] else before
@@ -121,6 +129,24 @@ class IdentifiedPlant(gymnasium.Env[Floats, Floats]):
             more = np.arange(piece.start + skipped, piece.stop)
             rows = np.concatenate([rows, more if len(rows) else self._from_calm(more)])[: self.episode_steps]
         return rows
+
+    def _rescale_loads(self, states: Floats, expected: Floats, offsets: Floats, rng: np.random.Generator) -> None:
+        """Larger or smaller, and perhaps upside down. Otherwise a policy learns the loads of a few days by heart."""
+        factor, columns = rng.choice([-1, 1]) * np.exp(rng.uniform(*np.log(LOAD_SCALES))), self.model.readings
+        states[:, columns] += (factor - 1) * (states[:, columns] - states[0, columns])
+        expected += (factor - 1) * (expected - expected[0])
+        offsets *= factor
+
+    def _remove_loads(
+        self, rows: Indices, states: Floats, expected: Floats, offsets: Floats, rng: np.random.Generator
+    ) -> None:
+        """Leaves only noise. A test's wide swings bring out the model's errors, which would pass for large loads."""
+        model, moved = self.model, [link.reading for link in self.model.links]
+        rise = (model.steps.next_state[rows] - model.steps.state[rows]).mean(axis=0)
+        pushes = np.array([link.channel.push for link in model.links])
+        shares = pushes / np.bincount(moved, pushes**2)[moved]  # of a reading's rise, for each link to it
+        expected[:], offsets[:] = expected.mean(axis=0) - shares * rise[moved], 0
+        states[:, moved] = rng.normal(states.mean(axis=0), model.noise, states.shape)[:, moved]
 
     def _from_calm(self, rows: Indices) -> Indices:
         """A PID that takes over adds its proportional term to the position, so it does so where the error is least."""

@@ -247,7 +247,7 @@ FOR_LOGS = {
 }
 
 
-APG_STEPS = 17_500
+APG_STEPS = 20_000
 GAMMA, TRACKING_GAMMA = 0.97, 0.9  # a far horizon blurs the last degree of error
 
 
@@ -260,10 +260,12 @@ def identified_defaults(config: TrainConfig, plant: Plant, chosen: Mapping[str, 
         "spread": 0.0,
         "algo": "apg",
         "steps": steps,
-        "start_steps": steps // 7,
+        "start_steps": steps // 10,
         "envs": 16 if steps >= 1_000 else 1,
-        "eval_every": max(steps // 7, 1),
-        "batch_size": 96,
+        "eval_every": max(steps // 4, 1),
+        "batch_size": 192,
+        "hidden_sizes": [32, 32],
+        "layer_norm": False,
         "eval_episodes": 8,
         "expl_noise": 0.4,
         **({} if "lr" in chosen else {"actor_lr": 0.01}),

@@ -17,6 +17,8 @@ from bumpless.trainer.offline.experience import spans
 
 SHORTEST_EPISODE, LONGEST_EPISODE = 200, 750  # shorter pieces of the logs are joined
 USUAL_DOUBT, LEAST_SHARE = 0.2, 0.25  # a correction shrinks in proportion as the doubt grows past the first
+QUICK = 1.5  # periods
+NORMAL_MEDIAN = 0.6745  # of the absolute value, in standard deviations
 
 
 class Interval(NamedTuple):
@@ -67,7 +69,10 @@ class StepResponse:
         if self.integrates:
             size = f"it integrates, at {self.gain.text(' a second')}"
         sticks = f"; it sticks by {self.stiction:.3g}" if self.stiction else ""
-        return f"More {self.action} {self.sign} {self.reading}: {size}, delay {self.delay_s.text(' s')}{sticks}."
+        line = f"More {self.action} {self.sign} {self.reading}: {size}, delay {self.delay_s.text(' s')}{sticks}."
+        if self.lag_s.value + self.delay_s.value < QUICK * self.times_s[1]:
+            line += " That is about one period: a controller that runs more often may beat any policy at this period."
+        return line
 
 
 @dataclass(frozen=True)
@@ -147,6 +152,19 @@ class IdentifiedModel:
             stem_positions(shares[action], channel.band, channel.slip) if channel.band else shares[action]
             for action, _, channel, _ in self.links
         ]
+
+    @cached_property
+    def noise(self) -> Floats:
+        """Each signal's standard deviation, by the usual size of its second differences."""
+        changes = (self.steps.next_state - self.steps.state)[~self.held_out]
+        return np.asarray(np.median(np.abs(np.diff(changes, axis=0)), axis=0) / (NORMAL_MEDIAN * np.sqrt(6)))
+
+    @cached_property
+    def readings(self) -> list[int]:
+        """The columns of the numbers that are not targets."""
+        plant = self.task.plant
+        given = {*plant.categories, *plant.with_role("target"), *self.task.drawn.names}
+        return [column for column, name in enumerate(plant.signals) if name not in given]
 
     @cached_property
     def travel(self) -> Floats:

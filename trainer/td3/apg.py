@@ -11,29 +11,36 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bumpless.arrays import Floats
 from bumpless.plant import Plant
 from bumpless.trainer.checkpoint import State
 from bumpless.trainer.config import Simulator, TrainConfig
 from bumpless.trainer.envs.factory import Environment
 from bumpless.trainer.envs.identified import IdentifiedPlant
+from bumpless.trainer.policy.correction import CorrectionScale
 from bumpless.trainer.policy.networks import Policy
 from bumpless.trainer.td3.agent import TD3, Adam, DivergedError
 from bumpless.trainer.td3.constraints import SEARCH_EVERY, constraint_loss
-from bumpless.trainer.td3.correction import AIM, CorrectionLearner
+from bumpless.trainer.td3.correction import CorrectionLearner
 from bumpless.trainer.td3.loop import Evaluation
 from bumpless.trainer.td3.metrics import Row
 from bumpless.trainer.td3.probe import FallbackProbe
 from bumpless.trainer.td3.unrolled import UnrolledLoops, UnrolledSteps
 
 WINDOWS = 24, 100  # steps that a gradient runs back through: the least and the most
-SHRINKAGE = 0.005  # pulls towards no correction, also for the sake of what lies beyond the window
+SHRINKAGE = 0.0005  # pulls towards no correction, also for the sake of what lies beyond the window
 FIRST_COST, LEAST_COST = 0.05, 0.005  # of travelling as far as the fallback, as a share of its cost
 COST_RATE = 0.15  # at which that adapts to `max_travel`
+AIM = 0.85  # of `max_travel`, since the plant will give a somewhat different figure
+SETTLING, MEASURED = 100, 400  # steps, for the fallback's travel
+SCALING, MOST_SCALINGS = 0.85, 12
 LARGEST_GRADIENT = 2.0  # times the usual one
 
 
 class ApgLearner(CorrectionLearner):
     """The warm-up shows the spread of the inputs. After it, a step is one period of `batch_size` loops."""
+
+    most_travel = 0.9
 
     def __init__(
         self, envs: Sequence[Environment], simulator: Simulator, plant: Plant, config: TrainConfig, probe: FallbackProbe
@@ -48,7 +55,8 @@ class ApgLearner(CorrectionLearner):
         self._loops = UnrolledLoops(env, plant, config.batch_size, self.rng)
         self._optimizer = Adam(self.td3.actor.network)
         self._move_costs = np.full(len(plant.actions), FIRST_COST)
-        self._moves, self._calibration = np.zeros(len(plant.actions)), np.ones(len(plant.actions))
+        self._usual_travel = self._travel  # of the fallback in practice, once the warm-up has shown it
+        self._unrolled_travel = self._calibration = np.ones(len(plant.actions))  # as multiples of that
         self._usual_gradient = 0.0
 
     def step(self, *, warming_up: bool) -> None:
@@ -60,26 +68,33 @@ class ApgLearner(CorrectionLearner):
             self._update()
 
     def evaluate(self, step: int) -> Evaluation:
-        """A deadband, which the unrolled loops lack, makes the true travel differ from theirs."""
+        """The cost of a move follows the unrolled loops. Where the logs' own episodes show more travel, they count."""
         evaluation = super().evaluate(step)
-        if not self.td3.updates:  # the user's own controller may be quieter than the PID that stands for it
-            self._fallback_travel = self._model.travel.clip(self._travel / 2, self._fallback_travel)
-        elif self._moves.all() and self._travel.all():
-            self._calibration = (0.3 * self._calibration + 0.7 * self._travel / self._moves).clip(0.5, 2)
+        if self.td3.updates:
+            self._calibration = (self._travel / self._fallback_travel / self._unrolled_travel).clip(1, 1.5)
         return evaluation
 
     def state(self) -> State:
-        own = self._move_costs, self._moves, self._calibration, self._usual_gradient
+        own = self._move_costs, self._usual_gradient, (self._usual_travel, self._unrolled_travel, self._calibration)
         return super().state() | {"apg": own, "loops": self._loops.state(), "optimizer": self._optimizer.state()}
 
     def restore(self, state: State) -> None:
         super().restore(state)
-        self._move_costs, self._moves, self._calibration, self._usual_gradient = state["apg"]
+        self._move_costs, self._usual_gradient, travels = state["apg"]
+        self._usual_travel, self._unrolled_travel, self._calibration = travels
         self._loops.restore(state["loops"])
         self._optimizer.restore(state["optimizer"])
 
     def _measure(self, policy: Policy, td3: TD3) -> Row:
-        return {name: value for name, value in super()._measure(policy, td3).items() if name.startswith("eval_")}
+        """At the end, a correction that still travels too far is scaled down, rather than lost."""
+        row = super()._measure(policy, td3)
+        for _ in range(MOST_SCALINGS * (self.steps_done == self.config.steps)):
+            if not (restless := self._travel_share > self.most_travel).any():
+                break
+            for tensor in policy.actor.network.layers[-1]:
+                tensor.detach()[..., restless] *= SCALING
+            row = super()._measure(policy, td3)
+        return {name: value for name, value in row.items() if name.startswith("eval_")}
 
     def _before_learning(self, step: int) -> None:
         """A disturbance's level would tell the policy which day of the logs it is, and next season's is another."""
@@ -88,12 +103,25 @@ class ApgLearner(CorrectionLearner):
             scale[[self.plant.signals.index(name) for name in self.plant.with_role("disturbance")]] = 0
             self.normalize = replace(self.normalize, scale=scale)
         super()._before_learning(step)
+        # The user's own controller may be quieter than the PID that stands for it.
+        as_logged = IdentifiedPlant(self._model, "selection", 1.0, self.config.episode_steps)
+        replayed = self._travel_unaided(UnrolledLoops(as_logged, self.plant, self.config.batch_size, self.rng))
+        quieter = (self._model.travel / replayed).clip(0.5, 1)
+        self._usual_travel = quieter * self._travel_unaided(self._loops)
+        self._fallback_travel = quieter * self._fallback_travel
+
+    @torch.no_grad()
+    def _travel_unaided(self, loops: UnrolledLoops) -> Floats:
+        """The fallback's mean move. At first all the loops are starting up."""
+        policy = replace(self.policy, correction=CorrectionScale(0 * self._scale.sizes))
+        windows = [loops.unroll(policy, self._window) for _ in range((SETTLING + MEASURED) // self._window)]
+        travel = np.mean([each.travel.numpy() for each in windows[SETTLING // self._window :]], axis=0)
+        return np.maximum(travel, 1e-5 * self.scale.half_range)
 
     def _update(self) -> None:
         config, policy = self.config, self.policy
         window = self._loops.unroll(policy, self._window)
-        moves = window.actions.diff(dim=0).abs().mean(dim=(0, 1))
-        costs = policy.actor.network.as_tensor(self._move_costs / self._fallback_travel)
+        moves, costs = window.travel, policy.actor.network.as_tensor(self._move_costs / self._usual_travel)
         loss = moves @ costs - self._earned(window) / self._usual_cost + SHRINKAGE * window.sums.square().mean()
         if self.constraints and config.expect_weight:
             searches = self.td3.updates * SEARCH_EVERY // 2
@@ -111,8 +139,8 @@ class ApgLearner(CorrectionLearner):
         self._optimizer.step([each * (allowed / (size or 1)) for each in grads], float(rate))
         self.td3.updates += 1
 
-        self._moves += (moves.numpy(force=True) - self._moves) / min(self.td3.updates, 10)
-        share = self._calibration * moves.numpy(force=True) / (AIM * self._max_travel * self._fallback_travel)
+        self._unrolled_travel = np.maximum(moves.numpy(force=True) / self._usual_travel, 1e-6)
+        share = self._calibration * self._unrolled_travel / (AIM * self._max_travel)
         self._move_costs = np.maximum(self._move_costs * share.clip(0.5, 2) ** COST_RATE, LEAST_COST)
 
     def _earned(self, window: UnrolledSteps) -> Tensor:

@@ -28,7 +28,7 @@ from bumpless.trainer.td3.replay import Minibatch
 SEGMENT_TURNS = 25  # gathered before they go to the replay buffer, which wants each device's steps in a row
 SHRINKAGE = 0.004  # pulls towards no correction, so that there is none where the critics see nothing to gain
 MOVE_COST = 0.003  # in the critics' scaled value, for a move of the fallback's usual size. It may fall to half that
-AIM, MOST = 0.87, 0.93  # of `max_travel`, since other episodes will give a somewhat different figure
+AIM = 0.87  # of `max_travel`
 QUIET = 0.001  # of the range in each step: a fallback that travels less counts as travelling this much
 
 
@@ -50,6 +50,8 @@ class CorrectionLearner(Learner):
     The cost of a move is a Lagrange multiplier: after each evaluation it rises for an action that travelled more than
     `max_travel` allows, and otherwise falls back.
     """
+
+    most_travel = 0.93  # of `max_travel`, since other episodes will give a somewhat different figure
 
     def __init__(
         self,
@@ -79,19 +81,26 @@ class CorrectionLearner(Learner):
         self._turns: list[FleetStep] = []
         self._costs = np.full(len(plant.actions), MOVE_COST)
         self._travel = self._fallback_travel = QUIET * 2 * self.scale.half_range
+        if config.start_from:  # its first evaluation is of the earlier policy, which travels further
+            self._measure(self.policy, self.td3)
+            self._fallback_travel = np.maximum(self._fallback_travel, self._travel)
 
     @property
     def policy(self) -> Policy:
         return replace(super().policy, correction=self._scale)
 
+    @property
+    def _travel_share(self) -> Floats:
+        """Of what `max_travel` allows each action, in the latest evaluation."""
+        return self._travel / (self._max_travel * self._fallback_travel)
+
     def evaluate(self, step: int) -> Evaluation:
         evaluation = super().evaluate(step)
-        if not self.td3.updates:
+        if not (self.td3.updates or self.config.start_from):
             self._fallback_travel = np.maximum(self._fallback_travel, self._travel)
-        share = self._travel / (self._max_travel * self._fallback_travel)
         if self.td3.updates:
-            self._costs = np.maximum(self._costs * np.clip((share / AIM) ** 2, 0.5, 3), MOVE_COST / 2)
-        self.evaluations[-1] = replace(evaluation, restless=bool(share.max() > MOST))
+            self._costs = np.maximum(self._costs * np.clip((self._travel_share / AIM) ** 2, 0.5, 3), MOVE_COST / 2)
+        self.evaluations[-1] = replace(evaluation, restless=bool(self._travel_share.max() > self.most_travel))
         return self.evaluations[-1]
 
     def state(self) -> State:

@@ -1,11 +1,12 @@
 """A batch of identified loops under a correction, in PyTorch, so that a gradient can run back through time.
 
-It follows the service's decision as far as a gradient needs: the PIDs, the bounds and the rate limit. It only points
-the way. Every policy is judged through the decision code itself.
+The PIDs are the service's own, read off as a matrix, and its envelope is here without interlocks. This only
+points the way. Every policy is judged through the decision code itself.
 """
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,9 @@ import torch
 from torch import Tensor
 
 from bumpless.arrays import Floats
-from bumpless.control.batch_envelope import BatchEnvelope
+from bumpless.control.controller import Controller
+from bumpless.control.envelope import Actuator, actuator_of, in_deadband, within_reach
+from bumpless.control.fallback import Pids, winds_up
 from bumpless.plant import Plant
 from bumpless.plant.schema import Pid
 from bumpless.trainer.checkpoint import State
@@ -41,21 +44,43 @@ class UnrolledSteps(NamedTuple):
     """Indexed by step, then loop. There is one more of each than there are steps."""
 
     states: Tensor
-    actions: Tensor  # starting with the one before
+    actions: Tensor  # starting with the one before. As in the simulator, an episode's first is no move
     sums: Tensor  # the actor's output before its tanh; none extra
+
+    @property
+    def travel(self) -> Tensor:
+        """Each action's mean move."""
+        return self.actions.diff(dim=0).abs().mean(dim=(0, 1))
 
 
 def _tensor(values: object) -> Tensor:
     return torch.as_tensor(np.asarray(values, np.float32))
 
 
+def _as_if(smooth: Tensor, jumpy: Tensor) -> Tensor:
+    """The value of the second with the gradient of the first, since a jump has none."""
+    return smooth + (jumpy - smooth).detach()
+
+
+def _as_affine(plant: Plant) -> tuple[Tensor, Tensor]:
+    """The offsets and weights from [state, integral, last measured] to the PIDs' [output, increment, measured]."""
+    signals, actions = len(plant.signals), len(plant.actions)
+    units = np.eye(signals + 2 * actions + 1)[:, 1:]  # after a row of zeros
+    state, integral, measured = np.split(units, [signals, signals + actions], axis=1)
+    memory = replace(Controller(plant).fresh_memory(len(units)), integral=integral, measured=measured)
+    terms = Pids(plant).terms(state, integral, memory, np.full(len(units), plant.period_s), None, None)
+    answers = np.hstack([terms.output, terms.increment, terms.measured])
+    return _tensor(answers[0]), _tensor(answers[1:] - answers[0])
+
+
 class UnrolledLoops:
     """Each window goes on from the last. A loop whose episode has too few steps left begins another."""
 
     def __init__(self, env: IdentifiedPlant, plant: Plant, loops: int, rng: np.random.Generator) -> None:
-        self._env, self._plant, self._rng, self._bounds = env, plant, rng, BatchEnvelope(plant)
+        self._env, self._plant, self._rng = env, plant, rng
         self._pids = [each.pid for name in plant.actions if isinstance(each := plant.fallback[name], Pid)]
         self._measures = [plant.signals.index(each.measure) for each in self._pids]
+        self._pid_map = _as_affine(plant)
         self._numbers = [at for at, name in enumerate(plant.signals) if name not in plant.categories]
         self._longest_delay = math.ceil(max(link.draws[:, 2].max() for link in env.model.links))
         self._seeds = rng.integers(*SEEDS, loops)
@@ -80,6 +105,7 @@ class UnrolledLoops:
             states.append(torch.addmm(logged[step + 1], now.output, readings))
             actions.append(now.previous)
             sums.append(raw)
+        actions[0] = torch.where(torch.as_tensor(self._steps == 0)[:, None], actions[1], actions[0])
         self._state, self._steps = LoopState._make(each.detach().clone() for each in now), self._steps + steps
         return UnrolledSteps(torch.stack(states), torch.stack(actions), torch.stack(sums))
 
@@ -117,38 +143,26 @@ class UnrolledLoops:
         plant, deviations, normalize = self._plant, policy.layout.deviations, policy.normalize
         assert deviations
         assert policy.correction
-        weights, offsets = np.zeros((len(plant.signals), len(self._pids))), np.zeros(len(self._pids))
-        for at, pid in enumerate(self._pids):
-            weights[self._measures[at], at] = -1
-            if isinstance(pid.target, str):
-                weights[plant.signals.index(pid.target), at] = 1
-            else:
-                offsets[at] = pid.target
-        gains = [(each.kp, each.ki * plant.period_s, each.kd / plant.period_s) for each in self._pids]
-        kp, ki, kd = _tensor(gains).T
-        to_error, aims, sizes = _tensor(weights), _tensor(offsets), _tensor(policy.correction.sizes)
-        low, high, scale, shift = map(
-            _tensor, (self._bounds.low, self._bounds.high, normalize.scale, -normalize.mean * normalize.scale)
-        )
-        max_step = _tensor([each.max_step or math.inf for each in plant.action.values()])
-        has_derivative, is_limited, derive = bool(kd.any()), bool(max_step.isfinite().any()), deviations.in_torch()
+        (offsets, weights), sizes = self._pid_map, _tensor(policy.correction.sizes)
+        scale, shift = _tensor(normalize.scale), _tensor(-normalize.mean * normalize.scale)
+        limits = Actuator(*_tensor([actuator_of(each) for each in plant.action.values()]).T)
+        is_limited, has_deadband = (bool(each.isfinite().any()) for each in (limits.max_step, limits.deadband))
+        bases, derive = (limits.low - sizes, limits.high + sizes), deviations.in_torch()
 
         def decide(now: LoopState, state: Tensor, one_hot: Tensor) -> tuple[LoopState, Tensor]:
-            error, measured = torch.addmm(aims, state, to_error), now.measured
-            increment = ki * error
-            base = torch.addcmul(now.integral + increment, kp, error)
-            if has_derivative:
-                measured = state[:, self._measures]
-                base = base - kd * (measured - now.measured)
-            derived, averages = derive(state, now.previous, base, now.averages)
-            seen = torch.addcmul(shift, scale, torch.cat([state, now.previous, base, one_hot, derived], dim=1))
+            given, previous = torch.cat([state, now.integral, now.measured], dim=1), now.previous
+            output, increment, measured = torch.addmm(offsets, given, weights).chunk(3, dim=1)
+            base = output.clamp(*bases)
+            derived, averages = derive(state, previous, base, now.averages)
+            seen = torch.addcmul(shift, scale, torch.cat([state, previous, base, one_hot, derived], dim=1))
             sums = policy.actor.network(seen.clamp(-normalize.limit, normalize.limit)).squeeze(0)
-            action = wanted = torch.addcmul(base, sizes, shaped(sums.tanh()))
-            if is_limited:
-                action = action.clamp(now.previous - max_step, now.previous + max_step)
-            action = action.clamp(low, high)
+            wanted = torch.addcmul(base, sizes, shaped(sums.tanh()))
+            if has_deadband:
+                wanted = _as_if(wanted, previous.where(in_deadband(torch, limits, wanted, previous, 0), wanted))
+            ends = limits.low, limits.high
+            action = wanted.clamp(*(within_reach(torch, *ends, previous, limits.max_step) if is_limited else ends))
             with torch.no_grad():
-                integrates = (wanted - action) * increment <= 0
+                integrates = ~winds_up(wanted - action + output - base, increment)
             integral = torch.addcmul(now.integral, increment, integrates)
             return LoopState(action, integral, measured, averages, *now[4:]), sums
 
@@ -156,7 +170,7 @@ class UnrolledLoops:
 
     def _process(self) -> Callable[[LoopState, Tensor, Tensor], LoopState]:
         """As `Running` has it."""
-        links, bounds = self._env.model.links, self._bounds
+        links, (low, high) = self._env.model.links, np.array(self._plant.bounds)
         drawn = _tensor([[(each.push, each.rate, each.delay) for each in replay.channels] for replay in self._replays])
         push, rate, delay = drawn.unbind(2)
         kept, ages = 1 - rate, (1 - (torch.arange(self._longest_delay + 1) - delay[..., None]).abs()).relu()
@@ -166,8 +180,8 @@ class UnrolledLoops:
         )
         sticks, curves, leads = (bool(each.any()) for each in (band, curve, lead))
         curve = torch.where(curve.abs() < 1e-3, 1e-3, curve)
-        shares = np.diag(1 / (bounds.high - bounds.low))[:, [link.action for link in links]]
-        to_share, zero = _tensor(shares), _tensor(-bounds.low @ shares)
+        shares = np.diag(1 / (high - low))[:, [link.action for link in links]]
+        to_share, zero = _tensor(shares), _tensor(-low @ shares)
 
         def respond(now: LoopState, expected: Tensor, offset: Tensor) -> LoopState:
             stem = torch.addmm(zero, now.previous, to_share)
