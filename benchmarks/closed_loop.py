@@ -1,11 +1,11 @@
 """From a PI loop's own logs to a bundle, judged on the true plant against the controller that wrote them.
 
-python -m benchmarks.closed_loop coil [SEED...]      two weeks of the shipped coil; `other-coil` has other figures
+python -m benchmarks.closed_loop coil [SEED...]      two weeks of the shipped coil; `other-coil` draws another
 python -m benchmarks.closed_loop tclab [SEED...]     the real TCLab logs, beside a tuned PI
 python -m benchmarks.closed_loop loops [NUMBER...]   seeded loops of ten kinds; a refused one gets the test it asks for
 python -m benchmarks.closed_loop identify [NUMBER...]   the same loops, identified but not trained on
 
-KEY=VALUE overrides the training config. Loops below 100, and seeds 0 and 1, were used to choose the defaults.
+KEY=VALUE overrides the training config. Loops below 200, and seeds 0 and 1, were used to choose the defaults.
 """
 
 import contextlib
@@ -30,10 +30,11 @@ from bumpless.trainer.evaluation.target import load_with_plant
 from bumpless.trainer.offline.dataset import OfflineDataset
 from bumpless.trainer.run import StoppedError
 from bumpless.trainer.train import train
-from tests.support.loops import PERIOD_S, Loop, coin_flips, run_under_pi, write_rows
+from tests.support.loops import PERIOD_S, Loop, run_the_test, run_under_pi, write_rows
+from tests.support.server import Server
 
 FRESH = 9_000_000  # seeds that nothing is trained or chosen on
-OTHER_COIL = {"gain": 0.7, "lag_s": 330.0, "delay_s": 210.0, "stiction": 0.8, "hold_s": 10_800}
+COIL_RANGES = {"gain": (0.6, 1.4), "lag_s": (100, 360), "delay_s": (50, 240), "stiction": (0, 3)}
 TCLAB = Path(__file__).parents[2] / "shared" / "data" / "tclab"
 TUNED_PI = {"Q1": {"pid": {"measure": "T1", "target": "T1_target", "kp": 14, "ki": 0.15}}}
 LOGGED_STEPS, JUDGED_STEPS, JUDGED_EPISODES = 6_000, 1_000, 8
@@ -63,10 +64,11 @@ def outcome(overrides, simulator, episodes, theirs):
         raise SystemExit(stop.exit_code) from None
     seconds, (bundle, plant) = time.process_time() - started, load_with_plant(trained.bundle, None)
     error, moves, fell_back = figures(simulator, plant, bundle, episodes)
+    served = figures(simulator, plant, None, episodes)[0]
     promised = trained.scores.policy.mean_return / trained.scores.fallback.mean_return
     return (
         f"{'passes' if trained.beat_fallback else 'does not pass'} | {promised:.2f} | {error / theirs[0]:.2f} | "
-        f"{moves / theirs[1]:.2f} | {fell_back:.1%} | {seconds:.0f}"
+        f"{moves / theirs[1]:.2f} | {served / theirs[0]:.2f} | {fell_back:.1%} | {seconds:.0f}"
     )
 
 
@@ -78,14 +80,18 @@ def coil(seed, overrides, **arguments):
     return outcome([f"seed={seed}", *overrides], simulator, 30, theirs)
 
 
+def other_coil(seed, overrides):
+    rng = np.random.default_rng([seed, 14])
+    arguments = {name: round(rng.uniform(*ends), 2) for name, ends in COIL_RANGES.items()}
+    return f"{arguments} | {coil(seed, overrides, **arguments)}"
+
+
 def tclab(seed, overrides):
     options = "--period 10 --action Q1 --track T1:20:70 --ignore T2 --ignore Q2"
     init(*sorted(TCLAB.glob("*/*.csv")), *sorted(TCLAB.glob("*/*.txt")), *options.split())
     simulator, drafted = Simulator(env="tclab-heater"), load_plant(Path("loop/plant.yaml"))
     tuned = Plant.model_validate({**drafted.model_dump(by_alias=True), "fallback": TUNED_PI})
-    theirs = figures(simulator, tuned, None, 30)
-    note = f"the drafted PI has {figures(simulator, drafted, None, 30)[0] / theirs[0]:.2f}"
-    return f"{outcome([f'seed={seed}', *overrides], simulator, 30, theirs)} | {note}"
+    return outcome([f"seed={seed}", *overrides], simulator, 30, figures(simulator, tuned, None, 30))
 
 
 def loops(number, overrides):
@@ -98,7 +104,7 @@ def loops(number, overrides):
         simulator = Simulator(env="tests.support.loops:Loop", env_args=arguments, episode_steps=JUDGED_STEPS)
         return outcome(overrides, simulator, JUDGED_EPISODES, theirs)
 
-    return from_logs(loop, judged)
+    return from_logs(number, judged)
 
 
 def identify(number, overrides):
@@ -117,23 +123,24 @@ def identify(number, overrides):
         sign = "right" if response.gain.value * loop.gain > 0 else "WRONG"
         return f"{sign} sign | outside its interval: {', '.join(missed) or 'none'} | {response.line()}"
 
-    return from_logs(loop, found)
+    return from_logs(number, found)
 
 
-def from_logs(loop, attempt):
-    write_rows(run_under_pi(loop, LOGGED_STEPS))
+def from_logs(number, attempt):
+    loop = Loop(number)
+    write_rows(run_under_pi(loop, LOGGED_STEPS, seed=number))
     try:
         init("log.csv", "--action", "valve", "--track", "reading", "--period", PERIOD_S)
         return f"{loop.kind} | {attempt()}"
     except BumplessError as refusal:
-        if not (test := re.search(r"valve=(\S+) --for (\d+)h", str(refusal))):
+        if not (test := re.search(r"bumpless excite .* --for (\d+)h", str(refusal))):
             return f"{loop.kind} | refused: {refusal}"
-    # Under the service, the PI runs once a period and its gains are known.
-    loop.substeps, steps = 1, int(test[2]) * 3600 // PERIOD_S
-    flips = coin_flips(loop, float(test[1]), steps)[:steps]
-    write_rows(run_under_pi(loop, steps, 1, flips), flips)
-    Path("loop/plant.yaml").write_text(loop.plant_text())
-    CONFIG.write_text("{plant: plant.yaml, logs: ../log.csv}")
+    server = Server(Path("loop").resolve(), Path("data").resolve(), "--caller-clock")
+    try:
+        run_the_test(loop, server.start(), test[0], int(test[1]) * 3600 // PERIOD_S)
+    finally:
+        server.stop()
+    CONFIG.write_text("{plant: plant.yaml, logs: ../decisions.csv}")
     try:
         return f"{loop.kind}, refused and then tested | {attempt()}"
     except BumplessError as refusal:
@@ -141,14 +148,12 @@ def from_logs(loop, attempt):
 
 
 def main(case, *words):
-    cases = {"coil": coil, "tclab": tclab, "loops": loops, "identify": identify}
-    run = cases.get(case) or {"other-coil": lambda *each: coil(*each, **OTHER_COIL)}[case]
+    run = {"coil": coil, "other-coil": other_coil, "tclab": tclab, "loops": loops, "identify": identify}[case]
     numbers = [int(word) for word in words if "=" not in word]
     if case != "identify":
-        print(
-            "Verdict | its return over the fallback's | true error and travel over the PI's | fell back | CPU seconds"
-        )
-    for number in numbers or (range(100, 130) if run in (loops, identify) else (2, 3, 4)):
+        print("Verdict | its cost over the fallback's | error | travel | fallback's error | fell back | CPU seconds")
+        print("Errors and travel are on the true plant, over those of the user's controller.")
+    for number in numbers or (range(200, 230) if run in (loops, identify) else (2, 3, 4)):
         with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
             print(f"{case} {number} | {run(number, [word for word in words if '=' in word])}", flush=True)
 

@@ -166,7 +166,13 @@ def _corrects(config: TrainConfig, plant: Plant, form: str | None) -> bool:
         return False
     if form is None and config.logs:
         return identifies(config, plant)
-    lacking = without_baseline(config.eval_env, plant) if config.env else list(plant.external)
+    if plant.external and not config.env:
+        raise BumplessError(
+            f"a correction of `{next(iter(plant.external))}` cannot be learnt from logs while its fallback is "
+            "`external`: even a logged `baseline` does not show how your controller would answer other readings. "
+            "Write its gains as a `pid`, which `bumpless init` fits where it can, or give an `env` that plays it"
+        )
+    lacking = without_baseline(config.eval_env, plant) if config.env else []
     if form is None:
         return not lacking and all(
             isinstance(plant.fallback[name], Pid) or name in plant.external for name in plant.actions

@@ -17,6 +17,7 @@ from bumpless.app.journal.views import Reason, Saved
 from bumpless.app.plants.catalog import ServedPlant
 from bumpless.app.service import Service
 from bumpless.app.times import moment
+from bumpless.control.excitation import USUAL_MAX_ERROR
 from bumpless.errors import BumplessError, ConflictError, NotFoundError, listed
 from bumpless.plant import Plant
 from bumpless.plant.limits import Action, Number, Positive
@@ -24,7 +25,6 @@ from bumpless.plant.schema import Pid
 from bumpless.yamlfile import Section
 
 LONGEST_S = 31 * 86_400
-ERROR_SHARE = 0.1  # of a signal's range
 USUAL_PERIODS, FEWEST_PERIODS, MOST_PERIODS = 5, 2, 60  # in a hold
 
 router = APIRouter(prefix="/plants/{plant}/excitations", tags=["plants"])
@@ -78,7 +78,7 @@ class Wanted(Section):
             signal = plant.state[name]
             if signal.min is None or signal.max is None:
                 raise BumplessError(f"max_error: state one for `{name}`, which has no range to take it from")
-            limits[name] = ERROR_SHARE * (signal.max - signal.min)
+            limits[name] = USUAL_MAX_ERROR * (signal.max - signal.min)
         return limits
 
     def _usual_hold_s(self, plant: Plant) -> float:

@@ -1,8 +1,6 @@
 """Corrections that are trained from a PI loop's own logs."""
 
 import json
-import re
-import shlex
 import signal
 from pathlib import Path
 
@@ -10,8 +8,9 @@ import numpy as np
 import pytest
 import torch
 
+from bumpless.errors import BumplessError
 from bumpless.plant import parse_plant
-from bumpless.trainer.config import LearntSimulator, TrainConfig, load_config
+from bumpless.trainer.config import LearntSimulator, TrainConfig
 from bumpless.trainer.encoding import ActionScale, Normalization
 from bumpless.trainer.envs.factory import Environment
 from bumpless.trainer.evaluation.scores import Gain
@@ -24,10 +23,11 @@ from bumpless.trainer.resolve import resolve_config
 from bumpless.trainer.td3.apg import ApgLearner
 from bumpless.trainer.td3.unrolled import UnrolledLoops
 from tests.offline.tank import run, train
-from tests.support.loops import KINDS, PERIOD_S, Loop, run_under_pi, write_rows
+from tests.support.loops import KINDS, PAIR, Loop, run_pair, run_the_test, run_under_pi, write_rows
 
 AIR_HANDLER = Path(__file__).parents[3] / "shared" / "data" / "air_handler"
 SMALL = {"steps": 300, "batch_size": 8, "episode_steps": 40, "eval_every": 300}
+ENOUGH = {"steps": 2_000, "batch_size": 32, "episode_steps": 100, "eval_every": 2_000, "eval_episodes": 4}
 
 
 def logged(kind, steps=2_000):
@@ -113,18 +113,30 @@ def test_the_test_that_a_refusal_names_gives_a_decision_log_that_is_enough(serve
 
     (tmp_path / "served").mkdir()
     Path("served/plant.yaml").write_text(loop.plant_text())
-    server, (state, _) = serve(tmp_path / "served", "--caller-clock"), loop.reset(seed=1)
-    for step in range(900):
-        answer = server.act("one", state.tolist(), time=1_800_000_000 + step * PERIOD_S)
-        state = loop.step([answer["action"]["valve"]])[0]
-        if not step:
-            started = server.run(*shlex.split(re.search(r"bumpless (excite .*)", refused.stderr)[1]))
-            assert started.returncode == 0, started.stderr
-    server.drain()
-    assert server.run("log", "export", "--out", "decisions.csv").returncode == 0
-    config = load_config(Path("train.yaml"), ["logs=decisions.csv"])
-    dataset = OfflineDataset.of(config, parse_plant(loop.plant_text()), None, Path())
-    assert (dataset.objection, dataset.identification.signs) == (None, {("valve", "reading"): "raises"})
+    run_the_test(loop, serve(tmp_path / "served", "--caller-clock"), refused.stderr, 900)
+    trained = json.loads(train("--json", logs="decisions.csv", **ENOUGH).stdout)
+    assert trained["beat_fallback"]
+    true = "--env", "tests.support.loops:Loop", "--env-arg", f"number={KINDS.index('steady')}", "--episodes", 2
+    scores = json.loads(run("evaluate", trained["bundle"], *true, "--json").stdout)
+    assert scores["policy"]["mean_return"] > 0.9 * scores["fallback"]["mean_return"]  # both are costs
+
+
+def test_two_actions_are_corrected_at_once_and_the_bundle_can_be_checked_without_a_simulator():
+    plant = parse_plant(PAIR)
+    write_rows(run_pair(), [*plant.signals, *plant.actions], plant.period_s)
+    Path("plant.yaml").write_text(PAIR)
+    trained = json.loads(train("--json", **ENOUGH).stdout)
+    errors = {name: trained["scores"][name]["performance"]["tracking"] for name in ("policy", "fallback")}
+    assert all(errors["policy"][name]["mean_error"] < 0.95 * errors["fallback"][name]["mean_error"] for name in "ab")
+    for command in ("evaluate", "stress"):
+        checked = run(command, trained["bundle"], "--episodes", 4)
+        assert (checked.exit_code, "learnt from logs" in checked.stdout) == (0, True), checked.output
+
+
+def test_an_external_fallback_gets_no_correction_from_logs():
+    plant = parse_plant(Loop().plant_text().replace("valve: {pid:", "valve: external #"))
+    with pytest.raises(BumplessError, match="Write its gains as a `pid`"):
+        resolve_config(TrainConfig(plant="plant.yaml", logs="log.csv", form="correction"), plant)
 
 
 @pytest.mark.skipif(not AIR_HANDLER.is_dir(), reason="needs the air handler's logs")

@@ -1,5 +1,6 @@
 """What a loop's own logs show of its plant, and what they do not."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from bumpless.trainer.offline.dataset import model_spec
 from bumpless.trainer.offline.experience import HELD_OUT, Experience
 from bumpless.trainer.offline.identification import identify
 from bumpless.trainer.offline.prediction_error import respond
-from tests.support.loops import KINDS, Loop, coin_flips, run_under_pi
+from tests.support.loops import KINDS, PAIR, Loop, coin_flips, run_pair, run_under_pi
 
 
 def loop_of(kind):
@@ -53,10 +54,15 @@ def test_changes_of_target_alone_show_the_gain_lag_and_delay(kind):
 
 def test_logs_that_show_only_the_controller_are_refused_with_the_test_that_settles_it():
     loop = loop_of("steady")
-    refused = found_in(loop, run_under_pi(loop, 6_000))
+    rows = run_under_pi(loop, 6_000)
+    refused = found_in(loop, rows)
     assert "only the inverse of the controller" in refused.objection
     assert refused.test == "bumpless excite loop --size valve=5 --for 6h"
     assert refused.lines() == []
+    # A tenth of so narrow a range, which is the default limit, would end the test at once.
+    narrow = found_in(loop, rows, loop.plant_text().replace("min: 0, max: 200", "min: 90, max: 110"))
+    largest, limit = np.abs(rows[:, 0] - 100).max(), re.search(r"--max-error reading=(\S+)", narrow.test)[1]
+    assert 2 < largest < float(limit) < 3 * largest
 
     tested = run_under_pi(loop, 2_160, added=coin_flips(loop, 5, 2_160))
     assert found_in(loop, tested).signs == {("valve", "reading"): "raises"}
@@ -105,25 +111,7 @@ def test_nothing_is_fitted_to_held_out_steps():
 
 
 def test_two_actions_are_told_apart_and_neither_moves_a_disturbance():
-    text = """
-        plant: pair
-        period_s: 1
-        state: {a: {}, b: {}, a_target: {role: target}, b_target: {role: target}, load: {role: disturbance}}
-        action: {u: {min: -50, max: 50, safe: 0}, v: {min: -50, max: 50, safe: 0}}
-        fallback:
-          u: {pid: {measure: a, target: a_target, kp: 1, ki: 0.15}}
-          v: {pid: {measure: b, target: b_target, kp: -0.5, ki: -0.05}}
-        reward: {tracking: {a: {target: a_target}, b: {target: b_target}}}
-    """
-    rng, gains, rows = np.random.default_rng(0), np.array([[1, 0.5], [0, -2]]), []
-    level, summed, action = np.zeros((3, 2))
-    for target in np.repeat(rng.uniform(-5, 5, (30, 2, 2)), 50, axis=0).reshape(-1, 4)[:, :2]:
-        reading = level + rng.normal(0, 0.05, 2)
-        summed += target - reading
-        late, action = action, [1, -0.5] * (target - reading) + [0.15, -0.05] * summed
-        rows.append([*reading, *target, late[0] + rng.normal(0, 20), *action])  # the load seems to follow `u`
-        level = level + (gains @ late - level) / [6, 10] + rng.normal(0, 0.03, 2)
-    model, found = identified(text, experience_of(np.array(rows), 5))
+    model, found = identified(PAIR, experience_of(run_pair(), 5))
     assert {(each.action, each.reading): each.gain.value for each in found.responses} == pytest.approx(
         {("u", "a"): 1, ("v", "a"): 0.5, ("v", "b"): -2}, rel=0.15
     )

@@ -1,6 +1,8 @@
 """Seeded control loops of many kinds, and the logs that a historian would keep of them under their PI."""
 
 import math
+import re
+import shlex
 from collections import deque
 from pathlib import Path
 
@@ -22,6 +24,21 @@ KINDS = (
 )
 PERIOD_S = 10
 SIGNALS = ("reading", "setpoint", "ambient")
+PAIR = """
+plant: pair
+period_s: 1
+state:
+  a: {min: -30, max: 30}
+  b: {min: -30, max: 30}
+  a_target: {min: -5, max: 5, role: target}
+  b_target: {min: -5, max: 5, role: target}
+  load: {min: -200, max: 200, role: disturbance}
+action: {u: {min: -50, max: 50, safe: 0}, v: {min: -50, max: 50, safe: 0}}
+fallback:
+  u: {pid: {measure: a, target: a_target, kp: 1, ki: 0.15}}
+  v: {pid: {measure: b, target: b_target, kp: -0.5, ki: -0.05}}
+reward: {tracking: {a: {target: a_target}, b: {target: b_target}}}
+"""
 
 
 class Loop(gymnasium.Env):
@@ -119,16 +136,41 @@ def run_under_pi(loop, steps, seed=0, added=None):
     return np.array(rows)
 
 
+def run_pair():
+    """Rows of `PAIR`'s signals and actions under its two PIs. `v` moves both readings."""
+    rng, gains, rows = np.random.default_rng(0), np.array([[1, 0.5], [0, -2]]), []
+    level, summed, action = np.zeros((3, 2))
+    for target in np.repeat(rng.uniform(-5, 5, (30, 2)), 50, axis=0):
+        reading = level + rng.normal(0, 0.05, 2)
+        summed += target - reading
+        late, action = action, [1, -0.5] * (target - reading) + [0.15, -0.05] * summed
+        rows.append([*reading, *target, late[0] + rng.normal(0, 20), *action])  # the load seems to follow `u`
+        level = level + (gains @ late - level) / [6, 10] + rng.normal(0, 0.03, 2)
+    return np.array(rows)
+
+
 def coin_flips(loop, size, steps):
     """The signal of `bumpless excite`, held for half the PI's integral time."""
     hold = max(round(loop.kp / loop.ki / 2), 2)
     return np.repeat(np.random.default_rng(0).choice([-size, size], steps // hold + 1), hold)
 
 
-def write_rows(rows, added=None):
-    """As log.csv. What was `added` shows as it does in a decision log, beside the controller's own output."""
-    names = [*SIGNALS, "valve"]
-    if added is not None:
-        names, rows = [*names, "baseline"], np.column_stack([rows, rows[:, -1] - added])
-    lines = [f"{PERIOD_S * step},{','.join(f'{value:.2f}' for value in row)}" for step, row in enumerate(rows)]
+def run_the_test(loop, server, refusal, steps):
+    """Runs the loop under the service, with the `excite` that the refusal names. Writes decisions.csv."""
+    state, _ = loop.reset(seed=1)
+    for step in range(steps):
+        named = dict(zip(SIGNALS, state.tolist(), strict=True))
+        answer = server.act("one", named, time=1_800_000_000 + step * PERIOD_S)
+        state = loop.step([answer["action"]["valve"]])[0]
+        if not step:
+            started = server.run(*shlex.split(re.search(r"bumpless (excite .*)", refusal)[1]))
+            assert started.returncode == 0, started.stderr
+    server.drain()
+    exported = server.run("log", "export", "--out", "decisions.csv")
+    assert exported.returncode == 0, exported.stderr
+
+
+def write_rows(rows, names=(*SIGNALS, "valve"), period_s=PERIOD_S):
+    """As log.csv."""
+    lines = [f"{period_s * step},{','.join(f'{value:.2f}' for value in row)}" for step, row in enumerate(rows)]
     Path("log.csv").write_text("\n".join([",".join(["time_s", *names]), *lines, ""]))

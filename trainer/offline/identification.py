@@ -14,6 +14,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from bumpless.arrays import Flags, Floats
+from bumpless.control.excitation import USUAL_MAX_ERROR
 from bumpless.errors import BumplessError
 from bumpless.plant import Plant
 from bumpless.plant.schema import Pid
@@ -50,6 +51,7 @@ FREE_SHARE = 0.1  # of the variance of an action's moves
 ALLOWANCE = 0.12  # on each figure, as a standard deviation, for a plant that is not of the model's form
 INTEGRATOR_LAG = 1_000  # periods
 TEST_SHARE, TEST_STEPS = 0.05, 2_000  # of the action's range; periods
+TEST_ERROR = 3  # times the loop's own large errors, or those would end the test
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,7 @@ def identify(
     if objections:
         testable = [action for action, reading in objections if (action, reading) in found]
         testable = [action for action in testable if not found[action, needed[action]].established]
-        test = _test(plant, testable) if testable else None
+        test = _test(plant, testable, fitted.state) if testable else None
         return model, Identification(list(responses.values()), {}, "; ".join(objections.values()), test)
     largest = {
         action: max(size * responses[action, needed[action]].share, (plant.action[action].resolution or 0) / 2)
@@ -268,12 +270,18 @@ def _objection(plant: Plant, action: str, reading: str, evidence: EffectEstimate
     return f"the logs do not show what `{action}` does to `{reading}`: its moves have no effect beyond chance"
 
 
-def _test(plant: Plant, actions: Sequence[str]) -> str:
+def _test(plant: Plant, actions: Sequence[str], states: Floats) -> str:
     words = ["bumpless", "excite", plant.plant]
     for name in actions:
         action = plant.action[name]
         size = max(TEST_SHARE * (action.max - action.min), 2 * (action.deadband or 0), action.resolution or 0)
         words += ["--size", f"{name}={min(size, action.max_correction or size):.3g}"]
+    logged = dict(zip(plant.signals, states.T, strict=True))
+    for name, target in plant.targets.items():
+        errors = np.abs(logged[name] - (logged[target] if isinstance(target, str) else target))
+        needed, signal = TEST_ERROR * np.quantile(errors, 0.95), plant.state[name]
+        if signal.min is None or signal.max is None or needed > USUAL_MAX_ERROR * (signal.max - signal.min):
+            words += ["--max-error", f"{name}={needed:.2g}"]
     seconds = TEST_STEPS * plant.period_s
     duration = f"{math.ceil(seconds / 3600)}h" if seconds >= 3600 else f"{math.ceil(seconds / 60)}m"
     return shlex.join([*words, "--for", duration])

@@ -15,6 +15,7 @@ from bumpless.control.screen import Columns
 from bumpless.control.types import Excitation, Excited, Reasons, Source
 from bumpless.plant import Plant
 
+USUAL_MAX_ERROR = 0.1  # of a signal's range
 BAD_READINGS = "missing", "invalid", "out_of_range", "stale", "frozen", "imputed"
 FAULTS = *BAD_READINGS, "anomaly", "no_response", "policy_error", "baseline_tracks", "not_applied", "max_error"
 
