@@ -51,7 +51,7 @@ FREE_SHARE = 0.1  # of the variance of an action's moves
 ALLOWANCE = 0.12  # on each figure, as a standard deviation, for a plant that is not of the model's form
 INTEGRATOR_LAG = 1_000  # periods
 TEST_SHARE, TEST_STEPS = 0.05, 2_000  # of the action's range; periods
-TEST_ERROR = 3  # times the loop's own large errors, or those would end the test
+TEST_ERROR = 1.5  # times the loop's own largest errors, or those would end the test
 
 
 @dataclass(frozen=True)
@@ -279,7 +279,7 @@ def _test(plant: Plant, actions: Sequence[str], states: Floats) -> str:
     logged = dict(zip(plant.signals, states.T, strict=True))
     for name, target in plant.targets.items():
         errors = np.abs(logged[name] - (logged[target] if isinstance(target, str) else target))
-        needed, signal = TEST_ERROR * np.quantile(errors, 0.95), plant.state[name]
+        needed, signal = TEST_ERROR * min(2 * np.quantile(errors, 0.95), errors.max()), plant.state[name]
         if signal.min is None or signal.max is None or needed > USUAL_MAX_ERROR * (signal.max - signal.min):
             words += ["--max-error", f"{name}={needed:.2g}"]
     seconds = TEST_STEPS * plant.period_s
