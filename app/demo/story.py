@@ -24,13 +24,13 @@ from bumpless.bundle.builder import Graph
 from bumpless.client import Client, ServiceError
 from bumpless.client.calls import Call, encode
 from bumpless.plant import Plant, load_plant
-from bumpless.simulators.coil import FAN_ON, Coil
+from bumpless.simulators.coil import DAY, FAN_ON, FAN_STOPS, FIRST_MINUTE, Coil
 from bumpless.simulators.heater import Heater
 from bumpless.simulators.setpoint import PressureMain
 
 BOARDS = 120  # with these names, enough that the first stage, 5 %, of each candidate can be judged
 MAINS = AIR_HANDLERS = 8
-DAY_STEPS = 735  # until the fans stop
+DAY_STEPS = FAN_STOPS - FIRST_MINUTE
 POOR = "heater-v0"
 
 Steps = Iterator[str | None]  # a line to say, or None to let the devices take a step
@@ -40,7 +40,7 @@ FAULT_S = 10
 PAUSE_S = 4
 PATIENCE_S = 120  # someone may have stopped the plant, or taken the rollout in hand
 
-STORY_STEP_S = 0.125
+STORY_STEP_S = 0.1
 IDLE_STEP_S = 2.0
 SHUTDOWN_S = 5.0
 EXAMPLE = {"plant": "coil", "device": "my-unit", "state": {"supply": 19.5, "target": 20, "outdoor": 4, "fan": "on"}}
@@ -72,14 +72,14 @@ class SimulatedDevice:
 class DemoFleet:
     def __init__(self, plant: Plant, devices: list[SimulatedDevice]) -> None:
         self.plant, self.devices = plant, devices
-        self._clock = float(int(time.time()))
+        self.clock = float(int(time.time()))
 
     def step(self, client: Client) -> None:
-        requests = [device.request(self.plant, self._clock) for device in self.devices]
+        requests = [device.request(self.plant, self.clock) for device in self.devices]
         answers = client.send(Call("POST", "/act/batch", encode({"requests": requests})))["decisions"]
         for device, answer in zip(self.devices, answers, strict=True):
             device.follow(self.plant, answer)
-        self._clock += self.plant.period_s
+        self.clock += self.plant.period_s
 
 
 def heater_boards(plant: Plant) -> DemoFleet:
@@ -93,28 +93,34 @@ def water_mains(plant: Plant) -> DemoFleet:
     return DemoFleet(plant, [_started(f"main-{number}", PressureMain(), seed=number) for number in range(1, MAINS + 1)])
 
 
+def air_handlers(plant: Plant) -> DemoFleet:
+    """Just before their fans start, on the same day at every call."""
+    units = [_started(f"unit-{number}", Coil(), seed=number) for number in range(1, AIR_HANDLERS + 1)]
+    return DemoFleet(plant, units)
+
+
 def _started(name: str, process: gymnasium.Env[Floats, Floats], seed: int) -> SimulatedDevice:
     return SimulatedDevice(name, process, process.reset(seed=seed)[0])
 
 
-def one_day(gateway: Client, plant: Plant, name: str) -> tuple[float, float]:
-    """The air handlers' mean error and valve travel while their fans run. Each has the same day in every call."""
-    fleet = DemoFleet(
-        plant, [_started(f"{name}-{number}", Coil(), seed=number) for number in range(1, AIR_HANDLERS + 1)]
-    )
+def one_day(gateway: Client, fleet: DemoFleet) -> tuple[float, float]:
+    """The air handlers' mean error and valve travel while their fans run. It leaves them to live that day again."""
     steps = []
     for _ in range(DAY_STEPS):
         states = [device.state for device in fleet.devices]
         fleet.step(gateway)
         steps.append(np.column_stack([states, [device.answer["action"]["valve"] for device in fleet.devices]]))
+    fleet.step(gateway)  # so that the service sees the fans stop
+    fleet.devices = air_handlers(fleet.plant).devices
+    fleet.clock += (DAY - DAY_STEPS - 1) * fleet.plant.period_s
     supply, target, _, _, valve = np.array([step for step in steps if step[0, 3] == FAN_ON]).T
     return float(np.abs(supply - target).mean()), float(np.abs(np.diff(valve)).sum(axis=1).mean())
 
 
-def before_and_after(operator: Client, gateway: Client, plant: Plant) -> str:
-    error, travel = one_day(gateway, plant, "pi")
+def before_and_after(operator: Client, gateway: Client, coils: DemoFleet) -> str:
+    error, travel = one_day(gateway, coils)
     operator.promote("coil-v1", percent=100, reason="it beat the PI in training")
-    our_error, our_travel = one_day(gateway, plant, "corrected")
+    our_error, our_travel = one_day(gateway, coils)
     return (
         f"  under their tuned PI:        mean error {error:.2f} degC, valve travel {travel:.0f}% a day\n"
         f"  with coil-v1's correction:   mean error {our_error:.2f} degC, valve travel {our_travel:.0f}% a day\n"
@@ -139,6 +145,7 @@ def story(operator: Client, console: str, plants: Path, boards: DemoFleet, mains
     operator.push(POOR, aiming_low(plants / "heater/heater-v1", boards.plant))
     yield from offer(POOR, "holds the boards several degrees too cold")
     yield from offer("heater-v1", "corrects the boards' PID")
+    yield "The boards are worn, and weaker than those it was trained on. The console shows that as drift."
 
 
 def _wait(seconds: float) -> Steps:
@@ -185,15 +192,16 @@ def run(url: str, keys: dict[str, str], plants: Path) -> None:
     operator, gateway = Client(url, keys["admin"]), Client(url, keys["act"])
     boards = heater_boards(load_plant(plants / "heater/plant.yaml"))
     mains = water_mains(load_plant(plants / "setpoint/plant.yaml"))
+    coils = air_handlers(load_plant(plants / "coil/plant.yaml"))
     stages = {each["version"]: each["stage"] for each in operator.get("/policies")["policies"]}
     if stages["coil-v1"] == "registered":
         _say(f"\n{AIR_HANDLERS} simulated air handlers live through the same day twice, on this service's decisions:")
-        _say(before_and_after(operator, gateway, load_plant(plants / "coil/plant.yaml")))
+        _say(before_and_after(operator, gateway, coils))
     if stages["setpoint-v1"] == "registered":
         operator.promote("setpoint-v1", percent=100, reason="the shipped version")
     _say(_welcome(url, keys))
 
-    turns = [mains, boards, boards, boards]  # the rollouts need many decisions, and the fault should stay in view
+    turns = [mains, boards, coils, boards, boards]  # rollouts need many decisions, and the fault should stay in view
     if POOR not in stages and stages["heater-v1"] == "registered":
         _tell(story(operator, f"{url}/console", plants, boards, mains), gateway, turns)
     else:
