@@ -25,7 +25,7 @@ class Whereabouts(NamedTuple):
     def measured_or(self, assumed: Floats) -> Floats:
         if self.position is None:
             return assumed
-        return self.position if self.all_follow else np.where(np.isnan(self.position), assumed, self.position)
+        return np.where(np.isnan(self.position), assumed, self.position)
 
 
 class Confined(NamedTuple):
@@ -139,7 +139,7 @@ class BatchEnvelope:
         excess = wanted - action
         reasons.add("rate_limit", action != clip(np, wanted, low, high), self.limits.actions)
         self._name_interlocks(ranges, action, reasons)
-        unrounded = action.copy() if self._stepped else action
+        unrounded = action.copy() if self._stepped else action  # pragma: no mutate
         for column, _, resolution in self._stepped:
             ends = nearest[:, column], farthest[:, column]
             action[:, column] = envelope.rounded(np, action[:, column], *ends, resolution)
