@@ -133,7 +133,7 @@ async def check_decisions(service: Service, key: Key, ids: Collection[str]) -> N
         return
     for wait_s in (0, SHIPPING_S):
         await asyncio.sleep(wait_s)
-        await service.database.freshen()
+        await service.database.wait_for_shipping()
         ids = await service.database.read(queries.not_of_plant, key.plant, ids)
         if not ids:
             return

@@ -128,7 +128,7 @@ def _standing(service: Service, plant: Plant, device: str | None = None, name: s
 
 
 async def _stored(service: Service, equal: dict[str, str], before: str | None, limit: int) -> list[DeviceAlarm]:
-    await service.database.freshen()
+    await service.database.wait_for_shipping()
     return await service.database.read(alarm_log.newest, equal, before, limit)
 
 

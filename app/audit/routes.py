@@ -74,7 +74,7 @@ async def audit(query: Annotated[AuditQuery, Query()], service: TheService, key:
     async with _queue_of(service).turn():
         findings = await service.versions.findings(served, version) if version and query.format == "json" else []
         if query.visited:
-            await service.database.freshen()
+            await service.database.wait_for_shipping()
         job = AuditJob(query, served.plant, version.hash if version else None, against, plan, findings)
         content = await service.analyst.within(TIMEOUT_S).run(run_audit, job, service.store, service.settings.database)
 

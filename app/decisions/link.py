@@ -108,7 +108,7 @@ class DatabaseLink:
         """Runs `query(database URL, *args)` in the process that reads."""
         return await self._reader.within(self._timeout_s).run(query, self._settings.database, *args)
 
-    async def freshen(self) -> None:
+    async def wait_for_shipping(self) -> None:
         """Waits for the latest decisions to arrive, so that a caller finds what it has just been answered.
 
         A shipper that is only slow is waited for. One that fails, or has an outage to make up for, is not.
@@ -129,7 +129,7 @@ class DatabaseLink:
         self._checked_at, before = -math.inf, (self._shipped, self.shipped_until)
         asked = self._journal.clock.now()
         await _until(lambda: self.shipped_until >= asked or bool(self.failure), LONG_WAIT_S)
-        await self.freshen()
+        await self.wait_for_shipping()
         stuck = (self._shipped, self.shipped_until) == before
         return self.failure or (f"nothing has reached the database for {LONG_WAIT_S:g} s" if stuck else None)
 

@@ -96,7 +96,7 @@ class ReplayReport(BaseModel):
 @router.get("/decisions", summary="List decisions", response_model=DecisionPage)
 async def list_decisions(wanted: Annotated[PageQuery, Query()], service: TheService, key: ScopedViewer) -> Response:
     wanted.plant = key.narrow(wanted.plant)
-    await service.database.freshen()
+    await service.database.wait_for_shipping()
     return json_response(await service.database.read(queries.page, service.store, wanted))
 
 
@@ -107,7 +107,7 @@ async def show_decision(id: str, service: TheService, key: ScopedViewer) -> Resp
     except ValidationError:
         raise NotFoundError("there is no such decision: an id is 32 hex digits") from None
     await check_decisions(service, key, [decision_id])
-    await service.database.freshen()
+    await service.database.wait_for_shipping()
     described, history = await service.database.read(queries.with_history, service.store, decision_id)
     described["causes"] = causes_of(history[-1], service.journal.events).model_dump(mode="json")
     # Loading a version would hold up decisions. One that is loaded is quicker to run here than to start a process for.
@@ -140,6 +140,6 @@ async def replay_log(wanted: Annotated[ReplayQuery, Query()], service: TheServic
         if wanted.plant not in (None, plant):
             raise BumplessError(f"`{wanted.with_version}` is a version of `{plant}`, not of `{wanted.plant}`")
         wanted.plant = plant
-    await service.database.freshen()
+    await service.database.wait_for_shipping()
     arguments = service.settings.database, StoredControllers(service.store, service.versions.hashes), wanted
     return ReplayReport(**await service.analyst.within(WHOLE_LOG_TIMEOUT_S).run(verify.replay, *arguments))

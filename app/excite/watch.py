@@ -57,7 +57,7 @@ class ExcitationWatch:
         if known and known.run == run and (run.ended or known.slot <= slot < int(known.slot * NOTICEABLE_GROWTH)):
             return known.progress
         is_whole = await self._database.own_shipped()
-        await self._database.freshen()
+        await self._database.wait_for_shipping()
         found = await self._database.read(progress.measure, self._store, run)
         if is_whole:
             self._found[key] = Finding(run, slot, found)

@@ -42,7 +42,7 @@ class ScorecardQuery(BaseModel):
 @router.get("/scorecard", summary="Each version beside the fallback")
 async def show_scorecard(plant: str, window: Annotated[ScorecardQuery, Query()], service: TheService) -> Scorecard:
     served = service.catalog.get(plant)
-    await service.database.freshen()
+    await service.database.wait_for_shipping()
     wanted, fleet = Filter(plant=plant).model_copy(update=dict(window)), await asyncio.to_thread(_fleet, service, plant)
     about = served.hash, served.other_scales, service.rollouts.history(plant), fleet, wanted
     return await service.analyst.within(TIMEOUT_S).run(scoring.score, service.settings.database, service.store, *about)
