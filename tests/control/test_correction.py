@@ -30,6 +30,13 @@ def test_no_correction_at_all_is_the_fallback():
     assert [corrected.step(target) for target in targets] == pytest.approx([alone.step(target) for target in targets])
 
 
+def test_a_position_that_is_not_known_is_no_move_to_answer():
+    damping = correcting(0)
+    damping.actor.act = lambda state, previous, missing, memory, base: ((base + previous) / 2, memory)
+    assert Loop(tank(), damping).step() == 25
+    assert Loop(tank(), damping).step(target=60, applied=40) == 46
+
+
 def test_a_constant_correction_acts_at_once_and_leaves_no_offset():
     assert Loop(tank(), correcting(12)).step() == 25 + 12
     loop = settled(tank(), correcting(12))

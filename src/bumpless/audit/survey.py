@@ -93,7 +93,8 @@ def _notes(target: AuditTarget, plan: Plan) -> Iterator[str]:
         if each.actor.memory_size:
             yield f"`{each.version}` has memory. It is empty in every state here; after a history it may act otherwise."
         if "previous" in each.actor.inputs:
-            yield f"`{each.version}` reads its previous action. A new device has none, so it gets the `safe` value."
+            stand_in = "" if each.actor.max_correction is None else "its PID's bias, else "
+            yield f"`{each.version}` reads its previous action. A new device has none, so it gets {stand_in}`safe`."
     if bundle and (unread := [name for name in plant.signals if name not in bundle.signals]):
         yield f"`{bundle.version}` does not read {listed(unread)}."
     if target.needs_base and any(isinstance(each, Pid) for each in plant.fallback.values()):

@@ -216,6 +216,12 @@ class Controller:
             if self._correction:
                 step.base, has_base = self._correction.base(self._fallback(step), step.before.correction)
                 asked = asked & has_base
+                if step.at.any_unknown and step.pid is not None and self._learned.max_correction is not None:
+                    # The PID starts from its bias. Beside that, `safe` would look like a large move to answer.
+                    columns, previous = self._fallbacks.pids.columns, previous.copy()
+                    unknown = np.isnan(step.at.start[:, columns])
+                    previous[:, columns] = np.where(unknown, step.pid.integral, previous[:, columns])
+                    step.own = step.own._replace(previous=previous)
             state, imputed = screened.usable.table, screened.imputed
             step.output = self._learned.run(state, imputed, asked, previous, learned, step.reasons, step.base)
             sound = np.logical_and.reduce(np.isfinite(step.output.proposed), axis=1)
