@@ -103,7 +103,7 @@ def train(
     rows, practice_steps = learner.history.rows, learner.episode_steps or task.episode_steps
     has_critics = task.eval_env and config.algo != "apg"
     findings = diagnose(learner.history, config, practice_steps) if has_critics else None
-    description = _describe(learner.best, config)
+    description = _describe(learner)
     report = page.finished(bundled.folder.name, description, rows, findings, bundled.scores, bundled.estimate)
     return Trained(
         bundled.folder,
@@ -184,7 +184,11 @@ def _learner(config: TrainConfig, plant: Plant, task: Task, probe: FallbackProbe
         yield learner
 
 
-def _describe(best: Evaluation, config: TrainConfig) -> str:
-    if config.corrects and best.step <= config.warm_up:
-        return "no correction at all, since none that was learnt did better within `max_travel`"
-    return f"the policy of step {best.step:,}"
+def _describe(learner: Learner) -> str:
+    best, highest = learner.best, max(learner.evaluations, key=lambda evaluation: evaluation.mean_return)
+    is_untrained = learner.config.corrects and best.step <= learner.config.warm_up
+    chosen = "no correction at all" if is_untrained else f"the policy of step {best.step:,}"
+    if highest.mean_return > best.mean_return:
+        fault = "broke an `expect` rule" if highest.broken else "travelled too far for `max_travel`"
+        return f"{chosen} (that of step {highest.step:,} earned more, but {fault})"
+    return f"{chosen}, since none that was learnt did better" if is_untrained else chosen

@@ -87,6 +87,15 @@ def test_a_gain_within_the_models_own_error_is_none():
     assert Gain.of(0.98 * theirs, theirs, margin=0.03).standing != "better"
 
 
+def test_one_disaster_of_the_fallback_does_not_hide_a_steady_gain_and_alone_is_no_gain():
+    rng = np.random.default_rng(0)
+    theirs = rng.normal(-350, 30, 13)
+    with_disaster = np.append(theirs[1:], -3_000)
+    assert Gain.of(0.8 * np.roll(theirs, -1), with_disaster).standing == "better"
+    assert Gain.of(np.roll(theirs, -1) + rng.normal(0, 5, 13), with_disaster).standing == "within chance"
+    assert np.mean([Gain.of(*rng.normal(size=(2, 13))).standing == "better" for _ in range(2_000)]) < 0.04
+
+
 @pytest.mark.parametrize(
     ("keys", "form", "algo"),
     [

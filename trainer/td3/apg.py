@@ -22,7 +22,6 @@ from bumpless.trainer.policy.networks import Policy
 from bumpless.trainer.td3.agent import TD3, Adam, DivergedError
 from bumpless.trainer.td3.constraints import SEARCH_EVERY, constraint_loss
 from bumpless.trainer.td3.correction import CorrectionLearner
-from bumpless.trainer.td3.loop import Evaluation
 from bumpless.trainer.td3.metrics import Row
 from bumpless.trainer.td3.probe import FallbackProbe
 from bumpless.trainer.td3.unrolled import UnrolledLoops, UnrolledSteps
@@ -33,7 +32,7 @@ FIRST_COST, LEAST_COST = 0.05, 0.005  # of travelling as far as the fallback, as
 COST_RATE = 0.15  # at which that adapts to `max_travel`
 AIM = 0.85  # of `max_travel`, since the plant will give a somewhat different figure
 SETTLING, MEASURED = 100, 400  # steps, for the fallback's travel
-SCALING, MOST_SCALINGS = 0.85, 12
+SCALING, MOST_SCALINGS = 0.9, 16
 LARGEST_GRADIENT = 2.0  # times the usual one
 
 
@@ -56,7 +55,6 @@ class ApgLearner(CorrectionLearner):
         self._optimizer = Adam(self.td3.actor.network)
         self._move_costs = np.full(len(plant.actions), FIRST_COST)
         self._usual_travel = self._travel  # of the fallback in practice, once the warm-up has shown it
-        self._unrolled_travel = self._calibration = np.ones(len(plant.actions))  # as multiples of that
         self._usual_gradient = 0.0
 
     def step(self, *, warming_up: bool) -> None:
@@ -67,21 +65,13 @@ class ApgLearner(CorrectionLearner):
         if (self.steps_done - self.config.warm_up) % self._window == 0:
             self._update()
 
-    def evaluate(self, step: int) -> Evaluation:
-        """The cost of a move follows the unrolled loops. Where the logs' own episodes show more travel, they count."""
-        evaluation = super().evaluate(step)
-        if self.td3.updates:
-            self._calibration = (self._travel / self._fallback_travel / self._unrolled_travel).clip(1, 1.5)
-        return evaluation
-
     def state(self) -> State:
-        own = self._move_costs, self._usual_gradient, (self._usual_travel, self._unrolled_travel, self._calibration)
+        own = self._move_costs, self._usual_gradient, self._usual_travel
         return super().state() | {"apg": own, "loops": self._loops.state(), "optimizer": self._optimizer.state()}
 
     def restore(self, state: State) -> None:
         super().restore(state)
-        self._move_costs, self._usual_gradient, travels = state["apg"]
-        self._usual_travel, self._unrolled_travel, self._calibration = travels
+        self._move_costs, self._usual_gradient, self._usual_travel = state["apg"]
         self._loops.restore(state["loops"])
         self._optimizer.restore(state["optimizer"])
 
@@ -139,8 +129,7 @@ class ApgLearner(CorrectionLearner):
         self._optimizer.step([each * (allowed / (size or 1)) for each in grads], float(rate))
         self.td3.updates += 1
 
-        self._unrolled_travel = np.maximum(moves.numpy(force=True) / self._usual_travel, 1e-6)
-        share = self._calibration * self._unrolled_travel / (AIM * self._max_travel)
+        share = moves.numpy(force=True) / (AIM * self._max_travel * self._usual_travel)
         self._move_costs = np.maximum(self._move_costs * share.clip(0.5, 2) ** COST_RATE, LEAST_COST)
 
     def _earned(self, window: UnrolledSteps) -> Tensor:
