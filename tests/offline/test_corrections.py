@@ -149,8 +149,9 @@ def test_an_external_fallback_gets_no_correction_from_logs():
 
 
 @pytest.mark.skipif(not AIR_HANDLER.is_dir(), reason="needs the air handler's logs")
-def test_a_real_fan_whose_controller_runs_between_the_rows_is_refused():
-    files = [AIR_HANDLER / f"{name}.csv" for name in ("DA-P", "DAP-SP", "SF-O", "S-7_SF-S")]
-    assert run("init", *files, "--action", "SF_O", "--out", "fan").exit_code == 0
-    refused = run("train", "fan/train.yaml")
+@pytest.mark.parametrize("action", ["SF_O", "CLG_O"])
+def test_a_real_fan_and_a_real_valve_whose_logs_show_only_their_controllers_are_refused(action):
+    assert run("init", *sorted(AIR_HANDLER.glob("*.csv")), "--action", action, "--out", "unit").exit_code == 0
+    refused = run("train", "unit/train.yaml")
     assert (refused.exit_code, "only the inverse of the controller" in refused.stderr) == (1, True)
+    assert refused.stderr.count("=5 --for 167h") == 1  # the valve's target is drawn, and says nothing of its errors

@@ -117,7 +117,7 @@ def identify(
     if objections:
         testable = [action for action, reading in objections if (action, reading) in found]
         testable = [action for action in testable if not found[action, needed[action]].established]
-        test = _test(plant, testable, fitted.state) if testable else None
+        test = _test(plant, testable, fitted.state, unlogged) if testable else None
         return model, Identification(list(responses.values()), {}, "; ".join(objections.values()), test)
     largest = {
         action: max(size * responses[action, needed[action]].share, (plant.action[action].resolution or 0) / 2)
@@ -270,7 +270,7 @@ def _objection(plant: Plant, action: str, reading: str, evidence: EffectEstimate
     return f"the logs do not show what `{action}` does to `{reading}`: its moves have no effect beyond chance"
 
 
-def _test(plant: Plant, actions: Sequence[str], states: Floats) -> str:
+def _test(plant: Plant, actions: Sequence[str], states: Floats, unlogged: Sequence[str]) -> str:
     words = ["bumpless", "excite", plant.plant]
     for name in actions:
         action = plant.action[name]
@@ -278,6 +278,8 @@ def _test(plant: Plant, actions: Sequence[str], states: Floats) -> str:
         words += ["--size", f"{name}={min(size, action.max_correction or size):.3g}"]
     logged = dict(zip(plant.signals, states.T, strict=True))
     for name, target in plant.targets.items():
+        if target in unlogged:
+            continue
         errors = np.abs(logged[name] - (logged[target] if isinstance(target, str) else target))
         needed, signal = TEST_ERROR * min(2 * np.quantile(errors, 0.95), errors.max()), plant.state[name]
         if signal.min is None or signal.max is None or needed > USUAL_MAX_ERROR * (signal.max - signal.min):
