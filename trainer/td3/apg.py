@@ -82,7 +82,7 @@ class ApgLearner(CorrectionLearner):
             if not (restless := self._travel_share > self.most_travel).any():
                 break
             for tensor in policy.actor.network.layers[-1]:
-                tensor.detach()[..., restless] *= SCALING
+                tensor.detach()[..., torch.as_tensor(restless)] *= SCALING
             row = super()._measure(policy, td3)
         return {name: value for name, value in row.items() if name.startswith("eval_")}
 
