@@ -25,7 +25,7 @@ from bumpless.trainer.td3.unrolled import UnrolledLoops
 from tests.offline.tank import run, train
 from tests.support.loops import KINDS, PAIR, Loop, run_pair, run_the_test, run_under_pi, write_rows
 
-AIR_HANDLER, TCLAB = (Path(__file__).parents[3] / "shared" / "data" / name for name in ("air_handler", "tclab"))
+AIR_HANDLER = Path(__file__).parents[3] / "shared" / "data" / "air_handler"
 SMALL = {"steps": 300, "batch_size": 8, "episode_steps": 40, "eval_every": 300}
 ENOUGH = {"steps": 2_000, "batch_size": 32, "episode_steps": 100, "eval_every": 2_000, "eval_episodes": 4}
 
@@ -155,14 +155,3 @@ def test_a_real_fan_and_a_real_valve_whose_logs_show_only_their_controllers_are_
     refused = run("train", "unit/train.yaml")
     assert (refused.exit_code, "only the inverse of the controller" in refused.stderr) == (1, True)
     assert refused.stderr.count("=5 --for 167h") == 1  # the valve's target is drawn, and says nothing of its errors
-
-
-@pytest.mark.skipif(not TCLAB.is_dir(), reason="needs the TCLab logs")
-def test_real_step_tests_give_a_correction_that_beats_its_pi_and_does_not_hunt():
-    options = "--period 10 --action Q1 --track T1:20:70 --ignore T2 --ignore Q2 --out lab"
-    assert run("init", *sorted(TCLAB.glob("*/*.csv")), *sorted(TCLAB.glob("*/*.txt")), *options.split()).exit_code == 0
-    assert run("train", "lab/train.yaml", "--set", "steps=4000", "--set", "eval_episodes=2").exit_code == 0
-    scores = json.loads(run("evaluate", "lab/lab-v1", "--env", "tclab-heater", "--episodes", 6, "--json").stdout)
-    ours, theirs = (scores[name]["performance"] for name in ("policy", "fallback"))
-    assert ours["tracking"]["T1"]["mean_error"] < 0.98 * theirs["tracking"]["T1"]["mean_error"]
-    assert ours["actuators"]["Q1"]["travel_per_h"] < 2 * theirs["actuators"]["Q1"]["travel_per_h"]

@@ -9,6 +9,7 @@ import pytest
 from bumpless.plant import parse_plant
 from bumpless.trainer.config import LearntSimulator, TrainConfig
 from bumpless.trainer.envs.factory import Environment
+from bumpless.trainer.envs.identified import IdentifiedPlant
 from bumpless.trainer.evaluation.simulate import Guarded, simulate
 from bumpless.trainer.logs import Episode, Transitions
 from bumpless.trainer.offline.channel import Channel, Running, stem_positions, step_response
@@ -28,9 +29,10 @@ def experience_of(rows, signals=3):
     return Experience.of(Transitions.of([episode]), None, 0, np.random.default_rng(0), 750)
 
 
-def identified(text, experience, *, tested=False):
+def identified(text, experience, *, unlogged=(), tested=False):
     plant = parse_plant(text)
-    return identify(plant, model_spec(TrainConfig(plant="p", logs="l"), plant), experience, None, 0, tested=tested)
+    task = model_spec(TrainConfig(plant="p", logs="l"), plant)
+    return identify(plant, task, experience, None, 0, unlogged, tested=tested)
 
 
 def found_in(loop, rows, text=None, **options):
@@ -143,6 +145,19 @@ def test_the_simulator_replays_the_logs_under_their_actions_and_draws_a_plant_fo
     firsts = [np.flatnonzero(rows[:, 0] == reading).item() for reading in trace.state[0, :, 0]]
     logged = np.abs(rows[1:, 0] - rows[:-1, 1])[np.arange(100)[:, None] + firsts]
     assert -trace.reward[:100].mean() == pytest.approx(logged.mean(), rel=0.05)
+
+
+def test_practice_on_the_logs_of_a_test_mostly_keeps_only_their_noise():
+    loop = loop_of("hidden")
+    model, _ = identified(loop.plant_text(), experience_of(run_under_pi(loop, 2_000)), unlogged=["setpoint"])
+    spreads = {}
+    for use in ("practice", "selection", "held_out"):
+        env = IdentifiedPlant(model, use, 1.0, None)
+        spreads[use] = np.array([env.draw(np.random.default_rng(seed)).states[:, 0].std() for seed in range(40)])
+    calm = spreads["practice"] < 3 * loop.noise
+    assert 0.5 < calm.mean() < 1
+    assert spreads["practice"][calm].min() > 0.8 * loop.noise
+    assert min(*spreads["selection"], *spreads["held_out"]) > 3 * loop.noise
 
 
 def test_a_channel_answers_alike_in_the_fit_and_in_the_simulator():
