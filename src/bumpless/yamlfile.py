@@ -64,7 +64,9 @@ def parse_yaml(content: bytes | str, name: str) -> Any:
     except YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         line = f", line {mark.line + 1}" if mark else ""
-        raise BumplessError(f"{name}{line}: {getattr(error, 'problem', None) or error}") from None
+        odd = [number for number, each in enumerate(raw.splitlines(), 1) if "\N{NO-BREAK SPACE}".encode() in each]
+        hint = f". Line {odd[0]} has a no-break space, which YAML takes for a letter." if odd else ""
+        raise BumplessError(f"{name}{line}: {getattr(error, 'problem', None) or error}{hint}") from None
     except (ValueError, TypeError, LookupError) as error:  # a date that does not exist, a tag on the wrong value
         raise BumplessError(f"{name}: a value cannot be read: {error}") from None
     _check_size(document, name)

@@ -1,12 +1,14 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
 from bumpless.errors import BumplessError
 from bumpless.plant import load_plant, parse_plant
+from bumpless.plant.draft import Line, draft_text
+from bumpless.yamlfile import parse_yaml
 from tests.support.plants import EXPECT, OVEN
 
 TEXT = OVEN + EXPECT
@@ -25,6 +27,7 @@ def test_the_order_of_the_file_is_the_order_of_the_state():
         ("max_step", "maxstep", "line 7: action.power.maxstep: unknown key"),
         ("period_s", "Period_s", "line 2: Period_s: unknown key; did you mean `period_s`?"),
         ("period_s: 10", "period_s: 10\nperiod_s: 5", 'line 3: found duplicate key "period_s"'),
+        ("plant: oven", "plant:\u00a0oven", "Line 1 has a no-break space"),
         ("period_s: 10", "period_s: 0", "line 2: period_s: Input should be greater than 0"),
         ("period_s: 10", "period_s: .nan", "line 2: period_s"),
         ("period_s: 10", "period_s: true", "line 2: period_s: expected a number"),
@@ -158,3 +161,10 @@ def test_no_slip_of_the_keyboard_gives_anything_but_a_plant_or_a_message(at, rem
         assert str(error).startswith("plant.yaml")  # noqa: PT017
     else:
         assert all(action.min <= action.safe <= action.max for action in plant.action.values())
+
+
+@given(st.text(max_size=40))
+@example("\U0001f468\u200d\U0001f527 \x85\u2028.0")
+def test_any_text_stays_text_in_a_draft(text):
+    draft = draft_text([text], {text: Line({text: [text]}, text)})
+    assert parse_yaml(draft.encode(), "draft") == {text: {text: [text]}}

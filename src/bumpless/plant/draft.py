@@ -46,9 +46,9 @@ def as_yaml(value: object) -> str:
         return "[" + ", ".join(map(as_yaml, value)) + "]"
     if isinstance(value, str) and PLAIN.fullmatch(value):
         return value
-    if isinstance(value, str):
-        return json.dumps(value, ensure_ascii=not value.isprintable())
-    return json.dumps(value).removesuffix(".0")
+    text = json.dumps(value, ensure_ascii=False).removesuffix(".0")
+    # JSON would escape an emoji as two surrogates, which YAML does not put together again.
+    return "".join(each if each.isprintable() else f"\\U{ord(each):08x}" for each in text)
 
 
 def _comment(text: str) -> str:

@@ -30,10 +30,14 @@ SWITCHES = {"true": 1.0, "on": 1.0, "false": 0.0, "off": 0.0}
 
 
 def meaning(written: object) -> str | float | None:
-    """What all spellings of a value share: `Eco` and `eco `, `2` and `2.0`, `on` and `true`."""
+    """What all spellings of a value share: `Eco` and `eco `, `2` and `2.0`, `on` and `true`, an accent's two forms."""
+    return _folded(unicodedata.normalize("NFC", written) if isinstance(written, str) else written)
+
+
+def _folded(written: object) -> str | float | None:
     if not isinstance(written, str | int | float):
         return None
-    text = unicodedata.normalize("NFC", str(written)).strip().casefold()
+    text = str(written).strip().casefold()
     try:
         number = float(text)
     except ValueError:
@@ -45,14 +49,13 @@ class Positions:
     """The values of a categorical signal. People and callers use their names; arrays hold their positions."""
 
     def __init__(self, values: Sequence[str]) -> None:
-        self._by_meaning = {meaning(value): float(position) for position, value in enumerate(values)}
-
-    def __len__(self) -> int:
-        return len(self._by_meaning)
+        # A plant file may list both forms of an accent, and a policy then knows them as two values.
+        self._known = {key(value): float(at) for key in (meaning, _folded) for at, value in enumerate(values)}
 
     def __call__(self, written: object) -> float:
         """NaN for anything that is none of the values."""
-        return self._by_meaning.get(meaning(written), math.nan)
+        found = self._known.get(_folded(written))
+        return self._known.get(meaning(written), math.nan) if found is None else found
 
 
 def _not_a_switch(value: Any) -> Any:
@@ -121,7 +124,7 @@ class Signal(Section):
             raise ContradictionError(f"no action moves a {self.role}, so it may well stand still", "frozen")
         if self.values and (self.min, self.max) != (None, None):
             raise ContradictionError("a signal with `values` has no `min` or `max`", "values")
-        if self.values and len(self.position) < len(self.values):
+        if self.values and len(set(map(_folded, self.values))) < len(self.values):
             raise ContradictionError("two of them are spellings of one value", "values")
         return self
 
