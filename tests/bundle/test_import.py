@@ -210,8 +210,9 @@ def test_a_graph_that_differs_from_the_original_is_not_written(import_model, tmp
 def test_a_table_of_normal_operation_gives_a_monitor(import_model, tmp_path):
     rng = np.random.default_rng(0)
     rows = [f"{target:.2f};{target + rng.normal():.2f}".replace(".", ",") for target in rng.uniform(30, 60, 1000)]
-    (tmp_path / "normal.csv").write_text("\n".join(["Oven 3", "", "Target;Temperature", *rows]))
-    assert import_model(linear_model([-3, 3], 40), "--normal", tmp_path / "normal.csv").exit_code == 0
+    (tmp_path / "normal.csv").write_text("\n".join(["Oven 3", "", "Target;Temperature", *rows, "45;-9999"]))
+    result = import_model(linear_model([-3, 3], 40), "--normal", tmp_path / "normal.csv")
+    assert "1 of `temperature`, such as -9999" in result.output
     monitor = load_bundle(tmp_path / "imported").monitor
     usual, strange = monitor.score(
         np.array([[45.0, 45], [30, 60]]), np.zeros((2, monitor.memory_size), np.float32)

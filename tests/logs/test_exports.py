@@ -285,6 +285,21 @@ def test_marks_that_each_signal_has(load, header, good, bad):
     assert spans(load(lines)) == [(0, 49), (60, 119)]
 
 
+def test_a_config_that_names_no_marks_uses_values_that_have_none_and_says_so(load):
+    lines = ["tag,time,value,Quality", *long(utc, lambda name, step: ["" if is_bad(step) else "Good"])]
+    logs = load(lines)
+    assert spans(logs) == [(0, 119)]
+    assert "Values with no mark in 'Quality' are used" in logs.account.notes[0]
+    assert spans(load(lines, quality={"Quality": "Good"})) == [(0, 49), (60, 119)]
+
+
+@pytest.mark.parametrize("forms", [["Caf\u00e9"], ["Cafe\u0301"], ["Caf\u00e9", "Cafe\u0301"]])
+def test_the_forms_of_an_accent_are_one_value_unless_the_plant_lists_both(load, forms):
+    lines = table("time,temp,valve,shop", lambda i: (utc(i), TEMP[i], VALVE[i], ["CAF\u00c9", "cafe\u0301"][i % 2]))
+    [episode] = load(lines, {"state": {"temp": {}, "shop": {"values": ["bar", *forms]}}}).episodes
+    assert episode.states[:2, 1].tolist() == [1, len(forms)]
+
+
 def test_marks_in_a_file_of_their_own_hold_until_the_next(load):
     marks = ["time,Value", f"{utc(0)},Good", f"{utc(50)},Bad", f"{utc(60)},Good"]
     assert spans(load({"log": PLAIN, "temp.Quality": marks}, join=True)) == [(0, 49), (60, 119)]

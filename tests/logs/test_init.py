@@ -10,6 +10,7 @@ from bumpless.cli import main
 from bumpless.plant import load_plant
 from bumpless.trainer.config import load_config
 from bumpless.trainer.logs import load_logs
+from tests.support.tables import write_workbook
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
 needs_data = pytest.mark.skipif(not DATA.exists(), reason="the public data sets are not here")
@@ -20,7 +21,7 @@ def init(tmp_path):
     def init(*arguments):
         """The report, with the plant and the logs as training would load them."""
         result = CliRunner().invoke(main, ["init", *map(str, arguments), "--out", tmp_path / "tank", "--json"])
-        assert result.exit_code == 0, (result.output, result.exception)
+        assert result.exit_code == 0, f"{result.output} {result.exception!r}"
         return json.loads(result.stdout), load_plant(tmp_path / "tank" / "plant.yaml")
 
     return init
@@ -266,6 +267,82 @@ def test_a_draft_that_would_lack_its_reading_is_refused(init, tmp_path):
     (log := tmp_path / "log.csv").write_text("time,level,outdoor,valve\n" + rows)
     with pytest.raises(AssertionError, match=r"No reading is left.*level \(known for only 5"):
         init(log, "--action", "valve")
+
+
+def written(path, header, row, steps=range(200)):
+    path.write_text("\n".join([header, *(",".join(map(str, row(step))) for step in steps)]), encoding="utf-8")
+    return path
+
+
+def marked(path, column, usual, other, span=range(40, 50)):
+    row = lambda i: (10 * i, 20 + i % 9 / 4, other if i in span else usual, i % 7)  # noqa: E731
+    return written(path / "log.csv", f"time,level,{column},valve", row), "--action", "valve", "--period", 10
+
+
+@pytest.mark.parametrize(
+    ("usual", "other", "options", "lengths", "fate"),
+    [
+        ("Good", "", [], [39, 149], "set aside. To use them, give --good level_q=Good --good level_q= "),
+        ("Good", "", ["--good", "level_q=Good", "--good", "level_q="], [199], "used"),
+        ("", "Bad", [], [39, 149], "used"),
+        ("", "{alarm}", [], [199], "used"),
+        ("", "", [], [199], "used"),
+    ],
+)
+def test_no_mark_is_good_only_where_none_says_good(init, tmp_path, usual, other, options, lengths, fate):
+    logs = reloaded(*init(*marked(tmp_path, "level_q", usual, other), *options))
+    assert [len(each) for each in logs.episodes] == lengths
+    assert f"Values with no mark in 'level_q' are {fate}" in logs.account.notes[0]
+
+
+def test_a_refusal_says_that_values_had_no_mark(init, tmp_path):
+    with pytest.raises(AssertionError, match="Values with no mark in 'Quality' are set aside"):
+        init(*marked(tmp_path, "Quality", "", "Good"))
+
+
+@pytest.mark.parametrize(("column", "good", "bad"), [("Q", 1, 0), ("QC", "A", "M"), ("flag", 0, 1)])
+def test_a_bare_column_of_codes_is_asked_about(init, tmp_path, column, good, bad):
+    arguments = marked(tmp_path, column, good, bad)
+    with pytest.raises(AssertionError, match=f"which of the marks in '{column}' mean good.*--good.*--disturbance"):
+        init(*arguments)
+    assert [len(each) for each in reloaded(*init(*arguments, "--good", f"{column}={good}")).episodes] == [39, 149]
+    assert init(*arguments, "--disturbance", column, "--force")[1].signals == ("level", column)
+
+
+@pytest.mark.parametrize("column", ["valve", "humidity"])
+def test_minus_one_for_no_value_is_set_aside(init, tmp_path, column):
+    def row(i):
+        values = {"humidity": 2 + i % 60, "valve": i * 10 % 110} | ({column: -1} if 40 <= i < 50 else {})
+        return 10 * i, *values.values()
+
+    report, plant = init(written(tmp_path / "log.csv", "time,humidity,valve", row), "--action", "valve", "--period", 10)
+    logs = reloaded(report, plant)
+    assert (plant.action["valve"].min, logs.account.bad_cells) == (0, {column: 10})
+    assert f"`{column}` of -1 at time 400, and 9 more" in logs.account.notes[0]
+
+
+def test_minus_one_that_is_reached_step_by_step_is_a_value(init, tmp_path):
+    log = written(tmp_path / "log.csv", "time,outdoor,valve", lambda i: (i, abs(i % 50 - 25) - 1, abs(i - 99) - 1))
+    report, _ = init(log, "--action", "valve", "--period", 1)
+    assert (report["steps"], report["account"]["bad_cells"]) == (199, {})
+
+
+@pytest.mark.parametrize("header", [["time", "level", "valve"], ["Hour", "Avg level", "valve_max", "Rows"]])
+def test_a_sheet_that_sums_up_the_others_is_left_out(init, tmp_path, header):
+    rows = [[f"{datetime(2025, 5, 31) + timedelta(minutes=10 * i)}", 20 + i % 9 / 4, i % 7] for i in range(288)]
+    months = {"May": [["time", "level", "valve"], *rows[:144]], "June": [["time", "level", "valve"], *rows[144:]]}
+    hourly = [header, *([*row, 6][: len(header)] for row in rows[::6])]
+    book = write_workbook(tmp_path / "log.ods", **months, Hourly=hourly + hourly[1:] * (len(header) > 3))
+    report, plant = init(book, "--action", "valve")
+    assert (plant.period_s, plant.signals, reloaded(report, plant).steps) == (600, ("level",), 286)
+    assert "Hourly is left out as a summary" in report["warnings"][0]
+
+
+def test_any_text_may_name_a_tag_or_a_value(init, tmp_path):
+    name, modes = "level \U0001f468\u200d\U0001f527", ("a\u00a0b", "\u0645\u06cc\u200c\u0631\u0648\u062f")
+    log = written(tmp_path / "log.csv", f"time,{name},mode,valve", lambda i: (i, i % 9 / 4, modes[i // 20 % 2], i % 7))
+    report, plant = init(log, "--action", "valve", "--period", 1)
+    assert (plant.signals, plant.categories, reloaded(report, plant).steps) == ((name, "mode"), {"mode": modes}, 199)
 
 
 @needs_data

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bumpless.errors import BumplessError
+from bumpless.plant import Signal
 from bumpless.tables import read_table
 from tests.support.tables import write_workbook
 
@@ -148,6 +149,18 @@ def test_a_short_sheet_of_data_is_not_taken_for_a_cover(tmp_path):
     rows = [["time", "flow"], *([row, 1] for row in range(9))]
     with pytest.raises(BumplessError, match="has the sheets May, June"):
         read_table(write_workbook(tmp_path / "two.ods", May=rows, June=rows[:3]))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("temp (°F),fan\n70,on\n", "is in °F, and the plant's `temp` in degC"),
+        ("temp,fan\n20,Ein\n", "'fan' holds Ein, and the plant takes on, off"),
+    ],
+)
+def test_readings_that_do_not_fit_the_plant_are_refused(read, text, cause):
+    with pytest.raises(BumplessError, match=cause):
+        read(text).readings({"temp": Signal(unit="degC"), "fan": Signal(values=("on", "off"))})
 
 
 def test_an_unknown_zone_is_named(read):

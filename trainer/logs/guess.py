@@ -33,10 +33,13 @@ SAMPLE_ROWS = 200_000
 MOST_CANDIDATES = 8
 
 
-def guessed_table(files: Sequence[LogFile], wanted: Sequence[str]) -> LogTable:
-    """As `log_table`. The sources that the result holds have every guess, so that they read the same without one."""
+def guessed_table(files: Sequence[LogFile], wanted: Sequence[str], good: Sequence[str] = ()) -> LogTable:
+    """As `log_table`. The sources that the result holds have every guess, so that they read the same without one.
+
+    The marks in `good` count as good in any column of marks that is found.
+    """
     zone = next((c.dates.zone for file in files for c in file.table.columns if c.dates and c.dates.zone), None)
-    own = [each if each.is_decision_log else _guessed(each, wanted, zone, len(files) > 1) for each in files]
+    own = [each if each.is_decision_log else _guessed(each, wanted, good, zone, len(files) > 1) for each in files]
     log = log_table(own, wanted)
     signals = log.signals.named([*wanted, *own[0].source.quality])
     marks = [each for each in log.rows_of if each not in signals and re.search("(?i)qual|valid", each.name)]
@@ -51,7 +54,7 @@ def point_name(source: LogSource) -> str:
     return source.sheet or EXPORT_NAME.sub("", Path(source.path).stem)
 
 
-def _guessed(file: LogFile, wanted: Sequence[str], zone: str | None, is_joined: bool) -> LogFile:
+def _guessed(file: LogFile, wanted: Sequence[str], good: Sequence[str], zone: str | None, is_joined: bool) -> LogFile:
     table, source, signals = file.table, file.source, file.table.named(wanted)
     clocks = table.named(source.time) or _find_clocks(table, signals)
     keys, notes = _time_keys([each for each in clocks if not each.dates][:1] or one_clock(clocks), source)
@@ -59,7 +62,7 @@ def _guessed(file: LogFile, wanted: Sequence[str], zone: str | None, is_joined: 
         notes.append(f"Its zone is taken for that of {zone}; if that is wrong, set `timezone` (--timezone).")
     keys |= {"time": list(dict.fromkeys(each.name for each in clocks)), "timezone": source.timezone or zone}
     part, *others = parts = split_by_clock(table, clocks, signals)
-    quality = {name: good for name, good in source.quality.items() if table.find_all(name) or is_joined or source.tag}
+    quality = {name: own for name, own in source.quality.items() if table.find_all(name) or is_joined or source.tag}
     devices = table.named(source.device)
     taken = [*clocks, *devices, *signals, *table.named(quality)]
 
@@ -77,11 +80,9 @@ def _guessed(file: LogFile, wanted: Sequence[str], zone: str | None, is_joined: 
         is_point = is_joined and sum(not may_be_marks(column) for column in columns) == 1
         has_one_value = is_point or bool(tags) or any(value in columns for value in values)
         if has_one_value or len(columns) > 1:  # a lone column is the signal
-            quality |= find_quality(each, free(each), has_one_value)
-    taken += [
-        *table.named(quality),
-        *(c for c in table.columns if (tags or values) and BESIDE_A_VALUE.fullmatch(c.name)),
-    ]
+            quality |= {name: [*own, *good] for name, own in find_quality(each, free(each), has_one_value).items()}
+    taken += table.named(quality)
+    taken += [each for each in table.columns if (tags or values) and BESIDE_A_VALUE.fullmatch(each.name)]
     if not devices and (signals or tags or len(free(part)) + len(values) > 1):
         shared = [each for each in free(part) if all(each in other.columns for other in others)]
         times = read_clock(part, source.model_copy(update=keys)).times
@@ -225,11 +226,8 @@ def _find_devices(
     if not len(rows := _earliest(times)):
         return found
     cells = {each: each.take(rows).distinct()[1] for each in columns if each in found or _may_name_devices(each)}
-    known: list[Floats | Indices] = [
-        times[rows],
-        *(cells[column] for column in found),
-        *([tag.take(rows).distinct()[1]] if tag else []),
-    ]
+    known: list[Floats | Indices] = [times[rows], *(cells[column] for column in found)]
+    known += [tag.take(rows).distinct()[1]] if tag else []
     together = _sizes(known)
     # Names come before numbers, and few different values before many.
     others = sorted(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from bumpless.tables import Column
 from bumpless.trainer.logs.decision_log import ACTION, LOCAL, STATE
 from bumpless.trainer.logs.episodes import Episode, LoadReport, Logs, RewardFunction, Targets, reward_function
 from bumpless.trainer.logs.guess import guessed_table
-from bumpless.trainer.logs.read import LogFile, LogTable, log_table, open_files, units_differ
+from bumpless.trainer.logs.read import LogFile, LogTable, log_table, open_files
 from bumpless.trainer.logs.resample import Recording
 from bumpless.trainer.logs.sampling import GAP_PERIODS, Kind, SignalColumn, judge_sampling, leading, put_in_order
 from bumpless.trainer.logs.section import BASELINE, LogsSection
@@ -27,7 +28,8 @@ def load_logs(section: LogsSection, plant: Limits, seed: int = 0, opened: Sequen
     loader, empty = Loader(section, plant, seed), list[str]()
     own = [name for source in section.files for name in source.columns.values()]
     wanted = [*plant.signals, *plant.actions, *own, *(name for names in section.columns.values() for name in names)]
-    read = guessed_table if section.guess else log_table
+    # A config that names no marks has always had the values that bear none.
+    read = partial(guessed_table, good=[""]) if section.guess else log_table
     if not section.join:
         for file in opened or open_files(section, plant):
             loader.add(read([file], wanted))
@@ -93,12 +95,8 @@ class Channels:
                 + " If the files hold different signals of the same time, set `logs.join: true`."
                 * may_join
             )
-        is_named_with_unit = column and column.name in names and column.name != column.label
-        if column and not is_named_with_unit and units_differ(column.unit, unit):
-            raise BumplessError(
-                f"{log.name}: {column.name!r} is in {column.unit}, and the plant's `{name}` in {unit}. "
-                "Convert it. If the two are the same, spell them alike, or give the whole header under `logs.columns`."
-            )
+        if column and not (column.name in names and column.name != column.label):
+            log.signals.check_unit(column, name, unit, ", or give the whole header under `logs.columns`")
         return column
 
 
@@ -115,7 +113,7 @@ class Loader:
         self._not_found -= {key for key in ("terminal", "local") if getattr(channels, key)}
         report.rows += log.rows + sum(log.signals.skipped.values())
         report.dropped.update(log.signals.skipped)
-        for note in dict.fromkeys([*(note for each in log.files for note in each.notes), *log.clock.notes]):
+        for note in dict.fromkeys([*(note for each in log.files for note in each.notes), *log.notes]):
             report.note(note, log.name)
 
         order = put_in_order(log, report)
@@ -143,9 +141,7 @@ class Loader:
             raise BumplessError("\n".join(["The logs hold no whole period to learn from.", *report.lines()]))
         if report.lost > FEW_ROWS and (share := report.lost / (report.lost + report.used)) > self._section.max_dropped:
             refusal = f"{share:.0%} of the rows cannot be used, so the logs are probably misread."
-            advice = (
-                "Put the cause right. To learn from the rest all the same, raise `logs.max_dropped` (--max-dropped)."
-            )
+            advice = "Put the cause right. To learn from the rest anyway, raise `logs.max_dropped` (--max-dropped)."
             raise BumplessError("\n".join([refusal, *report.lines(), advice]))
         lowest = np.min([each.states.min(axis=0) for each in episodes], axis=0)
         highest = np.max([each.states.max(axis=0) for each in episodes], axis=0)
@@ -190,10 +186,8 @@ class Loader:
             rewards = _computed(logs.reward, states, actions, usable)
         for start, end, terminal, device, time in recording.spans(usable):
             earned, wanted = (None if each is None else each[start:end] for each in (rewards, baseline))
-            start_s = time * (plant.period_s / recording.period)
-            yield Episode(
-                states[start : end + 1], actions[start:end], earned, terminal, log.name, device, start_s, wanted
-            )
+            seen, start_s = states[start : end + 1], time * (plant.period_s / recording.period)
+            yield Episode(seen, actions[start:end], earned, terminal, log.name, device, start_s, wanted)
 
 
 def _at_either_end(points: Flags) -> Flags:
@@ -219,11 +213,9 @@ def _note_how_it_was_read(recording: Recording, report: LoadReport) -> None:
             continue
         report.bad_cells[channel.name] += count
         numbers, (low, high) = channel.column.numbers, channel.range
-        outside = np.nan_to_num(np.maximum(low - numbers, numbers - high)) - channel.slack
+        outside = np.nan_to_num(np.maximum(channel.accepted[0] - numbers, numbers - channel.accepted[1]))
         if not channel.signal.values and outside[cell := int(outside.argmax())] > 0:
             when = log.clock.shown(log.clock.times[log.rows_of[channel.column][cell] if log.rows_of else cell])
             more = f", and {others:,} more" if (others := np.count_nonzero(outside > 0) - 1) else ""
-            report.note(
-                f"Set aside, as outside {low:g}..{high:g}: `{channel.name}` of {numbers[cell]:g} at {when}{more}.",
-                log.name,
-            )
+            wild = f"`{channel.name}` of {numbers[cell]:g} at {when}{more}"
+            report.note(f"Set aside, as outside {low:g}..{high:g}: {wild}.", log.name)

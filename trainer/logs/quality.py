@@ -77,7 +77,6 @@ def find_quality(table: Table, columns: Sequence[Column], has_one_value: bool) -
 
     A `fan_status` or an `air_quality` is a signal, so the marks must be known, or the layout must leave no doubt.
     """
-    names = {each: QUALITY_NAME.fullmatch(each.name) for each in columns}
     judges = [each for each in columns if may_be_marks(each) or judged_by_name(table, each)]
     judges = [each for each in judges if has_one_value or not judged_name(each) or judged_by_name(table, each)]
     measured = [c for c in table.columns if c not in judges and not c.is_time and np.isfinite(c.numbers).any()]
@@ -89,24 +88,26 @@ def find_quality(table: Table, columns: Sequence[Column], has_one_value: bool) -
     found: dict[str, list[str]] = {}
     unclear = []
     for column in judges:
-        name, (marks, index) = names[column], column.distinct()
+        name, (marks, index) = QUALITY_NAME.fullmatch(column.name), column.distinct()
         is_vague = not name or name["status"] or name["alarm"]
         is_sure = has_one_value or each_has_one or (not is_vague and bool(judged_name(column)))
         is_graded = bool(name and name["affirms"]) and "0" in marks
+        is_graded |= not is_vague and 1 < len(marks) < 5 and all(len(each) == 1 for each in marks)  # `Q`, of 0 and 1
         if len(marks) > MOST_MARKS and not (is_sure and any(map(GOOD.fullmatch, marks))):
             continue
         counts = np.bincount(index + 1, minlength=len(marks) + 1)
         good = _good_marks(column, marks, ["", *marks][counts.argmax()], is_sure)
-        if good is not None:
-            found[column.name] = sorted({*good, *found.get(column.name, ())})
+        if good is not None:  # where no mark says that all is well, the lack of one does
+            is_said = any(each in marks and not re.search("(?i)alarm|overrid", each) for each in good)
+            found[column.name] = sorted({*good, *[""] * (not is_said), *found.get(column.name, ())})
         elif (is_sure or is_graded) and all(len(each) < 40 and not re.search(r"\d\.\d", each) for each in marks):
             unclear.append(column)
     if unclear and not (has_one_value and any(found.values())):  # a historian may say the same in several codes
-        column_name, marks = unclear[0].name, unclear[0].distinct()[0]
+        label, marks = unclear[0].name, unclear[0].distinct()[0]
         raise BumplessError(
-            f"{table.path}: which of the marks in {column_name!r} mean good? They are: {listed(marks)}. "
-            f"Say so with --good {shlex.quote(f'{column_name}=MARK')} (`logs.quality`)."
-            + " If it is no mark of quality, give --ignore."
+            f"{table.path}: which of the marks in {label!r} mean good? They are: {listed(marks)}. "
+            f"Say so with --good {shlex.quote(f'{label}=MARK')} (`logs.quality`)."
+            + " If it is no mark of quality, give --ignore, or say what it is: --action, --disturbance, --active-when."
             * (not has_one_value)
         )
     return found
@@ -114,10 +115,8 @@ def find_quality(table: Table, columns: Sequence[Column], has_one_value: bool) -
 
 def _good_marks(column: Column, marks: Sequence[str], commonest: str, is_sure: bool) -> list[str] | None:
     """None where that is not clear."""
-    name, means = (
-        QUALITY_NAME.fullmatch(column.name),
-        {TRUTH.get(mark.casefold(), meaning(mark)): mark for mark in marks},
-    )
+    name = QUALITY_NAME.fullmatch(column.name)
+    means = {TRUTH.get(mark.casefold(), meaning(mark)): mark for mark in marks}
     affirms, denies = bool(name and name["affirms"]), bool(name and name["denies"] and (is_sure or not name["alarm"]))
     good = [each for each in marks if GOOD.fullmatch(each) or (is_sure and STILL_A_READING.fullmatch(each))]
     are_known = all(each in good or BAD.fullmatch(each) for each in marks)
@@ -135,9 +134,7 @@ def _good_marks(column: Column, marks: Sequence[str], commonest: str, is_sure: b
         return [means[1]]
     if len(marks) == 1 and (is_sure or affirms):
         return [each for each in marks if each.isdigit() or not BAD.fullmatch(each)]
-    codes = [
-        each for each in means if (isinstance(each, float) and (each < 0 or each > 255)) or str(each).startswith("0x")
-    ]
+    codes = [each for each in means if (isinstance(each, float) and not 0 <= each <= 255) or str(each)[:2] == "0x"]
     return [means[0]] if 0 in means and 0 < len(codes) == len(marks) - 1 and (is_sure or name) else None
 
 
@@ -146,7 +143,9 @@ def bad_cells(judge: Column, good: Sequence[str]) -> Flags:
     return np.asarray(np.array([*(meaning(mark) not in map(meaning, good) for mark in marks), False])[index])
 
 
-def with_bad_marked(table: Table, signals: Sequence[Column], quality: Mapping[str, list[str]]) -> list[Column]:
+def with_bad_marked(
+    table: Table, signals: Sequence[Column], quality: Mapping[str, list[str]], notes: list[str]
+) -> list[Column]:
     """Marks judge the signal that they are named after. Else one judges the row, and several a signal each."""
     judges = {column: good for name, good in quality.items() for column in table.find_all(name)}
     marked = {each: each for each in signals if each not in judges}
@@ -158,14 +157,19 @@ def with_bad_marked(table: Table, signals: Sequence[Column], quality: Mapping[st
         if judge in alike and len(alike) > 1:
             on_the_left = [each for each in table.columns[: table.columns.index(judge)] if each in marked][-1:]
             judged = [filled[alike.index(judge)]] if len(alike) == len(filled) else on_the_left
-        if (bad := bad_cells(judge, good)).any():
-            marked |= {each: marked_bad(marked[each], bad) for each in judged if each in marked}
+        bad, has_no_mark = bad_cells(judge, good), ~judge.written
+        for each in filter(marked.__contains__, judged):
+            if (unmarked := has_no_mark & each.written).any():
+                options = shlex.join(word for mark in (*good, "") for word in ("--good", f"{judge.name}={mark}"))
+                fate = "used" if "" in good else f"set aside. To use them, give {options}"
+                notes.append(f"Values with no mark in {judge.name!r} are {fate} (`logs.quality`).")
+            marked[each] = marked_bad(marked[each], bad if "" in good else bad | unmarked)
     return list(marked.values())
 
 
 def marked_bad(value: Column, bad: Flags) -> Column:
-    words = value.texts
-    words = replace(
-        words, distinct=[*words.distinct, "Bad quality"], index=np.where(bad, len(words.distinct), words.index)
-    )
+    if not bad.any():
+        return value
+    distinct = [*value.texts.distinct, "Bad quality"]
+    words = replace(value.texts, distinct=distinct, index=np.where(bad, len(distinct) - 1, value.texts.index))
     return replace(value, numbers=np.where(bad, np.nan, value.numbers), words=words)

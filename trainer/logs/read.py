@@ -15,7 +15,7 @@ from bumpless.plant import Limits
 from bumpless.tables import Column, Table, read_table
 from bumpless.tables.cells import in_units, read_words
 from bumpless.tables.read import MOST_COLUMNS, NoRowsError
-from bumpless.tables.table import VALUE_NAME, Words
+from bumpless.tables.table import VALUE_NAME, Words, units_differ
 from bumpless.trainer.logs.decision_log import is_export, read_export, read_service
 from bumpless.trainer.logs.quality import bad_cells, judged_by_name, marked_bad, may_be_marks, with_bad_marked
 from bumpless.trainer.logs.section import LogSource, LogsSection
@@ -69,6 +69,7 @@ class LogTable:
     signals: Table  # a column for each signal
     rows_of: Mapping[Column, Indices] = field(default_factory=dict)  # where it stands, unless on every row
     needs_sorting: bool = False  # one signal's whole history comes before the next's
+    notes: Sequence[str] = ()  # on how it was read
     is_joined: bool = False
     files: Sequence[LogFile] = ()
 
@@ -114,9 +115,8 @@ def open_files(section: LogsSection, plant: Limits | None, empty: list[str] | No
             yield LogFile(table, source)
         del table  # before the next is read
     for key in sorted(unseen):
-        raise BumplessError(
-            f"logs.{key} ({LAYOUT_OPTIONS[key]}): no file has a column named {listed(getattr(section, key))}"
-        )
+        names = listed(getattr(section, key))
+        raise BumplessError(f"logs.{key} ({LAYOUT_OPTIONS[key]}): no file has a column named {names}")
 
 
 def log_table(files: Sequence[LogFile], wanted: Sequence[str]) -> LogTable:
@@ -145,13 +145,13 @@ def _read(table: Table, source: LogSource, wanted: Sequence[str], is_part: bool,
     devices, layout = DeviceLabels.of(named, len(table)), [*named, *table.named(source.time)]
     rest = [each for each in table.columns if each in signals or not (each.is_time or each in layout)]
     unit = next((each for each in rest if UNIT_NAME.fullmatch(each.name)), None)
-    rows_of: dict[Column, Indices] = {}
+    rows_of, notes = dict[Column, Indices](), list[str]()
     if source.tag and source.value:
-        [value] = with_bad_marked(table, [table.column(source.value)], source.quality)
+        [value] = with_bad_marked(table, [table.column(source.value)], source.quality, notes)
         columns = list(rows_of := _split_by_tag(table.column(source.tag), value, unit))
     else:
         units = {match[1]: each.texts.distinct for each in rest if (match := UNIT_OF.fullmatch(each.name))}
-        columns = [in_units(each, units.get(each.label, ())) for each in with_bad_marked(table, rest, source.quality)]
+        columns = [in_units(c, units.get(c.label, ())) for c in with_bad_marked(table, rest, source.quality, notes)]
         if point := clock.columns[0].label if is_split else source.point:
             columns = _as_point(columns, point, unit, always=not is_split)
 
@@ -161,7 +161,8 @@ def _read(table: Table, source: LogSource, wanted: Sequence[str], is_part: bool,
     together = sum(np.count_nonzero(np.diff(rows) == 1) for rows in rows_of.values())
     needs_sorting = bool(rows_of and together > 0.95 * (len(table) - len(rows_of) * len(devices.names)))
     clock = through_clock_changes(clock, series, source.timezone, needs_sorting or is_part)
-    return LogTable(clock, devices, replace(table, columns=tuple(columns)), rows_of, needs_sorting)
+    table = replace(table, columns=tuple(columns))
+    return LogTable(clock, devices, table, rows_of, needs_sorting, [*clock.notes, *notes])
 
 
 def _split_by_tag(tag: Column, value: Column, unit: Column | None) -> dict[Column, Indices]:
@@ -241,17 +242,12 @@ def _joined(parts: Sequence[LogTable]) -> LogTable:
         raise BumplessError(f"Only some of the files to join name their devices: {listed(sorted(devices)[1:])}")
 
     rows_of = {_end_to_end([c for c, _ in same]): np.concatenate([at for _, at in same]) for same in pieces.values()}
-    clock = replace(
-        parts[0].clock,
-        times=np.concatenate(times),
-        notes=list(dict.fromkeys(note for each in parts for note in each.clock.notes)),
-        breaks=[time for each in parts for time in each.clock.breaks],
-        set_aside=sum(each.clock.set_aside for each in parts),
-    )
+    breaks, set_aside = [at for each in parts for at in each.clock.breaks], sum(each.clock.set_aside for each in parts)
+    clock = replace(parts[0].clock, times=np.concatenate(times), breaks=breaks, set_aside=set_aside)
     paths = list(dict.fromkeys(each.signals.path for each in parts))
     name = paths[0] if len(paths) == 1 else paths[0].with_name(f"{paths[0].name} and {len(paths) - 1} more")
-    signals = Table(name, tuple(rows_of), has_header=True)
-    return LogTable(clock, DeviceLabels(list(devices), np.concatenate(of_row)), signals, rows_of, True, True)
+    signals, notes = Table(name, tuple(rows_of), has_header=True), [note for each in parts for note in each.notes]
+    return LogTable(clock, DeviceLabels(list(devices), np.concatenate(of_row)), signals, rows_of, True, notes, True)
 
 
 def _end_to_end(columns: Sequence[Column]) -> Column:
@@ -266,9 +262,3 @@ def _end_to_end(columns: Sequence[Column]) -> Column:
         distinct += column.texts.distinct
     numbers, fault = np.concatenate([c.numbers for c in columns]), max(each.unreadable or "" for each in columns)
     return replace(first, numbers=numbers, words=Words(distinct, np.concatenate(index)), unreadable=fault or None)
-
-
-def units_differ(one: str, other: str) -> bool:
-    """`degC` and `°C` do not."""
-    spellings = {re.sub(r"deg(rees?)?|[^a-z0-9/%]", "", unit.casefold().replace("³", "3")) for unit in (one, other)}
-    return len(spellings - {""}) > 1

@@ -234,9 +234,8 @@ class Recording:
         starts, ends = np.flatnonzero(np.diff(usable, prepend=False, append=False)).reshape(-1, 2).T
         rows, times = self.locate(starts)
         names = [devices.names[each] for each in devices.of_row[self.order.rows[rows]].tolist()]
-        return zip(
-            starts.tolist(), ends.tolist(), timeline.is_terminal[ends].tolist(), names, times.tolist(), strict=True
-        )
+        are_terminal = timeline.is_terminal[ends].tolist()
+        return zip(starts.tolist(), ends.tolist(), are_terminal, names, times.tolist(), strict=True)
 
     def locate(self, points: Indices) -> tuple[Indices, Floats]:
         """For each point, the last row up to it, and its time."""

@@ -10,10 +10,10 @@ import numpy as np
 from bumpless.arrays import Flags, Floats, Indices
 from bumpless.plant import Signal
 from bumpless.tables import Column
+from bumpless.tables.wild import WILD_READING, WILD_REWARD, has_no_value_code, usable_range
 from bumpless.trainer.logs.episodes import LoadReport
 from bumpless.trainer.logs.read import LogTable
 from bumpless.trainer.logs.time import is_newest_first
-from bumpless.trainer.logs.wild import WILD_READING, WILD_REWARD, plausible_range
 
 SHUFFLED = 0.3  # the share of steps back in time past which the file has no order
 LATE_ROWS = 3  # more rows than this behind the clock are a new start, and not stragglers
@@ -97,14 +97,13 @@ class SignalColumn:
 
     @cached_property
     def range(self) -> tuple[float, float]:
-        """The plant's. An end that the plant leaves open still shuts out wild values."""
-        signal = self.signal
-        if signal.values or (signal.min is not None and signal.max is not None):
-            return signal.range
-        low, high = plausible_range([self.column], WILD_REWARD if self.kind == "reward" else WILD_READING)
-        return max(signal.range[0], low if signal.min is None else -np.inf), min(
-            signal.range[1], high if signal.max is None else np.inf
-        )
+        return usable_range(self.column, self.signal, WILD_REWARD if self.kind == "reward" else WILD_READING)
+
+    @cached_property
+    def accepted(self) -> tuple[float, float]:
+        """With the slack, unless that would take a -1 that stands for no value as a valve that is shut."""
+        below = self.slack and not has_no_value_code(self.column.numbers)
+        return self.range[0] - self.slack * below, self.range[1] + self.slack
 
 
 class Stream(NamedTuple):
@@ -114,7 +113,7 @@ class Stream(NamedTuple):
 
 def stream_of(channel: SignalColumn, log: LogTable, order: RowOrder) -> Stream:
     """The cells that hold something."""
-    column, (low, high) = channel.column, channel.range
+    column, (low, high) = channel.column, channel.accepted
     values = log.signals.values(column, channel.signal)
     if log.rows_of:
         places = order.place_of_row[np.minimum(log.rows_of[column], len(order.place_of_row) - 1)]
@@ -125,8 +124,8 @@ def stream_of(channel: SignalColumn, log: LogTable, order: RowOrder) -> Stream:
         at = np.flatnonzero(column.written[order.rows])
         cells = order.rows[at]
     values = values[cells]
-    values[(values < low - channel.slack) | (values > high + channel.slack)] = np.nan
-    return Stream(at, values.clip(low, high, out=values))
+    values[(values < low) | (values > high)] = np.nan
+    return Stream(at, values.clip(*channel.range, out=values))
 
 
 @dataclass(frozen=True)

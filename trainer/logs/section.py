@@ -29,6 +29,7 @@ def _known_zone(name: str) -> str:
 
 
 Names = Annotated[list[str], BeforeValidator(_listed)]
+Mark = Annotated[Category | Literal[""], Field(union_mode="left_to_right")]
 
 
 class LoggedReward(RewardTerms):
@@ -69,7 +70,7 @@ class Layout(Section):
     device: Names = Field(default_factory=list)
     tag: str | None = None
     value: str | None = None
-    quality: dict[str, Annotated[list[Category], BeforeValidator(_listed)]] = optional({})  # its marks for good
+    quality: dict[str, Annotated[list[Mark], BeforeValidator(_listed)]] = optional({})  # its marks for good
     on_change: bool | list[str] | None = None
     max_gap_s: Positive | None = None
 

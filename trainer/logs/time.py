@@ -59,9 +59,7 @@ def split_by_clock(table: Table, clocks: Sequence[Column], signals: Sequence[Col
 def parts_by_name(clocks: Sequence[Column], others: Sequence[Column]) -> list[tuple[Column, ...]]:
     """`valve` follows `valve time`, wherever it stands. Each goes to the longest name that fits, or to plain `time`."""
     stems = {TIME_WORD.sub("", each.label).casefold(): each for each in clocks}
-    owners = {
-        each: max((s for s in stems if each.label.casefold().startswith(s)), key=len, default=None) for each in others
-    }
+    owners = {each: max(filter(each.label.casefold().startswith, stems), key=len, default=None) for each in others}
     if not len(clocks) == len(stems) == len(set(owners.values()) - {None}):
         return []
     if any(stem is None and not each.words for each, stem in owners.items()):
@@ -111,14 +109,11 @@ def read_clock(table: Table, layout: Layout) -> Clock:
         )
     if first.dates and last.dates:
         if first.dates.doubt and layout.day_first is None:
-            raise BumplessError(
-                f"{table.path}: {first.dates.doubt}, but the other order fits too. Set `logs.day_first`."
-            )
+            raise BumplessError(f"{table.path}: {first.dates.doubt}, but either order fits. Set `logs.day_first`.")
         if not first.dates.has_day:
             return Clock(_past_midnight(first.moments), columns)
-        return Clock(
-            first.moments + last.moments if len(columns) > 1 else first.moments, columns, True, last.dates.is_local
-        )
+        seconds = first.moments + last.moments if len(columns) > 1 else first.moments
+        return Clock(seconds, columns, True, last.dates.is_local)
 
     numbers, kind = first.numbers, layout.time_format
     if unit_s := layout.time_unit_s or (not kind and stated_unit_s(first)):

@@ -113,7 +113,7 @@ class Cells:
         numbers, words = self._fetch(f"if({is_text}, 'inf', coalesce(n, 'nan'))", source), None
         if (np.abs(numbers) >= 2**53).any():
             is_long = r"abs(n) >= 2**53 and regexp_full_match(cell::varchar, '\d+')"  # floats would merge such ids
-            word, texts = "nfc_normalize(cell::varchar)", f"{source} where ({is_text}) or ({is_long})"
+            word, texts = "cell::varchar", f"{source} where ({is_text}) or ({is_long})"
             numbers[np.isinf(numbers)] = np.nan
             [(count, different, example)] = self.database.sql(
                 f"select count(*), approx_count_distinct({word}), min({word}) from {texts}"

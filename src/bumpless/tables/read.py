@@ -94,9 +94,7 @@ def sheets_with_data(path: Path) -> list[str]:
         return []
     with _workbook(path) as book:
         sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names)
-        tops = {
-            each.name: (each.height, next(filter(any, each.iter_rows()), [""])[0]) for each in sheets if each.height > 1
-        }
+        tops = {s.name: (s.height, next(filter(any, s.iter_rows()), [""])[0]) for s in sheets if s.height > 1}
     longest, start = max(tops.values(), key=lambda each: each[0], default=(0, ""))
     return [name for name, top in tops.items() if top[0] >= min(longest / 2, HEAD_LINES) or top[1] == start != ""]
 

@@ -98,13 +98,14 @@ class Column:
         """Its `words`, or none in any row."""
         return self.words or Words((), np.broadcast_to(np.int32(-1), len(self.numbers)))
 
-    def distinct(self) -> tuple[list[str], Indices]:
+    def distinct(self, *, as_spelt: bool = False) -> tuple[list[str], Indices]:
         """Every different cell, numbers too, and which of them each row holds: -1 for an empty one."""
-        words = self.texts
-        index, is_number = words.index.astype(np.int64), ~np.isnan(self.numbers) & (words.index < 0)
-        numbers = np.unique(self.numbers[is_number])
-        index[is_number] = len(words.distinct) + np.searchsorted(numbers, self.numbers[is_number])
-        return [*words.distinct, *(repr(number).removesuffix(".0") for number in numbers.tolist())], index
+        spellings = [each if as_spelt else unicodedata.normalize("NFC", each) for each in self.texts.distinct]
+        words = {word: place for place, word in enumerate(dict.fromkeys(spellings))}
+        index = np.array([*map(words.get, spellings), -1])[self.texts.index]
+        numbers = np.unique(self.numbers[is_number := ~np.isnan(self.numbers) & (index < 0)])
+        index[is_number] = len(words) + np.searchsorted(numbers, self.numbers[is_number])
+        return [*words, *(repr(number).removesuffix(".0") for number in numbers.tolist())], index
 
     def take(self, rows: Indices) -> "Column":
         """The numbers and words of these rows."""
@@ -160,7 +161,7 @@ class Table:
     def values(self, column: Column, signal: Signal | None = None) -> Floats:
         """Its numbers, or for a categorical signal the positions of its values. NaN for any other cell."""
         if signal and signal.values:
-            cells, index = column.distinct()
+            cells, index = column.distinct(as_spelt=True)
             return np.array([*map(signal.position, cells), np.nan])[index]
         if column.unreadable:
             raise BumplessError(f"{self.path}, column {column.name!r}: {column.unreadable}")
@@ -170,14 +171,34 @@ class Table:
         """The named columns as (rows, names), with NaN for a cell that is empty or text."""
         return np.column_stack([self.values(self.column(name)) for name in names])
 
+    def check_unit(self, column: Column, name: str, unit: str, or_else: str = "") -> None:
+        if units_differ(column.unit, unit):
+            raise BumplessError(
+                f"{self.path}: {column.name!r} is in {column.unit}, and the plant's `{name}` in {unit}. "
+                f"Convert it. If the two are the same, spell them alike{or_else}."
+            )
+
     def readings(self, signals: Mapping[str, Signal]) -> Floats:
         """The states of a plant, as (rows, signals)."""
-        return np.column_stack([self.values(self.column(name), signal) for name, signal in signals.items()])
+        found = []
+        for name, signal in signals.items():
+            self.check_unit(column := self.column(name), name, signal.unit)
+            found.append(self.values(column, signal))
+            if column.written.any() and np.isnan(found[-1]).all():
+                held, wanted = listed(column.distinct()[0], most=4), listed(signal.values or ["numbers"])
+                raise BumplessError(f"{self.path}: {column.name!r} holds {held}, and the plant takes {wanted}.")
+        return np.column_stack(found)
 
     def transposed(self) -> "Table":
         """For a file with no header that holds one signal on each line."""
         lines = self.numbers(self.names)
         return Table(self.path, tuple(Column(unnamed(i), line) for i, line in enumerate(lines)), has_header=False)
+
+
+def units_differ(one: str, other: str) -> bool:
+    """`degC` and `°C` do not."""
+    spellings = {re.sub(r"deg(rees?)?|[^a-z0-9/%]", "", unit.casefold().replace("³", "3")) for unit in (one, other)}
+    return len(spellings - {""}) > 1
 
 
 def unnamed(position: int) -> str:

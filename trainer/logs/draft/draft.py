@@ -1,5 +1,6 @@
 """From files to a draft, which is then tried on the same logs."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -25,6 +26,7 @@ from bumpless.trainer.logs.section import LogsSection
 from bumpless.yamlfile import parse_yaml, validate
 
 DRAFTED_PLANT, DRAFTED_TRAIN = f"the drafted {PLANT_FILE}", f"the drafted {TRAIN_FILE}"  # as errors name them
+STATISTIC = re.compile(r"(?i)(?<![a-z])(avg|average|mean|median|min(imum)?|max(imum)?|sum|hourly|daily|of)(?![a-z])")
 
 
 @dataclass(frozen=True)
@@ -41,18 +43,20 @@ def draft_from_logs(paths: Sequence[Path], hints: Hints, out: Path) -> Draft:
     warnings: list[str] = []
     wanted = [*hints.action, *hints.tracked, *hints.disturbance, *hints.conditions]
     wanted += [name for name in hints.ignore if QUALITY_NAME.fullmatch(name)]  # so that nothing is asked of it
-    alone = _read(paths, hints, wanted, warnings)
+    alone = _without_summaries(_read(paths, hints, wanted, warnings), warnings)
     to_join = _files_to_join(alone)
     logs = [guessed_table(to_join, wanted)] if to_join else alone
     fields = match_columns(logs, warnings)
-    held = [
-        [file.source.point] if file.source.point else own for file, own in zip(to_join, _signals(alone), strict=False)
-    ]
+    held = [[f.source.point] if f.source.point else own for f, own in zip(to_join, _signals(alone), strict=False)]
     for each in fields:
         own = (point_name(file.source) for file, names in zip(to_join, held, strict=True) if names == [each.name])
         each.file_name = next(own, "")
     selection = select(logs, fields, hints, warnings)
-    loop = find_loop(selection, hints.period_s)
+    try:
+        loop = find_loop(selection, hints.period_s)
+    except BumplessError as error:  # the cause may lie in how the files were read
+        notes = [note for log in logs for own in (log.notes, *(f.notes for f in log.files)) for note in own]
+        raise BumplessError("\n".join([str(error), *dict.fromkeys(notes)])) from None
 
     files = [(log, file) for log in selection.logs for file in log.files]
     if to_join:  # training need not read the files of which nothing is used
@@ -69,9 +73,8 @@ def draft_from_logs(paths: Sequence[Path], hints: Hints, out: Path) -> Draft:
         for (_, file), entry in zip(files, section.files, strict=True)
     ]
     guesses = LoadReport()
-    for _, file in files:
-        for note in file.notes:
-            guesses.note(note, file.source.path)
+    for note, path in ((note, file.source.path) for _, file in files for note in file.notes):
+        guesses.note(note, path)
     warnings += guesses.notes
     untuned = parse_plant(plant_text(hints, selection, loop, [], warnings), DRAFTED_PLANT)
     loaded = load_logs(section, untuned, opened=opened)
@@ -83,14 +86,14 @@ def draft_from_logs(paths: Sequence[Path], hints: Hints, out: Path) -> Draft:
         warnings.append("There is no reward, so training can only copy the logs. See --track and --reward.")
     summary = _summary(plant, loop, loaded, selection.left_out)
     texts = {PLANT_FILE: text, TRAIN_FILE: train}
-    shown = {"summary": summary, "warnings": warnings, "files": texts}
-    page = page_text(loop, selection, f"The logs of {plant.plant}", shown)
+    page = page_text(loop, selection, plant.plant, summary=summary, warnings=warnings, files=texts)
     return Draft(texts | {PAGE_FILE: page}, plant, loaded, selection.left_out, summary, warnings)
 
 
 def _read(paths: Sequence[Path], hints: Hints, wanted: list[str], warnings: list[str]) -> list[LogTable]:
     """Each file by itself."""
-    entries = [{"path": str(path), "sheet": sheet} for path in paths for sheet in _sheets(path)]
+    sheets = {path: names if len(names := sheets_with_data(path)) > 1 else [None] for path in paths}
+    entries = [{"path": str(path), "sheet": sheet} for path in paths for sheet in sheets[path]]
     found, empty = [], list[str]()
     section = validate(LogsSection, {"files": entries, **hints.layout}, "the options")
     for file in _with_one_order_of_dates(list(open_files(section, None, empty))):
@@ -117,10 +120,6 @@ def _with_one_order_of_dates(files: list[LogFile]) -> Iterator[LogFile]:
             yield file
 
 
-def _sheets(path: Path) -> Sequence[str | None]:
-    return sheets if len(sheets := sheets_with_data(path)) > 1 else [None]
-
-
 def _lies_on_its_side(log: LogTable) -> bool:
     """With no header, more columns than rows, and each number nearer to the next on its line than to the one below."""
     table = log.signals
@@ -141,16 +140,34 @@ def _signals(alone: Sequence[LogTable]) -> list[list[str]]:
     ]
 
 
+def _without_summaries(alone: list[LogTable], warnings: list[str]) -> list[LogTable]:
+    """A sheet of hourly means beside the data would count twice, and set the period."""
+    if len(timed := [log for log in alone if log.clock.in_seconds]) < 2:
+        return alone
+    names = {log: {name_key(STATISTIC.sub("", each)) for each in _signals([log])[0]} for log in timed}
+    times = {log: np.unique(log.clock.times[~np.isnan(log.clock.times)]) for log in timed}
+    apart = {log: np.median(np.diff(each)) for log, each in times.items() if len(each) > 1}
+    for log, own in ((log, times[log]) for log in apart):
+        finer = [each for each in apart if 2.5 * apart[each] < apart[log] and len(names[each]) > 1]
+        finer = [each for each in finer if 2 * len(names[each] & names[log]) > len(names[log])]
+        finer = [each for each in finer if each.name == log.name or log.clock.is_local is not None]  # one clock
+        if sum(np.ptp(np.searchsorted(times[each], [own[0], own[-1] + apart[log]])) for each in finer) > len(own):
+            alone = [each for each in alone if each is not log]
+            warnings.append(
+                f"{log.source.sheet or log.name} is left out as a summary: it has the same signals for the same time, "
+                f"but only every {apart[log]:g} s. If it is of another device, add it to `logs.files`."
+            )
+    return alone
+
+
 def _files_to_join(alone: Sequence[LogTable]) -> list[LogFile]:
     """All of them, if they hold different signals of the same time. A point with no name gets that of its file."""
     if len(alone) < 2 or any(log.is_decision_log or not log.clock.in_seconds for log in alone):
         return []
     names = [frozenset(map(name_key, each)) for each in _signals(alone)]
     spans = [(np.nanmin(log.clock.times), np.nanmax(log.clock.times)) for log in alone]
-    shared_s = {
-        (a, b): min(spans[a][1], spans[b][1]) - max(spans[a][0], spans[b][0])
-        for a, b in combinations(range(len(alone)), 2)
-    }
+    pairs = combinations(range(len(alone)), 2)
+    shared_s = {(a, b): min(spans[a][1], spans[b][1]) - max(spans[a][0], spans[b][0]) for a, b in pairs}
     at_once = [pair for pair, seconds in shared_s.items() if seconds > 0]
     # Files of one time that are all headed `mean` are different points. Two exports of one point overlap a little.
     alike = [(a, b) for a, b in at_once if names[a] == names[b] and 2 * shared_s[a, b] > np.ptp(spans[a])]
@@ -164,9 +181,8 @@ def _files_to_join(alone: Sequence[LogTable]) -> list[LogFile]:
     if any(a & b for a, b in combinations(set(names), 2)):
         return []
     if max(map(len, names)) == 1 and not at_once and len(set(names)) > 1:
-        raise BumplessError(
-            f"Each file holds one signal, but no two are of the same time: {listed(log.name for log in alone)}"
-        )
+        paths = listed(log.name for log in alone)
+        raise BumplessError(f"Each file holds one signal, but no two are of the same time: {paths}")
     # Runs that each count their own seconds are no more than alike, unless one is no log by itself.
     share_a_clock = min(map(len, names)) == 1 or all(log.clock.is_local is not None for log in alone)
     differ = any(names[a] != names[b] for a, b in at_once)

@@ -8,10 +8,10 @@ from typing import Any
 from bumpless.errors import BumplessError, listed
 from bumpless.plant.draft import Range
 from bumpless.tables.header import NUMBER
-from bumpless.tables.table import LABEL_NAME, TARGET_WORDS, words_of
+from bumpless.tables.table import LABEL_NAME, TARGET_WORDS, units_differ, words_of
 from bumpless.trainer.logs.decision_log import ACTION, LOCAL
 from bumpless.trainer.logs.draft.matching import Field, name_key
-from bumpless.trainer.logs.read import LogTable, units_differ
+from bumpless.trainer.logs.read import LogTable
 from bumpless.trainer.logs.section import BASELINE, FUNCTION_NAME
 
 LOCAL_NAME = re.compile(r"(is.?|in.?)?(local|hand)(.?(mode|control))?", re.IGNORECASE)
@@ -120,7 +120,8 @@ def select(logs: Sequence[LogTable], fields: Sequence[Field], hints: Hints, warn
         usable = (each for each in fields if each not in asked and each.why_useless() in (None, "constant"))
         return next((each for each in usable if pattern.fullmatch(each.name)), None)
 
-    reward = named(hints.reward, "--reward") if hints.reward and not _is_function(hints.reward, fields) else None
+    is_function = re.fullmatch(FUNCTION_NAME, hints.reward or "") and all(hints.reward not in f.names for f in fields)
+    reward = named(hints.reward, "--reward") if hints.reward and not is_function else None
     logged_reward = reward or like(REWARD_NAME)
     terminal = named(hints.terminal, "--terminal") if hints.terminal else like(TERMINAL_NAME)
     if taken := [each.name for each in (*actions, *tracked) if each in (reward, terminal)]:
@@ -159,10 +160,6 @@ def select(logs: Sequence[LogTable], fields: Sequence[Field], hints: Hints, warn
 def _is_extra(signal: Field) -> bool:
     """What training finds by itself."""
     return signal.name in (LOCAL, "baseline") or signal.name.startswith(BASELINE)
-
-
-def _is_function(reward: str, fields: Sequence[Field]) -> bool:
-    return bool(re.fullmatch(FUNCTION_NAME, reward)) and not any(reward in each.names for each in fields)
 
 
 def _is_logged_as_action(signal: Field) -> bool:

@@ -1,7 +1,7 @@
 """The drafted files: plant.yaml, train.yaml, and a page of the data to check them against."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +44,7 @@ MEANINGS = {  # of the keys of a layout, and none where another's says it all
     "timezone": "from the abbreviations in the times",
     "device": "tells devices apart",
     "tag": "each row holds one value of one tag",
-    "quality": "only values with these marks are used",
+    "quality": 'only values with these marks are used; "" stands for no mark',
     "on_change": "stored only when they change, and held in between",
     "max_gap_s": "a longer silence ends an episode",
 }
@@ -98,12 +98,16 @@ def _state(loop: DraftedLoop) -> dict[str, Line]:
 def _range(loop: DraftedLoop, field: Field) -> dict[str, object]:
     """A reading and its target share one."""
     goals = [goal for goal in loop.goals if goal.measure is field]
-    ends = [*field.range, *(end for goal in goals for end in (*goal.range, *(goal.logged or field).range))]
+    fields = [field, *(goal.logged for goal in goals if goal.logged)]
+    ends = [*(end for each in fields for end in each.range), *(end for goal in goals for end in goal.range)]
     low, high = min(ends), max(ends)
     room = ROOM * (high - low or abs(high) or 1)
     # A sensor that has read 0 may read a little less.
-    low, high = outward(max(low - room, 0) if low > room / 5 else low - room, high + room)
-    return {"min": low, "max": high}
+    least, most = outward(max(low - room, 0) if low > room / 5 else low - room, high + room)
+    for numbers in (column.numbers for each in fields for column in each.columns.values()):  # what is wild stays out
+        least = max(least, rounded(0.9 * numbers[numbers < low].max(initial=-np.inf) + 0.1 * low, 6))
+        most = min(most, rounded(0.9 * numbers[numbers > high].min(initial=np.inf) + 0.1 * high, 6))
+    return {"min": least, "max": most}
 
 
 def _bounds(field: Field) -> Range:
@@ -158,9 +162,7 @@ def _controllers(loop: DraftedLoop, episodes: Sequence[Episode], warnings: list[
                 "The fallback is `external`. If you know the gains, write them there."
             )
         else:
-            warnings.append(
-                f"The logs show no free action that moves `{goal.measure.name}`, so no PI was tuned for it."
-            )
+            warnings.append(f"The logs show no free action that moves `{goal.measure.name}`, so no PI was tuned.")
     return found
 
 
@@ -179,11 +181,8 @@ def _tuned(
     if goal.is_followed and not (goal.pid and goal.pid.explained > 0.1 and goal.pid.kp * kp > 0):
         return None
     lag_s, delay_s = rounded(response.lag * period_s, 2), response.delay * period_s
-    return (
-        actions[action],
-        {"kp": kp, "ki": ki},
-        f"gain {response.gains[action]:.3g}, lag {lag_s:g} s, delay {delay_s:g} s",
-    )
+    model = f"gain {response.gains[action]:.3g}, lag {lag_s:g} s, delay {delay_s:g} s"
+    return actions[action], {"kp": kp, "ki": ki}, model
 
 
 def train_text(
@@ -194,9 +193,7 @@ def train_text(
     aliases, own = _other_names(fields, selection.logs)
     layouts = [{} if log.is_decision_log else source.stated | _sampling(loop, log) for log, source in sources]
     first, *rest = [layout for layout in layouts if layout] or [{}]
-    shared = {
-        key: first[key] for key in Layout.model_fields if key in first and all(r.get(key) == first[key] for r in rest)
-    }
+    shared = {k: first[k] for k in Layout.model_fields if k in first and all(r.get(k) == first[k] for r in rest)}
 
     logs: dict[str, Any] = {
         "files": [
@@ -235,11 +232,8 @@ def train_text(
 
 
 def _sampling(loop: DraftedLoop, log: LogTable) -> dict[str, Any]:
-    used = {
-        each: stats
-        for each, stats in loop.sample.sampling.get(log, {}).items()
-        if each in (*loop.readings, *loop.actions)
-    }
+    sampling = loop.sample.sampling.get(log, {})
+    used = {each: stats for each, stats in sampling.items() if each in (*loop.readings, *loop.actions)}
     held = [each.name for each, stats in used.items() if stats.on_change]
     keys: dict[str, Any] = {"on_change": held if 0 < len(held) < len(used) else bool(held)}
     fastest = max(used.values(), key=lambda stats: stats.count, default=None)
@@ -296,7 +290,7 @@ def _other_names(
     return aliases, own
 
 
-def page_text(loop: DraftedLoop, selection: Selection, title: str, shown: Mapping[str, Any]) -> str:
+def page_text(loop: DraftedLoop, selection: Selection, plant: str, **shown: object) -> str:
     """Each signal over time, in grey where the unit is idle."""
     sample = loop.sample
     points = np.flatnonzero(~np.isnan(sample[next(iter(loop.actions))]))
@@ -331,4 +325,4 @@ def page_text(loop: DraftedLoop, selection: Selection, title: str, shown: Mappin
             ticks = {"tickvals": list(range(len(field.values))), "ticktext": list(map(plain, field.values))}
             figure.update_yaxes(**ticks, autorange=True if field.values[0] == "0" else "reversed")
         figures.append(figure)
-    return render("bumpless.trainer.logs.draft", PAGE_FILE, title=title, figures=figures, **shown)
+    return render("bumpless.trainer.logs.draft", PAGE_FILE, title=f"The logs of {plant}", figures=figures, **shown)

@@ -12,12 +12,11 @@ from bumpless.control.envelope import may_hold
 from bumpless.errors import BumplessError, listed
 from bumpless.plant import Condition
 from bumpless.plant.draft import Line, Range, guess
-from bumpless.tables.table import TARGET_WORDS, words_of
+from bumpless.tables.table import TARGET_WORDS, units_differ, words_of
 from bumpless.trainer.logs.draft.controller import LoggedPid, fit_pid
 from bumpless.trainer.logs.draft.fields import Selection
 from bumpless.trainer.logs.draft.matching import Field
 from bumpless.trainer.logs.draft.sample import LogSample, correlation, outward, rounded
-from bumpless.trainer.logs.read import units_differ
 
 PERCENT_WORDS = "valve|vlv|ventil|vanne|damper|dpr|vfd|duty|percent|pct|op|o$"
 ACTION_WORDS = f"{PERCENT_WORDS}|action|cmd|command|x?mv|u|output|heater|throttle|torque|dose|price|discount"
@@ -93,19 +92,16 @@ def find_loop(selection: Selection, period_s: float | None) -> DraftedLoop:
     readings = [each for each in selection.signals if each not in actions]
     _check_enough(selection)
     others = [each for each in readings if each not in core and each not in pairs and not each.values]
-    disturbances = _guess_disturbances(running, others, list(actions), goals) | dict.fromkeys(
-        selection.disturbances, ""
-    )
+    disturbances = _guess_disturbances(running, others, list(actions), goals)
+    disturbances |= dict.fromkeys(selection.disturbances, "")
     if selection.lost and not (goals or selection.reward) and set(others) <= set(disturbances):
         lost = listed(f"{name} ({selection.left_out[name]})" for name in selection.lost)
         raise BumplessError(f"No reading is left for an action to move, without: {lost}. To go on, give --ignore.")
 
     moving = [each for each in readings if not (each.values or each in pairs or running.holds_and_jumps(each))]
-    seconds, line = (
-        (period_s, Line(period_s)) if period_s else _period(running, selection, moving, list(actions), goals)
-    )
+    period = (period_s, Line(period_s)) if period_s else _period(running, selection, moving, list(actions), goals)
     idle = {each: value for each, (value, share) in rests.items() if share > 0.8}
-    return DraftedLoop(sample, is_running, readings, actions, disturbances, active_when, idle, goals, seconds, line)
+    return DraftedLoop(sample, is_running, readings, actions, disturbances, active_when, idle, goals, *period)
 
 
 def _check_enough(selection: Selection) -> None:
@@ -123,9 +119,8 @@ def _check_enough(selection: Selection) -> None:
 def _leave_out_the_missing(sample: LogSample, selection: Selection) -> None:
     """Judged over the time that most signals cover, as each file of a join may have a span of its own."""
     is_known = ~np.isnan(sample.table)
-    covered = (
-        is_known[is_known.sum(axis=1) >= np.median(is_known.sum(axis=1))] if selection.logs[0].is_joined else is_known
-    )
+    counts = is_known.sum(axis=1)
+    covered = is_known[counts >= np.median(counts)] if selection.logs[0].is_joined else is_known
     for each, share in zip(sample.fields, covered.mean(axis=0).tolist(), strict=True):
         if each in selection.named and share < 0.5:
             raise BumplessError(f"`{each.name}` has a good value for only {share:.0%} of the time")
@@ -140,9 +135,7 @@ def _find_targets(sample: LogSample, fields: Sequence[Field]) -> dict[Field, Fie
     is_set = {each: sample.holds_and_jumps(each) and not each.is_like(ACTION_WORDS) for each in numbers}
     for target in (each for each in numbers if is_set[each] or each.is_like(TARGET_WORDS)):
         is_named, spread = target.is_like(TARGET_WORDS), sample.known(target).std()
-        readings = [
-            each for each in numbers if not (each.is_like(TARGET_WORDS) or units_differ(each.unit, target.unit))
-        ]
+        readings = [f for f in numbers if not (f.is_like(TARGET_WORDS) or units_differ(f.unit, target.unit))]
         namesakes = [each for each in readings if is_named and _are_namesakes(target, each)]
         misses = {
             each: np.abs(sample[each] - sample[target])
@@ -182,9 +175,7 @@ def _guess_actions(
     for each in (each for each in numbers if each not in (*selection.named, *pairs.values())):
         ends = [end for end in each.range if np.mean(sample.known(each) == end) > 0.003]
         moving = sample.where(sample.moves(sample[each], 3) != 0) if len(numbers) <= CROWDED else None
-        fits = (
-            moving and fit_pid(moving, each, measure, target, row_s) for target, measure in logged if each is not target
-        )
+        fits = (moving and fit_pid(moving, each, measure, aim, row_s) for aim, measure in logged if each is not aim)
         signs[each] = {
             "other signals follow it": leads.get(each, 0.0),
             "it holds and jumps": 0.5 * sample.holds_and_jumps(each),

@@ -13,12 +13,12 @@ from scipy.optimize import linear_sum_assignment
 from bumpless.arrays import Floats
 from bumpless.errors import listed
 from bumpless.plant import Signal
-from bumpless.plant.limits import MAX_VALUES, SWITCHES, meaning
+from bumpless.plant.limits import MAX_VALUES, NO_CONTROL_CHARACTERS, SWITCHES, meaning
 from bumpless.tables import Column
 from bumpless.tables.table import words_of
+from bumpless.tables.wild import plausible_range, sample_of
 from bumpless.trainer.logs.decision_log import ACTION, STATE
 from bumpless.trainer.logs.read import LogTable
-from bumpless.trainer.logs.wild import plausible_range, sample_of
 
 NO_VALUE = re.compile(r"bad.*|n/?a|nan|null|none|[-+]?inf|error|unknown|#.*|[-?]+", re.IGNORECASE)
 WILD = 10  # times the width of the bulk, beyond it
@@ -56,9 +56,8 @@ class Field:
         """On and Off are text."""
         columns = self.columns.values()
         numbers = sum(np.count_nonzero(~np.isnan(each.numbers)) for each in columns)
-        return sum(_count_words(each, switches=False) for each in columns) > numbers / 9 or (
-            sum(_count_words(each, switches=True) for each in columns) > 0.9 * numbers
-        )
+        words, switches = (sum(_count_words(each, switches) for each in columns) for switches in (False, True))
+        return bool(words > numbers / 9 or switches > 0.9 * numbers)
 
     @cached_property
     def _labels(self) -> list[str] | None:
@@ -72,8 +71,8 @@ class Field:
         values = sorted(cell for cell in cells.values() if not NO_VALUE.fullmatch(cell))
         if [value.casefold() for value in values] == ["off", "on"]:
             values.reverse()  # as people list them
-        is_fit = len(values) <= MAX_VALUES and all(len(value) <= 128 and value.isprintable() for value in values)
-        return values if is_fit else None
+        is_fit = all(len(value) <= 128 and re.fullmatch(NO_CONTROL_CHARACTERS, value) for value in values)
+        return values if is_fit and len(values) <= MAX_VALUES else None
 
     @property
     def values(self) -> list[str] | None:
@@ -127,12 +126,7 @@ def match_columns(logs: Sequence[LogTable], warnings: list[str]) -> list[Field]:
 
 
 def _by_name(fields: Sequence[Field]) -> dict[str, Field]:
-    known = {
-        name_key(column.label): each
-        for each in fields
-        for log, column in each.columns.items()
-        if log.signals.has_header
-    }
+    known = {name_key(c.label): each for each in fields for log, c in each.columns.items() if log.signals.has_header}
     return known | {name_key(each.name): each for each in fields} | {each.name: each for each in fields}
 
 
@@ -149,7 +143,7 @@ def _names(log: LogTable, warnings: list[str]) -> dict[Column, str]:
         if log.is_decision_log:
             name = column.name.removeprefix(STATE).removeprefix(ACTION)
         if whole_names[column.name] == 1:
-            names[column] = " ".join("".join(c if c.isprintable() else " " for c in name).split())[:128]
+            names[column] = re.sub(r"[\s\x00-\x1f\x7f-\x9f\u200b\ufeff]+", " ", name).strip()[:128] or "unnamed"
     if repeated := [name for name, count in whole_names.items() if count > 1]:
         warnings.append(f"{log.name}: several columns have one name, and are left out: {listed(repeated)}.")
     return names
@@ -164,7 +158,8 @@ def _match_by_values(log: LogTable, names: dict[Column, str], fields: Sequence[F
     costs = _apart(own[:, None], np.array([_ends(list(each.columns.values())) for each in fields])[None])
     if log.signals.has_header:
         costs += [[_name_cost(names[column], each.name) for each in fields] for column in columns]
-    places = np.array([[_place(log, column) in _places(each) for each in fields] for column in columns])
+    taken = [{other.signals.columns.index(column) for other, column in each.columns.items()} for each in fields]
+    places = np.array([[log.signals.columns.index(column) in each for each in taken] for column in columns])
     with_order = costs + SAME_PLACE * places * (1 if not log.signals.has_header else 0.1)
 
     chosen = zip(*linear_sum_assignment(np.minimum(with_order, MOST_COST)), strict=True)
@@ -198,11 +193,3 @@ def _name_cost(one: str, other: str) -> float:
     if all(numbers) and numbers[0] != numbers[1]:
         return OTHER_NUMBER
     return SAME_NUMBER * all(numbers) + SAME_INITIAL * (one[0].casefold() == other[0].casefold())
-
-
-def _place(log: LogTable, column: Column) -> int:
-    return log.signals.columns.index(column)
-
-
-def _places(field: Field) -> set[int]:
-    return {_place(log, column) for log, column in field.columns.items()}

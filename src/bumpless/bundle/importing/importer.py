@@ -1,6 +1,7 @@
 """Runs one import: wires the model, settles its units, checks parity, and writes the bundle."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ from bumpless.plant.draft import Range, outline_plant, plant_name
 from bumpless.plant.limits import LARGEST
 from bumpless.tables import Table
 from bumpless.tables.table import oldest_first
+from bumpless.tables.wild import usable_range
 
 OTHER_UNITS = "The bundle keeps its units. For others, edit the bounds, then import again with --action-range."
 
@@ -54,7 +56,7 @@ class Importer:
 
     def write(self, folder: Path, plant: Plant, normal: Table | None) -> None:
         """`normal` holds one device's normal operation, for the monitor and for drift."""
-        operation = None if normal is None else _operation(normal, plant)
+        operation = None if normal is None else _operation(normal, plant, self._interview.tell)
         signals, readings = list(plant.state.values()), None if operation is None else operation.states
         states, seen = self._own_actions(signals, readings)
         action_map = units.choose_action_map(self._original, plant, seen, self._interview)
@@ -127,11 +129,18 @@ class Importer:
         tell(f"Parity:  within {found['parity']:.1g} of an action's range, over {parity.STEPS * parity.DEVICES} states")
 
 
-def _operation(normal: Table, plant: Plant) -> Operation:
+def _operation(normal: Table, plant: Plant, tell: Callable[[str], None]) -> Operation:
     """With the actions and a reward where the table has them, as they show how the plant responds."""
     operation = Operation.of_states(normal.readings(plant.state))
     if all(map(normal.find, plant.actions)):
         operation = operation._replace(actions=normal.numbers(plant.actions))
+    for name, values in zip(
+        (*plant.signals, *plant.actions), (*operation.states.T, *operation.actions.T), strict=False
+    ):
+        low, high = usable_range(normal.column(name), plant.state.get(name, Signal()))
+        if (wild := (values < low) | (values > high)).any():  # one of them would widen what counts as normal
+            tell(f"Set aside, as outside {low:g}..{high:g}: {wild.sum():,} of `{name}`, such as {values[wild][0]:g}.")
+            values[wild] = np.nan
     if normal.find("reward"):
         operation = operation._replace(rewards=normal.numbers(["reward"])[:, 0])
     return operation.rows(oldest_first(normal))

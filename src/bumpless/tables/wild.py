@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from bumpless.arrays import Flags, Floats, Indices
-from bumpless.tables import Column
-from bumpless.tables.table import TARGET_WORDS, words_of
+from bumpless.plant import Signal
+from bumpless.tables.table import TARGET_WORDS, Column, words_of
 
 SAMPLE_SIZE = 100_000
 WILD_READING, WILD_REWARD = 100, 1e6  # times the width of the bulk. A rare penalty may well be large.
@@ -18,10 +18,19 @@ ERROR_CODES = [999, 999.9, 9999, 9999.9, 99_999, 999_999, 273.15, 2**31 - 1, 2**
 ERROR_CODES += [register / scale for register in (32_767, 32_768, 65_535) for scale in (1, 10, 100)]
 
 
+def usable_range(column: Column, signal: Signal, reach: float = WILD_READING) -> tuple[float, float]:
+    """The plant's. An end that the plant leaves open still shuts out wild values."""
+    if signal.values or None not in (signal.min, signal.max):
+        return signal.range
+    (least, most), (low, high) = signal.range, plausible_range([column], reach)
+    return max(least, low) if signal.min is None else least, min(most, high) if signal.max is None else most
+
+
 def plausible_range(columns: Sequence[Column], reach: float) -> tuple[float, float]:
     """From the least number to the greatest, without those that lie `reach` times the width of the bulk beyond it."""
     sample = np.concatenate([sample_of(each.numbers) for each in columns])
     codes, stuck = (ERROR_CODES, _stuck_values(sample, columns[0])) if reach < WILD_REWARD else ([], sample[:0])
+    stuck = np.append(stuck, [np.nanmin(c.numbers) for c in columns if codes and has_no_value_code(c.numbers)])
     is_code = np.isin(np.abs(sample), codes) | np.isin(sample, stuck) | (np.abs(sample) > 1e20)
     if is_code.all():
         return (sample.min(), sample.max()) if len(sample) else (-np.inf, np.inf)
@@ -39,6 +48,15 @@ def plausible_range(columns: Sequence[Column], reach: float) -> tuple[float, flo
         is_kept[doubtful] = ~np.isin(np.abs(numbers[doubtful]), codes) & ~np.isin(numbers[doubtful], stuck)
         kept += [numbers.min(where=is_kept, initial=low), numbers.max(where=is_kept, initial=high)]
     return float(min(kept)), float(max(kept))
+
+
+def has_no_value_code(numbers: Floats) -> bool:
+    """Whether all that is below zero is one of -1, -9 and -99, to which it leaps. A reading would pass through."""
+    below = (numbers := numbers[~np.isnan(numbers)]) < 0
+    if np.unique(numbers[below]).tolist() not in ([-1], [-9], [-99]):
+        return False
+    beside, values = numbers[np.convolve(below, [1, 0, 1])[1:-1] > 0], np.unique(sample_of(numbers))
+    return bool(beside.max(initial=0) > 5 or (len(values) >= 20 and (values % 1).any()))
 
 
 def _stuck_values(sample: Floats, column: Column) -> Floats:
