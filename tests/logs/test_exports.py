@@ -262,6 +262,7 @@ def test_marks_of_quality_beside_the_signals(load, header):
         ("Status", "OK", "ERR"),
         ("temp_error", "", "timeout"),
         ("flag", "", "*"),
+        ("Status Flags", '"{F,F,F,F}"', '"{F,T,F,F}"'),
     ],
 )
 def test_marks_in_other_words(load, column, good, bad):

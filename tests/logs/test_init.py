@@ -262,10 +262,11 @@ def test_points_with_their_own_names_and_the_same_column_of_marks_are_joined(ini
     assert [len(each) for each in logs.episodes] == [39, 49]
 
 
-def test_a_draft_that_would_lack_its_reading_is_refused(init, tmp_path):
-    rows = "".join(f"{10 * row},{row if row < 50 else 'Bad'},{row % 9},{row % 7}\n" for row in range(100))
+@pytest.mark.parametrize(("cell", "cause"), [("Bad", r"\)"), (-1, ", as -1 is taken for no value")])
+def test_a_draft_that_would_lack_its_reading_is_refused(init, tmp_path, cell, cause):
+    rows = "".join(f"{10 * row},{row if row < 50 else cell},{row % 9},{row % 7}\n" for row in range(100))
     (log := tmp_path / "log.csv").write_text("time,level,outdoor,valve\n" + rows)
-    with pytest.raises(AssertionError, match=r"No reading is left.*level \(known for only 5"):
+    with pytest.raises(AssertionError, match=rf"No reading is left.*level \(known for only 5.% of the time{cause}"):
         init(log, "--action", "valve")
 
 

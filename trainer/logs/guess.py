@@ -34,10 +34,7 @@ MOST_CANDIDATES = 8
 
 
 def guessed_table(files: Sequence[LogFile], wanted: Sequence[str], good: Sequence[str] = ()) -> LogTable:
-    """As `log_table`. The sources that the result holds have every guess, so that they read the same without one.
-
-    The marks in `good` count as good in any column of marks that is found.
-    """
+    """As `log_table`, with every guess written into the result's sources. `good` joins the marks that are guessed."""
     zone = next((c.dates.zone for file in files for c in file.table.columns if c.dates and c.dates.zone), None)
     own = [each if each.is_decision_log else _guessed(each, wanted, good, zone, len(files) > 1) for each in files]
     log = log_table(own, wanted)

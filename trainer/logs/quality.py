@@ -21,11 +21,10 @@ QUALITY_NAME = re.compile(
     r"(.?(code|flags?|detail))?([ _.:(]+(\d+|(?P<of_after>.+?)))?[)\]]?",
     re.IGNORECASE,
 )
-# The numbers are OPC's and WinCC's, and the braces Niagara's.
+# The numbers are OPC's and WinCC's, and the braces Niagara's and BACnet's.
 GOOD_WORD = re.compile(r"good.*|gut|bon(ne)?|bu[eo]n[oa]|boa|goed", re.IGNORECASE)
-GOOD = re.compile(
-    GOOD_WORD.pattern + r"|\{?ok\}?|\{ok\}.*|\{ \}|valid|reliable|g|128|19[2-9]|2[01]\d|0x(80|[cd].)", re.IGNORECASE
-)
+GOOD_CODE = r"128|19[2-9]|2[01]\d|0x(80|[cd].)|\{ok\}.*|\{ \}|\{[ft],f,[ft],f\}"
+GOOD = re.compile(rf"{GOOD_WORD.pattern}|\{{?ok\}}?|valid|reliable|g|{GOOD_CODE}", re.IGNORECASE)
 BAD = re.compile(
     r"(bad|uncertain|questionable|invalid|unreliable|suspect|comm|err|fail|fault|s(ch)?lecht|mauvais|cattiv).*"
     r"|mal[oa]|\{.*\}|[bu]|\d+",

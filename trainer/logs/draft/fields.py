@@ -129,7 +129,8 @@ def select(logs: Sequence[LogTable], fields: Sequence[Field], hints: Hints, warn
     if not (hints.reward or tracked):
         reward = logged_reward
     local = local if (local := like(LOCAL_NAME)) and local.values and local.range == (0, 1) else None
-    signals = [each for each in fields if each not in (logged_reward, terminal, local) and not _is_extra(each)]
+    extras = [f for f in fields if f.name in (LOCAL, "baseline") or f.name.startswith(BASELINE)]  # training finds these
+    signals = [each for each in fields if each not in (logged_reward, terminal, local, *extras)]
     if not actions:
         actions = [each for each in signals if each not in ignored and _is_logged_as_action(each)]
 
@@ -155,11 +156,6 @@ def select(logs: Sequence[LogTable], fields: Sequence[Field], hints: Hints, warn
         if reason and each not in needed and not (reason == "constant" and each.is_like(TARGET_WORDS)):
             selection.leave_out(each, reason, any(column.unreadable == reason for column in each.columns.values()))
     return selection
-
-
-def _is_extra(signal: Field) -> bool:
-    """What training finds by itself."""
-    return signal.name in (LOCAL, "baseline") or signal.name.startswith(BASELINE)
 
 
 def _is_logged_as_action(signal: Field) -> bool:

@@ -104,9 +104,9 @@ def _range(loop: DraftedLoop, field: Field) -> dict[str, object]:
     room = ROOM * (high - low or abs(high) or 1)
     # A sensor that has read 0 may read a little less.
     least, most = outward(max(low - room, 0) if low > room / 5 else low - room, high + room)
-    for numbers in (column.numbers for each in fields for column in each.columns.values()):  # what is wild stays out
-        least = max(least, rounded(0.9 * numbers[numbers < low].max(initial=-np.inf) + 0.1 * low, 6))
-        most = min(most, rounded(0.9 * numbers[numbers > high].min(initial=np.inf) + 0.1 * high, 6))
+    wild = np.concatenate([each.wild for each in fields])  # which the room must not take in
+    least = max(least, rounded(0.9 * wild[wild < low].max(initial=-np.inf) + 0.1 * low, 6))
+    most = min(most, rounded(0.9 * wild[wild > high].min(initial=np.inf) + 0.1 * high, 6))
     return {"min": least, "max": most}
 
 

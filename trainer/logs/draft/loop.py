@@ -122,10 +122,11 @@ def _leave_out_the_missing(sample: LogSample, selection: Selection) -> None:
     counts = is_known.sum(axis=1)
     covered = is_known[counts >= np.median(counts)] if selection.logs[0].is_joined else is_known
     for each, share in zip(sample.fields, covered.mean(axis=0).tolist(), strict=True):
+        wild = f", as {each.wild[0]:g} is taken for no value" if len(each.wild) else ""
         if each in selection.named and share < 0.5:
-            raise BumplessError(f"`{each.name}` has a good value for only {share:.0%} of the time")
+            raise BumplessError(f"`{each.name}` has a good value for only {share:.0%} of the time{wild}")
         if each in selection.signals and each not in selection.named and share < 1 - MOST_MISSING:
-            selection.leave_out(each, f"known for only {share:.0%} of the time", is_loss=True)
+            selection.leave_out(each, f"known for only {share:.0%} of the time{wild}", is_loss=True)
     _check_enough(selection)
 
 
@@ -289,7 +290,7 @@ def _goals(
         pid = fits[action] if action else None
         if logged:
             used = running.known(logged) if len(running.known(logged)) else logged.range  # not a night's setback
-            ends = asked or _around((float(min(used)), float(max(used))))
+            ends = asked or _around(float(min(used)), float(max(used)))
             return TrackedReading(measure, logged.name, ends, logged, True, action, pid)
         name = f"{measure.name[:110]}_target"
         while any(log.signals.find(name) for log in selection.logs):  # a column of that name is something else
@@ -297,7 +298,7 @@ def _goals(
         if pid and pid.fits and pid.target is not None:
             return TrackedReading(measure, name, asked or (rounded(pid.target, 4),) * 2, None, True, action, pid)
         seen = target.range if target else np.quantile(running.known(measure), [0.05, 0.95]).tolist()
-        return TrackedReading(measure, name, asked or _around((seen[0], seen[1])), None, target is not None)
+        return TrackedReading(measure, name, asked or _around(*seen), None, target is not None)
 
     def serves(action: Field, target: Field) -> float:
         """A start-up moves many readings at once, and a tight loop hardly moves its own: each view needs the other."""
@@ -330,8 +331,8 @@ def _goals(
     return [] if selection.reward else sorted(explained, key=lambda each: -(each.pid.explained if each.pid else 0))[:1]
 
 
-def _around(ends: Range) -> Range:
-    return ends if ends[0] == ends[1] else outward(*ends)
+def _around(low: float, high: float) -> Range:
+    return (low, high) if low == high else outward(low, high)
 
 
 def _keep_to_the_loop(

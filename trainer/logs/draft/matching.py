@@ -83,6 +83,12 @@ class Field:
     def range(self) -> tuple[float, float]:
         return plausible_range(list(self.columns.values()), WILD)
 
+    @cached_property
+    def wild(self) -> Floats:
+        """The numbers outside its `range`."""
+        low, high = (-np.inf, np.inf) if self.values else self.range
+        return np.concatenate([c.numbers[(c.numbers < low) | (c.numbers > high)] for c in self.columns.values()])
+
     def why_useless(self) -> str | None:
         if self.values is not None:
             return None if len(self.values) > 1 else "constant"

@@ -134,9 +134,8 @@ def _operation(normal: Table, plant: Plant, tell: Callable[[str], None]) -> Oper
     operation = Operation.of_states(normal.readings(plant.state))
     if all(map(normal.find, plant.actions)):
         operation = operation._replace(actions=normal.numbers(plant.actions))
-    for name, values in zip(
-        (*plant.signals, *plant.actions), (*operation.states.T, *operation.actions.T), strict=False
-    ):
+    columns = *operation.states.T, *operation.actions.T
+    for name, values in zip(plant.signals + plant.actions, columns, strict=False):
         low, high = usable_range(normal.column(name), plant.state.get(name, Signal()))
         if (wild := (values < low) | (values > high)).any():  # one of them would widen what counts as normal
             tell(f"Set aside, as outside {low:g}..{high:g}: {wild.sum():,} of `{name}`, such as {values[wild][0]:g}.")
