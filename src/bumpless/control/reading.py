@@ -86,7 +86,7 @@ class Stillness(NamedTuple):
         """A bad reading is no change, and a NaN `action` no move."""
         changed = ops.isfinite(value) & (value != self.value)
         if not ops.count_nonzero(ops.logical_not(changed)):
-            return Stillness(value, 0.0 * elapsed_s, action, action)
+            return Stillness(value, ops.minimum(elapsed_s, 0.0), action, action)  # zeros, for one device or many
         lowest = ops.where(changed, action, ops.fmin(action, self.lowest))
         highest = ops.where(changed, action, ops.fmax(action, self.highest))
         for_s = ops.where(changed, 0.0, self.for_s + elapsed_s)
