@@ -43,9 +43,9 @@ export async function draw(area, traces, layout, onPick) {
   await Plotly.react(area, traces, { template: TEMPLATE, ...layout, ...size }, CONFIG);
   resizing.observe(area);
   area.removeAllListeners("plotly_click");
+  // A double click zooms out, and neither of its halves counts as a pick. After a redraw, plotly misses the second.
+  area.onpointerdown = () => clearTimeout(pendingPick);
   area.on("plotly_click", ({ points, event }) => {
-    // A double click zooms out, and neither of its halves counts as a pick.
-    clearTimeout(pendingPick);
     if (event.detail < 2) pendingPick = setTimeout(() => onPick?.(points[0]), CONFIG.doubleClickDelay);
   });
 }
