@@ -86,7 +86,7 @@ def _choices(text: str) -> list[str]:
 
 def _as_yaml(value: object) -> str:
     plain_word = isinstance(value, str) and value.isidentifier() and assignment(f"key={value}")[1] == value
-    return str(value) if plain_word else json.dumps(value, default=str)
+    return str(value) if plain_word else json.dumps(value, default=str, ensure_ascii=False)
 
 
 def _checked(config: TrainConfig) -> object:
