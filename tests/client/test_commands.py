@@ -51,10 +51,10 @@ def test_push_promote_sign_off_and_roll_back(bumpless, server, tmp_path):
 
 
 def test_mode_and_status(bumpless, server):
-    assert (
-        bumpless("mode", "oven", "manual", "--device", "lab-2", "--action", "power=12")
-        == "lab-2 is in manual mode at power=12.\n"
-    )
+    assert bumpless("mode", "oven", "manual", "--device", "lab-2", "--action", "power=12").splitlines() == [
+        "lab-2 is in manual mode at power=12.",
+        "Note: no device named `lab-2` has called; the mode will hold if one does.",
+    ]
     server.act("lab-2", {"temperature": 40, "target": 50, "\x1b[2J": 1})
     assert "1 manual" in bumpless("status")
     for shown in (bumpless("status", "oven"), bumpless("log", "show", "--device", "lab-2")):
