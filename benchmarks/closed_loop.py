@@ -5,7 +5,7 @@ python -m benchmarks.closed_loop tclab [SEED...]     the real TCLab logs, beside
 python -m benchmarks.closed_loop loops [NUMBER...]   seeded loops of ten kinds; a refused one gets the test it asks for
 python -m benchmarks.closed_loop identify [NUMBER...]   the same loops, identified but not trained on
 
-KEY=VALUE overrides the training config. Loops below 300, and seeds below 10, were used to choose the defaults.
+KEY=VALUE overrides the training config. Loops below 400, and seeds below 20, were used to choose the defaults.
 """
 
 import contextlib
@@ -153,7 +153,7 @@ def main(case, *words):
     if case != "identify":
         print("Verdict | its cost over the fallback's | error | travel | fallback's error | fell back | CPU seconds")
         print("Errors and travel are on the true plant, over those of the user's controller.")
-    for number in numbers or (range(300, 330) if run in (loops, identify) else (10, 11, 12)):
+    for number in numbers or (range(400, 430) if run in (loops, identify) else (20, 21, 22)):
         with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
             print(f"{case} {number} | {run(number, [word for word in words if '=' in word])}", flush=True)
 

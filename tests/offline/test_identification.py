@@ -97,6 +97,14 @@ def test_the_correction_shrinks_as_the_logs_show_less():
     assert 5 <= sizes[1] < 15
 
 
+def test_the_correction_does_not_far_outrun_the_rate_limit_unless_the_plant_file_says_so():
+    loop = loop_of("plain")
+    rows = run_under_pi(loop, 2_000)
+    for limits, largest in (("max_step: 1.5", 6), ("max_step: 1.5, max_correction: 10", 10)):
+        text = loop.plant_text().replace("safe: 0", f"safe: 0, {limits}")
+        assert found_in(loop, rows, text).largest == {"valve": largest}
+
+
 def test_nothing_is_fitted_to_held_out_steps():
     loop = loop_of("plain")
     experience = experience_of(run_under_pi(loop, 2_000))

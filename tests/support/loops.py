@@ -163,7 +163,7 @@ def run_the_test(loop, server, refusal, steps):
         answer = server.act("one", named, time=1_800_000_000 + step * PERIOD_S)
         state = loop.step([answer["action"]["valve"]])[0]
         if not step:
-            started = server.run(*shlex.split(re.search(r"bumpless (excite .*)", refusal)[1]))
+            started = server.run(*shlex.split(re.search(r"bumpless (excite .*)", refusal)[1]), "--seed", 0)
             assert started.returncode == 0, started.stderr
     server.drain()
     exported = server.run("log", "export", "--out", "decisions.csv")

@@ -247,7 +247,7 @@ FOR_LOGS = {
 }
 
 
-APG_STEPS = 20_000
+APG_STEPS, APG_WARM_UP = 20_000, 2_000
 GAMMA, TRACKING_GAMMA = 0.97, 0.9  # a far horizon blurs the last degree of error
 
 
@@ -256,12 +256,13 @@ def identified_defaults(config: TrainConfig, plant: Plant, chosen: Mapping[str, 
     if chosen.get("algo", "apg" if is_differentiable(config, plant) else "td3") != "apg":
         return {"spread": 0.0}
     steps = chosen.get("steps", APG_STEPS)
+    warm_up = chosen.get("start_steps", min(steps // 4, APG_WARM_UP))
     return {
         "spread": 0.0,
         "algo": "apg",
         "steps": steps,
-        "start_steps": steps // 10,
-        "envs": 16 if steps >= 1_000 else 1,
+        "start_steps": warm_up,
+        "envs": min(max(warm_up // 125, 1), 16),  # each must get past its start-up, or the inputs are scaled wrongly
         "eval_every": max(steps // 4, 1),
         "batch_size": 192,
         "hidden_sizes": [32, 32],

@@ -17,6 +17,7 @@ from bumpless.arrays import Flags, Floats
 from bumpless.control.excitation import USUAL_MAX_ERROR
 from bumpless.errors import BumplessError
 from bumpless.plant import Plant
+from bumpless.plant.limits import Action
 from bumpless.plant.schema import Pid
 from bumpless.trainer.encoding import correction_sizes, tracked_pairs
 from bumpless.trainer.logs import Transitions
@@ -50,6 +51,7 @@ MOST_DOUBT = 1.0
 FREE_SHARE = 0.1  # of the variance of an action's moves
 ALLOWANCE = 0.12  # on each figure, as a standard deviation, for a plant that is not of the model's form
 INTEGRATOR_LAG = 1_000  # periods
+REACH = 4  # periods in which the rate limit lets the largest correction through
 TEST_SHARE, TEST_STEPS = 0.05, 2_000  # of the action's range; periods
 TEST_ERROR = 1.5  # times the loop's own largest errors, or those would end the test
 
@@ -120,10 +122,16 @@ def identify(
         test = _test(plant, testable, fitted.state, unlogged) if testable else None
         return model, Identification(list(responses.values()), {}, "; ".join(objections.values()), test)
     largest = {
-        action: max(size * responses[action, needed[action]].share, (plant.action[action].resolution or 0) / 2)
+        action: _largest(plant.action[action], size * responses[action, needed[action]].share)
         for action, size in zip(plant.actions, correction_sizes(plant).tolist(), strict=True)
     }
     return model, Identification(list(responses.values()), largest, None, None)
+
+
+def _largest(action: Action, size: float) -> float:
+    """A rate limit passes no gradient, so a correction that far outruns it learns nothing."""
+    reached = REACH * action.max_step if action.max_step and not action.max_correction else math.inf
+    return max(min(size, reached), (action.resolution or 0) / 2)
 
 
 def _windows(plant: Plant, steps: Transitions, reading: str, numbers: list[str], targets: list[str]) -> Windows:

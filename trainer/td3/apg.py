@@ -28,7 +28,7 @@ from bumpless.trainer.td3.unrolled import UnrolledLoops, UnrolledSteps
 
 WINDOWS = 24, 100  # steps that a gradient runs back through: the least and the most
 SHRINKAGE = 0.0005  # pulls towards no correction, also for the sake of what lies beyond the window
-FIRST_COST, LEAST_COST = 0.05, 0.005  # of travelling as far as the fallback, as a share of its cost
+FIRST_COST, COSTS = 0.05, (0.005, 1.0)  # of travelling as far as the fallback, as a share of its cost
 COST_RATE = 0.15  # at which that adapts to `max_travel`
 AIM = 0.85  # of `max_travel`, since the plant will give a somewhat different figure
 SETTLING, MEASURED = 100, 400  # steps, for the fallback's travel
@@ -130,7 +130,7 @@ class ApgLearner(CorrectionLearner):
         self.td3.updates += 1
 
         share = moves.numpy(force=True) / (AIM * self._max_travel * self._usual_travel)
-        self._move_costs = np.maximum(self._move_costs * share.clip(0.5, 2) ** COST_RATE, LEAST_COST)
+        self._move_costs = (self._move_costs * share.clip(0.5, 2) ** COST_RATE).clip(*COSTS)
 
     def _earned(self, window: UnrolledSteps) -> Tensor:
         states, actions = window.states.unbind(2), window.actions.unbind(2)

@@ -40,17 +40,22 @@ class LoopState(NamedTuple):
     output: Tensor
 
 
+Decided = tuple[LoopState, Tensor, Tensor]  # with the actor's sums and the action that was wanted
+
+
 class UnrolledSteps(NamedTuple):
     """Indexed by step, then loop. There is one more of each than there are steps."""
 
     states: Tensor
     actions: Tensor  # starting with the one before. As in the simulator, an episode's first is no move
     sums: Tensor  # the actor's output before its tanh; none extra
+    held_back: Tensor  # by the rate limit, likewise
 
     @property
     def travel(self) -> Tensor:
-        """Each action's mean move."""
-        return self.actions.diff(dim=0).abs().mean(dim=(0, 1))
+        """Each action's mean move. Its gradient is that of the moves asked for, as a move at the limit has none."""
+        moves = self.actions.diff(dim=0)
+        return _as_if((moves + self.held_back).abs(), moves.abs()).mean(dim=(0, 1))
 
 
 def _tensor(values: object) -> Tensor:
@@ -98,16 +103,17 @@ class UnrolledLoops:
         readings = _tensor(np.eye(logged.shape[2])[[link.reading for link in self._env.model.links]])
 
         now = self._state
-        states, actions, sums = [torch.addmm(logged[0], now.output, readings)], [now.previous], []
+        states, actions, asked = [torch.addmm(logged[0], now.output, readings)], [now.previous], []
         for step in range(steps):
-            now, raw = decide(now, states[-1], one_hot[step])
+            now, *request = decide(now, states[-1], one_hot[step])
             now = respond(now, expected[step], offsets[step])
             states.append(torch.addmm(logged[step + 1], now.output, readings))
             actions.append(now.previous)
-            sums.append(raw)
+            asked.append(request)
         actions[0] = torch.where(torch.as_tensor(self._steps == 0)[:, None], actions[1], actions[0])
         self._state, self._steps = LoopState._make(each.detach().clone() for each in now), self._steps + steps
-        return UnrolledSteps(torch.stack(states), torch.stack(actions), torch.stack(sums))
+        (sums, wanted), sent = map(torch.stack, zip(*asked, strict=True)), torch.stack(actions)
+        return UnrolledSteps(torch.stack(states), sent, sums, wanted.clamp(*_tensor(self._plant.bounds)) - sent[1:])
 
     def state(self) -> State:
         return {"episodes": (self._seeds, self._steps, self._skips), "loops": self._state}
@@ -139,7 +145,7 @@ class UnrolledLoops:
         averages, line = np.tile([*state[self._numbers], *previous], 3), np.tile(felt, (self._longest_delay + 1, 1)).T
         return [previous, integral, state[self._measures], averages, replay.stems, line, 0 * felt, 0 * felt]
 
-    def _controller(self, policy: Policy) -> Callable[[LoopState, Tensor, Tensor], tuple[LoopState, Tensor]]:
+    def _controller(self, policy: Policy) -> Callable[[LoopState, Tensor, Tensor], Decided]:
         plant, deviations, normalize = self._plant, policy.layout.deviations, policy.normalize
         assert deviations
         assert policy.correction
@@ -149,7 +155,7 @@ class UnrolledLoops:
         is_limited, has_deadband = (bool(each.isfinite().any()) for each in (limits.max_step, limits.deadband))
         bases, derive = (limits.low - sizes, limits.high + sizes), deviations.in_torch()
 
-        def decide(now: LoopState, state: Tensor, one_hot: Tensor) -> tuple[LoopState, Tensor]:
+        def decide(now: LoopState, state: Tensor, one_hot: Tensor) -> Decided:
             given, previous = torch.cat([state, now.integral, now.measured], dim=1), now.previous
             output, increment, measured = torch.addmm(offsets, given, weights).chunk(3, dim=1)
             base = output.clamp(*bases)
@@ -164,7 +170,7 @@ class UnrolledLoops:
             with torch.no_grad():
                 integrates = ~winds_up(wanted - action + output - base, increment)
             integral = torch.addcmul(now.integral, increment, integrates)
-            return LoopState(action, integral, measured, averages, *now[4:]), sums
+            return LoopState(action, integral, measured, averages, *now[4:]), sums, wanted
 
         return decide
 
