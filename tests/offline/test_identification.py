@@ -65,6 +65,9 @@ def test_logs_that_show_only_the_controller_are_refused_with_the_test_that_settl
     narrow = found_in(loop, rows, loop.plant_text().replace("min: 0, max: 200", "min: 90, max: 110"))
     largest, limit = np.abs(rows[:, 0] - 100).max(), re.search(r"--max-error reading=(\S+)", narrow.test)[1]
     assert 2 < largest < float(limit) < 3 * largest
+    # A PI with a low gain is the sign of a strong plant, which the usual size would push past that limit.
+    timid = loop.plant_text().replace(f"kp: {loop.kp:.6f}", "kp: 0.2")
+    assert 2 < float(re.search(r"valve=(\S+)", found_in(loop, rows, timid).test)[1]) < 3
 
     tested = run_under_pi(loop, 2_160, added=coin_flips(loop, 5, 2_160))
     assert found_in(loop, tested).signs == {("valve", "reading"): "raises"}

@@ -279,22 +279,26 @@ def _objection(plant: Plant, action: str, reading: str, evidence: EffectEstimate
 
 
 def _test(plant: Plant, actions: Sequence[str], states: Floats, unlogged: Sequence[str]) -> str:
+    logged, limits, options = dict(zip(plant.signals, states.T, strict=True)), {}, []
+    for name, target in plant.targets.items():
+        signal = plant.state[name]
+        errors = np.abs(logged[name] - (logged[target] if isinstance(target, str) else target))
+        usual = 0 if signal.min is None or signal.max is None else USUAL_MAX_ERROR * (signal.max - signal.min)
+        needed = 0 if target in unlogged else TEST_ERROR * min(2 * np.quantile(errors, 0.95), errors.max())
+        limits[name] = max(usual, needed) or math.inf
+        options += ["--max-error", f"{name}={needed:.2g}"] if needed > usual else []
     words = ["bumpless", "excite", plant.plant]
     for name in actions:
-        action = plant.action[name]
-        size = max(TEST_SHARE * (action.max - action.min), 2 * (action.deadband or 0), action.resolution or 0)
+        action, fallback = plant.action[name], plant.fallback[name]
+        size = TEST_SHARE * (action.max - action.min)
+        if isinstance(fallback, Pid):  # a change of sign costs about the error for which the PID would undo it
+            pid = fallback.pid
+            size = min(size, (abs(pid.kp) + abs(pid.ki) * plant.period_s) * limits[pid.measure] / 2) or size
+        size = max(size, 2 * (action.deadband or 0), action.resolution or 0)
         words += ["--size", f"{name}={min(size, action.max_correction or size):.3g}"]
-    logged = dict(zip(plant.signals, states.T, strict=True))
-    for name, target in plant.targets.items():
-        if target in unlogged:
-            continue
-        errors = np.abs(logged[name] - (logged[target] if isinstance(target, str) else target))
-        needed, signal = TEST_ERROR * min(2 * np.quantile(errors, 0.95), errors.max()), plant.state[name]
-        if signal.min is None or signal.max is None or needed > USUAL_MAX_ERROR * (signal.max - signal.min):
-            words += ["--max-error", f"{name}={needed:.2g}"]
     seconds = TEST_STEPS * plant.period_s
     duration = f"{math.ceil(seconds / 3600)}h" if seconds >= 3600 else f"{math.ceil(seconds / 60)}m"
-    return shlex.join([*words, "--for", duration])
+    return shlex.join([*words, *options, "--for", duration])
 
 
 def _response(plant: Plant, action: str, reading: str, evidence: EffectEstimate, *, needed: bool) -> StepResponse:
