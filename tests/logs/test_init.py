@@ -7,9 +7,12 @@ import pytest
 from click.testing import CliRunner
 
 from bumpless.cli import main
+from bumpless.control.controller import Controller
+from bumpless.control.types import Inputs, Source
 from bumpless.plant import load_plant
 from bumpless.trainer.config import load_config
 from bumpless.trainer.logs import load_logs
+from tests.support.loops import Loop, run_under_pi, write_rows
 from tests.support.tables import write_workbook
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
@@ -344,6 +347,21 @@ def test_any_text_may_name_a_tag_or_a_value(init, tmp_path):
     log = written(tmp_path / "log.csv", f"time,{name},mode,valve", lambda i: (i, i % 9 / 4, modes[i // 20 % 2], i % 7))
     report, plant = init(log, "--action", "valve", "--period", 1)
     assert (plant.signals, plant.categories, reloaded(report, plant).steps) == ((name, "mode"), {"mode": modes}, 199)
+
+
+def test_the_drafted_pi_recovers_from_an_upset_far_beyond_what_was_logged(init, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_rows(rows := run_under_pi(loop := Loop(8), 3_000))
+    _, plant = init("log.csv", "--action", "valve", "--track", "reading", "--period", 10, "--ignore", "ambient")
+    controller, state = Controller(plant), loop.reset(seed=1)[0]
+    loop.level = 2 * np.ptp(rows[:, 0])
+    memory, sources = controller.fresh_memory(), set()
+    for _ in range(300):
+        decisions, memory = controller.decide(Inputs(state[None, :2]), memory)
+        sources.add(decisions.source[0])
+        state = loop.step(decisions.action[0])[0]
+    assert sources == {Source.FALLBACK}
+    assert rows[:, 0].min() < state[0] < rows[:, 0].max()
 
 
 @needs_data

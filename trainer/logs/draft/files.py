@@ -24,6 +24,7 @@ from bumpless.trainer.logs.section import Layout, LogSource
 
 TRAIN_FILE, PAGE_FILE = "train.yaml", "data.html"
 ROOM = 0.5  # beyond the readings seen, as a share of their range: the monitor minds what is merely unusual
+MOST_ROOM = 5.0  # for a reading that a PID holds
 UNLIMITED = 0.95  # of its range in one period
 MOST_PLOTS, MOST_PLOTTED = 16, 10_000
 EXAMPLE = [
@@ -81,7 +82,7 @@ def _state(loop: DraftedLoop) -> dict[str, Line]:
         entries: dict[str, object] = {"values": each.values}
         notes = ["those seen; any other is a bad reading"]
         if not each.values:
-            entries = _with_unit(each, _range(loop, measures.get(each, each)))
+            entries = _with_unit(each, _range(loop, measures.get(each, each), _proportional_band(loop, each)))
             notes = ["seen from {:.6g} to {:.6g}; a reading outside the range is bad".format(*each.range)]
         if each in measures:
             entries["role"], notes = "target", [f"the target of {measures[each].name}", *notes]
@@ -95,15 +96,26 @@ def _state(loop: DraftedLoop) -> dict[str, Line]:
     return state
 
 
-def _range(loop: DraftedLoop, field: Field) -> dict[str, object]:
-    """A reading and its target share one."""
+def _proportional_band(loop: DraftedLoop, field: Field) -> float:
+    """The error that takes the logged PID across its action's range; 0 for a reading that none holds."""
+    bands = (
+        float(np.ptp(_bounds(goal.action))) / abs(goal.pid.kp)
+        for goal in loop.goals
+        if goal.measure is field and goal.action and goal.pid and goal.pid.fits and goal.pid.kp
+    )
+    return max(bands, default=0.0)
+
+
+def _range(loop: DraftedLoop, field: Field, upset: float = 0.0) -> dict[str, object]:
+    """For a reading or its target. It leaves room for an `upset`, since out of range a reading blinds its PID."""
     goals = [goal for goal in loop.goals if goal.measure is field]
     fields = [field, *(goal.logged for goal in goals if goal.logged)]
     ends = [*(end for each in fields for end in each.range), *(end for goal in goals for end in goal.range)]
     low, high = min(ends), max(ends)
-    room = ROOM * (high - low or abs(high) or 1)
+    seen = high - low or abs(high) or 1
+    room = min(max(upset, ROOM * seen), MOST_ROOM * seen)
     # A sensor that has read 0 may read a little less.
-    least, most = outward(max(low - room, 0) if low > room / 5 else low - room, high + room)
+    least, most = outward(max(low - room, 0) if low > ROOM * seen / 5 else low - room, high + room)
     wild = np.concatenate([each.wild for each in fields])  # which the room must not take in
     least = max(least, rounded(0.9 * wild[wild < low].max(initial=-np.inf) + 0.1 * low, 6))
     most = min(most, rounded(0.9 * wild[wild > high].min(initial=np.inf) + 0.1 * high, 6))
