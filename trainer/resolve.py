@@ -155,7 +155,7 @@ def resolve_config(
         episode_steps = _episode_steps(config.eval_env)
         keys.maps.append(budget(config, episode_steps, keys))
         if not (as_released or config.logs):
-            keys.maps.append(direct_defaults(config, plant, episode_steps, keys["steps"]))
+            keys.maps.append(direct_defaults(config, plant, episode_steps))
     TrackingErrors.of(plant, keys.get("track"))
     return config.model_copy(update=keys)
 
@@ -214,7 +214,7 @@ def correction_defaults(episode_steps: int, chosen: Mapping[str, Any]) -> dict[s
     }
 
 
-def direct_defaults(config: TrainConfig, plant: Plant, episode_steps: int, steps: int) -> dict[str, Any]:
+def direct_defaults(config: TrainConfig, plant: Plant, episode_steps: int) -> dict[str, Any]:
     """For a direct policy that learns on a simulator alone.
 
     Where the plant fails if left alone, plain TD3 settles for a dash and a fall: the fall lies past its horizon, and
@@ -231,7 +231,6 @@ def direct_defaults(config: TrainConfig, plant: Plant, episode_steps: int, steps
         "policy_noise": 0.1,
         "pink_noise": True,
         "saturation_cost": 0.01,
-        "updates_per_step": min(max(50_000 / steps, 0.5), 1),
     }
 
 
