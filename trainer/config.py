@@ -150,6 +150,7 @@ class TrainKeys(Section):
     compile: bool = False
 
     logs: LogsSection | None = None
+    same_period: bool = optional(False)  # the user's controller runs once a period, and no more often
     simulator: SimulatorSection = SimulatorSection()
     features: FeaturesSection | None = None
     start_from: Path | None = None

@@ -114,6 +114,17 @@ def test_a_config_that_asks_for_something_else_gets_it(keys, form, algo):
     assert (config.form, config.algo) == (form, algo)
 
 
+def test_a_plant_that_answers_within_a_period_is_refused_unless_the_user_vouches_for_that_period():
+    loop = Loop(KINDS.index("coarse"))
+    loop.hold, loop.hidden = 50, 1  # its target moves, so that it can be identified
+    write_rows(run_under_pi(loop, 2_000))
+    Path("plant.yaml").write_text(loop.plant_text())
+    refused = train(**SMALL)
+    assert refused.exit_code == 1
+    assert "answers `valve` in about one period" in refused.stderr
+    assert train(**SMALL, same_period=True).exit_code == 0
+
+
 def test_the_test_that_a_refusal_names_gives_a_decision_log_that_is_enough(serve, tmp_path):
     loop = logged("steady")
     refused = train()

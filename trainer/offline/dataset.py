@@ -61,6 +61,8 @@ class OfflineDataset:
             tested = any(np.any(abs(e.actions - e.baseline) > 0) for e in logs.episodes if e.baseline is not None)
             unlogged = list(compress(logs.targets.names, logs.targets.filled > logs.steps / 2))
             model, found = identify(plant, task, experience, config.track, config.seed, unlogged, tested=tested)
+            if corrects and not config.same_period:
+                found = found.unless_too_quick(plant.period_s)
             dataset = replace(dataset, identification=found if corrects else replace(found, largest={}))
         if not (corrects or dataset.objection):
             model, check = build(task, experience, config.simulator, config.seed)

@@ -1,6 +1,6 @@
 """What closed-loop identification found, in a user's words; and the model that stands for the plant, with its file."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -69,10 +69,7 @@ class StepResponse:
         if self.integrates:
             size = f"it integrates, at {self.gain.text(' a second')}"
         sticks = f"; it sticks by {self.stiction:.3g}" if self.stiction else ""
-        line = f"More {self.action} {self.sign} {self.reading}: {size}, delay {self.delay_s.text(' s')}{sticks}."
-        if self.lag_s.value + self.delay_s.value < QUICK * self.times_s[1]:
-            line += " That is about one period: a controller that runs more often may beat any policy at this period."
-        return line
+        return f"More {self.action} {self.sign} {self.reading}: {size}, delay {self.delay_s.text(' s')}{sticks}."
 
 
 @dataclass(frozen=True)
@@ -104,6 +101,18 @@ class Identification:
             for each in self.responses
             if each.established
         ]
+
+    def unless_too_quick(self, period_s: float) -> "Identification":
+        """A controller that runs between the rows leaves much the same logs, and on a quick plant does far better."""
+        quick = [e for e in self.responses if e.needed and e.lag_s.value + e.delay_s.value < QUICK * period_s]
+        if self.objection or not quick:
+            return self
+        objection = (
+            f"`{quick[0].reading}` answers `{quick[0].action}` in about one period. If your controller runs more "
+            f"often than every {period_s:g} s, no policy at that period may match it, and the logs cannot show that. "
+            "Shorten `period_s`, and log that often. If it does run only once a period, set `same_period: true`"
+        )
+        return replace(self, objection=objection)
 
     def narrowed(self, plant: Plant) -> Plant:
         """With the `max_correction` that the run trains within."""
