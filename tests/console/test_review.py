@@ -187,7 +187,7 @@ def test_a_correction_is_explained_down_to_its_terms(server, page):
     assert shown(row_with(fallback, "valve")) == {"proportional": "6", "integral": "26.2", "derivative": "0"}
     expect(row_with(fallback, "damper")).to_contain_text("Rule 2 of 3, for when co2 is above 900 and fan is high")
     expect(row_with(fallback, "humidifier")).to_contain_text("sent as the baseline.35 %")
-    expect(row_with(choice, "valve").locator("td")).to_have_text(["valve", "0 %", "32.2 %", "33.2 %", "1 %", "33.2 %"])
+    expect(row_with(choice, "valve").locator("td")).to_have_text(["valve", "25 %", "32.2 %", "33.2 %", "1 %", "33.2 %"])
     expect(envelope).to_contain_text("pump was rounded to a multiple of 10 %")
     expect(row_with(envelope, "pump")).to_contain_text("43 %40 %")
     expect(row_with(card(page, "Screen the readings"), "fan").locator("[data-label='Used']")).to_have_text("high")
