@@ -68,7 +68,8 @@ def causes_of(record: Record, events: Sequence[Event]) -> Causes:
     latest = {event.state["device"]: event for event in own if event.kind == "mode" and event.id < end}
     settings = filter(None, (latest.get(record.device), latest.get(None)))
     mode = next((event for event in settings if event.state["mode"] == record.mode != "auto"), None)
-    test = next((event for event in own if record.excitation and event.id == record.excitation.run), None)
+    run = record.excitation.run if record.excitation and record.excitation.takes_part else None
+    test = next((event for event in own if event.id == run), None)
     return Causes(mode=EventView.of(mode) if mode else None, excitation=EventView.of(test) if test else None)
 
 

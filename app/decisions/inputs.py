@@ -50,7 +50,7 @@ def to_inputs(
 
 
 def to_excitation(plant: Limits, steps: Sequence[ExcitationStep | None]) -> Excitation | None:
-    if not any(steps):
+    if not any(step and step.takes_part for step in steps):
         return None
     count, shape = len(steps), (len(steps), len(plant.actions))
     max_error = np.full((count, len(plant.signals)), np.inf)

@@ -45,6 +45,11 @@ class ExcitationStep(msgspec.Struct, omit_defaults=True, gc=False):
     waiting: bool = False
     ended: str | None = None  # why
 
+    @property
+    def takes_part(self) -> bool:
+        """Otherwise it only repeats that the run is over."""
+        return bool(self.signal or self.last)
+
 
 class Fault(msgspec.Struct, array_like=True, frozen=True, gc=False):
     decision: str

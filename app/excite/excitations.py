@@ -1,7 +1,7 @@
 """Each device's latest excitation: starting it, its signal for each decision, and its end.
 
-A decision that ends one says so in its record, and each later record of the device repeats that. So the signal stays
-off on every replica, and after a kill, before the journal has heard of it.
+A decision that ends one says so in its record, and the device's records repeat that until the deadline. So the signal
+stays off on a replica whose journal has yet to hear of the end, and after a kill.
 """
 
 import time
@@ -67,7 +67,7 @@ class Excitations:
         """What goes into a device's next decision. `faults` are the service's own."""
         run, before = self.by_plant[served.name].get(device), last.excitation if last else None
         left_in = before.added if before else {}
-        if run is None or (run.ended and not left_in):
+        if run is None or (run.ended and not left_in and clock >= run.plan.until):
             return None
         plan, step = run.plan, ExcitationStep(run.id, last=left_in)
         if ended := run.ended or self._why_over(run, served, last, clock):

@@ -328,7 +328,14 @@ def test_an_excitation_runs_and_ends_on_every_replica_alike(three):
     answers = plant.run(6) + plant.run(1, fields=lambda _: {"state": [20, 50]}) + plant.run(6)
     assert ["excited" in answer["reasons"] for answer in answers] == [True] * 6 + [False] * 7
     assert len(writers(answers)) == 3
+    for replica in three.replicas:
+        eventually(lambda replica=replica: not replica.get("/plants/excited")["excited"])
+    latest = plant.run(3)[-1]["id"]
     drain(three)
+    # A replica that had yet to hear of the end would go by this record alone.
+    [(ended,)] = query(three.database, "SELECT excitation->>'ended' FROM decisions WHERE id = %s", latest)
+    assert "max_error" in (ended or "")
+    assert three.front.get(f"/decisions/{latest}")["causes"]["excitation"] is None
     replay = three.front.get("/log/replay", plant="excited")
-    assert (replay["replayed"], replay["different"]) == (16, 0)
+    assert (replay["replayed"], replay["different"]) == (19, 0)
     assert three.front.get("/plants/excited/scorecard")["left_out"] == 6
