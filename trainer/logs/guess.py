@@ -11,8 +11,8 @@ import numpy as np
 from bumpless.arrays import Floats, Indices
 from bumpless.errors import BumplessError
 from bumpless.tables import Column, Table
+from bumpless.tables.quality import find_quality, has_few_marks, is_named_like_marks, judged_by_name, may_be_marks
 from bumpless.tables.table import GROUP_NAME, TIME_NAME, TIME_WORD, VALUE_NAME, ticks
-from bumpless.trainer.logs.quality import find_quality, has_few_marks, is_named_like_marks, judged_by_name, may_be_marks
 from bumpless.trainer.logs.read import BESIDE_A_VALUE, LogFile, LogTable, is_nameless, log_table, with_marks_applied
 from bumpless.trainer.logs.section import LogSource
 from bumpless.trainer.logs.time import is_counter, one_clock, parts_by_name, read_clock, split_by_clock, stated_unit_s

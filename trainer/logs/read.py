@@ -14,10 +14,10 @@ from bumpless.errors import BumplessError, TooLargeError, listed
 from bumpless.plant import Limits
 from bumpless.tables import Column, Table, read_table
 from bumpless.tables.cells import in_units, read_words
+from bumpless.tables.quality import bad_cells, judged_by_name, marked_bad, may_be_marks, with_bad_marked
 from bumpless.tables.read import MOST_COLUMNS, NoRowsError
 from bumpless.tables.table import VALUE_NAME, Words, units_differ
 from bumpless.trainer.logs.decision_log import is_export, read_export, read_service
-from bumpless.trainer.logs.quality import bad_cells, judged_by_name, marked_bad, may_be_marks, with_bad_marked
 from bumpless.trainer.logs.section import LogSource, LogsSection
 from bumpless.trainer.logs.time import Clock, is_newest_first, read_clock, split_by_clock, through_clock_changes
 

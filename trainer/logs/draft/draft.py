@@ -10,6 +10,7 @@ import numpy as np
 
 from bumpless.errors import BumplessError, listed
 from bumpless.plant import PLANT_FILE, Plant, parse_plant
+from bumpless.tables.quality import QUALITY_NAME, may_be_marks
 from bumpless.tables.read import sheets_with_data
 from bumpless.tables.table import Dates
 from bumpless.trainer.logs.draft.controller import BARELY, free_shares
@@ -20,7 +21,6 @@ from bumpless.trainer.logs.draft.matching import match_columns, name_key
 from bumpless.trainer.logs.episodes import LoadReport, Logs
 from bumpless.trainer.logs.guess import guessed_table, point_name
 from bumpless.trainer.logs.load import load_logs
-from bumpless.trainer.logs.quality import QUALITY_NAME, may_be_marks
 from bumpless.trainer.logs.read import BESIDE_A_VALUE, LogFile, LogTable, is_nameless, open_files, varying
 from bumpless.trainer.logs.section import LogsSection
 from bumpless.yamlfile import parse_yaml, validate

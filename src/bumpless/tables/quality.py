@@ -10,7 +10,7 @@ import numpy as np
 from bumpless.arrays import Flags
 from bumpless.errors import BumplessError, listed
 from bumpless.plant.limits import meaning
-from bumpless.tables import Column, Table
+from bumpless.tables.table import Column, Table
 
 QUALITY_NAME = re.compile(
     r"(?P<of>.*?)[\W_]*(data.?|opc.?|is.?)?"
