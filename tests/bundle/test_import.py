@@ -248,6 +248,15 @@ def test_a_log_written_newest_first_gives_the_same_monitor_and_reference(import_
         assert (tmp_path / "backwards" / name).read_bytes() == (tmp_path / "forwards" / name).read_bytes()
 
 
+def test_values_marked_bad_give_the_same_monitor_as_gaps(import_model, tmp_path):
+    rows = [f"{one:.2f},{other:.2f},Good" for one, other in np.random.default_rng(0).normal(45, 1, (400, 2))]
+    for version, row in (("marked", "20,45,Bad"), ("gaps", ",45,Good")):
+        lines = ["temperature,target,temperature_quality", *rows[:200], *[row] * 5, *rows[200:]]
+        (log := tmp_path / f"{version}.csv").write_text("\n".join(lines))
+        assert import_model(linear_model([-3, 3], 40), "--normal", log, version=version).exit_code == 0
+    assert (tmp_path / "marked/monitor.json").read_bytes() == (tmp_path / "gaps/monitor.json").read_bytes()
+
+
 def test_a_log_that_mixes_devices_row_by_row_is_refused(import_model, tmp_path):
     rows = [f"oven-{row % 2},{20 + 40 * (row % 2) + row / 100},50" for row in range(400)]
     (log := tmp_path / "normal.csv").write_text("\n".join(["device,temperature,target", *rows]))

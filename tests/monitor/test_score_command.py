@@ -54,6 +54,25 @@ def test_empty_and_text_cells_are_filled_and_reported(normal, tmp_path):
     assert "flow is filled in for 2 of 5 rows, where it is empty or text, such as 'Bad'" in result.stderr
 
 
+@pytest.mark.parametrize(
+    ("heading", "good", "bad", "reading"),
+    [("remark", "none", "none", -9999), ("Quality", "Good", "Bad", 0), ("flow_quality", 192, 0, 0)],
+    ids=["wild", "marked in words", "marked in codes"],
+)
+def test_false_values_in_the_normal_log_count_as_gaps(tmp_path, heading, good, bad, reading):
+    def scored(cell):
+        rows = [[*row, good] for row in process(200, seed=0).tolist()]
+        for row in rows[50:53]:
+            row[0], row[-1] = cell, bad
+        normal = write_log(tmp_path / "normal.csv", rows, [*NAMES, heading])
+        result = run("--normal", normal, write_log(tmp_path / "b.csv", process(20, seed=1)))
+        return printed(result), result.stderr
+
+    (found, said), (expected, _) = scored(reading), scored("")
+    assert found == expected
+    assert "set aside" in said.lower()
+
+
 def test_the_user_chooses_columns(normal):
     assert (
         "Signals: tilt, anomaly." in run("--normal", normal, normal, "--signal", "TILT", "--signal", "anomaly").stderr

@@ -34,11 +34,15 @@ def score(table: Path, normal: Sequence[Path], chosen: Sequence[str], ignored: S
     Time, label and text columns are left out unless chosen with --signal.
     """
     from bumpless.control.monitor import Monitor
+    from bumpless.plant import Signal
     from bumpless.tables import read_table
+    from bumpless.tables.normal import without_marked, without_wild
 
-    log, *normals = _facing_one_way([read_table(table, times_as_written=True), *map(read_table, normal)])
-    signals = _choose_signals(normals[0], chosen, ignored)
-    episodes = [_readings(each, signals) for each in normals]
+    log, first, *more = _facing_one_way([read_table(table, times_as_written=True), *map(read_table, normal)])
+    first = without_marked(first, [*chosen, *ignored], _note)
+    signals = _choose_signals(first, chosen, ignored)
+    normals = [first, *(without_marked(each, [*signals, *ignored], _note) for each in more)]
+    episodes = [_readings(without_wild(each, dict.fromkeys(signals, Signal()), _note), signals) for each in normals]
     rows, order = _readings(log, signals)
     monitor = Monitor.fit([episode[in_order] for episode, in_order in episodes], signals)
     if monitor.wandering:

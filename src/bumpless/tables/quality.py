@@ -34,6 +34,8 @@ STILL_A_READING = re.compile(r"(?!.*(fault|down|stale|bad))(normal|.*alarm.*|.*o
 TRUTH = {"yes": 1.0, "wahr": 1.0, "vrai": 1.0, "no": 0.0, "falsch": 0.0, "faux": 0.0, "0x00000000": 0.0}
 MOST_MARKS = 16
 
+GoodMarks = dict[str, list[str]]  # by column
+
 
 def may_be_marks(column: Column) -> bool:
     """By its name alone, as `Quality`, or by its cells alone."""
@@ -71,8 +73,22 @@ def judged_by_name(table: Table, column: Column) -> list[Column]:
     return table.find_all(name) or [each for each in table.columns if is_its_value(each.label)]
 
 
-def find_quality(table: Table, columns: Sequence[Column], has_one_value: bool) -> dict[str, list[str]]:
-    """Those of the columns that mark values good or bad, each with its marks for good.
+def find_quality(table: Table, columns: Sequence[Column], has_one_value: bool) -> GoodMarks:
+    """As `read_marks`, but marks that are unclear are refused."""
+    found, unclear = read_marks(table, columns, has_one_value)
+    if unclear and not (has_one_value and any(found.values())):  # a historian may say the same in several codes
+        label, marks = unclear[0].name, unclear[0].distinct()[0]
+        raise BumplessError(
+            f"{table.path}: which of the marks in {label!r} mean good? They are: {listed(marks)}. "
+            f"Say so with --good {shlex.quote(f'{label}=MARK')} (`logs.quality`)."
+            + " If it is no mark of quality, give --ignore, or say what it is: --action, --disturbance, --active-when."
+            * (not has_one_value)
+        )
+    return found
+
+
+def read_marks(table: Table, columns: Sequence[Column], has_one_value: bool) -> tuple[GoodMarks, list[Column]]:
+    """Those of the columns that mark values good or bad, and those that seem to, in marks that are not known.
 
     A `fan_status` or an `air_quality` is a signal, so the marks must be known, or the layout must leave no doubt.
     """
@@ -84,7 +100,7 @@ def find_quality(table: Table, columns: Sequence[Column], has_one_value: bool) -
         or any(sum(judge.stem == each.stem for each in judges) == len(measured) for judge in judges)
     )
 
-    found: dict[str, list[str]] = {}
+    found: GoodMarks = {}
     unclear = []
     for column in judges:
         name, (marks, index) = QUALITY_NAME.fullmatch(column.name), column.distinct()
@@ -101,15 +117,7 @@ def find_quality(table: Table, columns: Sequence[Column], has_one_value: bool) -
             found[column.name] = sorted({*good, *[""] * (not is_said), *found.get(column.name, ())})
         elif (is_sure or is_graded) and all(len(each) < 40 and not re.search(r"\d\.\d", each) for each in marks):
             unclear.append(column)
-    if unclear and not (has_one_value and any(found.values())):  # a historian may say the same in several codes
-        label, marks = unclear[0].name, unclear[0].distinct()[0]
-        raise BumplessError(
-            f"{table.path}: which of the marks in {label!r} mean good? They are: {listed(marks)}. "
-            f"Say so with --good {shlex.quote(f'{label}=MARK')} (`logs.quality`)."
-            + " If it is no mark of quality, give --ignore, or say what it is: --action, --disturbance, --active-when."
-            * (not has_one_value)
-        )
-    return found
+    return found, unclear
 
 
 def _good_marks(column: Column, marks: Sequence[str], commonest: str, is_sure: bool) -> list[str] | None:

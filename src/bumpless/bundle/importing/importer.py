@@ -27,8 +27,8 @@ from bumpless.plant import Plant, Signal
 from bumpless.plant.draft import Range, outline_plant, plant_name
 from bumpless.plant.limits import LARGEST
 from bumpless.tables import Table
+from bumpless.tables.normal import without_marked, without_wild
 from bumpless.tables.table import oldest_first
-from bumpless.tables.wild import usable_range
 
 OTHER_UNITS = "The bundle keeps its units. For others, edit the bounds, then import again with --action-range."
 
@@ -131,15 +131,12 @@ class Importer:
 
 def _operation(normal: Table, plant: Plant, tell: Callable[[str], None]) -> Operation:
     """With the actions and a reward where the table has them, as they show how the plant responds."""
+    normal = without_marked(normal, [*plant.signals, *plant.actions, "reward"], tell)
+    actions = plant.actions if all(map(normal.find, plant.actions)) else ()
+    normal = without_wild(normal, {**plant.state, **dict.fromkeys(actions, Signal())}, tell)
     operation = Operation.of_states(normal.readings(plant.state))
-    if all(map(normal.find, plant.actions)):
-        operation = operation._replace(actions=normal.numbers(plant.actions))
-    columns = *operation.states.T, *operation.actions.T
-    for name, values in zip(plant.signals + plant.actions, columns, strict=False):
-        low, high = usable_range(normal.column(name), plant.state.get(name, Signal()))
-        if (wild := (values < low) | (values > high)).any():  # one of them would widen what counts as normal
-            tell(f"Set aside, as outside {low:g}..{high:g}: {wild.sum():,} of `{name}`, such as {values[wild][0]:g}.")
-            values[wild] = np.nan
+    if actions:
+        operation = operation._replace(actions=normal.numbers(actions))
     if normal.find("reward"):
         operation = operation._replace(rewards=normal.numbers(["reward"])[:, 0])
     return operation.rows(oldest_first(normal))
