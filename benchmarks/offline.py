@@ -127,7 +127,7 @@ def write_logs(task, seed, folder):
             )
     (folder / "plant.yaml").write_text(task.plant_text)
     (folder / "train.yaml").write_text(
-        f"plant: plant.yaml\nlogs: {{files: log.csv, time: time, device: device}}\nseed: {seed}\n"
+        f"plant: plant.yaml\nform: direct\nlogs: {{files: log.csv, time: time, device: device}}\nseed: {seed}\n"
     )
     return folder / "train.yaml"
 
