@@ -157,6 +157,7 @@ def test_on_harm_by_time_nothing_is_preselected_and_a_rollback_by_hand_keeps_the
     press(ask(page, "Roll back"), "Roll back")
     expect(page.locator(".card", has_text="The evidence that ended the rollout of kiln-new")).to_contain_text("harm")
     assert fits_a_phone(page)
+    expect(ask(page, "Promote", version_row(page, "kiln-new"))).to_contain_text("It has been rolled back before")
 
 
 def test_a_version_that_violates_a_rule_is_marked_and_refused_in_plain_words(site, fleet, visit):

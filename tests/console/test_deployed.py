@@ -8,7 +8,7 @@ import pytest
 import trustme
 from playwright.sync_api import expect
 
-from tests.console.using import ask, drawn, listed, press
+from tests.console.using import ask, card, drawn, listed, press, row_with
 from tests.support.disks import full_disk
 from tests.support.postgres import Postgres
 from tests.support.ramp import Ramp, is_sharing, write_ramp
@@ -64,6 +64,17 @@ def test_each_replica_shows_what_the_other_decided_and_refuses_what_the_other_ha
     page.get_by_role("link", name="Devices", exact=True).click()
     expect(page.get_by_role("link", name="1 with a recent fault")).to_be_visible()
     expect(listed(page)).to_have_text(["flaky", "lift"])
+
+
+def test_a_reviewer_can_explain_and_audit_what_the_other_replica_decided(two, visit):
+    decision = Ramp("reviewed", two.second).climb(3)[-1]
+    page = visit(two.first, "/console/decisions?device=reviewed")
+    expect(page.locator("a[href*='decision?id=']")).to_have_count(3)
+    page.locator(f"a[href*='{decision['id']}']").click()
+    expect(row_with(card(page, "Apply the envelope"), "height").locator("td").last).to_have_text("3")
+    page.goto(f"{two.first.url}/console/audit?version=ramp-v1")
+    page.wait_for_function("() => document.querySelector('.plot')?.data?.length > 0")
+    expect(page.locator("main").get_by_role("alert")).to_have_count(0)
 
 
 def test_a_stop_on_a_full_disk_is_in_force_and_says_that_it_may_not_last(two, visit):

@@ -6,7 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.using import ask, drawn, listed, press
+from tests.console.using import ask, card, drawn, listed, press, row_with
 from tests.support.server import paused
 
 _numbers = itertools.count()
@@ -49,6 +49,19 @@ def test_a_paused_page_warns_steadily_while_the_service_hangs_and_a_stop_tells_i
         assert stop.bounding_box() == place
     expect(page.get_by_role("status")).to_have_text("The mode of d0 is now stop.")
     expect(page.locator("#trouble")).to_be_hidden()
+
+
+def test_a_promotion_sent_while_the_service_hangs_is_made_once_and_tells_its_outcome(site, plant, visit):
+    plant.upload("new")
+    page = visit(site, f"/console/rollout?plant={plant.name}")
+    row = row_with(card(page, "Versions"), plant["new"])
+    expect(row).to_be_visible()
+    with paused(site.process):
+        dialog = ask(page, "Promote", row)
+        press(dialog, "Promote")
+        expect(dialog).to_contain_text("has not answered yet")
+    expect(page.get_by_role("status")).to_contain_text("is in shadow")
+    assert [step["subject"] for step in plant.steps()] == [plant["old"], plant["new"]]
 
 
 def test_a_killed_service_leaves_a_steady_warning_and_no_old_answer_under_a_new_name(site, plant, visit):
