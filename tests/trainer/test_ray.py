@@ -5,10 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import psutil
 import pytest
 
+from bumpless.errors import BumplessError
 from tests.support.waiting import eventually, free_port
 from tests.trainer.toys import COUNTER_PLANT, QUICK, train
 
@@ -18,6 +20,8 @@ ALONE = os.environ | {
     "RAY_AUTH_TOKEN": secrets.token_hex(32),
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # which keeps it to loopback, on Linux too
+    "GRPC_ENABLE_FORK_SUPPORT": "0",  # or the head's fork for a client now and then crashes, which costs it 30 s
+    "RAY_worker_niceness": "0",  # at Ray's 15, the other tests leave a worker a few percent of a core
 }
 
 
@@ -55,18 +59,33 @@ def test_a_machine_that_is_no_node_goes_through_ray_client(address, running, use
     assert reachable(address) == used
 
 
-@pytest.mark.parametrize("place", ["node", "outside"])
-def test_runs_on_a_cluster_equal_a_run_here_and_their_files_come_home(cluster, place, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("error", "expected"), [(ConnectionAbortedError, 3), (ConnectionError, 1)])
+def test_only_a_head_that_failed_to_start_its_server_is_asked_again(error, expected, monkeypatch):
+    from bumpless.trainer.compare.cluster import run_on_cluster
+
+    init = Mock(side_effect=error("what Ray said"))
+    monkeypatch.setattr("ray.init", init)
+    with pytest.raises(BumplessError, match="what Ray said"):
+        next(run_on_cluster([], "ray://127.0.0.1:1"))
+    assert init.call_count == expected
+
+
+@pytest.mark.parametrize(
+    ("place", "task"),
+    [("node", {"env": "Pendulum-v1"}), ("outside", {"env": "mine:make_counter", "plant": "plant.yaml"})],
+)
+def test_runs_on_a_cluster_equal_a_run_here_and_their_files_come_home(cluster, place, task, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("mine.py").write_text(Path(__file__).with_name("toys.py").read_text())
     Path("plant.yaml").write_text(COUNTER_PLANT)
-    Path("a.yaml").write_text(json.dumps({"env": "mine:make_counter", "plant": "plant.yaml", **QUICK}))
+    Path("a.yaml").write_text(json.dumps(task | QUICK))
     command = [PROGRAMS / "bumpless", "compare", "a.yaml", "--seeds", "2", "--ray", cluster[place], "--json"]
     done = subprocess.run(command, env=ALONE, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr + done.stdout
 
     [arm] = json.loads(done.stdout)["configs"]
-    here = json.loads(train("--json", env="tests.trainer.toys:make_counter", plant="plant.yaml", seed=1).stdout)
+    env = task["env"].replace("mine:", "tests.trainer.toys:")  # whose copy would register its environments again
+    here = json.loads(train("--json", **task | {"env": env}, seed=1).stdout)
     away = arm["runs"][1]
     assert Path(away["bundle"], "actor.onnx").read_bytes() == Path(here["bundle"], "actor.onnx").read_bytes()
     assert Path(away["report"]).is_file()

@@ -36,13 +36,7 @@ def run_on_cluster(jobs: Sequence[Job], address: str) -> Iterator[tuple[Job, Run
         if job.config.logs or job.config.start_from or (job.config.features and job.config.features.logs):
             raise BumplessError(f"`{job.label}` reads logs or an earlier run, which stay here: leave out --ray")
     address = reachable(address)
-    try:
-        ray.init(
-            address, runtime_env={"py_modules": _own_modules(jobs)}, log_to_driver=False, logging_level=logging.ERROR
-        )
-    except (ConnectionError, RayError, RuntimeError, ValueError) as error:
-        needs = "; its head needs `ray[client]`, and that port open" if address.startswith("ray://") else ""
-        raise BumplessError(f"cannot reach a Ray cluster at `{address}`{needs}: {error}") from None
+    _connect(address, _own_modules(jobs))
     try:
         if any(map(_gpus, jobs)) and not ray.cluster_resources().get("GPU"):
             raise BumplessError(f"`device: cuda` was asked for, but the cluster at `{address}` has no GPU")
@@ -61,6 +55,19 @@ def run_on_cluster(jobs: Sequence[Job], address: str) -> Iterator[tuple[Job, Run
                 yield job, result
     finally:
         ray.shutdown()  # which ends the runs still going
+
+
+def _connect(address: str, modules: list[str], tries: int = 3) -> None:
+    environment = {"py_modules": modules} if modules else None  # Ray's agent fails on an empty list
+    try:
+        ray.init(address, runtime_env=environment, log_to_driver=False, logging_level=logging.ERROR)
+    except (ConnectionError, RayError, RuntimeError, ValueError) as error:
+        # The head forks a server for each Ray Client, and about one such fork in ten crashes inside gRPC.
+        if isinstance(error, ConnectionAbortedError) and tries > 1:
+            ray.shutdown()
+            return _connect(address, modules, tries - 1)
+        needs = "; its head needs `ray[client]`, and that port open" if address.startswith("ray://") else ""
+        raise BumplessError(f"cannot reach a Ray cluster at `{address}`{needs}: {error}") from None
 
 
 def _run_on_node(job: Job, plant: bytes | None) -> tuple[RunResult, bytes]:
