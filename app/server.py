@@ -96,9 +96,7 @@ async def _serve(
                 return
             service = starting.result()
             server = _uvicorn(service)
-            # The modules live for good, and a batch's objects for one round: neither is worth the collector's time.
-            gc.freeze()
-            gc.set_threshold(20_000)
+            gc.freeze()  # all that was loaded is here for good
             # The spool's thread needs the interpreter for an instant, and would otherwise wait up to 5 ms for it.
             sys.setswitchinterval(0.0002)
 

@@ -1,5 +1,6 @@
 """`bumpless serve` and `demo`."""
 
+import gc
 import os
 import signal
 import sys
@@ -24,6 +25,8 @@ def prepare_process() -> None:
     refuse_windows()
     # NumPy's pool of spinning threads would only take the cores from the other processes.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # The modules live for good, and a batch's objects for one round: neither is worth the collector's time.
+    gc.set_threshold(20_000)
     # Nothing needs putting away yet. An import can swallow Ctrl-C, and a container's first process ignores SIGTERM.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: os._exit(0))
